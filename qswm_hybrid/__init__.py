@@ -1,0 +1,26 @@
+"""Quantum-structured world models. Each public name is imported when first used."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from qswm_hybrid.benchmark import compare
+    from qswm_hybrid.data import Trajectories
+    from qswm_hybrid.errors import QSWMError
+    from qswm_hybrid.model import QSWM
+    from qswm_hybrid.tasks import load_data
+
+__version__ = "0.1.0"
+__all__ = ["QSWM", "QSWMError", "Trajectories", "compare", "load_data"]
+
+_HOMES = {"QSWM": "model", "QSWMError": "errors", "Trajectories": "data", "compare": "benchmark", "load_data": "tasks"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

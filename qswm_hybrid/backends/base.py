@@ -1,0 +1,85 @@
+"""What a latent backend is: five methods over an immutable state, and some optional abilities."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, Self, TypeVar, runtime_checkable
+
+from torch import Tensor, nn
+
+State = TypeVar("State")
+
+
+@dataclass(frozen=True)
+class TaskShape:
+    """What a backend may know of its task, to size itself and to choose its defaults.
+
+    Attributes:
+        observation_size: the numbers in one encoded observation (bits, one-hot entries or real values).
+        action_size: the numbers in one encoded action; 0 where there are no actions.
+        discrete_actions: whether an encoded action is one-hot.
+        multi_step: whether states are stepped many times between observations, as in a latent rollout.
+    """
+
+    observation_size: int
+    action_size: int = 0
+    discrete_actions: bool = False
+    multi_step: bool = False
+
+
+class Backend(nn.Module, ABC, Generic[State]):
+    """A latent state and its dynamics.
+
+    A state holds a batch. Callers pass it along and never look into it, and nothing about an episode is kept on
+    the module. Operators that are costly to build from the weights are built in `initial` and travel in the state,
+    so that a rollout builds them once.
+
+    Attributes:
+        evidence_size: the width of what `observe` takes from the encoder.
+        feature_size: the width of what `readout` gives to the heads.
+        settings: the keyword arguments that rebuild this backend, with every default resolved.
+    """
+
+    evidence_size: int
+    feature_size: int
+    settings: dict[str, Any]
+
+    @abstractmethod
+    def initial(self, batch: int) -> State:
+        """The state of `batch` episodes before anything is seen."""
+
+    @abstractmethod
+    def observe(self, state: State, evidence: Tensor) -> State:
+        """Take in an encoded history, of shape (batch, evidence_size)."""
+
+    @abstractmethod
+    def step(self, state: State, action: Tensor) -> State:
+        """Imagine one step. `action` is (batch, action_size), one-hot or standardised, and may have width 0."""
+
+    @abstractmethod
+    def readout(self, state: State) -> Tensor:
+        """What the heads may see: real features of order one, of shape (batch, feature_size)."""
+
+    @abstractmethod
+    def select(self, state: State, indices: Tensor) -> State:
+        """Pick or repeat rows of the batch."""
+
+    def step_parameters(self) -> Iterator[nn.Parameter]:
+        """The weights of the step, as against those of the readout."""
+        return self.parameters()
+
+
+@runtime_checkable
+class HasDensityMatrix(Protocol):
+    """A backend whose state is a quantum state."""
+
+    def density_matrix(self, state: Any) -> Tensor:
+        """The state as complex matrices of shape (batch, dim, dim)."""
+
+
+@runtime_checkable
+class Simulated(Protocol):
+    """A backend that runs on a choice of simulators."""
+
+    def on(self, simulator: Any, **options: Any) -> Self:
+        """A copy with the same weights that runs on `simulator`."""

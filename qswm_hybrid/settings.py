@@ -1,0 +1,54 @@
+"""Validation of settings, with pydantic's complaints put as `QSWMError`."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError, validate_call
+
+from qswm_hybrid.errors import QSWMError, unknown
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def _explain(error: ValidationError, known: list[str]) -> QSWMError:
+    problems = error.errors()
+    for problem in problems:
+        if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+            return unknown("setting", problem["loc"][-1], known)
+    first = problems[0]
+    name = str(first["loc"][0]) if first["loc"] else "settings"
+    if isinstance(cause := first.get("ctx", {}).get("error"), QSWMError):
+        return QSWMError(f"In {name}: {cause}") if first["loc"] else cause
+    if first["type"].startswith("missing"):
+        return QSWMError(f"{name} is required.")
+    return QSWMError(f"Invalid {name}={first['input']!r}: {first['msg'][0].lower()}{first['msg'][1:]}.")
+
+
+class Settings(BaseModel):
+    """An immutable record that refuses unknown keys and suggests the nearest one."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    def __init__(self, /, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            raise _explain(error, list(type(self).model_fields)) from None
+
+
+def checked(function: Callable[P, R]) -> Callable[P, R]:
+    """Validate a function's keyword arguments against its annotations, converting text such as "30"."""
+    validated = validate_call(config=ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False))(function)
+    known = [name for name in inspect.signature(function).parameters if name not in ("self", "task")]
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return validated(*args, **kwargs)
+        except ValidationError as error:
+            raise _explain(error, known) from None
+
+    return call
