@@ -1,0 +1,140 @@
+"""The fused simulator: a few tensor products for each layer of a circuit, whatever the number of gates in it."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial, reduce
+from itertools import groupby
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from qswm_hybrid.circuits.gates import Fixed, read_gates
+from qswm_hybrid.circuits.register import reset_ancillas
+from qswm_hybrid.circuits.stages import Diagonal, Layer, Permutation, Stage, merge
+from qswm_hybrid.circuits.step import Evolution, StepCircuit
+
+# Up to here, one dense matrix for a run of shared stages costs less to build than a batch costs to pass through them.
+_DENSE_WIRES = 6
+_FACTOR_WIRES = 5
+
+Operation = Callable[[Tensor, Tensor], Tensor]
+"""(vectors, angles) -> vectors. Vectors are rows, so every matrix here is the transpose of the gate's."""
+
+
+class FusedSimulator:
+    """Reads the circuit once. `bind` then builds its matrices, and a step only applies them."""
+
+    def __init__(self, circuit: StepCircuit) -> None:
+        self._circuit = circuit
+        self._wires = circuit.ancillas + circuit.qubits
+        self._stages = merge(read_gates(circuit), self._wires, circuit.angle_count)
+        self._layers = _Layers([stage for stage in self._stages if isinstance(stage, Layer)], self._wires)
+
+    def bind(self, weights: Tensor) -> Evolution:
+        weights = weights.flatten()
+        operations = self._operations(weights)
+        if not self._circuit.ancillas:
+            return partial(_run, operations)
+        basis = _identity(2**self._circuit.qubits, 2**self._wires, weights)[None]
+        if self._stages and not _is_driven(self._stages[0]):
+            basis = operations.pop(0)(basis, weights.new_empty(0))
+        return lambda rho, angles: reset_ancillas(_run(operations, basis, angles[:, None]), rho)
+
+    def _operations(self, weights: Tensor) -> list[Operation]:
+        """One operation for each driven stage, and one for each run of shared stages."""
+        factors = self._layers.factors(weights)
+        operations: list[Operation] = []
+        for driven, stages in groupby(self._stages, _is_driven):
+            run: Operation = partial(_run, [_operation(stage, weights, factors) for stage in stages])
+            if not driven and self._wires <= _DENSE_WIRES:
+                size = 2**self._wires
+                run = partial(_multiply, run(_identity(size, size, weights), weights.new_empty(0)))
+            operations.append(run)
+        return operations
+
+
+class _Layers:
+    """Every shared one-qubit gate in one table, as sum_k exp(i x rate_k) term_k, padded with identities."""
+
+    def __init__(self, layers: list[Layer], wires: int) -> None:
+        length = max((len(gates) for layer in layers for gates in layer.gates), default=1)
+        shape = (length, wires, len(layers))
+        self._sources = np.zeros(shape, dtype=np.int64)
+        self._rates = np.zeros((*shape, 2))
+        self._terms = np.zeros((*shape, 2, 2, 2), dtype=complex)
+        self._terms[..., 0, :, :] = np.eye(2)
+        for index, layer in enumerate(layers):
+            for wire, gates in enumerate(layer.gates):
+                for position, gate in enumerate(gates):
+                    at = (position, wire, index)
+                    if isinstance(gate, Fixed):
+                        self._terms[at][0] = gate.matrix.T
+                    else:
+                        self._sources[at] = gate.source
+                        self._rates[at], vectors = np.linalg.eigh(gate.generator)
+                        self._terms[at] = np.einsum("jk,ik->kij", vectors, vectors.conj())
+        self._groups = np.array_split(np.arange(wires), math.ceil(wires / _FACTOR_WIRES))
+
+    def factors(self, weights: Tensor) -> Iterator[tuple[Tensor, ...]]:
+        """For each layer in turn, its Kronecker factors."""
+        phases = _phase(weights[_constant(self._sources, weights)][..., None] * _constant(self._rates, weights))
+        gates = (phases[..., None, None] * _constant(self._terms, weights)).sum(-3)
+        by_wire = reduce(torch.matmul, gates.unbind()).unbind()
+        factors = [reduce(_kron, [by_wire[wire] for wire in group]).unbind() for group in self._groups]
+        return zip(*factors, strict=True)
+
+
+def _is_driven(stage: Stage) -> bool:
+    return isinstance(stage, Diagonal) and stage.driven
+
+
+def _operation(stage: Stage, weights: Tensor, factors: Iterator[tuple[Tensor, ...]]) -> Operation:
+    if isinstance(stage, Layer):
+        return partial(_multiply_factors, next(factors))
+    if isinstance(stage, Permutation):
+        origins = _constant(stage.origins, weights)
+        return lambda vectors, _: vectors.gather(-1, origins.expand(vectors.shape))
+    rates = _constant(stage.rates, weights)
+    if stage.driven:
+        return lambda vectors, angles: vectors * _phase(angles @ rates)
+    diagonal = _phase(_constant(stage.offset, weights) + weights[_constant(stage.sources, weights)] @ rates)
+    return lambda vectors, _: vectors * diagonal
+
+
+def _run(operations: list[Operation], vectors: Tensor, angles: Tensor) -> Tensor:
+    for operation in operations:
+        vectors = operation(vectors, angles)
+    return vectors
+
+
+def _multiply(matrix: Tensor, vectors: Tensor, _: Tensor) -> Tensor:
+    return vectors @ matrix
+
+
+def _multiply_factors(factors: tuple[Tensor, ...], vectors: Tensor, _: Tensor) -> Tensor:
+    if len(factors) == 1:
+        return vectors @ factors[0]
+    # Each product moves the leading wires to the end, so the last one restores their order.
+    for factor in factors:
+        vectors = (vectors.unflatten(-1, (len(factor), -1)).mT @ factor).flatten(-2)
+    return vectors
+
+
+def _kron(left: Tensor, right: Tensor) -> Tensor:
+    size = left.shape[-1] * right.shape[-1]
+    return (left[:, :, None, :, None] * right[:, None, :, None, :]).reshape(len(left), size, size)
+
+
+def _phase(angles: Tensor) -> Tensor:
+    return torch.complex(angles.cos(), angles.sin())
+
+
+def _identity(rows: int, columns: int, like: Tensor) -> Tensor:
+    return torch.eye(rows, columns, dtype=like.dtype.to_complex(), device=like.device)
+
+
+def _constant(array: np.ndarray, like: Tensor) -> Tensor:
+    """`array` at the precision of `like`, and on its device."""
+    dtype = {"i": torch.int64, "f": like.dtype, "c": like.dtype.to_complex()}[array.dtype.kind]
+    return torch.as_tensor(array, dtype=dtype, device=like.device)

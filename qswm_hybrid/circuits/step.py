@@ -1,0 +1,43 @@
+"""What a simulator is given, a step circuit, and what it gives back."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from torch import Tensor
+
+Evolution = Callable[[Tensor, Tensor], Tensor]
+"""A step with its weights bound: (states, angles of shape (batch, angle_count)) -> states.
+
+States are unit vectors (batch, dim) where the circuit has no ancillas, and density matrices (batch, dim, dim) where
+it has.
+"""
+
+
+class StepCircuit(Protocol):
+    """A hashable PennyLane quantum function on `ancillas + qubits` wires.
+
+    The ancillas are the first wires. They enter in |0> and are discarded after the step. Wire 0 is the most
+    significant bit of a basis state's index.
+    """
+
+    @property
+    def qubits(self) -> int: ...
+
+    @property
+    def ancillas(self) -> int: ...
+
+    @property
+    def weight_shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def angle_count(self) -> int: ...
+
+    def __call__(self, weights: Any, angles: Any) -> None:
+        """Queue the gates. `weights` are shared by the batch; `angles[i]` is a scalar or has one entry per row."""
+
+
+class Simulator(Protocol):
+    """A way to run one step circuit. It holds no weights."""
+
+    def bind(self, weights: Tensor) -> Evolution:
+        """The step at these weights, differentiable in the weights, the states and the angles."""

@@ -1,0 +1,239 @@
+import copy
+import io
+import json
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pennylane as qml
+import pytest
+import torch
+
+from qswm_hybrid.backends.base import HasDensityMatrix, Simulated, TaskShape
+from qswm_hybrid.backends.pennylane import Circuit
+from qswm_hybrid.circuits import SIMULATORS
+from qswm_hybrid.errors import QSWMError
+
+DRIVEN = TaskShape(observation_size=3, action_size=2)
+MULTI_STEP = TaskShape(observation_size=1, action_size=2, multi_step=True)
+each_simulator = pytest.mark.parametrize("simulator", SIMULATORS)
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+def roll(backend, evidence, actions):
+    state = backend.observe(backend.initial(len(evidence)), evidence)
+    for action in actions:
+        state = backend.step(state, action)
+    return state
+
+
+def inputs(backend, batch=3, steps=2):
+    dtype = backend.weights.dtype
+    actions = torch.randn(steps, batch, len(backend.action_weights), dtype=dtype)
+    return torch.randn(batch, backend.evidence_size, dtype=dtype).requires_grad_(), actions.requires_grad_()
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.float64, 1e-10)])
+@pytest.mark.parametrize(
+    ("task", "settings"),
+    [
+        (DRIVEN, {"dim": 2}),
+        (DRIVEN, {"dim": 16}),
+        (DRIVEN, {"dim": 8, "entangle": False}),
+        (DRIVEN, {"dim": 128, "depth": 1}),
+        (DRIVEN, {"dim": 4, "ancillas": 2}),
+        (DRIVEN, {"dim": 32, "ancillas": 2, "depth": 1}),
+        (MULTI_STEP, {}),
+        (TaskShape(8), {}),
+        (TaskShape(4, multi_step=True), {}),
+    ],
+)
+def test_simulators_agree_on_values_and_gradients(task, settings, dtype, tolerance):
+    fused = Circuit(task, **settings).to(dtype)
+    evidence, actions = inputs(fused)
+    probe = torch.randn(3, fused.dim, dtype=dtype)
+    results = []
+    for backend in (fused, fused.on("default.qubit")):
+        state = roll(backend, evidence, actions)
+        features = backend.readout(state)
+        assert features.dtype == dtype
+        leaves = [evidence, actions, *backend.parameters()]
+        gradients = torch.autograd.grad((features * probe).mean(), leaves, materialize_grads=True)
+        results.append([features, backend.density_matrix(state), *gradients])
+    torch.testing.assert_close(*results, atol=tolerance, rtol=0)
+
+
+def test_ancillas_are_traced_out_as_on_a_mixed_state_device():
+    backend = Circuit(DRIVEN, dim=4, ancillas=1).double()
+    evidence, actions = inputs(backend, batch=1)
+
+    @qml.qnode(qml.device("default.mixed", wires=3))
+    def two_steps():
+        qml.StatePrep(torch.complex(*evidence[0].chunk(2)), wires=[1, 2], normalize=True)
+        for action in actions:
+            backend.ansatz(backend.weights, action[0] @ backend.action_weights)
+            qml.ResetError(torch.tensor(1.0).double(), torch.tensor(0.0).double(), wires=0)
+        return qml.density_matrix([1, 2])
+
+    torch.testing.assert_close(backend.density_matrix(roll(backend, evidence, actions))[0], two_steps())
+
+
+@pytest.mark.parametrize("ancillas", [0, 1])
+def test_gradients_match_finite_differences(ancillas):
+    backend = Circuit(DRIVEN, ancillas=ancillas).double()
+    assert torch.autograd.gradcheck(lambda *given: backend.readout(roll(backend, *given)), inputs(backend, batch=1))
+
+
+def test_preparation_and_readout_in_closed_form():
+    backend = Circuit(DRIVEN, dim=4)
+    evidence = torch.tensor([0.0, 3, 0, 0, 0, 0, 0, 4]) * torch.tensor([[1.0], [1e30], [1e-9]])
+    expected = 4 * torch.tensor([0, 0.36, 0, 0.64]) - 1
+    torch.testing.assert_close(backend.readout(roll(backend, evidence, [])), expected.expand(3, -1))
+
+
+@each_simulator
+@pytest.mark.parametrize("task", [DRIVEN, MULTI_STEP])
+def test_zero_rows_and_zero_amplitudes_have_finite_gradients(task, simulator):
+    backend = Circuit(task, simulator=simulator)
+    evidence = torch.zeros(2, 8)
+    evidence[1, 2] = 1
+    ground = backend.density_matrix(backend.initial(1))[0]
+    torch.testing.assert_close(backend.density_matrix(roll(backend, evidence, []))[0], ground)
+    backend.readout(roll(backend, evidence.requires_grad_(), torch.ones(1, 2, 2))).square().sum().backward()
+    assert all(leaf.grad.isfinite().all() for leaf in (evidence, *backend.parameters()))
+
+
+@pytest.mark.parametrize("scale", [0, 1e-3, 1, 1e4, None])
+@pytest.mark.parametrize("settings", [{"ancillas": 0}, {"ancillas": 1}, {"ancillas": 1, "entangle": False}])
+def test_states_stay_physical_for_1000_steps(settings, scale):
+    backend = Circuit(MULTI_STEP, dim=8, **settings)
+    with torch.no_grad():
+        for parameter in backend.parameters() if scale is not None else []:
+            parameter.copy_(scale * torch.randn_like(parameter))
+        rho = backend.density_matrix(roll(backend, *inputs(backend, batch=8, steps=1000)))
+    assert (rho.diagonal(dim1=1, dim2=2).sum(-1) - 1).abs().max() < 1e-5
+    assert (rho - rho.mH).abs().max() < 1e-4
+    assert torch.linalg.eigvalsh(rho).min() > -1e-4
+
+
+def test_a_multi_step_circuit_starts_near_the_identity_and_feels_its_action():
+    backend = Circuit(MULTI_STEP, dim=8)
+    evidence, actions = inputs(backend, batch=16, steps=1)
+    before, after = (backend.density_matrix(roll(backend, evidence, steps)) for steps in ([], 0 * actions))
+    assert torch.einsum("bij,bji->b", before, after).real.min() > 0.9
+    slope = torch.autograd.functional.jacobian(
+        lambda action: backend.readout(roll(backend, evidence[:1], action)), torch.zeros(1, 1, 2)
+    )
+    assert slope.abs().max() > 0.05
+
+
+@pytest.mark.parametrize(("ancillas", "forgets"), [(0, False), (1, True)])
+def test_only_ancillas_let_two_states_merge(ancillas, forgets):
+    backend = Circuit(DRIVEN, ancillas=ancillas)
+    first, second = backend.density_matrix(roll(backend, torch.eye(2, 8), torch.ones(100, 2, 2)))
+    assert torch.dist(first, second).item() == pytest.approx(0 if forgets else 2**0.5, abs=1e-3)
+
+
+@pytest.mark.parametrize("entangle", [True, False])
+def test_a_product_state_stays_one_only_without_entanglers(entangle):
+    backend = Circuit(DRIVEN, entangle=entangle)
+    rho = backend.density_matrix(backend.step(backend.initial(1), torch.ones(1, 2)))
+    reduced = torch.einsum("ikjk->ij", rho.reshape(2, 2, 2, 2))
+    assert ((reduced @ reduced).trace().real < 0.999) == entangle
+
+
+@pytest.mark.parametrize("batch", [1, 3000])
+@pytest.mark.parametrize("task", [DRIVEN, MULTI_STEP])
+def test_default_qubit_takes_any_batch(task, batch, monkeypatch):
+    monkeypatch.setattr("qswm_hybrid.circuits.device._AMPLITUDES_PER_CALL", 2**13)
+    backend = Circuit(task, depth=1)
+    given = inputs(backend, batch, steps=1)
+    with torch.no_grad():
+        features = [each.readout(roll(each, *given)) for each in (backend, backend.on("default.qubit"))]
+    torch.testing.assert_close(*features)
+
+
+@pytest.mark.parametrize("task", [DRIVEN, MULTI_STEP])
+def test_selected_rows_step_as_they_would_have(task):
+    backend = Circuit(task)
+    evidence, actions = inputs(backend)
+    rows = torch.tensor([2, 0, 2, 2])
+    picked = backend.step(backend.select(roll(backend, evidence, actions[:1]), rows), actions[1, rows])
+    torch.testing.assert_close(backend.readout(picked), backend.readout(roll(backend, evidence, actions))[rows])
+
+
+@each_simulator
+def test_copies_use_their_own_weights(simulator):
+    backend = Circuit(DRIVEN, simulator=simulator)
+    given = inputs(backend)
+    expected = backend.readout(roll(backend, *given))
+    twins = [copy.deepcopy(backend), backend.on("fused"), backend.on("default.qubit")]
+    torch.save(backend, io.BytesIO())  # Worker processes need it to serialise.
+    torch.nn.init.normal_(backend.weights)
+    assert backend.settings["simulator"] == simulator
+    assert not torch.allclose(backend.readout(roll(backend, *given)), expected, atol=0.01)
+    for twin in twins:
+        torch.testing.assert_close(twin.readout(roll(twin, *given)), expected)
+
+
+def test_a_change_of_precision_keeps_the_model():
+    backend = Circuit(MULTI_STEP)
+    evidence, actions = inputs(backend)
+    single = backend.readout(roll(backend, evidence, actions))
+    double = backend.double().readout(roll(backend, evidence.double(), actions.double()))
+    assert all(parameter.dtype == torch.float64 for parameter in backend.parameters())
+    torch.testing.assert_close(double, single.double(), atol=1e-5, rtol=0)
+
+
+def test_settings_rebuild_the_backend():
+    backend = Circuit(TaskShape(32))
+    assert isinstance(backend, HasDensityMatrix)
+    assert isinstance(backend, Simulated)
+    assert backend.dim >= 32
+    assert None not in backend.settings.values()
+    Circuit(TaskShape(32), **json.loads(json.dumps(backend.settings))).load_state_dict(backend.state_dict())
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"dim": 6}, "power of two.*6"),
+        ({"dim": 1}, "power of two"),
+        ({"dim": 2**40}, "at most 16 qubits.*40"),
+        ({"ancillas": 10**9}, "at most 16 qubits"),
+        ({"ancillas": -1}, "ancillas=-1"),
+        ({"depth": 0}, "depth=0"),
+        ({"depth": 10**9}, "depth must be at most"),
+        ({"simulator": "fuse"}, "Did you mean 'fused'"),
+    ],
+)
+def test_bad_settings_are_refused(settings, message):
+    with pytest.raises(QSWMError, match=message):
+        Circuit(DRIVEN, **settings)
+
+
+def test_sizes_beyond_memory_are_refused(monkeypatch):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=2**33))
+    with pytest.raises(QSWMError, match="GiB"):
+        Circuit(DRIVEN, dim=2**15, ancillas=1)
+    with pytest.raises(QSWMError, match="batch of 1000000"):
+        Circuit(DRIVEN, dim=2**12).initial(10**6)
+
+
+def test_on_refuses_what_it_cannot_honour():
+    with pytest.raises(QSWMError, match="Unknown simulator"):
+        Circuit(DRIVEN).on("abacus")
+    with pytest.raises(QSWMError, match="shots"):
+        Circuit(DRIVEN).on("default.qubit", shots=100)
+
+
+def test_imports_are_lazy():
+    code = (
+        "import sys, qswm_hybrid.circuits; assert 'torch' not in sys.modules;"
+        "import qswm_hybrid.backends.pennylane; assert 'pennylane' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
