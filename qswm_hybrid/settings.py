@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, ParamSpec, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, validate_call
@@ -52,3 +52,13 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
             raise _explain(error, known) from None
 
     return call
+
+
+def require_known(options: Iterable[str], constructor: Callable[..., Any] | None, *, also: Iterable[str] = ()) -> None:
+    """Refuse any of `options` that is neither a keyword of `constructor` nor in `also`."""
+    parameters = list(inspect.signature(constructor).parameters.values())[1:] if constructor else []
+    known = [*(parameter.name for parameter in parameters), *also]
+    if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters):
+        for name in options:
+            if name not in known:
+                raise unknown("setting", name, known)

@@ -1,5 +1,6 @@
 """What a latent backend is: five methods over an immutable state, and some optional abilities."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -25,6 +26,21 @@ class TaskShape:
     action_size: int = 0
     discrete_actions: bool = False
     multi_step: bool = False
+
+    @property
+    def default_dim(self) -> int:
+        """The length of a state vector with room for an observation: a power of two from 8 to 256."""
+        return min(max(8, 1 << (self.observation_size - 1).bit_length()), 256)
+
+    @property
+    def default_mixed_dim(self) -> int:
+        """The side of a density matrix with about as many real coordinates as that vector has."""
+        return math.ceil(math.sqrt(2 * self.default_dim))
+
+    @property
+    def step_size(self) -> float:
+        """How far weights of order one move a step from the identity. Small steps keep long rollouts trainable."""
+        return 0.2 if self.multi_step and not self.discrete_actions else 1.0
 
 
 class Backend(nn.Module, ABC, Generic[State]):

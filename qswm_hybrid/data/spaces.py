@@ -1,0 +1,121 @@
+"""Gymnasium spaces: inferring one from values, checking values against one, and writing one as JSON."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Space
+from torch import Tensor
+
+from qswm_hybrid.errors import QSWMError
+
+MAX_CATEGORIES = 10_000
+
+
+def as_tensor(values: Any, name: str) -> Tensor:
+    """`values` as a tensor of real numbers."""
+    if isinstance(values, Tensor):
+        tensor = values
+    else:
+        try:
+            array = np.asarray(values)
+            if array.dtype.kind == "u" and array.dtype.itemsize > 1:  # torch can hardly compute with these
+                array = array.astype(np.int64)
+            tensor = torch.from_numpy(np.array(array, dtype=array.dtype.newbyteorder("="), order="C"))
+        except (TypeError, ValueError) as error:
+            raise QSWMError(f"{name} must be a rectangular array of numbers: {error}") from None
+    if tensor.is_complex():
+        raise QSWMError(f"{name} must be real. Give the real and imaginary parts as separate entries.")
+    return tensor
+
+
+def infer_space(values: Tensor, name: str) -> Space:
+    """The space of `values`, whose first axis counts time steps."""
+    shape = tuple(values.shape[1:])
+    if values.is_floating_point():
+        return Box(-np.inf, np.inf, shape, np.float64 if values.dtype == torch.float64 else np.float32)
+    if values.dtype == torch.bool:
+        return MultiBinary(shape[0] if len(shape) == 1 else shape) if shape else Discrete(2)
+    low, high = int(values.min()), int(values.max())
+    if low < 0 or high >= MAX_CATEGORIES:
+        raise QSWMError(
+            f"Integer {name} are categories, which must run from 0 to at most {MAX_CATEGORIES - 1}, but these run "
+            f"from {low} to {high}. Convert them to floats if they are quantities, or give their space."
+        )
+    if not shape:
+        return Discrete(max(high + 1, 2))
+    if high <= 1:
+        return MultiBinary(shape[0] if len(shape) == 1 else shape)
+    return MultiDiscrete(np.maximum(values.amax(0).numpy().astype(np.int64) + 1, 2))
+
+
+def supported(space: Any, name: str) -> Space:
+    """`space` itself, if models can work with it."""
+    if not isinstance(space, Box | Discrete | MultiBinary | MultiDiscrete):
+        raise QSWMError(f"{name} must be a Box, Discrete, MultiBinary or MultiDiscrete space, not {space!r}.")
+    return space
+
+
+def categories(space: Space) -> tuple[Tensor, Tensor]:
+    """The first value and the number of values of each entry of a space that isn't a Box."""
+    if isinstance(space, MultiDiscrete):
+        return torch.tensor(space.start).long(), torch.tensor(space.nvec).long()
+    if isinstance(space, Discrete):
+        return torch.tensor(int(space.start)), torch.tensor(int(space.n))
+    return torch.zeros(shape_of(space), dtype=torch.long), torch.full(shape_of(space), 2)
+
+
+def shape_of(space: Space) -> tuple[int, ...]:
+    """The shape of one element."""
+    return tuple(int(size) for size in space.shape or ())
+
+
+def conform(values: Tensor, space: Space, name: str, axes: tuple[str, ...]) -> Tensor:
+    """Check that `values` are elements of `space` along the leading `axes`, and give them the space's shape.
+
+    A single number may come with or without an axis of its own. A Box's bounds are not enforced: a measurement or a
+    prediction may stray past them.
+    """
+    shape, leading = shape_of(space), values.shape[: len(axes)]
+    given = tuple(values.shape[len(axes) :])
+    if values.ndim < len(axes) or (given != shape and {given, shape} != {(), (1,)}):
+        expected = ", ".join([*axes, *map(str, shape)])
+        raise QSWMError(f"{name} must have shape ({expected}), not {tuple(values.shape)}.")
+    values = values.reshape(*leading, *shape)
+    wrong, rule = ~torch.isfinite(values), "must be finite, with no NaN"
+    if not wrong.any() and not isinstance(space, Box) and values.dtype != torch.bool:
+        start, count = (bound.to(values.device) for bound in categories(space))
+        wrong = (values < start.reshape(shape or 1)) | (values >= (start + count).reshape(shape or 1))
+        wrong, rule = wrong.reshape(values.shape), f"must lie in {space}"
+        if values.is_floating_point():
+            wrong |= values != values.round()
+    if wrong.any():
+        index = wrong.nonzero()[0].tolist()
+        place = ", ".join(f"{axis} {position}" for axis, position in zip(axes, index, strict=False))
+        raise QSWMError(f"{name} {rule}, but hold {values[tuple(index)].item()} at index ({place}).")
+    return values
+
+
+def space_to_json(space: Space) -> dict[str, Any]:
+    """A description that `space_from_json` turns back into an equal space."""
+    if isinstance(space, Box):
+        return {"type": "Box", "low": space.low.tolist(), "high": space.high.tolist(), "dtype": str(space.dtype)}
+    if isinstance(space, MultiBinary):
+        return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
+    start, count = categories(space)
+    kind = "Discrete" if isinstance(space, Discrete) else "MultiDiscrete"
+    return {"type": kind, "n": count.tolist(), "start": start.tolist()}
+
+
+def space_from_json(description: dict[str, Any]) -> Space:
+    """The inverse of `space_to_json`."""
+    match description:
+        case {"type": "Box", "low": low, "high": high, "dtype": dtype}:
+            return Box(np.array(low, dtype), np.array(high, dtype), dtype=np.dtype(dtype).type)
+        case {"type": "MultiBinary", "n": n}:
+            return MultiBinary(n)
+        case {"type": "Discrete", "n": n, "start": start}:
+            return Discrete(n, start=start)
+        case {"type": "MultiDiscrete", "n": n, "start": start}:
+            return MultiDiscrete(n, start=start)
+    raise QSWMError(f"{description!r} doesn't describe a space.")

@@ -1,0 +1,1 @@
+"""The classical parts of a model: how values become numbers and back, and the networks between."""

@@ -1,0 +1,188 @@
+"""One codec for each kind of space: values to network inputs, and network outputs to distributions over values."""
+
+import math
+from abc import ABC, abstractmethod
+
+import torch
+from gymnasium.spaces import Box, MultiBinary, Space
+from torch import Tensor, nn
+from torch.distributions import Bernoulli, Categorical, Distribution, Normal
+from torch.nn import functional
+
+from qswm_hybrid.data.spaces import categories, shape_of
+from qswm_hybrid.networks.layers import require_weights
+
+
+class Codec(nn.Module, ABC):
+    """Translates values of shape (batch, time, *shape) to and from numbers of shape (batch, time, size)."""
+
+    shape: tuple[int, ...]
+    size: int
+
+    def calibrate(self, values: Tensor) -> None:
+        """Take any scaling from the training values, of shape (steps, *shape)."""
+
+    @abstractmethod
+    def encode(self, values: Tensor, dtype: torch.dtype) -> Tensor:
+        """Values as network inputs of order one."""
+
+    @abstractmethod
+    def feedback(self, outputs: Tensor) -> Tensor:
+        """The encoding of the most likely value under a head's outputs."""
+
+    @abstractmethod
+    def loss(self, outputs: Tensor, targets: Tensor, mask: Tensor) -> Tensor:
+        """The mean over the unmasked steps of the loss per element."""
+
+    @abstractmethod
+    def distribution(self, outputs: Tensor) -> Distribution:
+        """What a head's outputs say of each element, in the data's own units, with categories counted from 0."""
+
+    def index(self, values: Tensor) -> Tensor:
+        """Values as `distribution` counts them."""
+        return values.double()
+
+    @abstractmethod
+    def point(self, distribution: Distribution) -> Tensor:
+        """The most likely values."""
+
+    def _rows(self, values: Tensor) -> Tensor:
+        return values.reshape(*values.shape[:2], math.prod(self.shape))
+
+    def _elements(self, rows: Tensor) -> Tensor:
+        return rows.reshape(*rows.shape[:2], *self.shape, *rows.shape[3:])
+
+
+def _masked_mean(losses: Tensor, mask: Tensor) -> Tensor:
+    return torch.where(mask, losses.mean(-1), 0).sum() / mask.sum()
+
+
+class Bits(Codec):
+    """Independent Bernoulli variables. They enter as -1 and 1, or as 0 and 1 if not `centred`."""
+
+    def __init__(self, shape: tuple[int, ...], centred: bool = True) -> None:
+        super().__init__()
+        self.shape, self.size, self.centred = shape, math.prod(shape), centred
+
+    def _levels(self, bits: Tensor) -> Tensor:
+        return 2 * bits - 1 if self.centred else bits
+
+    def encode(self, values: Tensor, dtype: torch.dtype) -> Tensor:
+        return self._levels(self._rows(values).to(dtype))
+
+    def feedback(self, outputs: Tensor) -> Tensor:
+        return self._levels((outputs > 0).to(outputs.dtype))
+
+    def loss(self, outputs: Tensor, targets: Tensor, mask: Tensor) -> Tensor:
+        bits = self._rows(targets).to(outputs.dtype)
+        return _masked_mean(functional.binary_cross_entropy_with_logits(outputs, bits, reduction="none"), mask)
+
+    def distribution(self, outputs: Tensor) -> Bernoulli:
+        return Bernoulli(logits=self._elements(outputs).double(), validate_args=False)
+
+    def point(self, distribution: Distribution) -> Tensor:
+        return distribution.mean > 0.5
+
+
+class Categories(Codec):
+    """Independent categorical variables, each one-hot in a row as wide as the largest needs."""
+
+    start: Tensor
+    unused: Tensor
+
+    def __init__(self, space: Space) -> None:
+        super().__init__()
+        start, count = categories(space)
+        self.shape, self.width = shape_of(space), int(count.max())
+        self.size = count.numel() * self.width
+        require_weights(self.size)
+        self.register_buffer("start", start, persistent=False)
+        self.register_buffer("unused", torch.arange(self.width) >= count.reshape(-1, 1), persistent=False)
+
+    def _logits(self, outputs: Tensor) -> Tensor:
+        return outputs.unflatten(-1, self.unused.shape).masked_fill(self.unused, -torch.inf)
+
+    def _one_hot(self, indices: Tensor, dtype: torch.dtype) -> Tensor:
+        return functional.one_hot(indices, self.width).flatten(-2).to(dtype)
+
+    def index(self, values: Tensor) -> Tensor:
+        return values.long() - self.start
+
+    def encode(self, values: Tensor, dtype: torch.dtype) -> Tensor:
+        return self._one_hot(self._rows(self.index(values)), dtype)
+
+    def feedback(self, outputs: Tensor) -> Tensor:
+        return self._one_hot(self._logits(outputs).argmax(-1), outputs.dtype)
+
+    def loss(self, outputs: Tensor, targets: Tensor, mask: Tensor) -> Tensor:
+        chosen = self._rows(self.index(targets)).unsqueeze(-1)
+        return _masked_mean(-self._logits(outputs).log_softmax(-1).gather(-1, chosen).squeeze(-1), mask)
+
+    def distribution(self, outputs: Tensor) -> Categorical:
+        return Categorical(logits=self._elements(self._logits(outputs)).double(), validate_args=False)
+
+    def point(self, distribution: Distribution) -> Tensor:
+        return distribution.mode + self.start
+
+
+class Reals(Codec):
+    """Independent Gaussians on standardised values.
+
+    The head gives the means and learns them by squared error. The variances, one for each element and step ahead,
+    are a running mean of the squared training errors, so a model can't lower its loss by giving up on hard steps.
+    """
+
+    scaling: Tensor
+    variance: Tensor
+
+    def __init__(self, shape: tuple[int, ...], horizon: int = 1) -> None:
+        super().__init__()
+        self.shape, self.size = shape, math.prod(shape)
+        require_weights(horizon, self.size)
+        # The mean and the spread are kept as the bits of doubles, which model.float() leaves alone: a signal that
+        # rides on a large offset would not survive single precision.
+        unit = torch.stack([torch.zeros(self.size), torch.ones(self.size)]).double()
+        self.register_buffer("scaling", unit.view(torch.int64) if self.size else unit.long())
+        self.register_buffer("variance", torch.ones(horizon, self.size))
+
+    @property
+    def moments(self) -> Tensor:
+        """The mean and the standard deviation of the training values, of shape (2, size)."""
+        return self.scaling.view(torch.float64) if self.size else self.scaling.double()
+
+    def calibrate(self, values: Tensor) -> None:
+        rows = values.reshape(len(values), self.size).double()
+        mean, spread = rows.mean(0), rows.std(0, correction=0)
+        self.moments.copy_(torch.stack([mean, torch.where(spread > 1e-12 * mean.abs(), spread, 1)]))
+
+    def encode(self, values: Tensor, dtype: torch.dtype) -> Tensor:
+        mean, spread = self.moments
+        return ((self._rows(values) - mean) / spread).to(dtype)
+
+    def feedback(self, outputs: Tensor) -> Tensor:
+        return outputs
+
+    def loss(self, outputs: Tensor, targets: Tensor, mask: Tensor) -> Tensor:
+        errors = (outputs - self.encode(targets, outputs.dtype)).square()
+        if self.training and torch.is_grad_enabled():
+            seen = torch.where(mask[..., None], errors.detach(), 0).sum(0) / mask.sum(0)[:, None]
+            self.variance[: len(seen)].lerp_(seen[: len(self.variance)], 0.05)
+        return _masked_mean(errors, mask)
+
+    def distribution(self, outputs: Tensor) -> Normal:
+        mean, spread = self.moments
+        steps = torch.arange(outputs.shape[1], device=outputs.device).clamp(max=len(self.variance) - 1)
+        deviation = (self.variance[steps].clamp(min=1e-12).sqrt() * spread).expand_as(outputs)
+        return Normal(self._elements(outputs * spread + mean), self._elements(deviation), validate_args=False)
+
+    def point(self, distribution: Distribution) -> Tensor:
+        return distribution.mean
+
+
+def codec_for(space: Space | None, *, horizon: int = 1, centred: bool = True) -> Codec:
+    """The codec of a space. No space at all, as for a world without actions, has a codec of size 0."""
+    if space is None:
+        return Reals((0,))
+    if isinstance(space, Box):
+        return Reals(shape_of(space), horizon)
+    return Bits(shape_of(space), centred) if isinstance(space, MultiBinary) else Categories(space)

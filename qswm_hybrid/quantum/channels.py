@@ -1,0 +1,37 @@
+"""Quantum channels: Kraus operators that are valid by construction, and their real transfer matrices."""
+
+import torch
+from torch import Tensor
+
+
+def isometry(matrix: Tensor) -> Tensor:
+    """The isometry A L^-H with L L^H = A^H A, for tall matrices A of shape (..., rows, columns).
+
+    It is computed as a QR decomposition, which gives an isometry even for singular A and, unlike `eigh` and `svd`,
+    has finite gradients at repeated singular values.
+    """
+    q, r = torch.linalg.qr(matrix)
+    return q * torch.where(r.diagonal(dim1=-2, dim2=-1).real < 0, -1, 1).unsqueeze(-2)
+
+
+def kraus_operators(operators: Tensor) -> Tensor:
+    """Whiten any operators (..., rank, dim, dim) so that sum_k K_k^H K_k = 1."""
+    return isometry(operators.flatten(-3, -2)).reshape(operators.shape)
+
+
+def apply_kraus(kraus: Tensor, rho: Tensor) -> Tensor:
+    """sum_k K_k rho K_k^H, for `kraus` (..., rank, dim, dim) and `rho` (..., dim, dim)."""
+    return (kraus @ rho.unsqueeze(-3) @ kraus.mH).sum(-3)
+
+
+def transfer_matrix(kraus: Tensor) -> Tensor:
+    """The real (..., dim^2, dim^2) matrix that acts on a state's coordinates as `kraus` acts on the state."""
+    action = torch.einsum("...rik,...rjl->...ijkl", kraus, kraus.conj())
+    return (action.real + action.imag.mT).flatten(-4, -3).flatten(-2)
+
+
+def rotate_phases(coordinates: Tensor, angles: Tensor) -> Tensor:
+    """The coordinates of D rho D^H with D = diag(exp(i angles)), for `angles` (..., dim)."""
+    gaps = angles.unsqueeze(-1) - angles.unsqueeze(-2)
+    square = coordinates.unflatten(-1, gaps.shape[-2:])
+    return torch.addcmul(gaps.cos() * square, gaps.sin(), square.mT).flatten(-2)

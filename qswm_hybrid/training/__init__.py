@@ -1,0 +1,1 @@
+"""Fitting a model: its default budget, and the one training loop."""
