@@ -1,0 +1,84 @@
+"""Reading arrays from `.npz` and `.npy` files. Nothing is unpickled."""
+
+import math
+import zipfile
+import zlib
+from pathlib import Path
+from tokenize import TokenError
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from qswm_hybrid.errors import QSWMError, unknown
+from qswm_hybrid.memory import require_memory
+
+_KEYS = ("observations", "actions", "rewards", "lengths")
+_COPIES = 3  # the array as stored, as Trajectories keeps it, and the checks in between
+
+
+def _read_array(file: IO[bytes], stored: int, name: str) -> np.ndarray:
+    """One array, after checking the size that its header declares against the `stored` bytes and the memory."""
+    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read_header(file)
+    if dtype.kind not in "biuf":
+        raise QSWMError(
+            f"{name} must hold numbers or booleans, and holds {dtype}. "
+            "Pad unequal episodes to one length, and save their true lengths as 'lengths'."
+        )
+    size = math.prod(shape) * dtype.itemsize
+    if size > stored - file.tell():
+        raise QSWMError(f"{name} declares the shape {shape}, which is more than the file holds. Is it cut short?")
+    require_memory(_COPIES * size, f"Reading {name}", "Save fewer episodes.")
+    file.seek(0)
+    return npy.read_array(file, allow_pickle=False).astype(dtype.newbyteorder("="), copy=False)
+
+
+def _read_archive(path: Path) -> dict[str, np.ndarray]:
+    with zipfile.ZipFile(path) as archive:
+        members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+        # An array that is passed over could be misspelt actions, or marks of where episodes end.
+        for key in members:
+            if key not in _KEYS:
+                raise unknown("array", key, _KEYS)
+        if "observations" not in members:
+            raise QSWMError("The archive has no array named 'observations'.")
+        require_memory(_COPIES * sum(each.file_size for each in members.values()), "This file", "Save fewer episodes.")
+        arrays = {}
+        for key, member in members.items():
+            with archive.open(member) as file:
+                arrays[key] = _read_array(file, member.file_size, key)
+        return arrays
+
+
+def _unpad(arrays: dict[str, np.ndarray], lengths: np.ndarray) -> dict[str, list[np.ndarray]]:
+    shape = arrays["observations"].shape
+    if len(shape) < 2 or lengths.shape != shape[:1] or lengths.dtype.kind not in "iu":
+        raise QSWMError(
+            f"lengths must hold one integer an episode of observations {shape}, and is {lengths.dtype} {lengths.shape}."
+        )
+    if (wrong := (lengths < 1) | (lengths > shape[1])).any():
+        raise QSWMError(f"lengths must be from 1 to {shape[1]}, and lengths[{wrong.argmax()}] is {lengths[wrong][0]}.")
+    episodes = {}
+    for key, array in arrays.items():
+        if array.shape[:2] not in (shape[:2], (shape[0], shape[1] - 1)):
+            raise QSWMError(f"{key} must be shaped ({shape[0]}, {shape[1] - 1}, ...), and is {array.shape}.")
+        ends = lengths if key == "observations" else lengths - 1
+        episodes[key] = [episode[:end] for episode, end in zip(array, ends, strict=True)]
+    return episodes
+
+
+def read_arrays(path: Path) -> dict[str, Any]:
+    """The observations, actions and rewards in a file, as `Trajectories` takes them. A `.npy` is observations."""
+    try:
+        if path.suffix.lower() == ".npz":
+            arrays = _read_archive(path)
+        else:
+            with path.open("rb") as file:
+                arrays = {"observations": _read_array(file, path.stat().st_size, "observations")}
+    except QSWMError:
+        raise
+    except (ValueError, EOFError, RuntimeError, TokenError, zipfile.BadZipFile, zlib.error) as error:
+        raise QSWMError(f"The file isn't a readable NumPy file ({error}).") from None
+    lengths = arrays.pop("lengths", None)
+    return arrays if lengths is None else _unpad(arrays, lengths)

@@ -1,0 +1,1 @@
+"""Worlds with exact dynamics, as batched generators and Gymnasium envs."""
