@@ -16,10 +16,13 @@ from qswm_hybrid.circuits.step import Evolution, StepCircuit
 
 # Up to here, one dense matrix for a run of shared stages costs less to build than a batch costs to pass through them.
 _DENSE_WIRES = 6
-_FACTOR_WIRES = 5
+_FACTOR_WIRES = 4
 
 Operation = Callable[[Tensor, Tensor], Tensor]
-"""(vectors, angles) -> vectors. Vectors are rows, so every matrix here is the transpose of the gate's."""
+"""(vectors, angles) -> vectors, which lie along the last axis."""
+
+Shared = Callable[[Tensor], Tensor]
+"""A stage that the batch shares, on columns (2^wires, batch): with the batch last, no stage transposes its input."""
 
 
 class FusedSimulator:
@@ -42,12 +45,16 @@ class FusedSimulator:
         return lambda rho, angles: reset_ancillas(_run(operations, basis, angles[:, None]), rho)
 
     def _operations(self, weights: Tensor) -> list[Operation]:
-        """One operation for each driven stage, and one for each run of shared stages."""
+        """One operation for each run of driven stages, and one for each run of shared stages."""
         factors = self._layers.factors(weights)
         operations: list[Operation] = []
         for driven, stages in groupby(self._stages, _is_driven):
-            run: Operation = partial(_run, [_operation(stage, weights, factors) for stage in stages])
-            if not driven and self._wires <= _DENSE_WIRES:
+            if driven:
+                rates = sum(stage.rates for stage in stages if isinstance(stage, Diagonal))
+                operations.append(partial(_drive, _constant(np.asarray(rates), weights)))
+                continue
+            run = partial(_apply_shared, [_shared(stage, weights, factors) for stage in stages])
+            if self._wires <= _DENSE_WIRES:
                 size = 2**self._wires
                 run = partial(_multiply, run(_identity(size, size, weights), weights.new_empty(0)))
             operations.append(run)
@@ -69,18 +76,18 @@ class _Layers:
                 for position, gate in enumerate(gates):
                     at = (position, wire, index)
                     if isinstance(gate, Fixed):
-                        self._terms[at][0] = gate.matrix.T
+                        self._terms[at][0] = gate.matrix
                     else:
                         self._sources[at] = gate.source
                         self._rates[at], vectors = np.linalg.eigh(gate.generator)
-                        self._terms[at] = np.einsum("jk,ik->kij", vectors, vectors.conj())
+                        self._terms[at] = np.einsum("ik,jk->kij", vectors, vectors.conj())
         self._groups = np.array_split(np.arange(wires), math.ceil(wires / _FACTOR_WIRES))
 
     def factors(self, weights: Tensor) -> Iterator[tuple[Tensor, ...]]:
         """For each layer in turn, its Kronecker factors."""
         phases = _phase(weights[_constant(self._sources, weights)][..., None] * _constant(self._rates, weights))
         gates = (phases[..., None, None] * _constant(self._terms, weights)).sum(-3)
-        by_wire = reduce(torch.matmul, gates.unbind()).unbind()
+        by_wire = reduce(torch.matmul, reversed(gates.unbind())).unbind()
         factors = [reduce(_kron, [by_wire[wire] for wire in group]).unbind() for group in self._groups]
         return zip(*factors, strict=True)
 
@@ -89,17 +96,21 @@ def _is_driven(stage: Stage) -> bool:
     return isinstance(stage, Diagonal) and stage.driven
 
 
-def _operation(stage: Stage, weights: Tensor, factors: Iterator[tuple[Tensor, ...]]) -> Operation:
+def _shared(stage: Stage, weights: Tensor, factors: Iterator[tuple[Tensor, ...]]) -> Shared:
     if isinstance(stage, Layer):
         return partial(_multiply_factors, next(factors))
     if isinstance(stage, Permutation):
-        origins = _constant(stage.origins, weights)
-        return lambda vectors, _: vectors.gather(-1, origins.expand(vectors.shape))
-    rates = _constant(stage.rates, weights)
-    if stage.driven:
-        return lambda vectors, angles: vectors * _phase(angles @ rates)
-    diagonal = _phase(_constant(stage.offset, weights) + weights[_constant(stage.sources, weights)] @ rates)
-    return lambda vectors, _: vectors * diagonal
+        return partial(torch.index_select, dim=0, index=_constant(stage.origins, weights))
+    turned = weights[_constant(stage.sources, weights)] @ _constant(stage.rates, weights)
+    return _phase(_constant(stage.offset, weights) + turned)[:, None].mul
+
+
+def _multiply_factors(factors: tuple[Tensor, ...], columns: Tensor) -> Tensor:
+    shape, blocks = columns.shape, 1
+    for factor in factors:
+        columns = torch.bmm(factor.expand(blocks, -1, -1), columns.reshape(blocks, len(factor), -1))
+        blocks *= len(factor)
+    return columns.reshape(shape)
 
 
 def _run(operations: list[Operation], vectors: Tensor, angles: Tensor) -> Tensor:
@@ -108,17 +119,19 @@ def _run(operations: list[Operation], vectors: Tensor, angles: Tensor) -> Tensor
     return vectors
 
 
-def _multiply(matrix: Tensor, vectors: Tensor, _: Tensor) -> Tensor:
-    return vectors @ matrix
+def _drive(rates: Tensor, vectors: Tensor, angles: Tensor) -> Tensor:
+    return vectors * _phase(angles @ rates)
 
 
-def _multiply_factors(factors: tuple[Tensor, ...], vectors: Tensor, _: Tensor) -> Tensor:
-    if len(factors) == 1:
-        return vectors @ factors[0]
-    # Each product moves the leading wires to the end, so the last one restores their order.
-    for factor in factors:
-        vectors = (vectors.unflatten(-1, (len(factor), -1)).mT @ factor).flatten(-2)
-    return vectors
+def _apply_shared(stages: list[Shared], vectors: Tensor, _: Tensor) -> Tensor:
+    columns = vectors.flatten(0, -2).T.contiguous()
+    for stage in stages:
+        columns = stage(columns)
+    return columns.T.contiguous().reshape(vectors.shape)
+
+
+def _multiply(images: Tensor, vectors: Tensor, _: Tensor) -> Tensor:
+    return vectors @ images
 
 
 def _kron(left: Tensor, right: Tensor) -> Tensor:

@@ -30,7 +30,11 @@ def probabilities(states: Tensor) -> Tensor:
 def renormalise(states: Tensor) -> Tensor:
     """Remove rounding drift from the norm or trace. That is 1 for all weights, so no gradient passes through it."""
     total = probabilities(states.detach()).sum(-1, keepdim=True)
-    return states * (total.reciprocal()[:, None] if states.ndim == 3 else total.rsqrt())
+    if states.ndim == 2:
+        return states * total.rsqrt()
+    # A state at rest is rounded the same way at every step, which would walk its zero eigenvalues below zero.
+    identity = torch.eye(states.shape[-1], dtype=states.dtype, device=states.device)
+    return torch.add(states * total.reciprocal()[:, None], identity, alpha=torch.finfo(total.dtype).eps / 2)
 
 
 def reset_ancillas(images: Tensor, rho: Tensor) -> Tensor:

@@ -120,6 +120,16 @@ def test_states_stay_physical_for_1000_steps(settings, scale):
     assert torch.linalg.eigvalsh(rho).min() > -1e-4
 
 
+@torch.no_grad()
+def test_rounding_does_not_pile_up_in_a_state_at_rest():
+    for _ in range(4):
+        backend = Circuit(MULTI_STEP, dim=2)
+        backend.weights[1] = -backend.weights[0].flip(0, -1)
+        actions = torch.logspace(-8, 0, 128)[:, None].expand(1000, -1, 2)
+        rho = backend.density_matrix(roll(backend, torch.randn(128, 4), actions))
+        assert torch.linalg.eigvalsh(rho).min() > -5e-5
+
+
 def test_a_multi_step_circuit_starts_near_the_identity_and_feels_its_action():
     backend = Circuit(MULTI_STEP, dim=8)
     evidence, actions = inputs(backend, batch=16, steps=1)
