@@ -11,7 +11,7 @@ from qswm_hybrid.backends.base import TaskShape
 from qswm_hybrid.backends.pennylane import Circuit
 
 BATCH = 128
-REPEATS = 5
+REPEATS = 7
 TASK = TaskShape(observation_size=1, action_size=2)
 CASES = [*((qubits, 0, 1) for qubits in range(4, 11)), (2, 1, 8), (3, 1, 8)]
 
@@ -35,11 +35,11 @@ def main() -> None:
         backend = Circuit(TASK, dim=2**qubits, depth=2, ancillas=ancillas)
         evidence = torch.randn(BATCH, backend.evidence_size, requires_grad=True)
         actions = torch.randn(steps, BATCH, TASK.action_size)
-        peer, fused = (
-            min(update_seconds(each, evidence, actions) for _ in range(REPEATS))
-            for each in (backend.on("default.qubit"), backend)
-        )
-        print(f"| {qubits} | {ancillas} | {steps} | {1e3 * peer:.0f} | {1e3 * fused:.1f} | {peer / fused:.0f}x |")
+        # The two take turns, so that a busy spell on the machine slows both.
+        pair = (backend.on("default.qubit"), backend)
+        times = [[update_seconds(each, evidence, actions) for each in pair] for _ in range(REPEATS)]
+        peer, fused = map(min, zip(*times, strict=True))
+        print(f"| {qubits} | {ancillas} | {steps} | {1e3 * peer:.0f} | {1e3 * fused:.1f} | {peer / fused:.1f}x |")
 
 
 if __name__ == "__main__":
