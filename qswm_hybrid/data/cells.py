@@ -5,10 +5,11 @@ import io
 import re
 import unicodedata
 import zipfile
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 
@@ -28,8 +29,8 @@ _TOO_LARGE = "Save fewer rows or columns."
 
 
 def tidy(text: str) -> str:
-    """Text with one spelling of each character and single spaces."""
-    return " ".join(unicodedata.normalize("NFKC", text).split())
+    """Text with one spelling of each character and single spaces. Fixed-width exports pad with NUL."""
+    return " ".join(unicodedata.normalize("NFKC", text).replace("\0", " ").split())
 
 
 def fold(name: str) -> str:
@@ -51,19 +52,25 @@ class Table:
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
+    @cached_property
+    def _by_name(self) -> dict[str, list[pd.Series]]:
+        groups = defaultdict(list)
+        for column in self.columns:
+            groups[fold(column.name)].append(column)
+        return dict(groups)
+
     def __contains__(self, name: str) -> bool:
-        return fold(name) in map(fold, self.names)
+        return fold(name) in self._by_name
 
     def __getitem__(self, name: str) -> pd.Series:
         """The column of exactly this name, or else the one that differs in letter case or spaces."""
-        names = self.names
-        found = [index for index, other in enumerate(names) if other == name]
-        found = found or [index for index, other in enumerate(names) if fold(other) == fold(name)]
-        if not found:
-            raise unknown("column", name, names)
+        if name not in self:
+            raise unknown("column", name, self.names)
+        alike = self._by_name[fold(name)]
+        found = [column for column in alike if column.name == tidy(name)] or alike
         if len(found) > 1:
             raise QSWMError(f"{len(found)} columns are named {name!r}. Give each a name of its own.")
-        return self.columns[found[0]]
+        return found[0]
 
 
 def is_empty(column: pd.Series) -> np.ndarray:
@@ -163,14 +170,20 @@ def _from_rows(rows: Iterator[list[str]], wanted: Sequence[str]) -> Table:
 
 
 def _find_separator(lines: list[str]) -> str:
-    """The separator that cuts most lines into the same number of cells. A comma loses ties: it may be decimal."""
+    """The separator that cuts most lines into the same number of cells, passing over commas that are decimal."""
+    lines = [re.sub(r'"[^"]*"', "", line) for line in lines]
+    one_column = all(_NUMBER.fullmatch(line.strip()) for line in lines if "," in line)
+
+    def cuts(line: str, separator: str) -> int:
+        cells = re.split(r"[\t;|]", line)
+        if separator == "," and (one_column or len(cells) > 1):
+            return sum(cell.count(",") for cell in cells if not _NUMBER.fullmatch(cell.strip()))
+        return line.count(separator)
 
     def agreement(separator: str) -> int:
-        unquoted = (re.sub(r'"[^"]*"', "", line) for line in lines)
-        return max(Counter(line.count(separator) for line in unquoted if separator in line).values(), default=0)
+        return max(Counter(count for line in lines if (count := cuts(line, separator))).values(), default=0)
 
-    only_decimal_commas = all(_NUMBER.fullmatch(line.strip()) for line in lines if "," in line)
-    return max("\t;|" if only_decimal_commas else "\t;|,", key=agreement)
+    return max("\t;|,", key=agreement)
 
 
 def _csv_rows(file: io.TextIOBase) -> Iterator[list[str]]:

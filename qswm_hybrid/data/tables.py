@@ -40,12 +40,12 @@ class Template(Protocol):
 class TableOptions(Settings):
     """What the user said about a table. None leaves a role open, and an empty name says that nothing has it."""
 
-    observations: tuple[str, ...] | None = None
-    actions: tuple[str, ...] | None = None
+    observations: Sequence[str] | None = None
+    actions: Sequence[str] | None = None
     rewards: str | None = None
     episode: str | None = None
     time: str | None = None
-    categorical: tuple[str, ...] | None = None
+    categorical: Sequence[str] | None = None
     decimal: Literal[".", ","] | None = None
 
     @field_validator("observations", "actions", "categorical", mode="before")
@@ -127,8 +127,8 @@ def _labels(column: pd.Series) -> tuple[str, ...]:
     """The categories of a text column that the user didn't declare, so that a typing slip can't become one."""
     codes, labels = to_codes(column)
     seen: dict[str, str] = {}
-    for code, label in enumerate(labels):
-        if (twin := seen.setdefault(fold(label).rstrip("."), label)) != label:
+    for code in np.argsort(-np.bincount(codes), kind="stable"):  # so that the rarer spelling is the one reported
+        if (twin := seen.setdefault(fold(labels[code]).rstrip("."), labels[code])) != labels[code]:
             refuse(column, codes == code, f"is nearly {twin!r}. Spell them alike, or list the column in categorical.")
     return labels
 

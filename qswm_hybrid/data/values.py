@@ -13,6 +13,7 @@ from qswm_hybrid.errors import QSWMError
 
 _MISSING = r"(?:|NA|(?i:nan|nat|n/a|null|<na>|#n/a|#[a-z/0]+[!?]))"
 _FLAG = r"(?i:true|false)"
+_PLAIN = r"-?[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?"
 _NUMBER = {
     mark: rf"[-+]?(?:(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{group} '][0-9]{{3}})+)(?:[{mark}][0-9]*)?|[{mark}][0-9]+)"
     r"(?:[eE][-+]?[0-9]+)?"
@@ -83,22 +84,25 @@ def _decimal_mark(column: pd.Series, marks: set[str]) -> str:
     return max(shown, default=".")
 
 
+def _to_plain(column: pd.Series, marks: set[str]) -> pd.Series:
+    """Numbers as a program writes them: a decimal point, and nothing between thousands."""
+    require_values(column)
+    if _matches(column, _FLAG).all():
+        return column.str.lower().replace({"true": "1", "false": "0"})
+    text = _plain_signs(column)
+    mark = _decimal_mark(text, marks)
+    refuse(column, ~_matches(text, _NUMBER[mark]), "isn't a number. If it is a label, list the column in categorical.")
+    return text.str.replace("[, ']" if mark == "." else "[. ']", "", regex=True).str.replace(",", ".", regex=False)
+
+
 def to_numbers(column: pd.Series, marks: set[str]) -> np.ndarray:
     """Finite float64 values; true and false are 1 and 0. `marks` are the table's decimal marks."""
-    require_values(column)
     if column.dtype == TEXT:
-        if _matches(column, _FLAG).all():
-            return _matches(column, "(?i:true)").astype(float)
-        text = _plain_signs(column)
-        mark = _decimal_mark(text, marks)
-        refuse(
-            column,
-            ~_matches(text, _NUMBER[mark]),
-            "isn't a number. If the column holds labels, list it in categorical.",
-        )
-        text = text.str.replace("[, ']" if mark == "." else "[. ']", "", regex=True).str.replace(",", ".", regex=False)
-        numbers = text.astype("float64[pyarrow]").to_numpy(dtype=float)
+        # Most columns are plain already, and cost one pass.
+        plain = "," not in marks and _matches(column, _PLAIN).all()
+        numbers = (column if plain else _to_plain(column, marks)).astype("float64[pyarrow]").to_numpy(dtype=float)
     else:
+        require_values(column)
         refuse(column, np.full(len(column), column.dtype.kind in "Mm"), "is a time. Name the column as time.")
         numbers = column.to_numpy(dtype=float)
     refuse(column, ~np.isfinite(numbers), "isn't a finite number.")
