@@ -1,0 +1,5 @@
+"""Training several models on the same data with the same budget, and reporting how they compare."""
+
+from qswm_hybrid.benchmark.comparison import compare
+
+__all__ = ["compare"]

@@ -1,0 +1,89 @@
+"""The table that `qswm predict` prints, and the future actions that it is given."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from gymnasium.spaces import Space
+from torch import Tensor
+
+from qswm_hybrid.cli.terminal import tell
+from qswm_hybrid.data import Columns, Trajectories
+from qswm_hybrid.data.cells import read_cells
+from qswm_hybrid.data.values import to_codes
+from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.model import QSWM
+from qswm_hybrid.tasks import load_data
+
+
+class _ActionsAlone(NamedTuple):
+    """A template that reads actions as if they were observations, and so keeps each episode's last row."""
+
+    columns: Columns | None
+    observation_space: Space | None
+    action_space: None = None
+
+
+def _read_actions(source: str | Path, data: Trajectories, **options: str | None) -> Trajectories:
+    known = data.columns
+    columns = known and Columns(observations=known.actions, categories=known.categories)
+    return load_data(source, like=_ActionsAlone(columns, data.action_space), **options)  # type: ignore[arg-type]
+
+
+def planned_actions(path: Path, data: Trajectories, decimal: str | None) -> Tensor:
+    """The one sequence of actions in a file, for each episode of `data`."""
+    if data.action_space is None:
+        raise QSWMError("The model was trained without actions, so it takes no --future-actions.")
+    plan = _read_actions(path, data, decimal=decimal)
+    if len(plan) > 1:
+        raise QSWMError(f"--future-actions must hold one sequence of actions, and {path} has {len(plan)} episodes.")
+    return plan.flat_observations.expand(len(data), *plan.flat_observations.shape)
+
+
+def held_actions(source: str, data: Trajectories, horizon: int, decimal: str | None) -> Tensor | None:
+    """Each episode's last recorded action, `horizon` times over."""
+    if data.flat_actions is None:
+        return None
+    last, which = data.flat_actions[(data.lengths - 1).cumsum(0) - 1], "the action that led to its last observation"
+    if data.columns is not None:
+        order = {"episode": data.columns.episode or "", "time": data.columns.time or ""}
+        try:
+            rows = _read_actions(source, data, decimal=decimal, **order)
+            last, which = rows.flat_observations[rows.lengths.cumsum(0) - 1], "the action in its last row"
+        except QSWMError as error:  # all other rows have been read already, and a last row may leave its action out
+            tell(f"The last row's action is not used. {error}")
+    tell(f"Each episode goes on with {which}. Give other actions with --future-actions FILE.")
+    return last[:, None].expand(-1, horizon, *last.shape[1:])
+
+
+def _episode_labels(source: str, data: Trajectories) -> np.ndarray:
+    if data.columns is None or data.columns.episode is None:
+        return np.arange(len(data))
+    table = read_cells(Path(source).expanduser(), [data.columns.episode, *data.columns.observations])
+    return np.array(to_codes(table[data.columns.episode])[1])
+
+
+def forecast_table(model: QSWM, source: str, data: Trajectories, horizon: int, actions: Tensor | None) -> pd.DataFrame:
+    """Forecasts from the end of each episode: its label, the step ahead, and the model's observation columns."""
+    size, labels = model.history, _episode_labels(source, data)
+    if data.lengths.min() < size:
+        raise QSWMError(
+            f"The model forecasts from {size} observations, and episode {labels[int(data.lengths.argmin())]} of "
+            f"{data.name} has {int(data.lengths.min())}."
+        )
+    ends = data.pieces(torch.arange(len(data)), data.lengths - size, torch.full_like(data.lengths, size))
+    rollout = model.rollout(ends.observations, horizon, actions, ends.actions).reshape(len(data) * horizon, -1)
+    values = (rollout if rollout.is_floating_point() else rollout.long()).numpy()
+
+    columns = model.columns
+    names = columns.observations if columns else [f"observation_{index}" for index in range(values.shape[1])]
+    categories = columns.categories if columns else {}
+    series = [
+        pd.Series(labels.repeat(horizon), name=(data.columns and data.columns.episode) or "episode"),
+        pd.Series(np.tile(np.arange(1, horizon + 1), len(data)), name="step"),
+    ]
+    for name, column in zip(names, values.T, strict=True):
+        series.append(pd.Series(np.array(categories[name])[column] if name in categories else column, name=name))
+    return pd.concat(series, axis=1)

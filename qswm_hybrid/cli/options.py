@@ -1,0 +1,44 @@
+"""The arguments that several commands share, and how lists are written in them."""
+
+import csv
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+DATA_HELP = "A table, a file of arrays, or a built-in task such as eca:rule=30."
+
+Data = Annotated[str, Argument(metavar="DATA", help=DATA_HELP)]
+ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file written by qswm fit.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object on standard output.")]
+
+Observations = Annotated[list[str] | None, Option(metavar="A,B", help="The columns to predict.")]
+Actions = Annotated[list[str] | None, Option(metavar="A,B", help="The columns of actions, taken after their row.")]
+Rewards = Annotated[str | None, Option(metavar="COLUMN", help="The column of rewards.")]
+Episode = Annotated[str | None, Option(metavar="COLUMN", help="The column that tells episodes apart.")]
+Time = Annotated[str | None, Option(metavar="COLUMN", help="The column that orders the rows.")]
+Categorical = Annotated[list[str] | None, Option(metavar="A,B", help="Columns whose numbers are codes.")]
+Decimal = Annotated[str | None, Option(metavar="MARK", help="The decimal mark, . or , where it is ambiguous.")]
+
+Dim = Annotated[int | None, Option(metavar="N", help="The size of the latent space; 2^n for a circuit.")]
+History = Annotated[int | None, Option(metavar="N", help="The observations that a forecast starts from.")]
+Mode = Annotated[str | None, Option(metavar="NAME", help="How rollouts run: latent or reencode.")]
+Epochs = Annotated[int | None, Option(metavar="N", help="Passes over the training data.")]
+BatchSize = Annotated[int | None, Option(metavar="N", help="Windows an update.")]
+LearningRate = Annotated[float | None, Option(metavar="RATE", help="The peak learning rate.")]
+
+
+def given(**options: Any) -> dict[str, Any]:
+    """The options that were typed, so that the library's defaults stand for the rest."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def names(values: list[str] | None) -> list[str] | None:
+    """Names from an option that is repeated or lists them with commas. A name with a comma goes in double quotes."""
+    return values and [name.strip() for row in csv.reader(values, skipinitialspace=True) for name in row]
+
+
+def model_list(values: list[str] | None) -> list[str] | None:
+    """Models from "a,b:key=1,key=2,c": a comma starts a new one unless a key=value follows it."""
+    return values and [model for value in values for model in re.split(r",(?![^,:]*=)", value) if model.strip()]

@@ -1,0 +1,41 @@
+import csv
+import io
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from qswm_hybrid import compare, load_data
+from qswm_hybrid.benchmark.results import COLUMNS, summarise
+from qswm_hybrid.benchmark.spreadsheet import to_csv
+
+NOT_MATHS = r"$\frac$"
+
+
+@pytest.mark.parametrize("cells", [[0, 1], [0.5, 1.5, 2.5], ["<script>", NOT_MATHS, "=1+1"]])
+def test_names_stay_text_in_a_page_that_needs_nothing_else(tmp_path, cells):
+    frame = pd.DataFrame({NOT_MATHS: np.random.default_rng(0).choice(cells, 80)})
+    data = load_data(frame)
+    data.name = "=1+1<script>"
+    models = [{"backend": "linear", "name": f"<script>{NOT_MATHS}"}]
+    compare(data, models, seeds=1, epochs=1, out=tmp_path, progress=False)
+    page = (tmp_path / "report.html").read_text()
+    assert "<script" not in page
+    assert "=1+1&lt;script&gt;" in page
+    assert re.findall(r'(?:src|href)="([^,"]*)', page) == ["data:image/png;base64"] * 2
+    assert set(pd.read_csv(tmp_path / "results.csv").task) == {"'=1+1<script>"}
+
+
+def test_formulas_are_escaped_and_numbers_are_not():
+    table = pd.DataFrame([["@a", -1.5], [" +b", 2], ["-3", 3], ["-3+c", 4], ["d\r=e", 5]], columns=["=x", "=x"])
+    rows = list(csv.reader(io.StringIO(to_csv(table).decode(), newline="")))
+    assert rows == [["'=x", "'=x"], ["'@a", "-1.5"], ["' +b", "2.0"], ["-3", "3.0"], ["'-3+c", "4.0"], ["d\r=e", "5.0"]]
+
+
+def test_the_summary_gives_mean_and_spread_and_drops_no_seed():
+    scores = {"good": [1.0, 2.0, 3.0], "unstable": [1.0, np.nan, 1.0], "fragile": [4.0]}
+    rows = [("t", model, seed, "rmse", 1, x) for model, values in scores.items() for seed, x in enumerate(values)]
+    summary = summarise(pd.DataFrame([*rows, ("t", "fragile", 1, "failed", None, 1.0)], columns=COLUMNS))
+    assert summary["rmse"].to_list() == ["2.00 ± 1.00", "nan ± nan", "4.00"]
+    assert summary["failed"].to_list() == ["0 of 3", "0 of 3", "1 of 2"]
