@@ -58,7 +58,7 @@ class Experiment:
         name, count = Counter([*(spec.name for spec in specs), *TRIVIAL]).most_common(1)[0]
         if count > 1:
             raise QSWMError(f"Two rows would be called {name!r}. List each model once, or give it another name.")
-        spaces = {"observation_space": train.observation_space, "action_space": train.action_space}
+        spaces: dict[str, Any] = {"observation_space": train.observation_space, "action_space": train.action_space}
         lead = max(QSWM(**spec.settings | spaces).history for spec in specs)
         return cls((Task(train.name, train, held_out, lead),), specs, protocol)
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from itertools import cycle
 from math import ceil
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -34,7 +35,7 @@ def _tidy(axes: Axes) -> None:
     axes.spines[["left", "bottom"]].set_color(_GREY)
     axes.tick_params(color=_GREY, labelsize=9)
     axes.grid(axis="y", color="#e9ecf2")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
 
 
 def _legend(figure: Figure, entries: Mapping[str, Artist]) -> None:
@@ -54,7 +55,7 @@ def error_over_horizon(scores: pd.DataFrame, metric: str, colour: Mapping[str, s
     for model, rows in scores.groupby("model", sort=False):
         error = 1 - rows["value"] if metric == "accuracy" else rows["value"]
         curve = error.groupby(rows["horizon"].astype(int)).agg(["mean", "min", "max"])
-        style = {"color": colour[model], "linestyle": dashes.get(model, "-")}
+        style: dict[str, Any] = {"color": colour[model], "linestyle": dashes.get(model, "-")}
         (lines[model],) = axes.plot(curve.index, curve["mean"], marker="o", markersize=3.5, **style)
         axes.fill_between(curve.index, curve["min"], curve["max"], color=colour[model], alpha=0.15, linewidth=0)
     axes.set(xlabel="steps ahead", ylabel="1 - accuracy" if metric == "accuracy" else metric)
@@ -112,7 +113,7 @@ def traces(
             _tidy(axes)
     for axes, values in zip(grid[-1], truth.T, strict=False):
         if labels is None:  # one model that blows up would flatten all the others
-            (bottom, top), margin = axes.get_ylim(), np.ptp(values) or np.inf
+            (bottom, top), margin = axes.get_ylim(), np.ptp(values) / 2 or np.inf
             axes.set_ylim(max(bottom, values.min() - margin), min(top, values.max() + margin))
         axes.set_xlabel("steps ahead")
     _legend(figure, {"truth": Line2D([], [], color="#c3c8d4", linewidth=3)})

@@ -47,7 +47,7 @@ def _scores(task: Task, records: Sequence[Record]) -> Section:
     table = tabulate(records)
     meaning = {
         "rmse": "rmse is in the data's own units, and rmse@free is over one run through each whole test episode.",
-        "accuracy": "accuracy is the share of elements predicted rightly.",
+        "accuracy": "accuracy is the share of elements predicted correctly.",
     }
     text = (
         f"Trained and validated on {_size(task.train)}; tested on {_size(task.test)}. Mean ± standard deviation over "
@@ -89,9 +89,9 @@ def _rollouts(task: Task, records: Sequence[Record]) -> Section:
         if record["rollout"] and record["model"] not in TRIVIAL:
             rollouts.setdefault(record["model"], np.array(record["rollout"]))
 
-    space, columns = task.train.observation_space, task.train.columns
+    space, columns = task.train.observation_space, example.columns
     given = f"the first {task.lead} observation(s)" + " and the actions" * (example.action_space is not None)
-    text = f"{len(truth)} steps of the longest test episode, from {given} alone, by each model's first finished seed."
+    text = f"{len(truth)} steps of the longest test episode, from {given} alone, for one seed of each model."
     if isinstance(space, MultiBinary):
         shown, figure = PICTURED_VALUES, figures.space_time(truth, rollouts)
         text += " Time runs down, and wrong cells are orange."

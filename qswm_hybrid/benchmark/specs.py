@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import pandas as pd
 import torch
@@ -14,7 +14,7 @@ from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.tasks import load_data
 from qswm_hybrid.training.loop import Training
 
-Source = Trajectories | str | os.PathLike[str] | pd.DataFrame
+Source: TypeAlias = Trajectories | str | os.PathLike[str] | pd.DataFrame
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,10 @@ def train_and_test(data: Source, test: Source | None) -> tuple[Trajectories, Tra
     train = data if isinstance(data, Trajectories) else load_data(data)
     if test is None:
         return train.split(0.8)
-    return train, test if isinstance(test, Trajectories) else load_data(test, like=train)
+    held_out = test if isinstance(test, Trajectories) else load_data(test, like=train)
+    if train.columns is not None and held_out.columns is not None:
+        train.columns.require_match(held_out.columns)
+    return train, held_out
 
 
 @dataclass(frozen=True)

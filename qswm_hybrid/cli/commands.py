@@ -220,7 +220,7 @@ def predict(
     decimal: options.Decimal = None,
     json: options.Json = False,
 ) -> None:
-    """Forecast from the end of each episode, as CSV on standard output."""
+    """Print forecasts from the end of each episode as CSV."""
     from qswm_hybrid.benchmark.spreadsheet import to_csv
     from qswm_hybrid.cli.forecasts import forecast_table, held_actions, planned_actions
 

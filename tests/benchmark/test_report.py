@@ -16,7 +16,7 @@ NOT_MATHS = r"$\frac$"
 @pytest.mark.parametrize("cells", [[0, 1], [0.5, 1.5, 2.5], ["<script>", NOT_MATHS, "=1+1"]])
 def test_names_stay_text_in_a_page_that_needs_nothing_else(tmp_path, cells):
     frame = pd.DataFrame({NOT_MATHS: np.random.default_rng(0).choice(cells, 80)})
-    data = load_data(frame)
+    data = load_data(frame, categorical=[NOT_MATHS] * isinstance(cells[0], str))
     data.name = "=1+1<script>"
     models = [{"backend": "linear", "name": f"<script>{NOT_MATHS}"}]
     compare(data, models, seeds=1, epochs=1, out=tmp_path, progress=False)
@@ -30,7 +30,7 @@ def test_names_stay_text_in_a_page_that_needs_nothing_else(tmp_path, cells):
 def test_formulas_are_escaped_and_numbers_are_not():
     table = pd.DataFrame([["@a", -1.5], [" +b", 2], ["-3", 3], ["-3+c", 4], ["d\r=e", 5]], columns=["=x", "=x"])
     rows = list(csv.reader(io.StringIO(to_csv(table).decode(), newline="")))
-    assert rows == [["'=x", "'=x"], ["'@a", "-1.5"], ["' +b", "2.0"], ["-3", "3.0"], ["'-3+c", "4.0"], ["d\r=e", "5.0"]]
+    assert rows == [["'=x", "'=x"], ["'@a", "-1.5"], ["' +b", "2.0"], ["-3", "3.0"], ["'-3+c", "4.0"], ["d\n=e", "5.0"]]
 
 
 def test_the_summary_gives_mean_and_spread_and_drops_no_seed():
