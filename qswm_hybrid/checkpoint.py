@@ -22,13 +22,19 @@ _KEY = "qswm_hybrid"
 def _digest(tensors: dict[str, Tensor], description: dict[str, Any]) -> str:
     digest = hashlib.sha256(json.dumps(description, sort_keys=True).encode())
     for name in sorted(tensors):
-        digest.update(name.encode() + tensors[name].flatten().view(torch.uint8).numpy().tobytes() if tensors[name].numel() else b"")
+        digest.update(
+            name.encode() + tensors[name].flatten().view(torch.uint8).numpy().tobytes()
+            if tensors[name].numel()
+            else b""
+        )
     return digest.hexdigest()
 
 
 def write_checkpoint(path: str | os.PathLike[str], tensors: dict[str, Tensor], description: dict[str, Any]) -> None:
     """Write real tensors and a JSON-able description, atomically."""
-    stored = {name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()}
+    stored = {
+        name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()
+    }
     header = {"format": FORMAT, "version": __version__, "sha256": _digest(stored, description), "model": description}
     write_atomically(path, safetensors.torch.save(stored, {_KEY: json.dumps(header)}))
 

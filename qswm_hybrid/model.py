@@ -44,7 +44,7 @@ class Architecture(Settings):
     mode: Mode | None = None
     horizon: PositiveInt | None = None
     hidden: tuple[PositiveInt, ...] | None = None
-    activation: Activation = "silu"
+    activation: Activation | None = None
     centred: bool = True
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
 
@@ -109,18 +109,19 @@ class QSWM(nn.Module, Forecaster):
         horizon = given.horizon or defaults.default_horizon(observation_space, mode, history, data)
         observations = codec_for(observation_space, horizon=horizon, centred=given.centred)
         actions = codec_for(action_space)
-        hidden = defaults.default_hidden(observations.size) if given.hidden is None else given.hidden
+        hidden = defaults.default_hidden(observations.size, data) if given.hidden is None else given.hidden
+        activation = given.activation or defaults.default_activation(observation_space)
         task = TaskShape(observations.size, actions.size, isinstance(action_space, Discrete), mode == "latent")
         source, options = self._recipe
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(given.seed)
             backend = source if isinstance(source, Backend) else source(task, **options)
             pipeline = Pipeline(
-                backend, observations, actions, history=history, mode=mode, hidden=hidden, activation=given.activation
+                backend, observations, actions, history=history, mode=mode, hidden=hidden, activation=activation
             )
         self.pipeline = pipeline.to(self._anchor)
         self.observation_space, self.action_space = observation_space, action_space
-        resolved = {"history": history, "mode": mode, "horizon": horizon, "hidden": hidden}
+        resolved = {"history": history, "mode": mode, "horizon": horizon, "hidden": hidden, "activation": activation}
         self.architecture = given.model_copy(update=resolved)
 
     @property
@@ -173,7 +174,7 @@ class QSWM(nn.Module, Forecaster):
                 self._built.actions.calibrate(data.flat_actions)
             self.columns, self.calibrated = data.columns, True
 
-    def fit(self, data: Trajectories, *, validation: float | Trajectories | None = 0.2, **settings: Any) -> TrainingLog:
+    def fit(self, data: Trajectories, *, validation: float | Trajectories | None = 0.1, **settings: Any) -> TrainingLog:
         """Train on rollouts, and keep the weights that did best on held-out data. A second call trains on from there.
 
         Args:
@@ -222,11 +223,18 @@ class QSWM(nn.Module, Forecaster):
 
     forward = loss
 
-    def forecast(self, history: Tensor, past_actions: Tensor, actions: Tensor, mode: Mode | None = None) -> Distribution:
+    def forecast(
+        self, history: Tensor, past_actions: Tensor, actions: Tensor, mode: Mode | None = None
+    ) -> Distribution:
         return self._built.forecast(history, past_actions, actions, mode)
 
     def evaluate(
-        self, data: Trajectories, horizons: Sequence[int] | None = None, *, mode: Mode | None = None, first: bool = False
+        self,
+        data: Trajectories,
+        horizons: Sequence[int] | None = None,
+        *,
+        mode: Mode | None = None,
+        first: bool = False,
     ) -> dict[str, float]:
         """The metrics of `evaluation.score`, and the number of `parameters`."""
         return score(self, data, horizons, mode=mode, first=first) | {"parameters": float(self.parameter_count)}
@@ -254,6 +262,7 @@ class QSWM(nn.Module, Forecaster):
         return copy.deepcopy(self, {id(self.backend): self.backend.on(simulator, **options)})
 
     def get_extra_state(self) -> Tensor:
+        """Puts `calibrated` in the state dict, beside the scaling that it vouches for."""
         return torch.tensor(self.calibrated)
 
     def set_extra_state(self, state: Tensor) -> None:

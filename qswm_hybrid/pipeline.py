@@ -74,6 +74,8 @@ class Pipeline(nn.Module):
         outputs = self.outputs(batch.history, batch.past_actions, batch.actions)
         return self.observations.loss(outputs, batch.targets, batch.mask)
 
-    def forecast(self, history: Tensor, past_actions: Tensor, actions: Tensor, mode: Mode | None = None) -> Distribution:
+    def forecast(
+        self, history: Tensor, past_actions: Tensor, actions: Tensor, mode: Mode | None = None
+    ) -> Distribution:
         """The distribution of the observation after each of `actions`."""
         return self.observations.distribution(self.outputs(history, past_actions, actions, mode))

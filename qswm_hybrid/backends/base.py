@@ -29,8 +29,12 @@ class TaskShape:
 
     @property
     def default_dim(self) -> int:
-        """The length of a state vector with room for an observation: a power of two from 8 to 256."""
-        return min(max(8, 1 << (self.observation_size - 1).bit_length()), 256)
+        """The length of a state vector with room for an observation: a power of two from 4 to 256.
+
+        A state that is stepped many times must also carry what the observation hides, so it gets more room.
+        """
+        size = max(self.observation_size, min(4 * self.observation_size, 32) if self.multi_step else 4)
+        return min(1 << (size - 1).bit_length(), 256)
 
     @property
     def default_mixed_dim(self) -> int:

@@ -31,19 +31,19 @@ class RealVector(Backend[Tensor]):
 
 
 class Residual(RealVector):
-    """z' = z + f(z, a), where f is a perceptron with one hidden layer of `width` units."""
+    """z' = 0.98 z + f(z, a), for a perceptron f with `width` tanh units. The leak keeps any rollout bounded."""
 
     @checked
     def __init__(self, task: TaskShape, *, dim: PositiveInt | None = None, width: PositiveInt = 64) -> None:
         super().__init__(task, dim)
         self.settings["width"] = width
-        self.change = perceptron([self.dim + task.action_size, width, self.dim])
+        self.change = perceptron([self.dim + task.action_size, width, self.dim], "tanh")
         with torch.no_grad():
             for parameter in self.change[-1].parameters():
                 parameter *= 0.1  # near the identity, so that long rollouts train
 
     def step(self, state: Tensor, action: Tensor) -> Tensor:
-        return state + self.change(torch.cat([state, action], -1))
+        return torch.add(self.change(torch.cat([state, action], -1)), state, alpha=0.98)
 
 
 class Gated(RealVector):

@@ -20,7 +20,7 @@ class Factor(NamedTuple):
 class OperatorBackend(Backend[Factor]):
     """V' = A(a) V / |A(a) V| for V of shape (dim, rank), with A(a) = A_0 + sum_k a_k A_k.
 
-    A one-hot action thus has a matrix of its own, and a continuous one enters bilinearly. With `real`, V and A are real.
+    A one-hot action thus has a matrix of its own, and a continuous one enters bilinearly. `real` drops the phases.
     """
 
     def __init__(self, task: TaskShape, dim: int, rank: int, real: bool) -> None:

@@ -39,7 +39,7 @@ class Circuit(Backend[CircuitState]):
 
     Args:
         task: the sizes of observations and actions.
-        dim: 2^n. By default the smallest that holds an observation, from 4 up to 256, or to 32 with ancillas.
+        dim: 2^n. By default `TaskShape.default_dim`, and at most 16 with ancillas.
         depth: the entangling layers in each of U1 and U2, at most 100; 2 by default.
         ancillas: wires that are reset after each step, which lets it forget. By default 1 for a multi-step task,
             else 0. With the n qubits they number at most 16.
@@ -63,7 +63,7 @@ class Circuit(Backend[CircuitState]):
         ancillas = int(task.multi_step) if ancillas is None else ancillas
         depth = 2 if depth is None else depth
         if dim is None:
-            dim = min(max(4, 1 << (task.observation_size - 1).bit_length()), 32 if ancillas else 256)
+            dim = min(task.default_dim, 16) if ancillas else task.default_dim
         if dim < 2 or dim.bit_count() != 1:
             raise QSWMError(f"dim must be a power of two (2, 4, 8, ...) for a circuit, but it was {dim}.")
         qubits = dim.bit_length() - 1

@@ -21,7 +21,7 @@ def compare(
     test: Source | None = None,
     *,
     out: str | os.PathLike[str] | None = None,
-    validation: float | None = 0.2,
+    validation: float | None = 0.1,
     workers: int | None = None,
     progress: bool = True,
     **settings: Any,

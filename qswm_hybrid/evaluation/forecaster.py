@@ -40,7 +40,9 @@ class Forecaster(ABC):
         return torch.device("cpu")
 
     @abstractmethod
-    def forecast(self, history: Tensor, past_actions: Tensor, actions: Tensor, mode: Mode | None = None) -> Distribution:
+    def forecast(
+        self, history: Tensor, past_actions: Tensor, actions: Tensor, mode: Mode | None = None
+    ) -> Distribution:
         """The distribution of each element of the observation after each of `actions`."""
 
     def conformed(self, data: Trajectories) -> Trajectories:
@@ -53,7 +55,9 @@ class Forecaster(ABC):
         if (data.observation_space, data.action_space) == (self.observation_space, self.action_space):
             return data
         spaces = {"observation_space": self.observation_space, "action_space": self.action_space}
-        return Trajectories(data.observations, data.actions, data.rewards, **spaces, columns=data.columns, name=data.name)
+        return Trajectories(
+            data.observations, data.actions, data.rewards, **spaces, columns=data.columns, name=data.name
+        )
 
     def _actions(self, actions: Any, name: str, episodes: int, steps: int) -> Tensor:
         """The given actions, checked for all but their number, or `steps` empty ones in a world without actions."""
@@ -79,11 +83,15 @@ class Forecaster(ABC):
         seen = conform(as_tensor(history, "history"), self.observation_space, "history", _AXES)
         episodes, length = seen.shape[:2]
         if length < size or not episodes:
-            raise QSWMError(f"history needs an episode or more of at least {size} observations, not {episodes} of {length}.")
+            raise QSWMError(
+                f"history needs an episode or more of at least {size} observations, not {episodes} of {length}."
+            )
         steps = 0 if size == 1 and past_actions is None else length - 1
         taken = self._actions(past_actions, "past_actions", episodes, steps)
         if taken.shape[1] != steps:
-            raise QSWMError(f"past_actions must hold the {steps} actions between the observations, not {taken.shape[1]}.")
+            raise QSWMError(
+                f"past_actions must hold the {steps} actions between the observations, not {taken.shape[1]}."
+            )
         return seen[:, length - size :].to(self.device), taken[:, steps - size + 1 :]
 
     @torch.no_grad()
@@ -135,7 +143,9 @@ class Forecaster(ABC):
         """The dtype of probabilities."""
         return torch.float32
 
-    def predict(self, history: Any, action: Any = None, past_actions: Any = None, *, probabilities: bool = False) -> Tensor:
+    def predict(
+        self, history: Any, action: Any = None, past_actions: Any = None, *, probabilities: bool = False
+    ) -> Tensor:
         """The next observation, of shape (episodes, ...), after `action` of shape (episodes, ...). See `rollout`."""
         if action is not None and self.action_space is not None:
             action = conform(as_tensor(action, "action"), self.action_space, "action", _AXES[:1])[:, None]

@@ -62,7 +62,9 @@ def score(
     steps = sorted({int(step) for step in (HORIZONS if horizons is None else horizons)})
     reach = int(data.lengths.max()) - forecaster.history
     if horizons is not None and steps[-1] > reach > 0:
-        raise QSWMError(f"The data reaches only {reach} steps past its first window, so horizon {steps[-1]} has no score.")
+        raise QSWMError(
+            f"The data reaches only {reach} steps past its first window, so horizon {steps[-1]} has no score."
+        )
     steps = [step for step in steps if step <= max(reach, 1)]
     totals, counts = _totals(forecaster, Windows(data, forecaster.history, steps[-1], first=first), mode)
     metrics = {}

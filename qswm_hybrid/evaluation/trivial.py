@@ -44,7 +44,9 @@ class Constant(_Trivial):
         parts = train.flat_observations.split(4096)
         self.mean = torch.stack([self._encode(part[None]).sum(1) for part in parts]).sum(0) / train.lengths.sum()
 
-    def forecast(self, history: Tensor, past_actions: Tensor, actions: Tensor, mode: Mode | None = None) -> Distribution:
+    def forecast(
+        self, history: Tensor, past_actions: Tensor, actions: Tensor, mode: Mode | None = None
+    ) -> Distribution:
         return self._repeat(self.mean, actions)
 
 
@@ -61,6 +63,8 @@ class LastValue(_Trivial):
             change = torch.zeros_like(change)
         self.doubt = change.mean().clamp(max=0.49)  # below a half, so that the last value stays the likeliest
 
-    def forecast(self, history: Tensor, past_actions: Tensor, actions: Tensor, mode: Mode | None = None) -> Distribution:
+    def forecast(
+        self, history: Tensor, past_actions: Tensor, actions: Tensor, mode: Mode | None = None
+    ) -> Distribution:
         last = self._encode(history[:, -1:])
         return self._repeat(last + self.doubt * (1 - 2 * last), actions)

@@ -10,7 +10,8 @@ from torch import nn
 
 from qswm_hybrid.memory import require_memory
 
-Activation = Literal["silu", "relu"]
+Activation = Literal["silu", "relu", "tanh"]
+_ACTIVATIONS = {"silu": nn.SiLU, "relu": nn.ReLU, "tanh": nn.Tanh}
 
 # Training holds a weight, its gradient, Adam's two moments and the best copy so far, and needs room to work.
 _BYTES_A_WEIGHT = 4 * 8
@@ -34,5 +35,5 @@ def perceptron(sizes: Sequence[int], activation: Activation = "silu") -> nn.Sequ
         require_weights(*shape)
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(sizes):
-        layers += [nn.Linear(inputs, outputs), nn.SiLU() if activation == "silu" else nn.ReLU()]
+        layers += [nn.Linear(inputs, outputs), _ACTIVATIONS[activation]()]
     return nn.Sequential(*layers[:-1])

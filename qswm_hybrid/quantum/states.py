@@ -5,7 +5,7 @@ from torch import Tensor
 
 
 def to_complex(pairs: Tensor) -> Tensor:
-    """Complex numbers from (..., 2) real pairs, which is how weights are stored so that any dtype or optimiser works."""
+    """Complex numbers from (..., 2) real pairs, as which weights are stored so that any optimiser works."""
     return torch.view_as_complex(pairs.contiguous())
 
 

@@ -3,6 +3,7 @@
 from gymnasium.spaces import Box, Space
 
 from qswm_hybrid.data import Trajectories
+from qswm_hybrid.networks.layers import Activation
 from qswm_hybrid.pipeline import Mode
 
 
@@ -41,10 +42,16 @@ def default_batch_size(horizon: int) -> int:
 
 
 def default_epochs(batches: int, horizon: int) -> int:
-    """Enough passes for about 5,000 one-step updates, or 1,500 longer ones; at most 200."""
-    return min(200, max(1, round((5000 if horizon == 1 else 1500) / batches)))
+    """Enough passes for about 2,200 updates, or 800 of long rollouts; at most 200."""
+    return min(200, max(1, round((2200 if horizon < 32 else 800) / batches)))
 
 
-def default_hidden(observation_size: int) -> tuple[int, ...]:
-    """One hidden layer, eight units for each number observed: at least 64 and at most 512."""
-    return (min(max(64, 8 * observation_size), 512),)
+def default_hidden(observation_size: int, data: Trajectories | None) -> tuple[int, ...]:
+    """One hidden layer with five units for each number observed, from 64 (32 for under 5,000 steps) to 512."""
+    least = 32 if data is not None and data.lengths.sum() < 5000 else 64
+    return (min(max(least, 5 * observation_size), 512),)
+
+
+def default_activation(observation_space: Space) -> Activation:
+    """Smooth for real values; sharp, and so quicker to learn logic, for symbols."""
+    return "silu" if isinstance(observation_space, Box) else "relu"

@@ -70,8 +70,12 @@ def _require_room(pipeline: Pipeline, windows: Windows, batch_size: int) -> None
     def kept(rows: int) -> int:
         sizes: list[int] = []
         batch = windows[windows.futures.argmax().repeat(rows)]
-        with torch.autograd.graph.saved_tensors_hooks(lambda tensor: sizes.append(tensor.nbytes), lambda _: torch.empty(0)):
-            pipeline.loss(batch._replace(actions=batch.actions[:, :1], targets=batch.targets[:, :1], mask=batch.mask[:, :1]))
+        with torch.autograd.graph.saved_tensors_hooks(
+            lambda tensor: sizes.append(tensor.nbytes), lambda _: torch.empty(0)
+        ):
+            pipeline.loss(
+                batch._replace(actions=batch.actions[:, :1], targets=batch.targets[:, :1], mask=batch.mask[:, :1])
+            )
         return sum(sizes)
 
     horizon = int(windows.futures.max())
@@ -80,10 +84,10 @@ def _require_room(pipeline: Pipeline, windows: Windows, batch_size: int) -> None
 
 
 def _optimiser(pipeline: Pipeline, settings: Training) -> torch.optim.Optimizer:
-    latent = set(pipeline.backend.parameters())
+    matrices = {layer.weight for layer in pipeline.modules() if isinstance(layer, torch.nn.Linear)}
     trained = [weight for weight in pipeline.parameters() if weight.requires_grad and weight.numel()]
     groups = [
-        {"params": [w for w in trained if (w.ndim > 1 and w not in latent) == decays], "weight_decay": decay}
+        {"params": [w for w in trained if (w in matrices) == decays], "weight_decay": decay}
         for decays, decay in [(True, settings.weight_decay), (False, 0.0)]
     ]
     return torch.optim.AdamW(groups, settings.learning_rate, fused=True)

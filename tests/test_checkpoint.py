@@ -1,0 +1,92 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import safetensors.torch
+import torch
+
+from qswm_hybrid import QSWM, QSWMError, load_data
+from qswm_hybrid.backends import BACKENDS
+from qswm_hybrid.backends.classical import Linear
+
+# Files written by released versions, with what they predicted then. They are never written again.
+SAVED = Path(__file__).parent / "saved"
+EXPECTED = json.loads((SAVED / "format-1.json").read_text())
+TABLE = pd.DataFrame({"level": [1000 + (time * 7 % 11) / 3 for time in range(60)], "valve": ["open", "shut"] * 30})
+
+
+@pytest.fixture
+def data():
+    return load_data(TABLE, observations=["level"], actions=["valve"])
+
+
+@pytest.fixture
+def saved(data, tmp_path):
+    model = QSWM("pennylane").double()
+    model.fit(data, epochs=1, progress=False)
+    model.save(tmp_path / "model.qswm")
+    return model, tmp_path / "model.qswm"
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_format_1_goes_on_opening(name):
+    case = EXPECTED[name]
+    result = QSWM.load(SAVED / f"format-1-{name}.qswm").rollout(**case["arguments"], probabilities=True)
+    assert torch.allclose(result, torch.tensor(case["result"], dtype=result.dtype), atol=1e-5)
+
+
+def test_every_backend_has_a_saved_file():
+    assert set(BACKENDS) <= set(EXPECTED)
+
+
+def test_a_model_scores_the_same_in_another_process(saved, data, tmp_path):
+    model, path = saved
+    TABLE.to_parquet(tmp_path / "table.parquet")
+    script = (
+        "import json, sys; from qswm_hybrid import QSWM, load_data; model = QSWM.load(sys.argv[1]); "
+        "print(json.dumps(model.evaluate(load_data(sys.argv[2], like=model))))"
+    )
+    output = subprocess.check_output([sys.executable, "-c", script, path, tmp_path / "table.parquet"])
+    assert json.loads(output) == pytest.approx(model.evaluate(data), rel=1e-12)
+
+
+def test_bad_files_get_a_clear_error(saved):
+    path = saved[1]
+    whole = path.read_bytes()
+    for content, message in [
+        (whole[:-20], "truncated"),
+        (b"", "truncated"),
+        (b"level,valve\n1,2\n", "not a saved model"),
+        (safetensors.torch.save({"weight": torch.ones(2)}), "not a model saved by"),
+        (whole.replace(b'format\\": 1', b'format\\": 9'), "newer"),
+        (whole[:-20] + bytes([whole[-20] ^ 1]) + whole[-19:], "damaged"),
+    ]:
+        path.write_bytes(content)
+        with pytest.raises(QSWMError, match=message):
+            QSWM.load(path)
+
+
+def test_a_failed_write_leaves_the_earlier_file_whole(saved, monkeypatch):
+    model, path = saved
+    before = path.read_bytes()
+
+    def full(_):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match="No space"):
+        model.float().save(path)
+    assert (path.read_bytes(), list(path.parent.iterdir())) == (before, [path])
+
+
+def test_a_backend_of_ones_own_must_be_passed_again(data, tmp_path):
+    model = QSWM(Linear, dim=3)
+    model.fit(data, epochs=1, progress=False)
+    model.save(tmp_path / "own.qswm")
+    with pytest.raises(QSWMError, match="backend of your own"):
+        QSWM.load(tmp_path / "own.qswm")
+    assert QSWM.load(tmp_path / "own.qswm", Linear).evaluate(data) == model.evaluate(data)
