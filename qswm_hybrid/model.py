@@ -37,6 +37,7 @@ class Architecture(Settings):
         hidden: the widths of the encoder's hidden layers, which the head mirrors.
         activation: what stands between the layers.
         centred: whether bits enter as -1 and 1, rather than as 0 and 1.
+        frozen: whether the backend's step stays at its random start, as a control.
         seed: fixes the starting weights and the order of the batches.
     """
 
@@ -46,6 +47,7 @@ class Architecture(Settings):
     hidden: tuple[PositiveInt, ...] | None = None
     activation: Activation | None = None
     centred: bool = True
+    frozen: bool = False
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
 
 
@@ -119,10 +121,18 @@ class QSWM(nn.Module, Forecaster):
             pipeline = Pipeline(
                 backend, observations, actions, history=history, mode=mode, hidden=hidden, activation=activation
             )
+        for weight in backend.step_parameters() if given.frozen else ():
+            weight.requires_grad_(False)
         self.pipeline = pipeline.to(self._anchor)
         self.observation_space, self.action_space = observation_space, action_space
         resolved = {"history": history, "mode": mode, "horizon": horizon, "hidden": hidden, "activation": activation}
         self.architecture = given.model_copy(update=resolved)
+
+    def build_for(self, data: Trajectories) -> Self:
+        """Make the weights, unless there are some, with the spaces of `data` and the defaults for its size."""
+        if self.pipeline is None:
+            self._build(data.observation_space, data.action_space, data)
+        return self
 
     @property
     def _built(self) -> Pipeline:
@@ -163,8 +173,9 @@ class QSWM(nn.Module, Forecaster):
             self.columns.require_match(data.columns)
         return data
 
-    def _windows(self, data: Trajectories) -> Windows:
-        return Windows(self.conformed(data), self.history, self.architecture.horizon or 1)
+    def _windows(self, data: Trajectories, most: int | None = None) -> Windows:
+        windows = Windows(self.conformed(data), self.history, self.architecture.horizon or 1)
+        return windows.sample(most, self.architecture.seed)
 
     def _calibrate(self, data: Trajectories) -> None:
         """Standardise by the first data that the model trains on, and by nothing else."""
@@ -193,11 +204,9 @@ class QSWM(nn.Module, Forecaster):
             validation.name = f"the validation part of {data.name}"
         before = (self.pipeline, self.architecture, self.observation_space, self.action_space, self.calibrated)
         try:
-            if self.pipeline is None:
-                self._build(data.observation_space, data.action_space, data)
-            windows = self._windows(data)
+            windows = self.build_for(data)._windows(data, training.windows)
             self._calibrate(windows.data)
-            held_out = self._windows(validation) if isinstance(validation, Trajectories) else None
+            held_out = self._windows(validation, training.windows) if isinstance(validation, Trajectories) else None
             return train(self._built, windows, held_out, training, self.architecture.seed)
         except QSWMError:  # a model whose first fit failed must not pass for a fitted one
             self.pipeline, self.architecture, self.observation_space, self.action_space, self.calibrated = before

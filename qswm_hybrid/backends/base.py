@@ -98,6 +98,22 @@ class HasDensityMatrix(Protocol):
 
 
 @runtime_checkable
+class HasControls(Protocol):
+    """A quantum backend with twins that each lack one of its quantum ingredients."""
+
+    def controls(self) -> dict[str, dict[str, Any]]:
+        """For each twin's label, the settings to change. Where they name another `backend`, they are all of its own."""
+
+
+@runtime_checkable
+class HasCircuitCost(Protocol):
+    """A backend that would run as gates."""
+
+    def cost(self) -> dict[str, int]:
+        """`qubits`, `depth` and `two_qubit_gates` of the circuit for one step."""
+
+
+@runtime_checkable
 class Simulated(Protocol):
     """A backend that runs on a choice of simulators."""
 

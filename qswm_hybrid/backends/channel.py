@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from pydantic import PositiveInt
@@ -37,6 +37,8 @@ class Channel(Backend[Mixed]):
         dim: the size of the Hilbert space.
         kraus: Kraus operators a channel; 1 makes it unitary.
         outcomes: rank-one effects in the POVM; the default dim^2 is enough to tell all states apart.
+        real: keeps states, operators and effects real. Phases aren't, so the actions must be discrete, or absent.
+        dephased: removes the off-diagonal entries of every state, which leaves a Markov chain.
     """
 
     @checked
@@ -47,18 +49,23 @@ class Channel(Backend[Mixed]):
         dim: PositiveInt | None = None,
         kraus: PositiveInt = 4,
         outcomes: PositiveInt | None = None,
+        real: bool = False,
+        dephased: bool = False,
     ) -> None:
         super().__init__()
         self.dim = dim = dim or task.default_mixed_dim
         self.feature_size = outcomes = outcomes or min(dim**2, max(256, dim))
         if outcomes < dim:
             raise QSWMError(f"A POVM of rank-one effects needs outcomes >= dim = {dim}, not {outcomes}.")
-        self.settings = {"dim": dim, "kraus": kraus, "outcomes": outcomes}
-        self.evidence_size = 2 * dim * math.ceil(dim / 2)
+        if real and task.action_size and not task.discrete_actions:
+            raise QSWMError("real=True needs discrete actions or none, as other actions enter through complex phases.")
+        self.settings = {"dim": dim, "kraus": kraus, "outcomes": outcomes, "real": real, "dephased": dephased}
+        self.parts = parts = 1 if real else 2
+        self.evidence_size = parts * dim * math.ceil(dim / 2)
         self.rate = task.step_size
-        self.operators = weights(max(task.action_size, 1), kraus, dim, dim, 2, scale=0.3 / dim**0.5)
+        self.operators = weights(max(task.action_size, 1), kraus, dim, dim, parts, scale=0.3 / dim**0.5)
         self.phases = weights(0 if task.discrete_actions else task.action_size, dim, scale=0.5)
-        self.effects = weights(outcomes, dim, 2, scale=0.3)
+        self.effects = weights(outcomes, dim, parts, scale=0.3)
 
     def kraus(self) -> Tensor:
         """The Kraus operators, of shape (channels, kraus, dim, dim)."""
@@ -79,8 +86,12 @@ class Channel(Backend[Mixed]):
         return Mixed(ground, channels, to_coordinates(self.povm()).T)
 
     def observe(self, state: Mixed, evidence: Tensor) -> Mixed:
-        factor = to_complex(normalise(evidence).unflatten(-1, (self.dim, -1, 2)))
-        return state._replace(rho=to_coordinates(mixture(factor)))
+        factor = to_complex(normalise(evidence).unflatten(-1, (self.dim, -1, self.parts)))
+        return self._holding(state, to_coordinates(mixture(factor)))
+
+    def _holding(self, state: Mixed, rho: Tensor) -> Mixed:
+        dephased = self.settings["dephased"]
+        return state._replace(rho=torch.diag_embed(rho[:, :: self.dim + 1]).flatten(1) if dephased else rho)
 
     def _through(self, channel: Tensor, rho: Tensor) -> Tensor:
         return to_coordinates(apply_kraus(channel, from_coordinates(rho))) if channel.is_complex() else rho @ channel
@@ -98,7 +109,7 @@ class Channel(Backend[Mixed]):
         else:
             rho = ((rho @ state.channels) * action.T[..., None]).sum(0)
         trace = rho.detach()[:, :: self.dim + 1].sum(-1, keepdim=True)  # 1, but for rounding that would add up
-        return state._replace(rho=rho / trace)
+        return self._holding(state, rho / trace)
 
     def readout(self, state: Mixed) -> Tensor:
         return self.feature_size * (state.rho @ state.povm) - 1
@@ -109,6 +120,11 @@ class Channel(Backend[Mixed]):
     def density_matrix(self, state: Mixed) -> Tensor:
         """rho."""
         return from_coordinates(state.rho)
+
+    def controls(self) -> dict[str, dict[str, Any]]:
+        """A real state of twice the size where the actions allow it, and the state without its coherences."""
+        real = {"real": True, "dim": 2 * self.dim, "outcomes": max(self.feature_size, 2 * self.dim)}
+        return ({} if len(self.phases) else {"real normalised": real}) | {"dephased": {"dephased": True}}
 
     def step_parameters(self) -> Iterator[nn.Parameter]:
         return iter([self.operators, self.phases])

@@ -1,5 +1,7 @@
 """A unit vector of complex amplitudes."""
 
+from typing import Any
+
 from pydantic import PositiveInt
 from torch import Tensor
 
@@ -19,3 +21,11 @@ class ComplexVector(OperatorBackend):
 
     def readout(self, state: Factor) -> Tensor:
         return state.vectors.flatten(1) * self.feature_size**0.5
+
+    def controls(self) -> dict[str, dict[str, Any]]:
+        """Real vectors of as many numbers, without and with unit norm, and the state without its coherences."""
+        return {
+            "real doubled": {"backend": "linear", "dim": 2 * self.dim},
+            "real normalised": {"real": True, "dim": 2 * self.dim},
+            "dephased": {"backend": "density", "dim": self.dim, "rank": 1, "dephased": True},
+        }

@@ -1,7 +1,9 @@
 """A density matrix under a learned operator."""
 
 import math
+from typing import Any
 
+import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
@@ -12,16 +14,43 @@ from qswm_hybrid.settings import checked
 
 
 class DensityMatrix(OperatorBackend):
-    """rho' = A(a) rho A(a)^H / trace, with rho = V V^H of at most `rank`. The heads see the entries of rho."""
+    """rho' = A(a) rho A(a)^H / trace, with rho = V V^H of at most `rank`. The heads see the entries of rho.
+
+    With `dephased`, every state loses its off-diagonal entries, which leaves a probability distribution.
+    """
 
     @checked
     def __init__(
-        self, task: TaskShape, *, dim: PositiveInt | None = None, rank: PositiveInt | None = None, real: bool = False
+        self,
+        task: TaskShape,
+        *,
+        dim: PositiveInt | None = None,
+        rank: PositiveInt | None = None,
+        real: bool = False,
+        dephased: bool = False,
     ) -> None:
         dim = dim or task.default_mixed_dim
         super().__init__(task, dim, rank or math.ceil(dim / 2), real)
-        self.feature_size = dim**2
-        self.settings = {"dim": dim, "rank": self.rank, "real": real}
+        self.dephased, self.feature_size = dephased, dim if dephased else dim**2
+        self.settings = {"dim": dim, "rank": self.rank, "real": real, "dephased": dephased}
+
+    def _populations(self, vectors: Tensor) -> Tensor:
+        return vectors.unflatten(-1, (self.dim, self.parts)).square().sum((1, 3))
+
+    def _settle(self, vectors: Tensor) -> Tensor:
+        if self.dephased:
+            diagonal = torch.diag_embed((self._populations(vectors) + 1e-20).sqrt())
+            vectors = torch.nn.functional.pad(diagonal[..., None], (0, self.parts - 1)).flatten(-2)
+        return super()._settle(vectors)
+
+    def observe(self, state: Factor, evidence: Tensor) -> Factor:
+        state = super().observe(state, evidence)
+        return state._replace(vectors=self._settle(state.vectors)) if self.dephased else state
 
     def readout(self, state: Factor) -> Tensor:
-        return to_coordinates(self.density_matrix(state)) * self.dim
+        entries = self._populations(state.vectors) if self.dephased else to_coordinates(self.density_matrix(state))
+        return entries * self.dim
+
+    def controls(self) -> dict[str, dict[str, Any]]:
+        """A real state of twice the size, which can hold any complex one, and the state without its coherences."""
+        return {"real normalised": {"real": True, "dim": 2 * self.dim}, "dephased": {"dephased": True}}

@@ -48,13 +48,15 @@ class OperatorBackend(Backend[Factor]):
         if action.shape[-1]:
             terms = moved.unflatten(-1, (1 + action.shape[-1], -1))
             moved = (terms * torch.nn.functional.pad(action, (1, 0), value=1)[:, None, :, None]).sum(2)
-        length = torch.linalg.vector_norm(moved, dim=(1, 2), keepdim=True)
-        return Factor(moved / length.clamp(min=1e-20), state.matrices)
+        return Factor(self._settle(moved), state.matrices)
+
+    def _settle(self, vectors: Tensor) -> Tensor:
+        """What becomes of A V."""
+        return vectors / torch.linalg.vector_norm(vectors, dim=(1, 2), keepdim=True).clamp(min=1e-20)
 
     def select(self, state: Factor, indices: Tensor) -> Factor:
         return Factor(state.vectors[indices], state.matrices)
 
     def density_matrix(self, state: Factor) -> Tensor:
         """V V^H."""
-        vectors = state.vectors
-        return mixture((to_complex(vectors.unflatten(-1, (-1, 2))) if self.parts == 2 else vectors + 0j).mT)
+        return mixture(to_complex(state.vectors.unflatten(-1, (-1, self.parts))).mT)

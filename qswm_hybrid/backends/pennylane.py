@@ -44,6 +44,7 @@ class Circuit(Backend[CircuitState]):
         ancillas: wires that are reset after each step, which lets it forget. By default 1 for a multi-step task,
             else 0. With the n qubits they number at most 16.
         entangle: False drops every two-qubit gate.
+        dephased: removes the coherences after preparation and after each step.
         simulator: a name in `qswm_hybrid.circuits.SIMULATORS`.
     """
 
@@ -56,6 +57,7 @@ class Circuit(Backend[CircuitState]):
         depth: PositiveInt | None = None,
         ancillas: NonNegativeInt | None = None,
         entangle: bool = True,
+        dephased: bool = False,
         simulator: str = "fused",
     ) -> None:
         super().__init__()
@@ -78,7 +80,8 @@ class Circuit(Backend[CircuitState]):
         self.dim = dim
         self.evidence_size = 2 * dim
         self.feature_size = dim
-        self.settings = {"dim": dim, "depth": depth, "ancillas": ancillas, "entangle": entangle, "simulator": simulator}
+        self.settings = {"dim": dim, "depth": depth, "ancillas": ancillas, "entangle": entangle}
+        self.settings |= {"dephased": dephased, "simulator": simulator}
         self.ansatz = Ansatz(qubits, ancillas, depth, entangle, driven=task.action_size > 0)
         self._require_memory(batch=1, itemsize=torch.get_default_dtype().itemsize)
 
@@ -98,7 +101,14 @@ class Circuit(Backend[CircuitState]):
         return CircuitState(self._register(prepare(evidence)), state.evolve)
 
     def step(self, state: CircuitState, action: Tensor) -> CircuitState:
-        return CircuitState(renormalise(state.evolve(state.register, action @ self.action_weights)), state.evolve)
+        register, angles = state.register, action @ self.action_weights
+        if register.ndim == 3 and not self.ansatz.ancillas:  # a mixture of basis states, each of which evolves purely
+            angles = angles if angles.shape[1] else angles[:1]
+            basis = torch.eye(self.dim).to(register).repeat(len(angles), 1)
+            moves = probabilities(state.evolve(basis, angles.repeat_interleave(self.dim, 0)))
+            after = (probabilities(register)[:, None] @ moves.unflatten(0, (-1, self.dim)))[:, 0]
+            return CircuitState(renormalise(torch.diag_embed(after + 0j)), state.evolve)
+        return CircuitState(renormalise(self._register(state.evolve(register, angles))), state.evolve)
 
     def readout(self, state: CircuitState) -> Tensor:
         return self.dim * probabilities(state.register) - 1
@@ -119,8 +129,23 @@ class Circuit(Backend[CircuitState]):
         twin.settings["simulator"] = simulator
         return twin
 
-    def _register(self, vectors: Tensor) -> Tensor:
-        return as_density(vectors) if self.ansatz.ancillas else vectors
+    def controls(self) -> dict[str, dict[str, Any]]:
+        """The circuit without coherences between steps, and without two-qubit gates."""
+        separable = {"no entangling gates": {"entangle": False}} if self.ansatz.wires > 1 else {}
+        return {"dephased": {"dephased": True}} | separable
+
+    def cost(self) -> dict[str, int]:
+        """The wires, depth and two-qubit gates of one step."""
+        import pennylane as qml
+
+        tape = qml.tape.make_qscript(self.ansatz)(self.weights.detach().cpu(), torch.zeros(self.ansatz.angle_count))
+        pairs = sum(len(gate.wires) == 2 for gate in tape.operations)
+        return {"qubits": self.ansatz.wires, "depth": tape.graph.get_depth(), "two_qubit_gates": pairs}
+
+    def _register(self, states: Tensor) -> Tensor:
+        if self.settings["dephased"]:
+            return torch.diag_embed(probabilities(states) + 0j)
+        return as_density(states) if self.ansatz.ancillas else states
 
     def _require_memory(self, batch: int, itemsize: int) -> None:
         ansatz = self.ansatz

@@ -1,7 +1,8 @@
 """Cutting trajectories into histories and their futures, one batch at a time."""
 
+import copy
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -67,6 +68,17 @@ class Windows:
         cut = self.history
         mask = steps[:-cut] < futures
         return Batch(observations[:, :cut], actions[:, : cut - 1], actions[:, cut - 1 :], observations[:, cut:], mask)
+
+    def sample(self, most: int | None, seed: int) -> Self:
+        """At most `most` random windows of each episode; all of them for None."""
+        if most is None:
+            return self
+        order = torch.randperm(len(self), generator=torch.Generator().manual_seed(seed))
+        order = order[self.episodes[order].argsort(stable=True)]
+        kept = order[torch.arange(len(self)) - torch.searchsorted(self.episodes, self.episodes) < most].sort().values
+        part = copy.copy(self)
+        part.episodes, part.starts, part.futures = self.episodes[kept], self.starts[kept], self.futures[kept]
+        return part
 
     def shuffled(self, size: int, generator: torch.Generator | None = None) -> Iterator[Batch]:
         """Each window once, in random batches of `size`."""

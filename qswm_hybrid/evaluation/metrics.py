@@ -4,27 +4,27 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import torch
-from gymnasium.spaces import Box, MultiBinary
 from torch import Tensor
+from torch.distributions import Distribution
 
-from qswm_hybrid.data import Batch, Trajectories, Windows
+from qswm_hybrid.data import Trajectories, Windows
 from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.evaluation.forecaster import Forecaster
+from qswm_hybrid.networks.codecs import Bits, Codec, Reals
 from qswm_hybrid.pipeline import Mode
 
 HORIZONS = (1, 2, 3, 5, 10, 20, 50)
 MAX_WINDOWS = 50_000
 
 
-def _errors(forecaster: Forecaster, batch: Batch, mode: Mode | None) -> dict[str, Tensor]:
+def error_terms(codec: Codec, forecast: Distribution, targets: Tensor) -> dict[str, Tensor]:
     """Each metric's term for each window and step. For `rmse` it is the squared error."""
-    forecast = forecaster.forecast(batch.history, batch.past_actions, batch.actions, mode)
-    codec, rows = forecaster.codec, (*batch.mask.shape, -1)
-    surprise = -forecast.log_prob(codec.index(batch.targets)).reshape(rows)
-    miss = (codec.point(forecast).double() - batch.targets.double()).reshape(rows)
-    if isinstance(forecaster.observation_space, Box):
+    rows = (*targets.shape[:2], -1)
+    surprise = -forecast.log_prob(codec.index(targets)).reshape(rows)
+    miss = (codec.point(forecast).double() - targets.double()).reshape(rows)
+    if isinstance(codec, Reals):
         return {"rmse": miss.square().mean(-1), "nll": surprise.sum(-1)}
-    bce = {"bce": surprise.mean(-1)} if isinstance(forecaster.observation_space, MultiBinary) else {}
+    bce = {"bce": surprise.mean(-1)} if isinstance(codec, Bits) else {}
     return {"accuracy": (miss == 0).double().mean(-1), **bce, "nll": surprise.sum(-1)}
 
 
@@ -36,7 +36,9 @@ def _totals(forecaster: Forecaster, windows: Windows, mode: Mode | None) -> tupl
     for batch in windows.chunks(limit=MAX_WINDOWS):
         steps = batch.mask.shape[1]
         counts[:steps] += batch.mask.sum(0)
-        for name, terms in _errors(forecaster, batch.to(forecaster.device), mode).items():
+        history, past_actions, actions, targets, _ = batch.to(forecaster.device)
+        forecast = forecaster.forecast(history, past_actions, actions, mode)
+        for name, terms in error_terms(forecaster.codec, forecast, targets).items():
             totals[name][:steps] += torch.where(batch.mask, terms.cpu(), 0).sum(0)
     return totals, counts
 

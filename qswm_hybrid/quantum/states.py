@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 
-def to_complex(pairs: Tensor) -> Tensor:
-    """Complex numbers from (..., 2) real pairs, as which weights are stored so that any optimiser works."""
-    return torch.view_as_complex(pairs.contiguous())
+def to_complex(parts: Tensor) -> Tensor:
+    """Complex numbers from real pairs (..., 2), as weights are stored, or from real parts alone (..., 1)."""
+    return torch.view_as_complex(parts.contiguous()) if parts.shape[-1] == 2 else parts[..., 0] + 0j
 
 
 def normalise(vectors: Tensor) -> Tensor:

@@ -28,6 +28,7 @@ class Training(Settings):
 
     Attributes:
         epochs: passes over all windows; by default, as many as a fixed number of updates needs.
+        windows: the most windows to take from an episode, drawn once at random; by default all.
         batch_size: windows an update.
         learning_rate: Adam's rate, at its peak.
         schedule: "cycle" warms up and then anneals to zero; "constant" does neither.
@@ -37,6 +38,7 @@ class Training(Settings):
     """
 
     epochs: PositiveInt | None = None
+    windows: PositiveInt | None = None
     batch_size: PositiveInt | None = None
     learning_rate: PositiveFloat = 0.01
     schedule: Literal["cycle", "constant"] = "cycle"

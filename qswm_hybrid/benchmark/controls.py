@@ -1,0 +1,46 @@
+"""Twins of a quantum model that each lack one thing, to show which thing matters."""
+
+import copy
+from typing import Any
+
+from qswm_hybrid.backends.base import Backend, HasControls, HasDensityMatrix
+from qswm_hybrid.data import Trajectories
+from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.model import QSWM, Architecture
+
+TOLERANCE = 0.02
+
+
+def _count(settings: dict[str, Any], train: Trajectories) -> int:
+    return QSWM(**settings).build_for(train).parameter_count
+
+
+def _matched(model: QSWM, shared: dict[str, Any], train: Trajectories) -> dict[str, Any]:
+    """The `classical` backend with as many parameters as `model`.
+
+    Its state is as wide as the model's on average, in and out, or narrower where that leaves no room for a step. The
+    width of the step's network then makes up the count.
+    """
+    target, backend = model.parameter_count, model.backend
+    base = shared | {"backend": "classical"}
+    for dim in range((backend.evidence_size + backend.feature_size) // 2, 0, -1):
+        least, wider = (_count(base | {"dim": dim, "width": width}, train) for width in (1, 2))
+        width = 1 + round((target - least) / (wider - least))
+        enough = width >= min(dim, 16)  # a step too narrow to learn would be a straw man
+        if enough and abs(least + (width - 1) * (wider - least) - target) <= TOLERANCE * target:
+            return base | {"dim": dim, "width": width}
+    raise QSWMError(f"No classical model comes within {TOLERANCE:.0%} of {target} parameters. Use a larger model.")
+
+
+def controls_for(settings: dict[str, Any], train: Trajectories) -> dict[str, dict[str, Any]]:
+    """The `QSWM` settings of each control that applies to a model, by label. A classical model has none."""
+    model = QSWM(**copy.deepcopy(settings)).build_for(train)
+    backend = model.backend
+    if not isinstance(backend, HasDensityMatrix | HasControls):
+        return {}
+    shared = {key: value for key, value in settings.items() if key in Architecture.model_fields}
+    controls = {"matched classical": _matched(model, shared, train)}
+    if isinstance(backend, HasControls) and not isinstance(settings["backend"], Backend):
+        for label, changes in backend.controls().items():
+            controls[label] = (shared if "backend" in changes else settings | backend.settings) | changes
+    return controls | {"frozen step": settings | {"frozen": True}}

@@ -1,0 +1,55 @@
+"""Linear probes: how plainly a frozen latent state holds something."""
+
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from qswm_hybrid.data import Trajectories, Windows
+from qswm_hybrid.evaluation.metrics import MAX_WINDOWS, error_terms
+from qswm_hybrid.networks.codecs import codec_for
+from qswm_hybrid.networks.layers import perceptron
+
+
+class Encoding(Protocol):
+    """A model that shows its latent state."""
+
+    @property
+    def history(self) -> int: ...
+
+    def encode_latent(self, history: Any, past_actions: Any = None) -> Tensor: ...
+
+
+def _pairs(model: Encoding, data: Trajectories, most: int | None, seed: int) -> tuple[Tensor, Tensor]:
+    """Latent features and the last observation of each window, both with a time axis of one."""
+    features, targets = [], []
+    for batch in Windows(data, model.history, 1).sample(most, seed).chunks(limit=MAX_WINDOWS):
+        past = None if data.action_space is None else batch.past_actions
+        features.append(model.encode_latent(batch.history, past).float().cpu())
+        targets.append(batch.history[:, -1:])
+    return torch.cat(features)[:, None], torch.cat(targets)
+
+
+def linear_probe(
+    model: Encoding, train: Trajectories, test: Trajectories, *, seed: int = 0, windows: int | None = None
+) -> dict[str, float]:
+    """How well a linear map reads the last observation from the state before the step, as `probe_*` metrics.
+
+    The map trains for 10 epochs of Adam at 0.001 in batches of 128, on at most `windows` windows an episode.
+    """
+    features, targets = _pairs(model, train, windows, seed)
+    codec, mask = codec_for(train.observation_space), torch.ones(len(features), 1, dtype=torch.bool)
+    codec.calibrate(targets[:, 0])
+    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+        torch.default_generator.manual_seed(seed)
+        probe = perceptron([features.shape[-1], codec.size])
+        optimiser = torch.optim.Adam(probe.parameters(), 1e-3, fused=True)
+        for rows in (rows for _ in range(10) for rows in torch.randperm(len(features)).split(128)):
+            optimiser.zero_grad()
+            codec.loss(probe(features[rows]), targets[rows], mask[rows]).backward()
+            optimiser.step()
+    features, targets = _pairs(model, test, windows, seed)
+    with torch.no_grad():
+        terms = error_terms(codec, codec.distribution(probe(features)), targets)
+    del terms["nll"]
+    return {f"probe_{name}": float(term.mean() ** (0.5 if name == "rmse" else 1)) for name, term in terms.items()}
