@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from itertools import cycle
 from math import ceil
+from textwrap import fill
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,11 @@ from matplotlib.ticker import MaxNLocator
 from qswm_hybrid.benchmark.runs import TRIVIAL
 
 MAX_CHANNELS = 4
-_WIDTH = 10.5
+_WIDTH, _LEGEND_COLUMNS, _LABEL_WIDTH = 10.5, 4, 80
 _INK, _GREY = "#1c2230", "#8a92a3"
 _PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#7b52ab", "#8c6d31")
+_DASHES = ("-", "-.", (0, (1, 1)), (0, (6, 2)))
+_VERDICTS = {"better": "#0072b2", "worse": "#d55e00", "no difference shown": _GREY, "no verdict": "#cc79a7"}
 _CELLS = {"0": "#eef0f5", "1": _INK, "0 where the truth is 1": "#ffc9a3", "1 where the truth is 0": "#d5481b"}
 
 
@@ -40,30 +43,98 @@ def _tidy(axes: Axes) -> None:
 
 def _legend(figure: Figure, entries: Mapping[str, Artist]) -> None:
     legend = figure.legend(
-        list(entries.values()), list(entries), loc="outside lower center", ncols=4, frameon=False, fontsize=9
+        list(entries.values()),
+        list(entries),
+        loc="outside lower center",
+        ncols=_LEGEND_COLUMNS,
+        frameon=False,
+        fontsize=9,
     )
     for text in legend.get_texts():
         text.set_parse_math(False)
 
 
-def error_over_horizon(scores: pd.DataFrame, metric: str, colour: Mapping[str, str]) -> Figure:
-    """Each model's mean error by steps ahead, in a band from its best seed to its worst."""
-    figure = Figure(figsize=(_WIDTH, 4.2), layout="constrained")
-    axes = figure.subplots()
-    dashes = dict(zip(TRIVIAL, ("--", ":"), strict=True))
-    lines: dict[str, Line2D] = {}
-    for model, rows in scores.groupby("model", sort=False):
-        error = 1 - rows["value"] if metric == "accuracy" else rows["value"]
-        curve = error.groupby(rows["horizon"].astype(int)).agg(["mean", "min", "max"])
-        style: dict[str, Any] = {"color": colour[model], "linestyle": dashes.get(model, "-")}
-        (lines[model],) = axes.plot(curve.index, curve["mean"], marker="o", markersize=3.5, **style)
-        axes.fill_between(curve.index, curve["min"], curve["max"], color=colour[model], alpha=0.15, linewidth=0)
-    axes.set(xlabel="steps ahead", ylabel="1 - accuracy" if metric == "accuracy" else metric)
-    # One model that blows up would flatten all the others.
-    trivial = max(np.max(lines[name].get_ydata()) for name in TRIVIAL)
-    axes.set_ylim(0, min(axes.get_ylim()[1], 2 * trivial or np.inf))
-    _tidy(axes)
-    _legend(figure, lines)
+def _line(axes: Axes, places: pd.Series, values: pd.Series, colour: str, dashes: Any) -> Line2D:
+    grouped = values.where(np.isfinite).groupby(places.to_numpy())
+    mean = grouped.mean().where(grouped.count() == grouped.size())
+    axes.fill_between(mean.index, grouped.min(), grouped.max(), color=colour, alpha=0.15, linewidth=0)
+    return axes.plot(mean.index, mean, color=colour, linestyle=dashes, marker="o" * (len(mean) <= 30), markersize=3.5)[
+        0
+    ]
+
+
+def lines(
+    frame: pd.DataFrame,
+    *,
+    x: str,
+    y: str,
+    by: str,
+    panels: str | None = None,
+    log_x: bool = False,
+    colour: Mapping[str, str] | None = None,
+) -> Figure:
+    """Column `y` against column `x`, a line for each value of `by` and a panel for each value of `panels`.
+
+    A point is the mean of its rows, in a band from the least to the greatest. One row that is not finite leaves a gap,
+    since the mean of the rest would flatter it. An `x` that is not all numbers is spaced evenly, as it comes.
+    """
+    frame = frame.reset_index(drop=True).infer_objects()
+    names = list(frame[by].unique())
+    colour = colour or colours(names)
+    order = {name: place for place, name in enumerate(name for name in colour if name not in TRIVIAL)}
+    dashes = {name: _DASHES[place // len(_PALETTE) % len(_DASHES)] for name, place in order.items()}
+    dashes |= dict(zip(TRIVIAL, ("--", ":"), strict=True))
+    places, labels = frame[x], None
+    if not pd.api.types.is_any_real_numeric_dtype(places):
+        codes, labels = pd.factorize(places.map(str))
+        places = pd.Series(codes)
+
+    groups = list(frame.groupby(panels, sort=False)) if panels else [(None, frame)]
+    columns = 2 if len(groups) == 4 else min(len(groups), 3)
+    rows = ceil(len(groups) / columns)
+    height = rows * (2.9 if panels else 3.8) + 0.25 * ceil(len(names) / _LEGEND_COLUMNS)
+    figure = Figure(figsize=(_WIDTH, height), layout="constrained")
+    entries = {}
+    for place, (panel, shown) in enumerate(groups, start=1):
+        axes = figure.add_subplot(rows, columns, place)
+        for name, own in shown.groupby(by, sort=False):
+            entries[str(name)] = _line(axes, places[own.index], own[y].astype(float), colour[name], dashes[name])
+        _tidy(axes)
+        ticks = np.unique(places[shown.index])
+        if labels is not None:
+            axes.set_xticks(range(len(labels)), labels, parse_math=False)
+        else:
+            axes.set_xscale("log" if log_x else "linear")
+            if len(ticks) <= 8:
+                axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+                axes.minorticks_off()
+        axes.set_xlabel(x, parse_math=False)
+        axes.set_ylabel(y if (place - 1) % columns == 0 else "", parse_math=False)
+        axes.set_title(str(panel) if panels else "", loc="left", fontsize=10, parse_math=False)
+    _legend(figure, entries)
+    return figure
+
+
+def intervals(verdicts: pd.DataFrame) -> Figure:
+    """Each verdict's difference and interval, a panel a task, since tasks have their own units."""
+    tasks = list(verdicts.groupby("task", sort=False))
+    heights = [len(rows) + 0.5 for _, rows in tasks]
+    figure = Figure(figsize=(_WIDTH, 0.26 * sum(heights) + 0.85 * len(tasks) + 0.3), layout="constrained")
+    grid = figure.subplots(len(tasks), squeeze=False, height_ratios=heights)
+    for (axes,), (task, rows) in zip(grid, tasks, strict=True):
+        axes.axvline(0, color=_INK, linewidth=0.8)
+        for place, row in enumerate(rows.itertuples()):
+            tone = next(tone for start, tone in _VERDICTS.items() if row.verdict.startswith(start))
+            axes.plot([row.low, row.high], [place, place], color=tone, linewidth=2)
+            axes.plot(row.difference, place, "o", color=tone, markersize=5)
+        _tidy(axes)
+        axes.xaxis.set_major_locator(MaxNLocator(nbins=7))
+        pairs = [fill(f"{row.model}  vs  {row.baseline}", _LABEL_WIDTH) for row in rows.itertuples()]
+        axes.set_yticks(range(len(rows)), pairs, parse_math=False)
+        axes.set_ylim(len(rows) - 0.3, -0.7)
+        axes.set_title(task, loc="left", fontsize=10, parse_math=False)
+        axes.set_xlabel(f"difference in {rows['metric'].iloc[0]}", fontsize=9)
+    _legend(figure, {verdict: Line2D([], [], color=tone, marker="o") for verdict, tone in _VERDICTS.items()})
     return figure
 
 

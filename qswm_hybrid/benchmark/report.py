@@ -2,8 +2,9 @@
 
 import base64
 import io
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from importlib.resources import files
 
 import jinja2
@@ -16,27 +17,56 @@ from matplotlib.figure import Figure
 from qswm_hybrid import __version__
 from qswm_hybrid.benchmark import figures
 from qswm_hybrid.benchmark.experiment import Experiment
-from qswm_hybrid.benchmark.results import failures, main_metric, summarise, tabulate
+from qswm_hybrid.benchmark.results import COSTS, failures, main_metric, summarise, tabulate
 from qswm_hybrid.benchmark.runs import PICTURED_VALUES, REFERENCE_SIMULATOR, TRIVIAL, Record
-from qswm_hybrid.benchmark.specs import Task
+from qswm_hybrid.benchmark.specs import ModelSpec, Task
+from qswm_hybrid.benchmark.verdict import EXPLANATION, Pairs, as_text, headline, headline_scores, trivial_mark, verdicts
 from qswm_hybrid.data import Trajectories
+
+_STEPS = "steps ahead"
 
 
 @dataclass(frozen=True)
 class Section:
-    """A heading and a paragraph, over a table or a picture (a PNG in base 64)."""
+    """A heading and a paragraph, over a picture, a table or both, with `notes` that a reader must not miss.
+
+    `figure` may be a function that draws it. That is called as the page is made, under Matplotlib's default settings,
+    so that the caller's own, such as text.usetex, can't reinterpret names. `numeric` aligns the table to the right.
+    """
 
     title: str
     text: str
     table: pd.DataFrame | None = None
     numeric: bool = False
-    picture: str | None = None
+    figure: Figure | Callable[[], Figure] | None = None
+    notes: Sequence[str] = ()
 
 
-def _png(figure: Figure) -> str:
+def _png(figure: Figure | Callable[[], Figure]) -> str:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=150, metadata={"Software": None})
+    with style.context("default"):
+        drawn = figure if isinstance(figure, Figure) else figure()
+        drawn.savefig(buffer, format="png", dpi=150, metadata={"Software": None})
     return base64.b64encode(buffer.getvalue()).decode()
+
+
+def page(title: str, sections: Iterable[Section]) -> str:
+    """One HTML page that needs no other file, in which every title, text and cell stays text."""
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters["png"] = _png
+    template = environment.from_string(files(__package__).joinpath("report.html").read_text(encoding="utf-8"))
+    return template.render(title=title, sections=sections, trivial=list(TRIVIAL), version=__version__)
+
+
+def verdict_section(table: pd.DataFrame, pairs: Pairs | None = None) -> Section:
+    """The verdicts on a table of any number of tasks, with their intervals drawn and its trivial tasks marked."""
+    found = verdicts(table, pairs)
+    marks = [f"{task}: {mark}" for task, rows in table.groupby("task", sort=False) if (mark := trivial_mark(rows))]
+    if found.empty:
+        return Section("Verdict", "There is no pair of models to compare.", notes=marks)
+    shown = as_text(found).drop(columns=["task"] * (table["task"].nunique() == 1))
+    text = f"{len(found)} comparison{'s' * (len(found) > 1)}. {EXPLANATION}"
+    return Section("Verdict", text, shown, figure=partial(figures.intervals, found), notes=marks)
 
 
 def _size(data: Trajectories) -> str:
@@ -56,7 +86,15 @@ def _scores(task: Task, records: Sequence[Record]) -> Section:
     )
     if table["model"].str.endswith(f" on {REFERENCE_SIMULATOR}").any():
         text += f" A row on {REFERENCE_SIMULATOR} has the same weights, run for one step on PennyLane's simulator."
-    return Section("Scores", text, summarise(table), numeric=True)
+    summary = summarise(table).drop(columns=list(COSTS), errors="ignore")
+    return Section("Scores", text, summary, numeric=True, notes=[mark] if (mark := trivial_mark(table)) else [])
+
+
+def _costs(task: Task, records: Sequence[Record]) -> Section:
+    summary = summarise(tabulate(record for record in records if record["model"] not in TRIVIAL))
+    costs = summary.filter(["model", *COSTS])
+    text = "Seconds are on one thread. Qubits, depth and two-qubit gates are given for circuits."
+    return Section("Costs", text, costs[(costs.iloc[:, 1:] != "-").any(axis=1)], numeric=True)
 
 
 def _failures(task: Task, records: Sequence[Record]) -> Section | None:
@@ -70,16 +108,56 @@ def _colours(records: Sequence[Record]) -> dict[str, str]:
     return figures.colours(list(dict.fromkeys(record["model"] for record in records if record["rollout"])))
 
 
-def _horizon(task: Task, records: Sequence[Record]) -> Section:
-    table = tabulate(record for record in records if record["rollout"])
+def _errors_by_step(table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
+    """The rows of one task's rollouts with the columns `_STEPS` and their error, and the name of the latter."""
     metric = main_metric(table)
-    scores = table[(table["metric"] == metric) & (table["horizon"] != "free")]
+    rows = table[(table["metric"] == metric) & (table["horizon"] != "free")]
+    name, error = ("1 - accuracy", 1 - rows["value"]) if metric == "accuracy" else (metric, rows["value"])
+    return rows.assign(**{_STEPS: rows["horizon"].astype(int), name: error}), name
+
+
+def _horizon(task: Task, records: Sequence[Record]) -> Section:
+    errors, name = _errors_by_step(tabulate(record for record in records if record["rollout"]))
+
+    def draw() -> Figure:
+        figure = figures.lines(errors, x=_STEPS, y=name, by="model", colour=_colours(records))
+        # One model that blows up would flatten all the others.
+        axes, trivial = figure.axes[0], errors.loc[errors["model"].isin(list(TRIVIAL)), name].max()
+        axes.set_ylim(0, min(axes.get_ylim()[1], 2 * trivial or np.inf))
+        return figure
+
     text = "Rollouts from all over the test data. A line is the mean over seeds, in a band from the best to the worst."
-    picture = _png(figures.error_over_horizon(scores, metric, _colours(records)))
-    return Section("Error over the horizon", text, picture=picture)
+    return Section("Error over the horizon", text, figure=draw)
 
 
-def _rollouts(task: Task, records: Sequence[Record]) -> Section:
+def _sweep(setting: str, models: Sequence[ModelSpec], table: pd.DataFrame) -> Iterator[Section]:
+    swept = pd.DataFrame([(m.name, m.base, m.swept[setting]) for m in models], columns=["model", "base", setting])
+    values = swept[setting]
+    log_x = pd.api.types.is_any_real_numeric_dtype(values) and 0 < 8 * values.min() <= values.max()
+    draw = partial(figures.lines, x=setting, by="base", log_x=log_x)
+    text = (
+        "A line is the mean over seeds and any other swept setting, in a band from the best run to the worst. "
+        "It has a gap where a run has no score."
+    )
+    metric = headline(table).name
+    scores = swept.merge(headline_scores(table).melt(value_name=metric, ignore_index=False).reset_index())
+    yield Section(f"{metric} against {setting}", text, figure=partial(draw, scores, y=metric))
+
+    errors, name = _errors_by_step(table)
+    every_run = scores[[*swept, "seed"]].merge(errors[[_STEPS]].drop_duplicates(), how="cross")
+    errors = every_run.merge(errors, how="left")
+    errors["ahead"] = [f"{steps} step{'s' * (steps > 1)} ahead" for steps in errors[_STEPS]]
+    yield Section(f"Error against {setting}, by horizon", text, figure=partial(draw, errors, y=name, panels="ahead"))
+
+
+def _sweeps(models: Sequence[ModelSpec], table: pd.DataFrame) -> Iterator[Section]:
+    ran = set(table["model"].unique())
+    models = [model for model in models if model.name in ran]
+    for setting in dict.fromkeys(setting for model in models for setting in model.swept):
+        yield from _sweep(setting, [model for model in models if setting in model.swept], table)
+
+
+def _rollouts(task: Task, records: Sequence[Record]) -> Section | None:
     example = task.example(task.lead)
     future = example.flat_observations[task.lead :]
     values = future.reshape(len(future), -1)
@@ -88,33 +166,35 @@ def _rollouts(task: Task, records: Sequence[Record]) -> Section:
     for record in records:
         if record["rollout"] and record["model"] not in TRIVIAL:
             rollouts.setdefault(record["model"], np.array(record["rollout"]))
+    if not rollouts:
+        return None
 
     space, columns = task.train.observation_space, example.columns
     given = f"the first {task.lead} observation(s)" + " and the actions" * (example.action_space is not None)
     text = f"{len(truth)} steps of the longest test episode, from {given} alone, for one seed of each model."
     if isinstance(space, MultiBinary):
-        shown, figure = PICTURED_VALUES, figures.space_time(truth, rollouts)
+        shown, figure = PICTURED_VALUES, partial(figures.space_time, truth, rollouts)
         text += " Time runs down, and wrong cells are orange."
     else:
         names = columns.observations if columns else [f"observation {index}" for index in range(truth.shape[1])]
         labels = None if isinstance(space, Box) else columns.categories if columns else {}
-        shown, figure = figures.MAX_CHANNELS, figures.traces(truth, rollouts, _colours(records), names, labels)
+        shown, figure = figures.MAX_CHANNELS, partial(figures.traces, truth, rollouts, _colours(records), names, labels)
     if values.shape[1] > shown:
         text += f" Only the first {shown} of an observation's {values.shape[1]} values are shown."
-    return Section("Rollouts beside the truth", text, picture=_png(figure))
+    return Section("Rollouts beside the truth", text, figure=figure)
 
 
-SECTIONS: tuple[Callable[[Task, Sequence[Record]], Section | None], ...] = (_scores, _failures, _horizon, _rollouts)
+def _task_sections(task: Task, models: Sequence[ModelSpec], records: Sequence[Record]) -> Iterator[Section]:
+    yield from filter(None, (section(task, records) for section in (_scores, _failures, _costs)))
+    yield from _sweeps(models, tabulate(records))
+    yield from filter(None, (section(task, records) for section in (_horizon, _rollouts)))
 
 
-def render(experiment: Experiment, records: Sequence[Record]) -> str:
-    """The page: each of `SECTIONS` that has something to show, task by task."""
-    sections: list[Section | None] = []
-    with style.context("default"):  # a caller's settings, such as text.usetex, would reinterpret names
-        for task in experiment.tasks:
-            own = [record for record in records if record["task"] == task.name]
-            sections += [section(task, own) for section in SECTIONS]
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    template = environment.from_string(files(__package__).joinpath("report.html").read_text(encoding="utf-8"))
-    title = ", ".join(task.name for task in experiment.tasks)
-    return template.render(title=title, sections=filter(None, sections), trivial=list(TRIVIAL), version=__version__)
+def render(experiment: Experiment, records: Sequence[Record], pairs: Pairs | None = None) -> str:
+    """The page: the verdict on `pairs`, then each task's scores, failures, costs, sweeps and rollouts."""
+    sections = [verdict_section(tabulate(records), pairs)]
+    for task in experiment.tasks:
+        own = [record for record in records if record["task"] == task.name]
+        prefix = f"{task.name}: " * (len(experiment.tasks) > 1)
+        sections += [replace(each, title=prefix + each.title) for each in _task_sections(task, experiment.models, own)]
+    return page(", ".join(task.name for task in experiment.tasks), sections)

@@ -1,32 +1,70 @@
 """Records as the table of results.csv, and that table as mean and spread over seeds."""
 
+import re
 from collections.abc import Iterable
+from html import escape
 
 import pandas as pd
 
 from qswm_hybrid.benchmark.runs import Record
+from qswm_hybrid.benchmark.verdict import EXPLANATION, Pairs, as_text, trivial_mark, verdicts
 
 COLUMNS = ["task", "model", "seed", "metric", "horizon", "value"]
 FAILED = "failed"
-COSTS = ("parameters", "fit_seconds")
+COSTS = {
+    "parameters": ",.0f",
+    "fit_seconds": ".1f",
+    "search_seconds": ".1f",
+    "learning_rate": ".2g",
+    "qubits": ".0f",
+    "depth": ",.0f",
+    "two_qubit_gates": ",.0f",
+}
+
+
+class Results(pd.DataFrame):
+    """The scores of a whole experiment. Jupyter shows their summary; whatever is made from them is a plain frame."""
+
+    def _repr_html_(self) -> str | None:
+        if self.empty or list(self.columns) != COLUMNS or self.duplicated(COLUMNS[:-1]).any():  # changed in place
+            return super()._repr_html_()
+        parts = []
+        for task, rows in self.groupby("task", sort=False):
+            parts += [f"<h4>{escape(task)}</h4>", _html(summarise(rows))]
+            if mark := trivial_mark(rows):
+                parts.append(f"<p>{escape(mark)}</p>")
+        if not (found := verdicts(self)).empty:
+            parts += ["<h4>Verdict</h4>", _html(as_text(found)), f"<p>{escape(EXPLANATION)}</p>"]
+        parts.append(f"<p>A summary of {len(self):,} rows with the columns {', '.join(COLUMNS)}.</p>")
+        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def _html(table: pd.DataFrame) -> str:
+    return table.to_html(index=False, border=0)
 
 
 def _metric_and_horizon(name: str) -> tuple[str, int | str | None]:
-    metric, _, horizon = name.partition("@")
-    if metric in (*COSTS, FAILED):
-        return metric, None
-    return metric, horizon if horizon == "free" else int(horizon or 1)
+    if name in (*COSTS, FAILED) or name.startswith("probe_"):
+        return name, None
+    metric, _, horizon = name.rpartition("@") if re.search(r"@(\d+|free)$", name) else (name, "", "1")
+    return metric, horizon if horizon == "free" else int(horizon)
 
 
-def tabulate(records: Iterable[Record]) -> pd.DataFrame:
-    """One row a score. `horizon` is a number of steps, "free", or None; a failed run is one row, `failed` = 1."""
+def tabulate(records: Iterable[Record], pairs: Pairs | None = None) -> pd.DataFrame:
+    """One row a score. `horizon` is a number of steps, "free", or None; a failed run is one row, `failed` = 1.
+
+    `pairs`, kept in `attrs["pairs"]`, are the (model, baseline) names that the table's verdicts compare.
+    """
     rows = []
     for record in records:
         scores = {FAILED: 1.0} if record["error"] else record["scores"]
         values = {_metric_and_horizon(name): value for name, value in scores.items()}
         rows += [(record["task"], record["model"], record["seed"], *key, value) for key, value in values.items()]
     types = {"task": "str", "model": "str", "seed": int, "metric": "str", "value": float}
-    return pd.DataFrame(rows, columns=COLUMNS, dtype=object).astype(types)
+    table = Results(pd.DataFrame(rows, columns=COLUMNS, dtype=object).astype(types))
+    if pairs is not None:
+        table.attrs["pairs"] = list(pairs)
+    return table
 
 
 def failures(records: Iterable[Record]) -> list[dict[str, object]]:
@@ -39,7 +77,7 @@ def failures(records: Iterable[Record]) -> list[dict[str, object]]:
 
 
 def main_metric(table: pd.DataFrame) -> str:
-    """The metric that every forecaster of this task has: `rmse` for real values, else `accuracy`."""
+    """The metric that one task's rollouts are followed by: `rmse` for real values, else `accuracy`."""
     return "rmse" if (table["metric"] == "rmse").any() else "accuracy"
 
 
@@ -50,25 +88,29 @@ def _mean_and_spread(values: pd.Series, digits: str) -> str:
     return mean if values.nunique(dropna=False) == 1 else f"{mean} ± {spread}"
 
 
+def _cell(scores: pd.DataFrame, name: str, digits: str) -> str:
+    metric, horizon = _metric_and_horizon(name)
+    chosen = scores[scores["metric"] == metric]
+    values = (chosen if horizon is None else chosen[chosen["horizon"] == horizon])["value"]
+    if metric == "learning_rate":  # a mean would be a rate that no run used
+        return ", ".join(f"{rate:{digits}}" for rate in sorted(set(values))) or "-"
+    return _mean_and_spread(values, digits)
+
+
 def summarise(table: pd.DataFrame) -> pd.DataFrame:
-    """One task's headline scores as text, a row a model: mean ± standard deviation over the seeds that finished."""
-    metric = main_metric(table)
+    """One task's scores and costs as text, a row a model: mean ± standard deviation over the seeds that finished."""
+    metric, present = main_metric(table), set(table["metric"].unique())
     horizons = set(table.loc[table["metric"] == metric, "horizon"])
     longest = max(horizons - {"free"}, default=1)
     names = [metric] + [f"{metric}@{horizon}" for horizon in (longest, "free") if horizon in horizons - {1}]
     # Four decimals would print an error in small units as zero.
     columns = dict.fromkeys(names, "#.3g" if metric == "rmse" else ".4f") | {"nll": "#.3g"}
-    columns |= {"parameters": ",.0f", "fit_seconds": ".1f"}
+    columns |= {cost: digits for cost, digits in COSTS.items() if cost in present}
 
     rows = []
     for model, scores in table.groupby("model", sort=False):
-        row = {"model": model}
-        for name, digits in columns.items():
-            wanted, horizon = _metric_and_horizon(name)
-            chosen = scores[scores["metric"] == wanted]
-            chosen = chosen if horizon is None else chosen[chosen["horizon"] == horizon]
-            row[name] = _mean_and_spread(chosen["value"], digits)
-        if (table["metric"] == FAILED).any():
+        row = {"model": model} | {name: _cell(scores, name, digits) for name, digits in columns.items()}
+        if FAILED in present:
             row[FAILED] = f"{(scores['metric'] == FAILED).sum()} of {scores['seed'].nunique()}"
         rows.append(row)
     return pd.DataFrame(rows)
