@@ -1,64 +1,92 @@
 """`compare`: the main job, from data to a table and a report."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from qswm_hybrid.benchmark.experiment import DEFAULT_MODELS, DEFAULT_TASK, Experiment, Protocol
+from qswm_hybrid.benchmark.experiment import DEFAULT_MODELS, DEFAULT_TASK, Experiment, Models
+from qswm_hybrid.benchmark.experiment_file import is_experiment_file, read_experiment
 from qswm_hybrid.benchmark.results import failures, tabulate
-from qswm_hybrid.benchmark.specs import Source
+from qswm_hybrid.benchmark.specs import Protocol, Source
 from qswm_hybrid.benchmark.spreadsheet import to_csv
+from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.files import write_atomically
 
 
 def compare(
     data: Source = DEFAULT_TASK,
-    models: Sequence[str | Mapping[str, Any]] = DEFAULT_MODELS,
-    seeds: int = 3,
+    models: Models | None = None,
+    seeds: int | None = None,
     test: Source | None = None,
     *,
     out: str | os.PathLike[str] | None = None,
-    validation: float | None = 0.1,
+    controls: bool | None = None,
+    search: bool | None = None,
+    learning_rates: Sequence[float] | None = None,
     workers: int | None = None,
+    scheduler: str | None = None,
     progress: bool = True,
     **settings: Any,
 ) -> pd.DataFrame:
     """Train each model on the same data with the same budget, and score it beside the trivial predictors.
 
     Args:
-        data: trajectories, or anything that `load_data` reads.
+        data: trajectories, anything that `load_data` reads, or an experiment's .toml file, whose keys the other
+            arguments override.
         models: each a backend's name, "backend:key=value,...", or a dict of settings with a `backend` and perhaps a
-            `name`. The keys are those of `QSWM` and of `fit`.
-        seeds: how many times each model is trained, with seeds 0, 1, ...
+            `name` and a `sweep`. The keys are those of `QSWM` and of `fit`. By default, `DEFAULT_MODELS`.
+        seeds: how many times each model is trained, with seeds 0, 1, ... By default 3.
         test: the data to score on. By default the last fifth of `data`, which is then left out of training.
-        out: a folder to write results.csv and report.html to.
-        validation: the share of the training data that chooses each model's best weights.
+        out: a folder for results.csv, report.html and each finished run. Runs that it holds aren't repeated.
+        controls: whether to add each quantum model's controls, as rows named "MODEL / CONTROL".
+        search: whether each run tries the learning rates 0.003, 0.01 and 0.03, and keeps the best on validation data.
+            By default yes with controls or an experiment file, unless a `learning_rate` is given.
+        learning_rates: other rates to search.
         workers: processes of one thread each; by default one a core. 1 stays in this process, with the same scores.
+        scheduler: the address of a Dask scheduler, whose workers then do the runs.
         progress: whether to print a line on standard error as each run ends.
-        **settings: settings for every model that doesn't give its own, such as `epochs`, `history` or `dim`.
+        **settings: the other options of `Protocol`, such as `validation` and `horizons`, and settings for every model
+            that doesn't give its own, such as `epochs`, `history` or `dim`.
 
     Returns:
         One row a score, with the columns task, model, seed, metric, horizon and value. A run that fails has the one
         metric `failed`, and its message is in `attrs["failures"]`. If all fail, `QSWMError` is raised.
+        `attrs["pairs"]` has the (model, baseline) names that the verdicts are about.
 
     >>> results = compare("eca:cells=8,episodes=20", ["complex:dim=4"], seeds=1, epochs=1, progress=False)
     >>> list(results["model"].unique())
     ['complex:dim=4', 'last value', 'constant']
     """
-    protocol = Protocol(seeds=seeds, validation=validation, workers=workers, progress=progress)
-    experiment = Experiment.plan(data, test, models, settings, protocol)
+    options = {"models": models, "seeds": seeds, "controls": controls, "search": search, "progress": progress}
+    options |= {"learning_rates": learning_rates, "workers": workers, "scheduler": scheduler}
+    given = {key: value for key, value in (options | settings).items() if value is not None or key == "validation"}
+    experiment = _experiment(data, test, given)
     folder = None if out is None else Path(out).expanduser()
     if folder is not None:
-        folder.mkdir(parents=True, exist_ok=True)  # a path that can't be made fails now, and not after the training
-    records = experiment.run()
-    table = tabulate(records)
-    table.attrs["failures"] = failures(records)
+        _refuse_overwriting(folder / "results.csv", experiment)
+    records, pairs = experiment.run(folder), experiment.pairs
+    table = tabulate(records, pairs)
+    table.attrs |= {"failures": failures(records), "pairs": pairs}
     if folder is not None:
         from qswm_hybrid.benchmark.report import render  # matplotlib is slow to import
 
         write_atomically(folder / "results.csv", to_csv(table))
-        write_atomically(folder / "report.html", render(experiment, records).encode())
+        write_atomically(folder / "report.html", render(experiment, records, pairs).encode())
     return table
+
+
+def _experiment(data: Source, test: Source | None, given: dict[str, Any]) -> Experiment:
+    if is_experiment_file(data):
+        if test is not None:
+            raise QSWMError("An experiment file names each task's test data, so it takes no test.")
+        return read_experiment(str(data), **given)
+    protocol = Protocol(**{key: given.pop(key) for key in Protocol.model_fields if key in given})
+    return Experiment.plan(data, test, given.pop("models", DEFAULT_MODELS), given, protocol)
+
+
+def _refuse_overwriting(output: Path, experiment: Experiment) -> None:
+    if output.exists() and any(output.samefile(file) for task in experiment.tasks for file in task.files):
+        raise QSWMError(f"Writing {output} would overwrite the data. Give another out.")

@@ -1,52 +1,100 @@
 """Spreading runs over worker processes."""
 
+import os
+import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
 
+import psutil
 from joblib import cpu_count
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
+from qswm_hybrid.benchmark.cluster import on_cluster
 from qswm_hybrid.benchmark.runs import Record, Run, execute
+from qswm_hybrid.benchmark.specs import ModelSpec, Protocol, Task
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+_received: dict[int, Task] = {}  # in a worker, the tasks that it has been sent
 
 
-def execute_all(runs: Sequence[Run], workers: int | None = None) -> Iterator[tuple[int, list[Record]]]:
-    """Yield each run's position and records as it finishes.
+def execute_all(
+    runs: Sequence[Run], workers: int | None = None, scheduler: str | None = None
+) -> Generator[tuple[int, list[Record]]]:
+    """Start the runs in order, and yield each one's position and records as it finishes.
 
-    `workers` defaults to the cores that this process may use. With one, the runs stay in this process.
+    `workers` defaults to the cores that this process may use. With one, the runs stay in this process. With a
+    `scheduler`, they go to its Dask cluster.
     """
     workers = min(workers or cpu_count(), len(runs))
-    return enumerate(map(execute, runs)) if workers == 1 else _in_workers(runs, workers)
+    if runs and scheduler:
+        yield from on_cluster(runs, scheduler)
+    elif workers > 1:
+        yield from _in_workers(runs, workers)
+    else:
+        yield from enumerate(map(execute, runs))
 
 
-def _worker() -> ProcessPoolExecutor:
-    # A pool breaks as a whole when one of its processes dies, so each worker is a pool of its own. Unlike
-    # multiprocessing, loky doesn't import the caller's script again, which therefore needs no `__main__` guard.
-    return ProcessPoolExecutor(max_workers=1, env=_ONE_THREAD)
+def _end_with(parent: int) -> None:
+    """A killed parent can't stop its workers, which would wait for work for ever."""
+
+    def watch() -> None:
+        with suppress(psutil.NoSuchProcess):
+            psutil.Process(parent).wait()
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
-def _in_workers(runs: Sequence[Run], workers: int) -> Iterator[tuple[int, list[Record]]]:
+def _execute(number: int, task: Task | None, model: ModelSpec, seed: int, protocol: Protocol) -> list[Record]:
+    if task is not None:
+        _received[number] = task
+    return execute(Run(_received[number], model, seed, protocol))
+
+
+class _Worker:
+    """One process, which is sent each task once."""
+
+    def __init__(self) -> None:
+        # A pool breaks as a whole when one of its processes dies, so each worker is a pool of its own. Unlike
+        # multiprocessing, loky doesn't import the caller's script again, which therefore needs no `__main__` guard.
+        self.pool = ProcessPoolExecutor(max_workers=1, env=_ONE_THREAD, initializer=_end_with, initargs=(os.getpid(),))
+        self.sent: set[int] = set()
+
+    def submit(self, run: Run) -> Future[list[Record]]:
+        number = id(run.task)
+        task = None if number in self.sent else run.task
+        self.sent.add(number)
+        return self.pool.submit(_execute, number, task, run.model, run.seed, run.protocol)
+
+
+def _in_workers(runs: Sequence[Run], count: int) -> Generator[tuple[int, list[Record]]]:
     waiting = deque(range(len(runs)))
-    pools = [_worker() for _ in range(workers)]
-    idle = list(range(workers))
+    workers = [_Worker() for _ in range(count)]
     busy: dict[Future[list[Record]], tuple[int, int]] = {}
+
+    def start_next(slot: int) -> None:
+        if waiting:
+            position = waiting.popleft()
+            busy[workers[slot].submit(runs[position])] = slot, position
+
     try:
-        while waiting or busy:
-            while waiting and idle:
-                slot, position = idle.pop(), waiting.popleft()
-                busy[pools[slot].submit(execute, runs[position])] = slot, position
+        for slot in range(count):
+            start_next(slot)
+        while busy:
             for future in wait(busy, return_when=FIRST_COMPLETED).done:
                 slot, position = busy.pop(future)
-                idle.append(slot)
-                try:
+                if (error := future.exception()) is None:
                     records = future.result()
-                except BrokenProcessPool:
-                    pools[slot].shutdown()
-                    pools[slot] = _worker()
-                    records = [runs[position].record(error="The worker process died, perhaps for lack of memory.")]
+                else:
+                    workers[slot].pool.shutdown()
+                    workers[slot] = _Worker()
+                    died = isinstance(error, BrokenProcessPool)
+                    reason = "The worker process died, perhaps for lack of memory." if died else repr(error)
+                    records = [runs[position].record(error=reason)]
+                start_next(slot)
                 yield position, records
     finally:
-        for pool in pools:
-            pool.shutdown(kill_workers=True)
+        for worker in workers:
+            worker.pool.shutdown(kill_workers=True)

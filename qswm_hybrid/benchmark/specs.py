@@ -1,41 +1,142 @@
 """What a comparison is made of: tasks and models, as a user writes them and as a run needs them."""
 
+import hashlib
+import math
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import product
+from pathlib import Path
+from typing import Annotated, Any, Self, TypeAlias
 
 import pandas as pd
 import torch
 from gymnasium.spaces import Box
+from pydantic import Field, PositiveFloat, PositiveInt
 
+from qswm_hybrid.backends import BACKENDS
 from qswm_hybrid.data import Trajectories
+from qswm_hybrid.data.spaces import space_to_json
 from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.settings import Settings
 from qswm_hybrid.tasks import load_data
 from qswm_hybrid.training.loop import Training
 
 Source: TypeAlias = Trajectories | str | os.PathLike[str] | pd.DataFrame
 
+MAX_RUNS = 10_000
+PLACEMENT = frozenset({"workers", "scheduler", "progress"})  # the options of a `Protocol` that change no score
+
+
+class Protocol(Settings):
+    """How every model is trained and scored, and where.
+
+    Attributes:
+        seeds: how many times each model is trained, with seeds 0, 1, ...
+        validation: the share of the training data that `fit` holds out, where a task has no validation data.
+        learning_rates: the rates that each run tries, keeping the one with the lowest validation loss.
+        search: whether to try the usual `learning_rates`. By default yes, with controls or in an experiment file,
+            unless a `learning_rate` is given.
+        controls: whether to add each quantum model's controls.
+        horizons: the steps ahead to score, as in `evaluation.score`.
+        first: whether to score from each test episode's first window alone.
+        probe: whether to score a linear probe of each model's latent state.
+        reference: whether to score a circuit's weights again on PennyLane's default.qubit.
+        workers: local processes; by default one a core.
+        scheduler: the address of a Dask scheduler, whose workers then do the runs.
+        progress: whether to print a line on standard error as each run ends.
+    """
+
+    seeds: Annotated[int, Field(ge=1, le=MAX_RUNS)] = 3
+    validation: Annotated[float, Field(ge=0, lt=1)] | None = 0.1
+    learning_rates: Annotated[tuple[PositiveFloat, ...], Field(min_length=1, max_length=100)] | None = None
+    search: bool | None = None
+    controls: bool = False
+    horizons: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] | None = None
+    first: bool = False
+    probe: bool = False
+    reference: bool = True
+    workers: PositiveInt | None = None
+    scheduler: Annotated[str, Field(min_length=1)] | None = None
+    progress: bool = True
+
+
+def require_few(runs: int) -> None:
+    """Refuse an experiment that is known to have `runs` runs or more, if that is past the limit."""
+    if runs > MAX_RUNS:
+        raise QSWMError(
+            f"An experiment may have {MAX_RUNS:,} runs (tasks x models x seeds), and this has at least {runs:,}. "
+            "Split it, or sweep fewer values."
+        )
+
+
+def grid(sweep: object) -> list[dict[str, Any]]:
+    """Every combination of one value for each key. An empty sweep has one, the empty one."""
+    if not isinstance(sweep, Mapping):
+        raise QSWMError(f"A sweep must give each key a list of values, as in dim = [4, 8], not {sweep!r}.")
+    for key, values in sweep.items():
+        if not isinstance(values, list | tuple) or not values:
+            raise QSWMError(f"The sweep of {key} must be a list of one value or more, not {values!r}.")
+    require_few(math.prod(map(len, sweep.values())))
+    return [dict(zip(sweep, values, strict=True)) for values in product(*sweep.values())]
+
+
+def with_values(name: str, values: Mapping[str, Any]) -> str:
+    """`name` with more settings, in the form "name:key=value,key=value"."""
+    pairs = ",".join(f"{key}={value}" for key, value in values.items())
+    return f"{name}{',' if ':' in name else ':'}{pairs}" if pairs else name
+
+
+def _digest(data: Trajectories) -> str:
+    spaces = [space_to_json(space) for space in (data.observation_space, data.action_space) if space is not None]
+    digest = hashlib.sha256(repr(spaces).encode())
+    for values in (data.lengths, data.flat_observations, data.flat_actions, data.flat_rewards):
+        digest.update(repr(None if values is None else (values.dtype, values.shape)).encode())
+        if values is not None:
+            digest.update(values.contiguous().numpy().data)
+    return digest.hexdigest()
+
 
 @dataclass(frozen=True)
 class Task:
-    """Data to train on and data to score on. Every forecaster's first target is observation `lead` of an episode."""
+    """Data to train on and data to score on.
+
+    Attributes:
+        lead: every forecaster's first target is this observation of an episode. An experiment sets it.
+        validation: data that chooses weights and learning rates, in place of a share of `train`.
+        shifted: further test sets by label, scored one step ahead.
+        swept: the values that a sweep gave to this task.
+        files: where the data was read from.
+    """
 
     name: str
     train: Trajectories
     test: Trajectories
-    lead: int
+    lead: int = 1
+    validation: Trajectories | None = None
+    shifted: dict[str, Trajectories] = field(default_factory=dict)
+    swept: dict[str, Any] = field(default_factory=dict)
+    files: tuple[Path, ...] = ()
 
-    def test_for(self, history: int) -> Trajectories:
+    @cached_property
+    def digest(self) -> str:
+        """A hash of all in the task that a score depends on. Names and paths are no part of it."""
+        parts = [None if data is None else _digest(data) for data in (self.train, self.test, self.validation)]
+        shifted = {label: _digest(data) for label, data in self.shifted.items()}
+        return hashlib.sha256(repr((parts, shifted, self.lead)).encode()).hexdigest()
+
+    def test_for(self, history: int, shift: str | None = None) -> Trajectories:
         """The test data, starting later for a shorter window, so that all windows are scored on the same targets."""
-        episodes = (self.test.lengths > self.lead).nonzero()[:, 0]
+        test = self.test if shift is None else self.shifted[shift]
+        episodes = (test.lengths > self.lead).nonzero()[:, 0]
         if not len(episodes):
             raise QSWMError(
                 f"A forecast from a history of {self.lead} needs a test episode of {self.lead + 1} observations, and "
-                f"the longest has {int(self.test.lengths.max())}. Give more data, or a shorter history."
+                f"the longest has {int(test.lengths.max())}. Give more data, or a shorter history."
             )
         skipped = torch.full_like(episodes, self.lead - history)
-        return self.test.pieces(episodes, skipped, self.test.lengths[episodes] - skipped)
+        return test.pieces(episodes, skipped, test.lengths[episodes] - skipped)
 
     def example(self, history: int) -> Trajectories:
         """The start of the longest test episode, as much of it as a picture can show."""
@@ -50,32 +151,80 @@ def train_and_test(data: Source, test: Source | None) -> tuple[Trajectories, Tra
     train = data if isinstance(data, Trajectories) else load_data(data)
     if test is None:
         return train.split(0.8)
-    held_out = test if isinstance(test, Trajectories) else load_data(test, like=train)
-    if train.columns is not None and held_out.columns is not None:
-        train.columns.require_match(held_out.columns)
-    return train, held_out
+    return train, loaded_like(train, test)
+
+
+def loaded_like(train: Trajectories, source: Source, **columns: Any) -> Trajectories:
+    """Held-out data whose numbers mean what those of `train` do."""
+    data = source if isinstance(source, Trajectories) else load_data(source, like=train, **columns)
+    if train.columns is not None and data.columns is not None:
+        train.columns.require_match(data.columns)
+    return data
 
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """A model's name in tables, the keyword arguments of its `QSWM`, and those of its `fit`."""
+    """A row of the results.
+
+    Attributes:
+        name: its name in tables.
+        settings: the keyword arguments of its `QSWM`.
+        training: those of its `fit`, as far as they were given.
+        base: its name without the swept values.
+        swept: the values that a sweep gave to it.
+        control_of: the name of the model that it is a control for.
+    """
 
     name: str
     settings: dict[str, Any]
     training: dict[str, Any]
+    base: str
+    swept: dict[str, Any] = field(default_factory=dict)
+    control_of: str | None = None
 
     @classmethod
     def parse(cls, model: str | Mapping[str, Any], shared: Mapping[str, Any]) -> Self:
         """Read "backend", "backend:key=value,..." or a dict with a `backend` and perhaps a `name`, over `shared`."""
-        own = _from_text(model) if isinstance(model, str) else model
-        if not isinstance(own, Mapping) or "backend" not in own:
-            raise QSWMError(f"A model must be a backend's name, or a dict with a 'backend', not {model!r}.")
+        own = _own_settings(model)
         given = {**shared, **own}
         if "seed" in given:
             raise QSWMError("Every model runs with the same seeds, so give seeds, not seed.")
         name = str(given.pop("name", None) or _name(own))
         training = {key: given.pop(key) for key in Training.model_fields if key in given}
-        return cls(name, given, Training(**training).model_dump(exclude={"progress"}))
+        return cls(name, given, Training(**training).model_dump(exclude={"progress"}, exclude_unset=True), name)
+
+    @classmethod
+    def expand(cls, model: str | Mapping[str, Any], shared: Mapping[str, Any], sweep: Mapping[str, Any]) -> list[Self]:
+        """One row for each point of the model's own `sweep`, and of the shared one over keys that it leaves open."""
+        own = _own_settings(model)
+        points = grid(own.pop("sweep", {}))
+        base = str(own.get("name") or _name(own))
+        if both := own.keys() & points[0].keys():
+            raise QSWMError(f"{base} both sets and sweeps {min(both)}. Do one or the other.")
+        others = grid({key: values for key, values in sweep.items() if key not in own and key not in points[0]})
+        require_few(len(points) * len(others))
+        return [
+            replace(cls.parse(own | swept | {"name": with_values(base, swept)}, shared), base=base, swept=swept)
+            for swept in (point | other for point, other in product(points, others))
+        ]
+
+    def control(self, label: str, settings: Mapping[str, Any]) -> Self:
+        """The row of a control with these settings, trained as this model is."""
+        spec = self.parse({**settings, "name": f"{self.name} / {label}"}, self.training)
+        return replace(spec, base=f"{self.base} / {label}", swept=self.swept, control_of=self.name)
+
+    @property
+    def family(self) -> str | None:
+        """The family of a backend in `BACKENDS`, or the `family` attribute of another, if it has one."""
+        backend = self.settings["backend"]
+        return getattr(BACKENDS.get(backend) if isinstance(backend, str) else backend, "family", None)
+
+
+def _own_settings(model: str | Mapping[str, Any]) -> dict[str, Any]:
+    own = _from_text(model) if isinstance(model, str) else model
+    if not isinstance(own, Mapping) or "backend" not in own:
+        raise QSWMError(f"A model must be a backend's name, or a dict with a 'backend', not {model!r}.")
+    return dict(own)
 
 
 def _from_text(model: str) -> dict[str, str]:
@@ -92,5 +241,4 @@ def _from_text(model: str) -> dict[str, str]:
 def _name(settings: Mapping[str, Any]) -> str:
     backend = settings["backend"]
     name = backend if isinstance(backend, str) else getattr(backend, "__name__", type(backend).__name__)
-    pairs = ",".join(f"{key}={value}" for key, value in settings.items() if key not in ("backend", "name"))
-    return f"{name}:{pairs}" if pairs else name
+    return with_values(name, {key: value for key, value in settings.items() if key not in ("backend", "name")})

@@ -1,0 +1,174 @@
+"""An experiment as a TOML file, or as the dict that such a file holds."""
+
+import inspect
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import torch
+from pydantic import Field
+
+from qswm_hybrid.benchmark.experiment import DEFAULT_MODELS, DEFAULT_TASK, Experiment, model_specs
+from qswm_hybrid.benchmark.specs import PLACEMENT, Protocol, Task, grid, loaded_like, require_few, with_values
+from qswm_hybrid.data import Trajectories
+from qswm_hybrid.data.tables import TableOptions
+from qswm_hybrid.errors import QSWMError, unknown
+from qswm_hybrid.settings import Settings
+from qswm_hybrid.tasks import TASKS, load_data
+
+
+class _Contents(Settings):
+    """What an experiment holds beside its protocol."""
+
+    tasks: Annotated[list[Any], Field(min_length=1)] = [DEFAULT_TASK]  # noqa: RUF012  pydantic copies defaults
+    models: Any = DEFAULT_MODELS
+    settings: dict[str, Any] = Field(default_factory=dict)
+    sweep: dict[str, Any] = Field(default_factory=dict)
+
+
+class _Data(TableOptions):
+    """A built-in task or a file, and its columns."""
+
+    data: str | None = None
+
+    @classmethod
+    def read(cls, entry: object) -> Self:
+        if not isinstance(entry, str | Mapping):
+            raise QSWMError(f"Data must be a built-in task, a file's name or a table of keys, not {entry!r}.")
+        return cls(data=entry) if isinstance(entry, str) else cls(**entry)
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        return self.model_dump(include=set(TableOptions.model_fields), exclude_none=True)
+
+
+class _TaskEntry(_Data):
+    """An entry of `tasks`. `test`, `validation` and the values of `shifted` are each read as `_Data`."""
+
+    data: str
+    name: str | None = None
+    test: Any = None
+    validation: Any = None
+    shifted: dict[str, Any] = Field(default_factory=dict)
+    sweep: dict[str, Any] = Field(default_factory=dict)
+
+
+def is_experiment_file(source: object) -> bool:
+    """Whether `source` is the path of a TOML file."""
+    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".toml"
+
+
+def read_experiment(path: str | os.PathLike[str], **overrides: Any) -> Experiment:
+    """The experiment in a TOML file, whose paths start from its own folder. See `plan_experiment` for `overrides`."""
+    file = Path(path).expanduser()
+    try:
+        description = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        return plan_experiment(description, folder=file.parent, **overrides)
+    except OSError as error:
+        raise QSWMError(f"Can't read {file}: {error.strerror or error}.") from None
+    except (QSWMError, tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise QSWMError(f"{file.name}: {error}") from None
+
+
+def plan_experiment(
+    description: Mapping[str, Any],
+    *,
+    folder: Path = Path(),
+    backends: Mapping[str, type] | None = None,
+    **overrides: Any,
+) -> Experiment:
+    """The experiment that a dict describes, with the keys of the TOML file.
+
+    Args:
+        description: `tasks`, `models`, `settings`, `sweep`, and the options of `Protocol` that bear on scores.
+        folder: where relative paths start.
+        backends: classes for backend names beyond those of `qswm list`.
+        **overrides: `models`, any option of `Protocol`, or shared settings, in place of the description's.
+    """
+    known = [*_Contents.model_fields, *(key for key in Protocol.model_fields if key not in PLACEMENT)]
+    for key in description:
+        if key not in known:
+            raise unknown("key", key, known)
+    merged = dict(description)
+    if overrides.keys() & {"learning_rate", "learning_rates", "search"}:
+        merged = {key: value for key, value in merged.items() if key not in ("learning_rates", "search")}
+    merged |= overrides
+    protocol = Protocol(**{key: merged.pop(key) for key in Protocol.model_fields if key in merged})
+    contents = _Contents(**{key: merged.pop(key) for key in _Contents.model_fields if key in merged})
+    entries = [_TaskEntry.read(entry) for entry in contents.tasks]
+
+    task_keys = {key for entry in entries for key in _keys(entry.data)} - {"seed"}
+    sweep = {key: values for key, values in contents.sweep.items() if key not in task_keys and key not in merged}
+    models = model_specs(contents.models, contents.settings | merged, sweep, backends or {})
+    points: list[tuple[_TaskEntry, dict[str, Any]]] = []
+    for entry in entries:
+        open_keys = _open_keys(entry.data) & task_keys
+        shared = {key: values for key, values in contents.sweep.items() if key in open_keys}
+        _require_sweepable(entry)
+        points += [(entry, swept) for swept in grid(shared | entry.sweep)]
+        require_few(len(points) * len(models) * protocol.seeds)
+    return Experiment.of([_task(entry, swept, folder) for entry, swept in points], models, protocol, search=True)
+
+
+def _is_built_in(source: str) -> bool:
+    return source.partition(":")[0] in TASKS
+
+
+def _keys(source: str) -> list[str]:
+    """The keys of a built-in task. A file has none."""
+    task = TASKS.get(source.partition(":")[0])
+    return list(inspect.signature(task.generator).parameters) if task else []
+
+
+def _open_keys(source: str) -> set[str]:
+    return set(_keys(source)) - set(re.findall(r"(\w+)\s*=", source))
+
+
+def _require_sweepable(entry: _TaskEntry) -> None:
+    for key in entry.sweep:
+        if key not in _keys(entry.data):
+            raise unknown(f"key to sweep in {entry.data},", key, _keys(entry.data))
+        if key not in _open_keys(entry.data):
+            raise QSWMError(f"{entry.data} both sets and sweeps {key}. Do one or the other.")
+
+
+def _task(entry: _TaskEntry, swept: dict[str, Any], folder: Path) -> Task:
+    files: list[Path] = []
+
+    def locate(source: str) -> str | Path:
+        if _is_built_in(source):
+            open_keys = _open_keys(source)
+            return with_values(source, {key: value for key, value in swept.items() if key in open_keys})
+        path = folder / Path(source).expanduser()
+        if not path.suffix and not path.exists():
+            raise QSWMError(f"No file is named {source!r}. {unknown('task', source.partition(':')[0], TASKS)}")
+        files.append(path)
+        return path
+
+    origin = locate(entry.data)
+    train = load_data(origin, **entry.columns)
+
+    def held_out(role: str, given: object) -> Trajectories:
+        other = _Data.read(given)
+        source = locate(other.data or entry.data)
+        layout = {"decimal": entry.decimal} if isinstance(source, Path) and entry.decimal else {}
+        data = loaded_like(train, source, **layout | other.columns)
+        if source == origin and train.action_space is not None and other.observations and not other.actions:
+            raise QSWMError(f"The {role} data of {entry.data} is in the training file, so name its actions too.")
+        if torch.equal(data.flat_observations, train.flat_observations):
+            raise QSWMError(f"The {role} data of {entry.data} is its training data. Give other columns, file or seed.")
+        return data
+
+    for label in entry.shifted:
+        if set(label) & set("@[]"):
+            raise QSWMError(
+                f"A label in shifted goes into metric names, so it can't hold @, [ or ], as {label!r} does."
+            )
+    shifted = {label: held_out(f"shifted ({label})", given) for label, given in entry.shifted.items()}
+    validation = None if entry.validation is None else held_out("validation", entry.validation)
+    parts = train.split(0.8) if entry.test is None else (train, held_out("test", entry.test))
+    name = with_values(entry.name, swept) if entry.name else train.name
+    return Task(name, *parts, validation=validation, shifted=shifted, swept=swept, files=tuple(files))

@@ -1,0 +1,74 @@
+"""Finished runs on disk, so that an experiment that is stopped or extended does only what is missing."""
+
+import hashlib
+import inspect
+import json
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import qswm_hybrid
+from qswm_hybrid.benchmark.runs import Record, Run
+from qswm_hybrid.benchmark.specs import PLACEMENT
+from qswm_hybrid.files import write_atomically
+
+FORMAT = 1
+
+
+@cache
+def _source(value: type) -> list[str]:
+    """A class's name, and the source of the modules that define it and its bases, which hold its helpers too."""
+    if "<locals>" in value.__qualname__:
+        raise TypeError("A class made in a function may depend on that function's variables.")
+    bases = [base for base in value.__mro__ if base.__module__.split(".")[0] not in ("builtins", "torch")]
+    inspect.getsource(value)  # raises for a class that is not written out in its module
+    return [value.__qualname__, *(Path(inspect.getfile(base)).read_bytes().hex() for base in bases)]
+
+
+def _hashable(value: object) -> str:
+    if not isinstance(value, type):
+        raise TypeError("An object, such as a backend with weights, can't be told from another by its text.")
+    return _hash(_source(value))
+
+
+def _hash(content: object) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True, default=_hashable).encode()).hexdigest()
+
+
+def run_key(run: Run) -> str | None:
+    """A hash of the run's settings, its data's content and the package's version; None if a setting has no hash."""
+    protocol = run.protocol.model_dump(exclude={*PLACEMENT, "seeds", "search", "controls", "learning_rates"})
+    model = [run.model.settings, run.model.training | {"learning_rate": run.learning_rates}, bool(run.model.control_of)]
+    try:
+        return _hash([qswm_hybrid.__version__, run.task.digest, model, run.seed, protocol])
+    except (TypeError, OSError):
+        return None
+
+
+@dataclass(frozen=True)
+class Store:
+    """A folder with one JSON file for each run that finished without an error."""
+
+    folder: Path
+
+    def load(self, run: Run) -> list[Record] | None:
+        """The run's records under its present names, or None if they are missing or damaged."""
+        if (key := run_key(run)) is None:
+            return None
+        try:
+            stored = json.loads((self.folder / f"{key}.json").read_bytes())
+            if stored["format"] != FORMAT or stored["checksum"] != _hash([key, stored["records"]]):
+                return None
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return None
+        records: list[Record] = stored["records"]
+        former = records[0]["model"]
+        for record in records:
+            record["task"], record["model"] = run.task.name, run.model.name + record["model"].removeprefix(former)
+        return records
+
+    def save(self, run: Run, records: list[Record]) -> None:
+        """Keep the records. A failed run isn't kept, so that it is tried again."""
+        if (key := run_key(run)) is not None and not any(record["error"] for record in records):
+            stored = {"format": FORMAT, "checksum": _hash([key, records]), "records": records}
+            write_atomically(self.folder / f"{key}.json", json.dumps(stored).encode())
