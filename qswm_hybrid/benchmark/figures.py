@@ -78,15 +78,15 @@ def lines(
     A point is the mean of its rows, in a band from the least to the greatest. One row that is not finite leaves a gap,
     since the mean of the rest would flatter it. An `x` that is not all numbers is spaced evenly, as it comes.
     """
-    frame = frame.reset_index(drop=True).infer_objects()
+    frame = frame.reset_index(drop=True)
     names = list(frame[by].unique())
     colour = colour or colours(names)
     order = {name: place for place, name in enumerate(name for name in colour if name not in TRIVIAL)}
     dashes = {name: _DASHES[place // len(_PALETTE) % len(_DASHES)] for name, place in order.items()}
     dashes |= dict(zip(TRIVIAL, ("--", ":"), strict=True))
-    places, labels = frame[x], None
-    if not pd.api.types.is_any_real_numeric_dtype(places):
-        codes, labels = pd.factorize(places.map(str))
+    places, labels = frame[x].infer_objects(), None
+    if not pd.api.types.is_any_real_numeric_dtype(places) or places.isna().any():
+        codes, labels = pd.factorize(np.array([str(value) for value in frame[x]]))
         places = pd.Series(codes)
 
     groups = list(frame.groupby(panels, sort=False)) if panels else [(None, frame)]

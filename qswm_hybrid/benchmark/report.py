@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -24,6 +25,10 @@ from qswm_hybrid.benchmark.verdict import EXPLANATION, Pairs, as_text, headline,
 from qswm_hybrid.data import Trajectories
 
 _STEPS = "steps ahead"
+_SWEPT = (
+    "A line is the mean over seeds and any swept setting not shown, in a band from the best run to the worst. "
+    "It has a gap where a run has no score."
+)
 
 
 @dataclass(frozen=True)
@@ -130,29 +135,47 @@ def _horizon(task: Task, records: Sequence[Record]) -> Section:
     return Section("Error over the horizon", text, figure=draw)
 
 
-def _sweep(setting: str, models: Sequence[ModelSpec], table: pd.DataFrame) -> Iterator[Section]:
-    swept = pd.DataFrame([(m.name, m.base, m.swept[setting]) for m in models], columns=["model", "base", setting])
-    values = swept[setting]
+def _against(setting: str, rows: pd.DataFrame, y: str, by: str, panels: str | None = None) -> Figure:
+    values = rows[setting].infer_objects()
     log_x = pd.api.types.is_any_real_numeric_dtype(values) and 0 < 8 * values.min() <= values.max()
-    draw = partial(figures.lines, x=setting, by="base", log_x=log_x)
-    text = (
-        "A line is the mean over seeds and any other swept setting, in a band from the best run to the worst. "
-        "It has a gap where a run has no score."
-    )
+    return figures.lines(rows, x=setting, y=y, by=by, panels=panels, log_x=log_x)
+
+
+def _every_run(table: pd.DataFrame) -> pd.DataFrame:
+    """One task's runs, the failed ones too, with the columns seed, model and the name of its headline."""
+    return headline_scores(table).melt(value_name=headline(table).name, ignore_index=False).reset_index()
+
+
+def _sweep(setting: str, models: Sequence[ModelSpec], table: pd.DataFrame) -> Iterator[Section]:
+    rows = [(model.name, model.base, model.swept[setting]) for model in models]
+    runs = pd.DataFrame(rows, columns=["model", "base", setting], dtype=object).merge(_every_run(table))
     metric = headline(table).name
-    scores = swept.merge(headline_scores(table).melt(value_name=metric, ignore_index=False).reset_index())
-    yield Section(f"{metric} against {setting}", text, figure=partial(draw, scores, y=metric))
+    yield Section(f"{metric} against {setting}", _SWEPT, figure=partial(_against, setting, runs, metric, "base"))
 
     errors, name = _errors_by_step(table)
-    every_run = scores[[*swept, "seed"]].merge(errors[[_STEPS]].drop_duplicates(), how="cross")
-    errors = every_run.merge(errors, how="left")
-    errors["ahead"] = [f"{steps} step{'s' * (steps > 1)} ahead" for steps in errors[_STEPS]]
-    yield Section(f"Error against {setting}, by horizon", text, figure=partial(draw, errors, y=name, panels="ahead"))
+    steps = runs.merge(errors[[_STEPS]].drop_duplicates(), how="cross")
+    steps = steps.merge(errors[["model", "seed", _STEPS, name]], how="left")
+    steps["ahead"] = [f"{count} step{'s' * (count > 1)} ahead" for count in steps[_STEPS]]
+    figure = partial(_against, setting, steps, name, "base", "ahead")
+    yield Section(f"Error against {setting}, by horizon", _SWEPT, figure=figure)
+
+
+def _task_sweeps(tasks: Sequence[Task], table: pd.DataFrame) -> Iterator[Section]:
+    """A picture for each swept setting of the tasks. Tasks that differ in more have their own panels and units."""
+    swept = defaultdict(list)
+    for task in tasks:
+        own = table[table["task"] == task.name]
+        for setting, value in task.swept.items():
+            runs = _every_run(own[~own["model"].str.endswith(f" on {REFERENCE_SIMULATOR}")])
+            runs[setting] = pd.Series([value] * len(runs), dtype=object)
+            panel = f"{setting}=*".join(task.name.rsplit(f"{setting}={value}", 1))
+            swept[setting, headline(own).name].append(runs.assign(task=panel))
+    for (setting, metric), parts in swept.items():
+        figure = partial(_against, setting, pd.concat(parts), metric, "model", "task")
+        yield Section(f"{metric} against the task's {setting}", _SWEPT, figure=figure)
 
 
 def _sweeps(models: Sequence[ModelSpec], table: pd.DataFrame) -> Iterator[Section]:
-    ran = set(table["model"].unique())
-    models = [model for model in models if model.name in ran]
     for setting in dict.fromkeys(setting for model in models for setting in model.swept):
         yield from _sweep(setting, [model for model in models if setting in model.swept], table)
 
@@ -192,9 +215,11 @@ def _task_sections(task: Task, models: Sequence[ModelSpec], records: Sequence[Re
 
 def render(experiment: Experiment, records: Sequence[Record], pairs: Pairs | None = None) -> str:
     """The page: the verdict on `pairs`, then each task's scores, failures, costs, sweeps and rollouts."""
-    sections = [verdict_section(tabulate(records), pairs)]
+    table = tabulate(records)
+    sections = [verdict_section(table, pairs), *_task_sweeps(experiment.tasks, table)]
     for task in experiment.tasks:
         own = [record for record in records if record["task"] == task.name]
         prefix = f"{task.name}: " * (len(experiment.tasks) > 1)
-        sections += [replace(each, title=prefix + each.title) for each in _task_sections(task, experiment.models, own)]
+        found = _task_sections(task, experiment.lineups[task.name], own)
+        sections += [replace(section, title=prefix + section.title) for section in found]
     return page(", ".join(task.name for task in experiment.tasks), sections)

@@ -112,7 +112,7 @@ def as_text(found: pd.DataFrame) -> pd.DataFrame:
     ends = zip(found["low"], found["high"], strict=True)
     return found[["task", "model", "baseline", "metric"]].assign(
         difference=["-" if isnan(mean) else f"{mean:+.3g}" for mean in found["difference"]],
-        interval=["-" if isnan(low) else f"{low:+.3g} to {high:+.3g}" for low, high in ends],
+        interval=["-" if isnan(low) else f"{low:+.3g}\N{NBSP}to\N{NBSP}{high:+.3g}" for low, high in ends],
         seeds=found["seeds"],
         verdict=found["verdict"],
     )
