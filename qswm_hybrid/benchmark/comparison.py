@@ -69,7 +69,7 @@ def compare(
         _refuse_overwriting(folder / "results.csv", experiment)
     records, pairs = experiment.run(folder), experiment.pairs
     table = tabulate(records, pairs)
-    table.attrs |= {"failures": failures(records), "pairs": pairs}
+    table.attrs["failures"] = failures(records)
     if folder is not None:
         from qswm_hybrid.benchmark.report import render  # matplotlib is slow to import
 

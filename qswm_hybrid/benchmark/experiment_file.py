@@ -170,5 +170,7 @@ def _task(entry: _TaskEntry, swept: dict[str, Any], folder: Path) -> Task:
     shifted = {label: held_out(f"shifted ({label})", given) for label, given in entry.shifted.items()}
     validation = None if entry.validation is None else held_out("validation", entry.validation)
     parts = train.split(0.8) if entry.test is None else (train, held_out("test", entry.test))
+    if validation is not None and torch.equal(validation.flat_observations, parts[1].flat_observations):
+        raise QSWMError(f"The validation data of {entry.data} is its test data, which must have no say in training.")
     name = with_values(entry.name, swept) if entry.name else train.name
     return Task(name, *parts, validation=validation, shifted=shifted, swept=swept, files=tuple(files))

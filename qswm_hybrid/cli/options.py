@@ -12,6 +12,9 @@ DATA_HELP = "A table, a file of arrays, or a built-in task such as eca:rule=30."
 Data = Annotated[str, Argument(metavar="DATA", help=DATA_HELP)]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file written by qswm fit.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on standard output.")]
+Folder = Annotated[Path, Option(metavar="DIR", help="The folder for results.csv, report.html and finished runs.")]
+Workers = Annotated[int | None, Option(metavar="N", help="Processes to train in; by default one a core.")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler whose workers do the training.")]
 
 Observations = Annotated[list[str] | None, Option(metavar="A,B", help="The columns to predict.")]
 Actions = Annotated[list[str] | None, Option(metavar="A,B", help="The columns of actions, taken after their row.")]

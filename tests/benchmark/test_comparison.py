@@ -10,7 +10,8 @@ import torch
 
 from qswm_hybrid import QSWM, QSWMError, Trajectories, compare, load_data
 from qswm_hybrid.backends import backend_class
-from qswm_hybrid.benchmark.experiment import Experiment, Protocol
+from qswm_hybrid.benchmark.experiment import Experiment
+from qswm_hybrid.benchmark.specs import Protocol
 
 TASK = "eca:cells=6,steps=8,episodes=20"
 QUICK = {"epochs": 1, "workers": 1, "progress": False}
@@ -100,6 +101,11 @@ def test_when_every_run_fails_there_is_an_error():
         ({"models": [{"dim": 4}]}, "backend"),
         ({"models": []}, "one model or more"),
         ({"seeds": 0}, "seeds"),
+        ({"seeds": 5001, "models": ["linear", "gru"]}, "10,000 runs"),
+        ({"search": True, "learning_rate": 0.1}, "not both"),
+        ({"search": True, "validation": None}, "chosen on validation"),
+        ({"learning_rates": [0.1, -1]}, "learning_rates"),
+        ({"models": ["linear:epoch=2"]}, "Did you mean 'epochs'"),
         ({"seed": 1}, "not seed"),
         ({"dimm": 4}, "Did you mean 'dim'"),
         ({"test": "eca:cells=7,episodes=2"}, "shape"),

@@ -134,3 +134,15 @@ def test_a_mistake_is_one_message_and_exit_code_2(qswm, tank, line, message):
     assert not printed.out
     assert printed.err.count("\n") == 1
     assert message in printed.err
+
+
+def test_compare_runs_an_experiment_file_and_prints_a_verdict_for_each_task(qswm, tmp_path):
+    (tmp_path / "x.toml").write_text(f'tasks = ["{TASK}"]\nmodels = ["linear", "complex"]\nsweep.rule = [30, 110]')
+    line = "compare x.toml --seeds 2 --epochs 1 --workers 1 --learning-rates 0.02,0.04"
+    assert qswm(line).out.count("Verdict") == 2
+    again = qswm(f"{line} --json")
+    assert "8 stored, 0 to train" in again.err
+    found = json.loads(again.out)
+    assert [(row["model"], row["baseline"]) for row in found["verdicts"]] == [("complex", "linear")] * 2
+    assert {row["value"] for row in found["results"] if row["metric"] == "learning_rate"} <= {0.02, 0.04}
+    assert "drop --observations" in qswm(f"{line} --observations a", code=2).err

@@ -1,0 +1,148 @@
+"""The commands that run many models: compare and paper."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Exit, Option
+
+import qswm_hybrid
+from qswm_hybrid.cli import options
+from qswm_hybrid.cli.options import given, model_list, names
+from qswm_hybrid.cli.sources import load, refuse_overwriting, same_file
+from qswm_hybrid.cli.terminal import printable, show_json, show_table, tell
+from qswm_hybrid.errors import QSWMError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def compare(
+    data: Annotated[
+        str, Argument(metavar="[DATA]", help=f"{options.DATA_HELP} Or an experiment's .toml file.")
+    ] = "eca:rule=30",
+    models: Annotated[
+        list[str] | None,
+        Option(
+            metavar="A,B",
+            help="Backends, each perhaps with settings, as in classical,channel:dim=4,history=2. "
+            "By default classical, complex, density, pennylane and channel.",
+        ),
+    ] = None,
+    seeds: Annotated[
+        int | None, Option(metavar="N", help="How many times each model is trained; by default 3.")
+    ] = None,
+    out: options.Folder = Path("results"),
+    test: Annotated[str | None, Option(metavar="DATA", help="Data to score on; by default the last fifth.")] = None,
+    test_observations: Annotated[list[str] | None, Option(metavar="A,B", help="The test data's observations.")] = None,
+    test_actions: Annotated[list[str] | None, Option(metavar="A,B", help="The test data's actions.")] = None,
+    observations: options.Observations = None,
+    actions: options.Actions = None,
+    rewards: options.Rewards = None,
+    episode: options.Episode = None,
+    time: options.Time = None,
+    categorical: options.Categorical = None,
+    decimal: options.Decimal = None,
+    dim: options.Dim = None,
+    history: options.History = None,
+    mode: options.Mode = None,
+    epochs: options.Epochs = None,
+    batch_size: options.BatchSize = None,
+    learning_rate: options.LearningRate = None,
+    learning_rates: Annotated[
+        list[str] | None, Option(metavar="A,B", help="Rates for each run to try, keeping the best on validation data.")
+    ] = None,
+    search: Annotated[
+        bool | None,
+        Option(help="Try the rates 0.003, 0.01 and 0.03. The default with --controls or an experiment file."),
+    ] = None,
+    controls: Annotated[bool | None, Option(help="Add each quantum model's controls.")] = None,
+    reference: Annotated[bool | None, Option(help="Score circuits again on default.qubit; by default yes.")] = None,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
+    json: options.Json = False,
+) -> None:
+    """Train several models on the same data, and compare them."""
+    from qswm_hybrid.benchmark.experiment_file import is_experiment_file
+    from qswm_hybrid.benchmark.verdict import verdicts
+
+    results, report = out.expanduser() / "results.csv", out.expanduser() / "report.html"
+    for output in (results, report):
+        refuse_overwriting(output, data, test)
+    layout = {"episode": episode, "time": time, "decimal": decimal}
+    sources: dict[str, Any] = {"data": data}
+    if is_experiment_file(data):
+        columns = given(observations=observations, actions=actions, rewards=rewards, categorical=categorical, **layout)
+        if misplaced := [*columns, *given(test=test, test_observations=test_observations, test_actions=test_actions)]:
+            raise QSWMError(f"An experiment file describes its own data, so drop --{misplaced[0].replace('_', '-')}.")
+    else:
+        train = load(data, observations, actions, rewards=rewards, categorical=names(categorical), **layout)
+        sources["data"] = train
+        if test or test_observations or test_actions:
+            named = test_observations and (test_actions or train.action_space is None)
+            if same_file(data, test or data) and train.columns and not named:
+                raise QSWMError(
+                    "The test data is in the training file, so name its columns: --test-observations, and "
+                    "--test-actions if there are actions."
+                )
+            sources["test"] = load(test or data, test_observations, test_actions, like=train, **layout)
+
+    table = qswm_hybrid.compare(
+        **sources,
+        **given(models=model_list(models), dim=dim, history=history, mode=mode),
+        **given(epochs=epochs, batch_size=batch_size, learning_rate=learning_rate),
+        **given(seeds=seeds, learning_rates=names(learning_rates), search=search, controls=controls),
+        **given(reference=reference, out=out, workers=workers, scheduler=scheduler),
+    )
+    failures = table.attrs["failures"]
+    if json:
+        found = {"results": table.to_dict("records"), "verdicts": verdicts(table).to_dict("records")}
+        show_json(found | {"failures": failures, "results_csv": str(results), "report_html": str(report)})
+    else:
+        _show_comparison(table)
+    for failure in failures:
+        tell("{model} on {task}, seed {seed} failed: {error}".format(**failure))
+    tell(f"Wrote {results} and {report}")
+    raise Exit(1 if failures else 0)
+
+
+def _show(title: str, table: "pd.DataFrame", numeric: bool = True) -> None:
+    show_table(title, list(table), table.itertuples(index=False), numeric)
+
+
+def _show_comparison(table: "pd.DataFrame") -> None:
+    from qswm_hybrid.benchmark.results import summarise
+    from qswm_hybrid.benchmark.verdict import as_text, trivial_mark, verdicts
+
+    found = as_text(verdicts(table))
+    for task, rows in table.groupby("task", sort=False):
+        _show(f"{task}: mean ± standard deviation over {rows['seed'].nunique()} seed(s)", summarise(rows))
+        if mark := trivial_mark(rows):
+            print(printable(mark), end="\n\n")
+        if not (own := found[found["task"] == task]).empty:
+            title = (
+                f"Verdict on {own['metric'].iloc[0]}: paired 95% intervals, corrected for {len(found)} comparison(s)"
+            )
+            _show(title, own[["model", "baseline", "difference", "interval", "verdict"]], numeric=False)
+
+
+def paper(
+    out: options.Folder = Path("results/paper"),
+    quick: Annotated[bool, Option("--quick", help="A small version, to check that everything runs.")] = False,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
+    json: options.Json = False,
+) -> None:
+    """Run the paper's experiments, and set our numbers beside its own."""
+    from qswm_hybrid.benchmark.paper import reproduce
+
+    results, report = out.expanduser() / "results.csv", out.expanduser() / "report.html"
+    for output in (results, report):
+        refuse_overwriting(output)
+    tables = reproduce(out.expanduser(), quick=quick, workers=workers, scheduler=scheduler)
+    if json:
+        found = {title: table.to_dict("records") for title, table in tables.items()}
+        show_json({"tables": found, "results_csv": str(results), "report_html": str(report)})
+    else:
+        for title, table in tables.items():
+            _show(title, table)
+    tell(f"Wrote {results} and {report}")

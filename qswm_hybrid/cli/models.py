@@ -1,0 +1,125 @@
+"""The commands on one model: fit, evaluate and predict."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import qswm_hybrid
+from qswm_hybrid.cli import options
+from qswm_hybrid.cli.options import given, names
+from qswm_hybrid.cli.sources import load, refuse_overwriting
+from qswm_hybrid.cli.terminal import show_json, show_table, tell
+
+
+def fit(
+    data: options.Data,
+    out: Annotated[Path, Option(metavar="MODEL", help="The file to save the model to.")],
+    backend: Annotated[
+        str, Option(metavar="NAME", help="A name from qswm list, perhaps with settings, as in pennylane:depth=3.")
+    ] = "complex",
+    seed: Annotated[int, Option(metavar="N", help="Fixes the starting weights and the order of batches.")] = 0,
+    observations: options.Observations = None,
+    actions: options.Actions = None,
+    rewards: options.Rewards = None,
+    episode: options.Episode = None,
+    time: options.Time = None,
+    categorical: options.Categorical = None,
+    decimal: options.Decimal = None,
+    dim: options.Dim = None,
+    history: options.History = None,
+    mode: options.Mode = None,
+    epochs: options.Epochs = None,
+    batch_size: options.BatchSize = None,
+    learning_rate: options.LearningRate = None,
+    json: options.Json = False,
+) -> None:
+    """Train one model and save it."""
+    from qswm_hybrid.benchmark.specs import ModelSpec
+
+    out = out.expanduser()
+    refuse_overwriting(out, data)
+    budget = given(epochs=epochs, batch_size=batch_size, learning_rate=learning_rate)
+    spec = ModelSpec.parse(backend, given(dim=dim, history=history, mode=mode) | budget)
+    model = qswm_hybrid.QSWM(**spec.settings, seed=seed)
+    layout = {"episode": episode, "time": time, "decimal": decimal}
+    train = load(data, observations, actions, rewards=rewards, categorical=names(categorical), **layout)
+    out.parent.mkdir(parents=True, exist_ok=True)  # a path that can't be made fails now, and not after the training
+    log = model.fit(train, **spec.training)
+    model.save(out)
+    facts = {
+        "parameters": model.parameter_count,
+        "epochs": len(log.train_loss),
+        "validation_loss": log.best_loss,
+        "fit_seconds": log.seconds,
+    }
+    if json:
+        show_json({"model": str(out), "backend": spec.name, **facts})
+    else:
+        print(
+            "{parameters:,} parameters, {epochs} epoch(s) in {fit_seconds:.1f} s, best validation loss "
+            "{validation_loss:.4g}".format(**facts)
+        )
+    tell(f"Wrote {out}")
+
+
+def evaluate(
+    model: options.ModelFile,
+    data: options.Data,
+    observations: options.Observations = None,
+    actions: options.Actions = None,
+    rewards: options.Rewards = None,
+    episode: options.Episode = None,
+    time: options.Time = None,
+    decimal: options.Decimal = None,
+    json: options.Json = False,
+) -> None:
+    """Score a saved model. Columns default to those it was trained on."""
+    fitted = qswm_hybrid.QSWM.load(model.expanduser())
+    test = load(data, observations, actions, rewards=rewards, episode=episode, time=time, decimal=decimal, like=fitted)
+    metrics = fitted.evaluate(test)
+    if json:
+        show_json(metrics)
+    else:
+        rows = [(name, f"{value:,.0f}" if name == "parameters" else f"{value:.4g}") for name, value in metrics.items()]
+        show_table(f"{model.name} on {test.name}", ["metric", "value"], rows, numeric=True)
+
+
+def predict(
+    model: options.ModelFile,
+    data: options.Data,
+    horizon: Annotated[
+        int | None, Option(min=1, metavar="N", help="Steps to forecast; by default 1, or one a future action.")
+    ] = None,
+    future_actions: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="A table of the action columns, a row a step, from the action taken after the last observation. "
+            "By default each episode's last action is held.",
+        ),
+    ] = None,
+    observations: options.Observations = None,
+    actions: options.Actions = None,
+    rewards: options.Rewards = None,
+    episode: options.Episode = None,
+    time: options.Time = None,
+    decimal: options.Decimal = None,
+    json: options.Json = False,
+) -> None:
+    """Print forecasts from the end of each episode as CSV."""
+    from qswm_hybrid.benchmark.spreadsheet import to_csv
+    from qswm_hybrid.cli.forecasts import forecast_table, held_actions, planned_actions
+
+    fitted = qswm_hybrid.QSWM.load(model.expanduser())
+    layout = {"episode": episode, "time": time, "decimal": decimal}
+    past = fitted.conformed(load(data, observations, actions, rewards=rewards, like=fitted, **layout))
+    planned = None if future_actions is None else planned_actions(future_actions, past, decimal)
+    steps = horizon or (1 if planned is None else planned.shape[1])
+    future = held_actions(data, past, steps, decimal) if planned is None else planned
+    table = forecast_table(fitted, data, past, steps, future)
+    if json:
+        show_json({"columns": list(table), "rows": table.astype(object).to_numpy().tolist()})
+    else:
+        sys.stdout.buffer.write(to_csv(table))

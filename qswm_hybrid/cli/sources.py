@@ -1,0 +1,27 @@
+"""Reading the data that a command names, and keeping its output from overwriting that data."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import qswm_hybrid
+from qswm_hybrid.cli.options import names
+from qswm_hybrid.errors import QSWMError
+
+if TYPE_CHECKING:
+    from qswm_hybrid.data import Trajectories
+
+
+def load(source: str, observations: list[str] | None, actions: list[str] | None, **rest: Any) -> "Trajectories":
+    return qswm_hybrid.load_data(source, observations=names(observations), actions=names(actions), **rest)
+
+
+def same_file(first: str | Path, second: str | Path) -> bool:
+    one, other = Path(first).expanduser(), Path(second).expanduser()
+    return one.exists() and other.exists() and one.samefile(other)
+
+
+def refuse_overwriting(output: Path, *sources: str | None) -> None:
+    if any(source and same_file(source, output) for source in sources):
+        raise QSWMError(f"Writing {output} would overwrite the data. Give another --out.")
+    if output.is_dir():
+        raise QSWMError(f"{output} is a folder, so no file can be written there. Give another --out.")
