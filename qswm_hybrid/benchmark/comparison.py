@@ -60,8 +60,8 @@ def compare(
     >>> list(results["model"].unique())
     ['complex:dim=4', 'last value', 'constant']
     """
-    options = {"models": models, "seeds": seeds, "controls": controls, "search": search, "progress": progress}
-    options |= {"learning_rates": learning_rates, "workers": workers, "scheduler": scheduler}
+    options: dict[str, Any] = {"models": models, "seeds": seeds, "controls": controls, "search": search}
+    options |= {"learning_rates": learning_rates, "workers": workers, "scheduler": scheduler, "progress": progress}
     given = {key: value for key, value in (options | settings).items() if value is not None or key == "validation"}
     experiment = _experiment(data, test, given)
     folder = None if out is None else Path(out).expanduser()
