@@ -14,7 +14,7 @@ class RealVector(Backend[Tensor]):
 
     def __init__(self, task: TaskShape, dim: int | None) -> None:
         super().__init__()
-        self.dim = self.evidence_size = self.feature_size = dim or 2 * task.default_dim
+        self.dim = self.evidence_size = self.feature_size = dim or task.default_dim * (1 if task.multi_step else 2)
         self.settings = {"dim": self.dim}
 
     def initial(self, batch: int) -> Tensor:
@@ -34,9 +34,9 @@ class Residual(RealVector):
     """z' = 0.98 z + f(z, a), for a perceptron f with `width` tanh units. The leak keeps any rollout bounded."""
 
     @checked
-    def __init__(self, task: TaskShape, *, dim: PositiveInt | None = None, width: PositiveInt = 64) -> None:
+    def __init__(self, task: TaskShape, *, dim: PositiveInt | None = None, width: PositiveInt | None = None) -> None:
         super().__init__(task, dim)
-        self.settings["width"] = width
+        self.settings["width"] = width = width or min(4 * self.dim, 64)
         self.change = perceptron([self.dim + task.action_size, width, self.dim], "tanh")
         with torch.no_grad():
             for parameter in self.change[-1].parameters():

@@ -30,7 +30,7 @@ class DensityMatrix(OperatorBackend):
         dephased: bool = False,
     ) -> None:
         dim = dim or task.default_mixed_dim
-        super().__init__(task, dim, rank or math.ceil(dim / 2), real)
+        super().__init__(task, dim, rank or (1 if task.multi_step else math.ceil(dim / 2)), real)
         self.dephased, self.feature_size = dephased, dim if dephased else dim**2
         self.settings = {"dim": dim, "rank": self.rank, "real": real, "dephased": dephased}
 
