@@ -36,7 +36,8 @@ class Residual(RealVector):
     @checked
     def __init__(self, task: TaskShape, *, dim: PositiveInt | None = None, width: PositiveInt | None = None) -> None:
         super().__init__(task, dim)
-        self.settings["width"] = width = width or min(4 * self.dim, 64)
+        width = width or min(4 * self.dim, 64)
+        self.settings["width"] = width
         self.change = perceptron([self.dim + task.action_size, width, self.dim], "tanh")
         with torch.no_grad():
             for parameter in self.change[-1].parameters():

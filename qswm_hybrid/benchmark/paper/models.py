@@ -3,8 +3,6 @@
 The paper has no actions, so these take none.
 """
 
-from abc import abstractmethod
-
 import torch
 from torch import Tensor, nn
 
@@ -32,9 +30,6 @@ class _Plain(Backend[Tensor]):
 
     def observe(self, state: Tensor, evidence: Tensor) -> Tensor:
         return evidence
-
-    @abstractmethod
-    def step(self, state: Tensor, action: Tensor) -> Tensor: ...
 
     def readout(self, state: Tensor) -> Tensor:
         return state
