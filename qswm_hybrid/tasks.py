@@ -9,6 +9,8 @@ from typing import Literal, NamedTuple
 import pandas as pd
 
 from qswm_hybrid.data.cells import from_frame, read_cells
+from qswm_hybrid.data.counts import Counts
+from qswm_hybrid.data.counts_file import is_counts_file, read_counts
 from qswm_hybrid.data.npz import read_arrays
 from qswm_hybrid.data.tables import TableOptions, Template, to_trajectories
 from qswm_hybrid.data.trajectories import Trajectories
@@ -42,8 +44,10 @@ def load_data(
     categorical: Sequence[str] | None = None,
     decimal: Literal[".", ","] | None = None,
     like: Template | None = None,
-) -> Trajectories:
+) -> Trajectories | Counts:
     """Generate a task (`name:key=value,...`), or read arrays (.npz, .npy) or a table (CSV, .xlsx, .parquet, DataFrame).
+
+    A file of circuits and their outcome counts, in pyGSTi's text format, is known by its content and gives `Counts`.
 
     A table has one step a row. `observations`, `actions`, `rewards`, `episode` and `time` name its columns,
     `categorical` lists those whose numbers are codes, and `decimal` settles numbers such as 1,234. With `like`, a
@@ -104,7 +108,10 @@ def _generate(source: str, name: str, settings: str) -> Trajectories:
     return data
 
 
-def _read(path: Path, options: TableOptions, like: Template | None) -> Trajectories:
+def _read(path: Path, options: TableOptions, like: Template | None) -> Trajectories | Counts:
+    if is_counts_file(path):
+        _refuse_table_options(options, "a file of counts")
+        return read_counts(path)
     if path.suffix.lower() not in (".npz", ".npy"):
         return to_trajectories(read_cells(path, options.names(like)), options, like, path.name)
     _refuse_table_options(options, "a file of arrays")
