@@ -3,52 +3,30 @@
 import copy
 import os
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Any, Self
+from typing import Any, Self, cast
 
 import torch
 from gymnasium.spaces import Discrete, Space
-from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
+from qswm_hybrid.assembly import Architecture, assemble
 from qswm_hybrid.backends import backend_class
-from qswm_hybrid.backends.base import Backend, HasDensityMatrix, Simulated, TaskShape
+from qswm_hybrid.backends.base import Backend, HasDensityMatrix, Simulated
+from qswm_hybrid.backends.instrument import Instrument
 from qswm_hybrid.checkpoint import read_checkpoint, write_checkpoint
 from qswm_hybrid.data import Batch, Columns, Trajectories, Windows
-from qswm_hybrid.data.spaces import space_from_json, space_to_json, supported
+from qswm_hybrid.data.spaces import space_from_json, space_to_json
 from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.evaluation import score
 from qswm_hybrid.evaluation.forecaster import Forecaster
-from qswm_hybrid.networks.codecs import Codec, codec_for
-from qswm_hybrid.networks.layers import Activation
-from qswm_hybrid.pipeline import Mode, Pipeline
-from qswm_hybrid.settings import Settings, require_known
-from qswm_hybrid.training import defaults
+from qswm_hybrid.filtering import Filter
+from qswm_hybrid.networks.codecs import Codec
+from qswm_hybrid.pipeline import Core, Mode
+from qswm_hybrid.quantum.processes import Process
+from qswm_hybrid.settings import require_known
+from qswm_hybrid.training.likelihood import maximise
 from qswm_hybrid.training.loop import Training, TrainingLog, train
-
-
-class Architecture(Settings):
-    """The settings of a model that aren't its backend's. `None` leaves the choice to the data.
-
-    Attributes:
-        history: the observations that the encoder sees.
-        mode: how rollouts run, in training and by default afterwards.
-        horizon: the steps of a training rollout.
-        hidden: the widths of the encoder's hidden layers, which the head mirrors.
-        activation: what stands between the layers.
-        centred: whether bits enter as -1 and 1, rather than as 0 and 1.
-        frozen: whether the backend's step stays at its random start, as a control.
-        seed: fixes the starting weights and the order of the batches.
-    """
-
-    history: PositiveInt | None = None
-    mode: Mode | None = None
-    horizon: PositiveInt | None = None
-    hidden: tuple[PositiveInt, ...] | None = None
-    activation: Activation | None = None
-    centred: bool = True
-    frozen: bool = False
-    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
 
 
 class QSWM(nn.Module, Forecaster):
@@ -91,54 +69,43 @@ class QSWM(nn.Module, Forecaster):
         self.observation_space = self.action_space = None
         self.columns: Columns | None = None
         self.calibrated = False
-        self.register_module("pipeline", None)
+        self.register_module("core", None)
         self.register_buffer("_anchor", torch.empty(0), persistent=False)  # follows .to() before there are weights
         if observation_space is not None:
             self._build(observation_space, action_space, None)
         elif action_space is not None:
             raise QSWMError("An action_space was given, but no observation_space.")
 
-    pipeline: Pipeline | None
+    core: Core | None
     _anchor: Tensor
 
     def _build(self, observation_space: Space, action_space: Space | None, data: Trajectories | None) -> None:
-        supported(observation_space, "observation_space")
-        if action_space is not None:
-            supported(action_space, "action_space")
-        given = self.architecture
-        history = given.history or defaults.default_history(data)
-        mode = given.mode or defaults.default_mode(observation_space, action_space)
-        horizon = given.horizon or defaults.default_horizon(observation_space, mode, history, data)
-        observations = codec_for(observation_space, horizon=horizon, centred=given.centred)
-        actions = codec_for(action_space)
-        hidden = defaults.default_hidden(observations.size, data) if given.hidden is None else given.hidden
-        activation = given.activation or defaults.default_activation(observation_space)
-        task = TaskShape(observations.size, actions.size, isinstance(action_space, Discrete), mode == "latent")
-        source, options = self._recipe
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(given.seed)
-            backend = source if isinstance(source, Backend) else source(task, **options)
-            pipeline = Pipeline(
-                backend, observations, actions, history=history, mode=mode, hidden=hidden, activation=activation
-            )
-        for weight in backend.step_parameters() if given.frozen else ():
-            weight.requires_grad_(False)
-        self.pipeline = pipeline.to(self._anchor)
+        core, self.architecture = assemble(*self._recipe, self.architecture, observation_space, action_space, data)
+        if core.whole_history:  # a likelihood is a product of very many factors
+            self.double()
+        self.core = core.to(self._anchor)
         self.observation_space, self.action_space = observation_space, action_space
-        resolved = {"history": history, "mode": mode, "horizon": horizon, "hidden": hidden, "activation": activation}
-        self.architecture = given.model_copy(update=resolved)
+
+    @classmethod
+    def from_process(cls, process: Process) -> Self:
+        """The `instrument` model with exactly the probabilities of a process, such as `Process.from_hmm(...)`."""
+        actions = Discrete(process.actions) if process.actions else None
+        sizes = {"dim": len(process.initial), "kraus": process.kraus.shape[2]}
+        model = cls("instrument", observation_space=Discrete(process.outcomes), action_space=actions, **sizes)
+        cast(Instrument, model.backend).become(process)
+        return model
 
     def build_for(self, data: Trajectories) -> Self:
         """Make the weights, unless there are some, with the spaces of `data` and the defaults for its size."""
-        if self.pipeline is None:
+        if self.core is None:
             self._build(data.observation_space, data.action_space, data)
         return self
 
     @property
-    def _built(self) -> Pipeline:
-        if self.pipeline is None:
+    def _built(self) -> Core:
+        if self.core is None:
             raise QSWMError("The model is not fitted yet. Call fit(data), or give observation_space= to build it.")
-        return self.pipeline
+        return self.core
 
     @property
     def backend(self) -> Backend:
@@ -148,6 +115,10 @@ class QSWM(nn.Module, Forecaster):
     @property
     def history(self) -> int:
         return self._built.history
+
+    @property
+    def whole_history(self) -> bool:
+        return self._built.whole_history
 
     @property
     def codec(self) -> Codec:
@@ -174,7 +145,7 @@ class QSWM(nn.Module, Forecaster):
         return data
 
     def _windows(self, data: Trajectories, most: int | None = None) -> Windows:
-        windows = Windows(self.conformed(data), self.history, self.architecture.horizon or 1)
+        windows = self._built.windows(self.conformed(data), self.architecture.horizon or 1)
         return windows.sample(most, self.architecture.seed)
 
     def _calibrate(self, data: Trajectories) -> None:
@@ -202,14 +173,16 @@ class QSWM(nn.Module, Forecaster):
                 raise QSWMError(f"validation must be a share below 1, Trajectories or None, not {validation!r}.")
             data, validation = data.split(1 - validation)
             validation.name = f"the validation part of {data.name}"
-        before = (self.pipeline, self.architecture, self.observation_space, self.action_space, self.calibrated)
+        before = (self.core, self.architecture, self.observation_space, self.action_space, self.calibrated)
         try:
             windows = self.build_for(data)._windows(data, training.windows)
             self._calibrate(windows.data)
             held_out = self._windows(validation, training.windows) if isinstance(validation, Trajectories) else None
+            if isinstance(self.core, Filter):
+                return maximise(self.core, windows.data, held_out and held_out.data, training, self.architecture.seed)
             return train(self._built, windows, held_out, training, self.architecture.seed)
         except QSWMError:  # a model whose first fit failed must not pass for a fitted one
-            self.pipeline, self.architecture, self.observation_space, self.action_space, self.calibrated = before
+            self.core, self.architecture, self.observation_space, self.action_space, self.calibrated = before
             self.columns = self.columns if self.calibrated else None
             raise
         finally:
@@ -237,6 +210,36 @@ class QSWM(nn.Module, Forecaster):
     ) -> Distribution:
         return self._built.forecast(history, past_actions, actions, mode)
 
+    def forecasts(self, windows: Windows, limit: int, mode: Mode | None) -> Iterator[tuple[Batch, Distribution]]:
+        return self._built.forecasts(windows, limit, mode)
+
+    @torch.no_grad()
+    def sample(
+        self,
+        history: Any,
+        horizon: int | None = None,
+        actions: Any = None,
+        past_actions: Any = None,
+        *,
+        mode: Mode | None = None,
+        seed: int | None = None,
+    ) -> Tensor:
+        """A random future for each history, with the arguments and the shape of `rollout`.
+
+        Models without networks, and those that encode again, condition on what they drew. A latent rollout never sees
+        an observation, so its steps are drawn independently, each with the spread of its own distance ahead.
+        """
+        generator = torch.Generator().manual_seed(int(torch.randint(2**62, ())) if seed is None else seed)
+        return self._built.sample(*self.request(history, horizon, actions, past_actions, mode), mode, generator)
+
+    @torch.no_grad()
+    def log_likelihood(self, data: Trajectories) -> float:
+        """The exact log-probability of all the observations given the actions, in nats, for `instrument` and `hmm`."""
+        core = self._built
+        if not isinstance(core, Filter):
+            raise QSWMError(f"The {self._label} backend has no exact likelihood. Use evaluate(data)['nll'].")
+        return float(core.likelihood(core.words(self.conformed(data)))(core.backend.operators()).sum())
+
     def evaluate(
         self,
         data: Trajectories,
@@ -251,7 +254,7 @@ class QSWM(nn.Module, Forecaster):
     @torch.no_grad()
     def encode_latent(self, history: Any, past_actions: Any = None) -> Tensor:
         """The real features of the state before the step, of shape (episodes, features)."""
-        return self.backend.readout(self._built.state(*self.window(history, past_actions)))
+        return self._built.features(self._built.state(*self.window(history, past_actions)))
 
     @torch.no_grad()
     def density_matrix(self, history: Any, past_actions: Any = None) -> Tensor:

@@ -19,9 +19,11 @@ BACKENDS = {
     "density": Entry("density.DensityMatrix", "inspired", "density matrix, stepped as A rho A^H and renormalised"),
     "pennylane": Entry("pennylane.Circuit", "hybrid", "qubits, an action-conditioned circuit, measured statistics"),
     "channel": Entry("channel.Channel", "native", "density operator, a CPTP channel per action, POVM readout"),
+    "instrument": Entry("instrument.Instrument", "native", "Kraus operators per action and outcome, no networks"),
     "classical": Entry("classical.Residual", "classical", "real vector, stepped by a residual network"),
     "gru": Entry("classical.Gated", "classical", "real vector, stepped by a gated recurrent unit"),
     "linear": Entry("classical.Linear", "classical", "real vector, stepped by an affine map"),
+    "hmm": Entry("hmm.HiddenMarkov", "classical", "distribution over hidden states, no networks"),
 }
 
 

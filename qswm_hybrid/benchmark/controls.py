@@ -4,6 +4,7 @@ import copy
 from typing import Any
 
 from qswm_hybrid.backends.base import Backend, HasControls, HasDensityMatrix
+from qswm_hybrid.backends.sequence import SequenceBackend
 from qswm_hybrid.data import Trajectories
 from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.model import QSWM, Architecture
@@ -32,12 +33,20 @@ def _matched(model: QSWM, shared: dict[str, Any], train: Trajectories) -> dict[s
     raise QSWMError(f"No classical model comes within {TOLERANCE:.0%} of {target} parameters. Use a larger model.")
 
 
+def _without_networks(model: QSWM) -> dict[str, dict[str, Any]]:
+    """Hidden Markov models with as many states as the instrument has levels, and as it has real coordinates."""
+    dim = model.backend.settings["dim"]
+    return {"dephased": {"backend": "hmm", "dim": dim}, "classical, dim squared": {"backend": "hmm", "dim": dim**2}}
+
+
 def controls_for(settings: dict[str, Any], train: Trajectories) -> dict[str, dict[str, Any]]:
     """The `QSWM` settings of each control that applies to a model, by label. A classical model has none."""
     model = QSWM(**copy.deepcopy(settings)).build_for(train)
     backend = model.backend
     if not isinstance(backend, HasDensityMatrix | HasControls):
         return {}
+    if isinstance(backend, SequenceBackend):
+        return _without_networks(model)
     shared = {key: value for key, value in settings.items() if key in Architecture.model_fields}
     controls = {"matched classical": _matched(model, shared, train)}
     if isinstance(backend, HasControls) and not isinstance(settings["backend"], Backend):

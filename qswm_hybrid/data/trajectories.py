@@ -12,6 +12,7 @@ from torch import Tensor
 from qswm_hybrid.data.columns import Columns
 from qswm_hybrid.data.spaces import as_tensor, conform, infer_space, supported
 from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.quantum.processes import Process
 
 
 def _concatenate(episodes: Any, name: str) -> tuple[Tensor, Tensor]:
@@ -84,6 +85,7 @@ class Trajectories:
         name: str = "data",
     ) -> None:
         self.name, self.columns = name, columns
+        self.truth: Process | None = None  # the process that a built-in task drew the data from
         values, self.lengths = _concatenate(observations, "observations")
         if not len(self.lengths) or self.lengths.min() < 1:
             raise QSWMError("There must be at least one episode, and each needs at least one observation.")

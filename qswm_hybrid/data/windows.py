@@ -10,6 +10,8 @@ from torch import Tensor
 from qswm_hybrid.data.trajectories import Trajectories
 from qswm_hybrid.errors import QSWMError
 
+_STEPS = 16_384
+
 
 class Batch(NamedTuple):
     """Histories with what followed them, in the data's own units. Where there are no actions, theirs have width 0.
@@ -37,19 +39,20 @@ class Windows:
 
     Only positions are stored, so memory doesn't grow with the length of a window. No window crosses from one episode
     into the next, and an episode with `history` observations or fewer has none. `first` keeps just the first window
-    of each episode.
+    of each episode, and `lead` skips those whose first target is among that many opening observations.
     """
 
-    def __init__(self, data: Trajectories, history: int, horizon: int, *, first: bool = False) -> None:
-        counts = (data.lengths - history).clamp(0, 1 if first else None)
+    def __init__(self, data: Trajectories, history: int, horizon: int, *, first: bool = False, lead: int = 0) -> None:
+        lead = max(lead, history)
+        counts = (data.lengths - lead).clamp(0, 1 if first else None)
         if not counts.any():
             raise QSWMError(
-                f"With history={history}, an episode needs at least {history + 1} observations, but the longest of "
+                f"With history={lead}, an episode needs at least {lead + 1} observations, but the longest of "
                 f"{data.name!r} has {int(data.lengths.max())}. Use more data or a shorter history."
             )
         self.data, self.history, self.horizon = data, history, horizon
         self.episodes = torch.arange(len(data)).repeat_interleave(counts)
-        times = torch.arange(len(self.episodes)) - (counts.cumsum(0) - counts)[self.episodes]
+        times = torch.arange(len(self.episodes)) - (counts.cumsum(0) - counts)[self.episodes] + lead - history
         self.starts = data.offsets[self.episodes] + times
         self.futures = (data.lengths[self.episodes] - times - history).clamp(max=horizon)
 
@@ -84,12 +87,16 @@ class Windows:
         """Each window once, in random batches of `size`."""
         return (self[indices] for indices in torch.randperm(len(self), generator=generator).split(size))
 
-    def chunks(self, *, limit: int | None = None, steps: int = 16_384) -> Iterator[Batch]:
-        """The windows, or `limit` of them evenly spread, in batches of about `steps` steps with little padding."""
+    def chunks(self, *, limit: int | None = None, steps: int = _STEPS) -> Iterator[Batch]:
+        """The batches of `groups`."""
+        return (self[rows] for rows in self.groups(limit=limit, steps=steps))
+
+    def groups(self, *, limit: int | None = None, steps: int = _STEPS) -> Iterator[Tensor]:
+        """All indices, or `limit` of them evenly spread, in groups of about `steps` steps with little padding."""
         count = min(len(self), limit or len(self))
         chosen = torch.arange(count) * len(self) // count
         chosen = chosen[self.futures[chosen].argsort(descending=True, stable=True)]
         while len(chosen):
             size = max(1, steps // (int(self.futures[chosen[0]]) + self.history))
-            yield self[chosen[:size]]
+            yield chosen[:size]
             chosen = chosen[size:]

@@ -1,6 +1,7 @@
 """Anything that forecasts observations, with the checks on what a user hands it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from gymnasium.spaces import Box, Space
 from torch import Tensor
 from torch.distributions import Distribution, Normal
 
-from qswm_hybrid.data import Trajectories
+from qswm_hybrid.data import Batch, Trajectories, Windows
 from qswm_hybrid.data.spaces import as_tensor, conform
 from qswm_hybrid.errors import QSWMError, unknown
 from qswm_hybrid.memory import require_memory
@@ -30,6 +31,11 @@ class Forecaster(ABC):
         """The observations that a forecast starts from."""
 
     @property
+    def whole_history(self) -> bool:
+        """Whether a forecast uses every observation it is given, so that `history` is only the least it needs."""
+        return False
+
+    @property
     @abstractmethod
     def codec(self) -> Codec:
         """The codec of the observations."""
@@ -44,6 +50,10 @@ class Forecaster(ABC):
         self, history: Tensor, past_actions: Tensor, actions: Tensor, mode: Mode | None = None
     ) -> Distribution:
         """The distribution of each element of the observation after each of `actions`."""
+
+    def forecasts(self, windows: Windows, limit: int, mode: Mode | None) -> Iterator[tuple[Batch, Distribution]]:
+        """Batches of at most `limit` windows in all, each with its forecast."""
+        return ((batch, self.forecast(*batch[:3], mode)) for batch in windows.chunks(limit=limit))
 
     def conformed(self, data: Trajectories) -> Trajectories:
         """`data` checked against this forecaster's spaces, and described by them."""
@@ -86,6 +96,7 @@ class Forecaster(ABC):
             raise QSWMError(
                 f"history needs an episode or more of at least {size} observations, not {episodes} of {length}."
             )
+        size = length if self.whole_history else size
         steps = 0 if size == 1 and past_actions is None else length - 1
         taken = self._actions(past_actions, "past_actions", episodes, steps)
         if taken.shape[1] != steps:
@@ -93,6 +104,23 @@ class Forecaster(ABC):
                 f"past_actions must hold the {steps} actions between the observations, not {taken.shape[1]}."
             )
         return seen[:, length - size :].to(self.device), taken[:, steps - size + 1 :]
+
+    def request(
+        self, history: Any, horizon: int | None, actions: Any, past_actions: Any, mode: Mode | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The arguments of `rollout`, checked: the window, its actions, and one action for each step ahead."""
+        seen, taken = self.window(history, past_actions)
+        if mode not in (None, "latent", "reencode"):
+            raise unknown("mode", mode, ["latent", "reencode"])
+        if horizon is None and actions is not None:
+            horizon = self._actions(actions, "actions", len(seen), 1).shape[1]
+        if not hasattr(horizon, "__index__") or horizon is None or horizon < 1:
+            raise QSWMError(f"horizon must be a whole number of 1 or more, not {horizon!r}.")
+        require_memory(horizon * (1024 + 32 * len(seen) * self.codec.size), "This rollout", "Lower the horizon.")
+        future = self._actions(actions, "actions", len(seen), horizon)
+        if future.shape[1] < horizon:
+            raise QSWMError(f"horizon={horizon} needs as many actions, but there are {future.shape[1]}.")
+        return seen, taken, future[:, :horizon]
 
     @torch.no_grad()
     def rollout(
@@ -117,18 +145,8 @@ class Forecaster(ABC):
             probabilities: return distributions instead: each bit's probability of being 1, a last axis of
                 probabilities for categories, or a last axis of mean and standard deviation for real values.
         """
-        seen, taken = self.window(history, past_actions)
-        if mode not in (None, "latent", "reencode"):
-            raise unknown("mode", mode, ["latent", "reencode"])
-        if horizon is None and actions is not None:
-            horizon = self._actions(actions, "actions", len(seen), 1).shape[1]
-        if not hasattr(horizon, "__index__") or horizon is None or horizon < 1:
-            raise QSWMError(f"horizon must be a whole number of 1 or more, not {horizon!r}.")
-        require_memory(horizon * (1024 + 32 * len(seen) * self.codec.size), "This rollout", "Lower the horizon.")
-        future = self._actions(actions, "actions", len(seen), horizon)
-        if future.shape[1] < horizon:
-            raise QSWMError(f"horizon={horizon} needs as many actions, but there are {future.shape[1]}.")
-        forecast = self.forecast(seen, taken, future[:, :horizon], mode)
+        seen, taken, future = self.request(history, horizon, actions, past_actions, mode)
+        forecast = self.forecast(seen, taken, future, mode)
         if not probabilities and not isinstance(self.observation_space, Box):
             # The history's dtype lets a caller append the result to it, unless it is too narrow for a category.
             values = self.codec.point(forecast)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -10,7 +11,7 @@ from torch.distributions import Distribution
 from qswm_hybrid.data import Trajectories, Windows
 from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.evaluation.forecaster import Forecaster
-from qswm_hybrid.networks.codecs import Bits, Codec, Reals
+from qswm_hybrid.networks.codecs import Bits, Categories, Codec, Reals
 from qswm_hybrid.pipeline import Mode
 
 HORIZONS = (1, 2, 3, 5, 10, 20, 50)
@@ -24,8 +25,10 @@ def error_terms(codec: Codec, forecast: Distribution, targets: Tensor) -> dict[s
     miss = (codec.point(forecast).double() - targets.double()).reshape(rows)
     if isinstance(codec, Reals):
         return {"rmse": miss.square().mean(-1), "nll": surprise.sum(-1)}
-    bce = {"bce": surprise.mean(-1)} if isinstance(codec, Bits) else {}
-    return {"accuracy": (miss == 0).double().mean(-1), **bce, "nll": surprise.sum(-1)}
+    terms = {"accuracy": (miss == 0).double().mean(-1), "nll": surprise.sum(-1)}
+    if isinstance(codec, Bits):
+        return terms | {"bce": surprise.mean(-1)}
+    return terms | {"score": 1 - terms["nll"] / cast(Categories, codec).guessing}
 
 
 def _totals(forecaster: Forecaster, windows: Windows, mode: Mode | None) -> tuple[dict[str, Tensor], Tensor]:
@@ -33,13 +36,11 @@ def _totals(forecaster: Forecaster, windows: Windows, mode: Mode | None) -> tupl
     horizon = int(windows.futures.max())
     totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros(horizon, dtype=torch.float64))
     counts = torch.zeros(horizon, dtype=torch.float64)
-    for batch in windows.chunks(limit=MAX_WINDOWS):
+    for batch, forecast in forecaster.forecasts(windows, MAX_WINDOWS, mode):
         steps = batch.mask.shape[1]
-        counts[:steps] += batch.mask.sum(0)
-        history, past_actions, actions, targets, _ = batch.to(forecaster.device)
-        forecast = forecaster.forecast(history, past_actions, actions, mode)
-        for name, terms in error_terms(forecaster.codec, forecast, targets).items():
-            totals[name][:steps] += torch.where(batch.mask, terms.cpu(), 0).sum(0)
+        counts[:steps] += batch.mask.sum(0).cpu()
+        for name, terms in error_terms(forecaster.codec, forecast, batch.targets).items():
+            totals[name][:steps] += torch.where(batch.mask, terms, 0).sum(0).cpu()
     return totals, counts
 
 
@@ -51,30 +52,32 @@ def score(
     *,
     mode: Mode | None = None,
     first: bool = False,
+    lead: int = 0,
 ) -> dict[str, float]:
     """Metrics one step ahead, and as "name@k" at each of `horizons`.
 
     Rollouts start from every window of the data (at most 50,000, evenly spread), or with `first` only from the first
     of each episode. `accuracy` and `bce` are per element, `nll` per step, and `rmse` is in the data's own units.
-    `rmse@free` scores one run over each whole episode from its first window.
+    `rmse@free` scores one run over each whole episode from its first window. For categories, `score` is 1 - nll over
+    the nll of guessing. No target is among the first `lead` observations of its episode.
     """
     data = forecaster.conformed(data)
     if horizons is not None and (not len(horizons) or any(step != int(step) or step < 1 for step in horizons)):
         raise QSWMError(f"horizons must be whole numbers of 1 or more, not {horizons!r}.")
     steps = sorted({int(step) for step in (HORIZONS if horizons is None else horizons)})
-    reach = int(data.lengths.max()) - forecaster.history
+    reach = int(data.lengths.max()) - max(forecaster.history, lead)
     if horizons is not None and steps[-1] > reach > 0:
         raise QSWMError(
             f"The data reaches only {reach} steps past its first window, so horizon {steps[-1]} has no score."
         )
     steps = [step for step in steps if step <= max(reach, 1)]
-    totals, counts = _totals(forecaster, Windows(data, forecaster.history, steps[-1], first=first), mode)
+    totals, counts = _totals(forecaster, Windows(data, forecaster.history, steps[-1], first=first, lead=lead), mode)
     metrics = {}
     for name, total in totals.items():
         means = (total / counts).sqrt() if name == "rmse" else total / counts
         metrics[name] = float(means[0])
         metrics |= {f"{name}@{step}": float(means[step - 1]) for step in steps if step <= len(means)}
     if "rmse" in totals:
-        totals, counts = _totals(forecaster, Windows(data, forecaster.history, reach, first=True), mode)
+        totals, counts = _totals(forecaster, Windows(data, forecaster.history, reach, first=True, lead=lead), mode)
         metrics["rmse@free"] = float((totals["rmse"].sum() / counts.sum()).sqrt())
     return metrics

@@ -46,6 +46,15 @@ class Codec(nn.Module, ABC):
     def point(self, distribution: Distribution) -> Tensor:
         """The most likely values."""
 
+    def sample(self, outputs: Tensor, generator: torch.Generator) -> Tensor:
+        """Random values under a head's outputs, drawn the same on every device."""
+        uniform = torch.rand(outputs.shape, generator=generator, dtype=torch.float64).to(outputs.device)
+        return self.point(self.distribution(outputs + self._noise(uniform)))
+
+    @abstractmethod
+    def _noise(self, uniform: Tensor) -> Tensor:
+        """What to add to outputs, so that their most likely value is a sample."""
+
     def _rows(self, values: Tensor) -> Tensor:
         return values.reshape(*values.shape[:2], math.prod(self.shape))
 
@@ -83,6 +92,9 @@ class Bits(Codec):
     def point(self, distribution: Distribution) -> Tensor:
         return distribution.mean > 0.5
 
+    def _noise(self, uniform: Tensor) -> Tensor:
+        return uniform.logit()
+
 
 class Categories(Codec):
     """Independent categorical variables, each one-hot in a row as wide as the largest needs."""
@@ -95,6 +107,7 @@ class Categories(Codec):
         start, count = categories(space)
         self.shape, self.width = shape_of(space), int(count.max())
         self.size = count.numel() * self.width
+        self.guessing = max(float(count.double().log().sum()), 1e-300)  # the nll of a uniform guess
         require_weights(self.size)
         self.register_buffer("start", start, persistent=False)
         self.register_buffer("unused", torch.arange(self.width) >= count.reshape(-1, 1), persistent=False)
@@ -123,6 +136,9 @@ class Categories(Codec):
 
     def point(self, distribution: Distribution) -> Tensor:
         return distribution.mode + self.start
+
+    def _noise(self, uniform: Tensor) -> Tensor:
+        return -(-uniform.log()).log()
 
 
 class Reals(Codec):
@@ -171,12 +187,17 @@ class Reals(Codec):
 
     def distribution(self, outputs: Tensor) -> Normal:
         mean, spread = self.moments
-        steps = torch.arange(outputs.shape[1], device=outputs.device).clamp(max=len(self.variance) - 1)
-        deviation = (self.variance[steps].clamp(min=1e-12).sqrt() * spread).expand_as(outputs)
+        deviation = (self._deviation(outputs.shape[1]) * spread).expand_as(outputs)
         return Normal(self._elements(outputs * spread + mean), self._elements(deviation), validate_args=False)
 
     def point(self, distribution: Distribution) -> Tensor:
         return distribution.mean
+
+    def _deviation(self, horizon: int) -> Tensor:
+        return self.variance[torch.arange(horizon).clamp(max=len(self.variance) - 1)].clamp(min=1e-12).sqrt()
+
+    def _noise(self, uniform: Tensor) -> Tensor:
+        return torch.special.ndtri(uniform) * self._deviation(uniform.shape[1])
 
 
 def codec_for(space: Space | None, *, horizon: int = 1, centred: bool = True) -> Codec:

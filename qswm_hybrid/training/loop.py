@@ -4,10 +4,10 @@ import math
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, Literal
 
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from rich.console import Console
 from rich.progress import Progress
 from torch import Tensor
@@ -15,7 +15,7 @@ from torch import Tensor
 from qswm_hybrid.data import Batch, Windows
 from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.memory import require_memory
-from qswm_hybrid.pipeline import Pipeline
+from qswm_hybrid.pipeline import Core
 from qswm_hybrid.settings import Settings
 from qswm_hybrid.training.defaults import default_batch_size, default_epochs
 
@@ -34,6 +34,7 @@ class Training(Settings):
         schedule: "cycle" warms up and then anneals to zero; "constant" does neither.
         weight_decay: decoupled, on the networks' matrices only.
         clip: the largest norm of a gradient, or 0 for no limit.
+        restarts: further random starts of a model without networks, whose likelihood has local optima.
         progress: whether to show a progress bar on standard error.
     """
 
@@ -44,6 +45,7 @@ class Training(Settings):
     schedule: Literal["cycle", "constant"] = "cycle"
     weight_decay: NonNegativeFloat = 0.1
     clip: NonNegativeFloat = 1.0
+    restarts: Annotated[int, Field(ge=0, le=1000)] = 7
     progress: bool = True
 
 
@@ -58,6 +60,11 @@ class TrainingLog:
     seconds: float = 0.0
 
 
+def progress_bar(settings: Training) -> Progress:
+    """A bar on standard error that leaves nothing behind."""
+    return Progress(console=Console(stderr=True), disable=not settings.progress, transient=True)
+
+
 def _mean_loss(batches: Iterable[Batch], loss: Callable[[Batch], Tensor]) -> float:
     total = steps = 0.0
     for batch in batches:
@@ -66,7 +73,7 @@ def _mean_loss(batches: Iterable[Batch], loss: Callable[[Batch], Tensor]) -> flo
     return total / steps
 
 
-def _require_room(pipeline: Pipeline, windows: Windows, batch_size: int) -> None:
+def _require_room(core: Core, windows: Windows, batch_size: int) -> None:
     """Measure what autograd keeps for one more window and step, and refuse a batch that can't fit."""
 
     def kept(rows: int) -> int:
@@ -75,7 +82,7 @@ def _require_room(pipeline: Pipeline, windows: Windows, batch_size: int) -> None
         with torch.autograd.graph.saved_tensors_hooks(
             lambda tensor: sizes.append(tensor.nbytes), lambda _: torch.empty(0)
         ):
-            pipeline.loss(
+            core.loss(
                 batch._replace(actions=batch.actions[:, :1], targets=batch.targets[:, :1], mask=batch.mask[:, :1])
             )
         return sum(sizes)
@@ -85,9 +92,9 @@ def _require_room(pipeline: Pipeline, windows: Windows, batch_size: int) -> None
     require_memory(size, f"A batch of {batch_size} rollouts of {horizon} steps", "Lower batch_size, horizon or dim.")
 
 
-def _optimiser(pipeline: Pipeline, settings: Training) -> torch.optim.Optimizer:
-    matrices = {layer.weight for layer in pipeline.modules() if isinstance(layer, torch.nn.Linear)}
-    trained = [weight for weight in pipeline.parameters() if weight.requires_grad and weight.numel()]
+def _optimiser(core: Core, settings: Training) -> torch.optim.Optimizer:
+    matrices = {layer.weight for layer in core.modules() if isinstance(layer, torch.nn.Linear)}
+    trained = [weight for weight in core.parameters() if weight.requires_grad and weight.numel()]
     groups = [
         {"params": [w for w in trained if (w in matrices) == decays], "weight_decay": decay}
         for decays, decay in [(True, settings.weight_decay), (False, 0.0)]
@@ -100,22 +107,22 @@ def _one_cycle(done: float) -> float:
     return done / 0.1 if done < 0.1 else (1 + math.cos(math.pi * (done - 0.1) / 0.9)) / 2
 
 
-def train(pipeline: Pipeline, data: Windows, validation: Windows | None, settings: Training, seed: int) -> TrainingLog:
-    """Minimise the loss on `data`, and leave `pipeline` with the weights that did best on `validation`."""
+def train(core: Core, data: Windows, validation: Windows | None, settings: Training, seed: int) -> TrainingLog:
+    """Minimise the loss on `data`, and leave `core` with the weights that did best on `validation`."""
     started, log = time.perf_counter(), TrainingLog()
     batch_size = min(settings.batch_size or default_batch_size(data.horizon), len(data))
     batches = math.ceil(len(data) / batch_size)
     epochs = settings.epochs or default_epochs(batches, data.horizon)
-    _require_room(pipeline.eval(), data, batch_size)
-    optimiser, generator = _optimiser(pipeline, settings), torch.Generator().manual_seed(seed)
+    _require_room(core.eval(), data, batch_size)
+    optimiser, generator = _optimiser(core, settings), torch.Generator().manual_seed(seed)
     trained = [weight for group in optimiser.param_groups for weight in group["params"]]
-    best = {name: value.clone() for name, value in pipeline.state_dict().items()}
-    bar = Progress(console=Console(stderr=True), disable=not settings.progress, transient=True)
+    best = {name: value.clone() for name, value in core.state_dict().items()}
+    bar = progress_bar(settings)
     task, updates, ceiling = bar.add_task("Training", total=epochs * batches), 0, math.inf
 
     def update(batch: Batch) -> Tensor:
         nonlocal updates, ceiling
-        loss = pipeline.loss(batch)
+        loss = core.loss(batch)
         if not loss < ceiling:
             raise QSWMError(
                 f"Training diverged: the loss was {loss.item():.3g} at update {updates + 1}. "
@@ -138,21 +145,21 @@ def train(pipeline: Pipeline, data: Windows, validation: Windows | None, setting
     try:
         with bar:
             for epoch in range(epochs):
-                pipeline.train()
+                core.train()
                 log.train_loss.append(_mean_loss(data.shuffled(batch_size, generator), update))
-                pipeline.eval()
+                core.eval()
                 loss = log.train_loss[-1]
                 if validation is not None:
                     with torch.no_grad():
-                        loss = _mean_loss(validation.chunks(limit=_VALIDATION_WINDOWS), pipeline.loss)
+                        loss = _mean_loss(validation.chunks(limit=_VALIDATION_WINDOWS), core.loss)
                     log.validation_loss.append(loss)
                 if loss < min(ceiling, math.inf if validation is None else log.best_loss):
                     log.best_epoch, log.best_loss = epoch, loss
-                    best = {name: value.clone() for name, value in pipeline.state_dict().items()}
+                    best = {name: value.clone() for name, value in core.state_dict().items()}
                 bar.update(task, description=f"Epoch {epoch + 1}/{epochs}, loss {loss:.4g}")
     finally:  # on Ctrl-C and on divergence too
-        pipeline.load_state_dict(best)
-        pipeline.zero_grad()
+        core.load_state_dict(best)
+        core.zero_grad()
     if log.best_epoch < 0:
         raise QSWMError(f"Training diverged: the validation loss was {loss:.3g}. Lower learning_rate.")
     log.seconds = time.perf_counter() - started

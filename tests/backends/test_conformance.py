@@ -1,6 +1,7 @@
 """What every registered backend must do."""
 
 import copy
+from dataclasses import replace
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from qswm_hybrid.backends import BACKENDS, backend_class
 from qswm_hybrid.backends.base import TaskShape
+from qswm_hybrid.backends.sequence import SequenceBackend
 
 TASKS = {
     "no actions": TaskShape(3),
@@ -20,13 +22,21 @@ PHYSICAL = [name for name, entry in BACKENDS.items() if entry.family in ("hybrid
 
 def build(name, task, **options):
     torch.manual_seed(0)
+    if issubclass(backend_class(name), SequenceBackend) and task.action_size:
+        task = replace(task, discrete_actions=True)
     return backend_class(name)(task, **{"dim": 4} | options)
 
 
-def actions(task, *shape):
-    if task.discrete_actions:
+def actions(backend, task, *shape):
+    if task.discrete_actions or (isinstance(backend, SequenceBackend) and task.action_size):
         return torch.eye(task.action_size)[torch.randint(task.action_size, shape)]
     return torch.randn(*shape, task.action_size)
+
+
+def evidence_for(backend, rows):
+    if isinstance(backend, SequenceBackend):
+        return torch.eye(backend.evidence_size)[torch.randint(backend.evidence_size, (rows,))]
+    return torch.randn(rows, backend.evidence_size)
 
 
 def run(backend, evidence, future):
@@ -49,7 +59,7 @@ def name(request):
 @pytest.fixture
 def case(name, task):
     backend = build(name, task)
-    return backend, torch.randn(5, backend.evidence_size), actions(task, 3, 5)
+    return backend, evidence_for(backend, 5), actions(backend, task, 3, 5)
 
 
 def test_features_are_real_and_of_the_declared_size(case):
@@ -96,15 +106,16 @@ def test_a_copy_in_double_precision_agrees_and_owns_its_weights(case):
 
 def test_its_settings_rebuild_it(name, task, case):
     backend, evidence, future = case
-    rebuilt = backend_class(name)(task, **backend.settings)
+    rebuilt = build(name, task, **backend.settings)
     rebuilt.load_state_dict(backend.state_dict())
     assert torch.equal(rebuilt.readout(run(rebuilt, evidence, future)), backend.readout(run(*case)))
 
 
 @pytest.mark.parametrize("kind", ["discrete", "continuous"])
 def test_other_actions_give_other_futures(name, kind):
-    backend, future = build(name, TASKS[kind]), actions(TASKS[kind], 1, 5)
-    evidence = torch.randn(5, backend.evidence_size)
+    backend = build(name, TASKS[kind])
+    future = actions(backend, TASKS[kind], 1, 5)
+    evidence = evidence_for(backend, 5)
     one, other = (backend.readout(run(backend, evidence, plan)) for plan in (future, future.roll(1, -1)))
     assert ((one - other).abs().amax(-1) > 1e-4).all()
 
@@ -118,7 +129,7 @@ def test_states_stay_physical_for_1000_steps_with_any_weights(name, seed, scale,
     torch.manual_seed(seed)
     for weight in backend.parameters():
         weight.copy_(scale * torch.randn_like(weight))
-    rho = backend.density_matrix(run(backend, torch.randn(3, backend.evidence_size), actions(TASKS[kind], 1000, 3)))
+    rho = backend.density_matrix(run(backend, evidence_for(backend, 3), actions(backend, TASKS[kind], 1000, 3)))
     assert torch.allclose(rho, rho.mH, atol=1e-5)
     assert torch.allclose(rho.diagonal(dim1=1, dim2=2).sum(-1).real, torch.ones(3), atol=1e-5)
     assert torch.linalg.eigvalsh(rho).min() > -1e-4

@@ -28,8 +28,8 @@ def test_each_control_lacks_what_it_says(backend, kind):
     assert not torch.equal(frozen.encode_latent(*window), original.encode_latent(*window))
 
     dephased = twins["dephased"]
-    state = dephased.pipeline.state(*dephased.window(*window))
-    for each in (state, dephased.backend.step(state, torch.ones(10, dephased.pipeline.actions.size))):
+    state = dephased.core.state(*dephased.window(*window))
+    for each in (state, dephased.backend.step(state, torch.ones(10, dephased.core.actions.size))):
         rho = dephased.backend.density_matrix(each)
         assert torch.equal(rho, torch.diag_embed(rho.diagonal(dim1=1, dim2=2)))
         assert torch.allclose(rho.sum((1, 2)).real, torch.ones(10), atol=1e-5)

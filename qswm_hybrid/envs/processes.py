@@ -1,0 +1,93 @@
+"""Processes with memory whose true model is known. The data of each carries that model as `truth`."""
+
+import math
+
+import torch
+from gymnasium.spaces import Discrete
+from pydantic import NonNegativeInt, PositiveInt
+
+from qswm_hybrid.data import Trajectories
+from qswm_hybrid.memory import require_memory
+from qswm_hybrid.quantum.processes import Process
+from qswm_hybrid.settings import checked
+
+_AXES = torch.tensor([[1, 0], [0, 1], [1, 1], [1, -1], [1, 1j], [1, -1j]], dtype=torch.complex128)
+
+
+def record(process: Process, episodes: int, steps: int, seed: int) -> Trajectories:
+    """Episodes under uniformly random actions."""
+    require_memory(48 * episodes * steps, "This data", "Lower episodes or steps.")
+    generator = torch.Generator().manual_seed(seed)
+    instruments = torch.randint(max(process.actions, 1), (episodes, steps), generator=generator)
+    instruments[:, 0] = process.actions
+    outcomes = process.sample(instruments, generator)
+    data = Trajectories(
+        outcomes,
+        instruments[:, 1:] if process.actions else None,
+        observation_space=Discrete(process.outcomes),
+        action_space=Discrete(process.actions) if process.actions else None,
+    )
+    data.truth = process
+    return data
+
+
+def _stationary(kraus: torch.Tensor) -> Process:
+    """A qubit process with one Kraus operator an outcome, started in the state that it settles to."""
+    rho = torch.eye(2, dtype=torch.complex128) / 2
+    for _ in range(300):
+        rho = (kraus @ rho @ kraus.mH).sum(0)
+    return Process(kraus[None, :, None], rho)
+
+
+def _measurements(axes: int) -> Process:
+    """Measure along one of the first `axes` of Z, X and Y, chosen at random."""
+    states = _AXES[: 2 * axes] / _AXES[: 2 * axes].norm(dim=1, keepdim=True)
+    return _stationary(states[:, :, None] * states.conj()[:, None] / math.sqrt(axes))
+
+
+@checked
+def clock(*, episodes: PositiveInt = 30, steps: PositiveInt = 3000, seed: NonNegativeInt = 0) -> Trajectories:
+    """The probability clock: a qubit that turns until it ticks. No finite hidden Markov model generates it."""
+    cos, sin = math.cos(0.6), math.sin(0.6)
+    kraus = torch.tensor([[[0.6 * cos, -sin], [0.6 * sin, cos]], [[0.8, 0], [0, 0]]], dtype=torch.complex128)
+    return record(_stationary(kraus), episodes, steps, seed)
+
+
+@checked
+def four_symbol(*, episodes: PositiveInt = 30, steps: PositiveInt = 3000, seed: NonNegativeInt = 0) -> Trajectories:
+    """A qubit measured along Z or X."""
+    return record(_measurements(2), episodes, steps, seed)
+
+
+@checked
+def six_symbol(*, episodes: PositiveInt = 30, steps: PositiveInt = 3000, seed: NonNegativeInt = 0) -> Trajectories:
+    """A qubit measured along Z, X or Y."""
+    return record(_measurements(3), episodes, steps, seed)
+
+
+@checked
+def random_hmm(
+    *,
+    states: PositiveInt = 4,
+    symbols: PositiveInt = 4,
+    model: NonNegativeInt = 0,
+    episodes: PositiveInt = 30,
+    steps: PositiveInt = 3000,
+    seed: NonNegativeInt = 0,
+) -> Trajectories:
+    """A hidden Markov model with uneven random rows. `model` picks the model, and `seed` only the sample."""
+    require_memory(64 * states**4 * symbols, "This hidden Markov model", "Lower states or symbols.")
+    generator = torch.Generator().manual_seed(model)
+    start, transition, emission = (
+        (2 * torch.randn(shape, generator=generator, dtype=torch.float64)).softmax(-1)
+        for shape in [(states,), (states, states), (states, symbols)]
+    )
+    return record(Process.from_hmm(start, transition, emission), episodes, steps, seed)
+
+
+@checked
+def tiger(*, episodes: PositiveInt = 300, steps: PositiveInt = 100, seed: NonNegativeInt = 0) -> Trajectories:
+    """A tiger behind one of two doors. Action 0 listens, and is right 85% of the time; 1 and 2 open a door and reset."""
+    even = [[0.5, 0.5], [0.5, 0.5]]
+    process = Process.from_pomdp([0.5, 0.5], [[[1, 0], [0, 1]], even, even], [[[0.85, 0.15], [0.15, 0.85]], even, even])
+    return record(process, episodes, steps, seed)

@@ -1,0 +1,103 @@
+"""Maximum likelihood for a model without networks: many short starts at once, then the best to convergence."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from scipy.optimize import minimize
+from torch import Tensor
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
+
+from qswm_hybrid.data import Trajectories
+from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.filtering import Filter, Likelihood
+from qswm_hybrid.training.loop import Training, TrainingLog, progress_bar
+
+_SCOUTING_SYMBOLS = 8000
+_SCOUTING_ITERATIONS = 80
+_EPOCH = 20  # iterations
+_PATIENCE = 3  # epochs
+
+
+def _descend(
+    loss: Callable[[Tensor], Tensor], weights: Tensor, iterations: int, after: Callable[[Tensor], None] | None = None
+) -> Tensor:
+    """L-BFGS. `after` sees the weights of each iteration, and may raise StopIteration."""
+
+    def tensor(point: np.ndarray) -> Tensor:
+        return torch.tensor(point).to(weights).view_as(weights)
+
+    def evaluate(point: np.ndarray) -> tuple[float, np.ndarray]:
+        with torch.enable_grad():
+            value = loss(variable := tensor(point).requires_grad_())
+            return value.item(), torch.autograd.grad(value, variable)[0].flatten().double().cpu().numpy()
+
+    options = {"maxiter": iterations, "maxcor": 30, "ftol": 1e-9, "gtol": 1e-7}
+    callback = after and (lambda point: after(tensor(point)))
+    start = weights.flatten().double().cpu().numpy()
+    return tensor(minimize(evaluate, start, jac=True, method="L-BFGS-B", options=options, callback=callback).x)
+
+
+def _opening(words: Sequence[Tensor]) -> list[Tensor]:
+    """The starts of words from all over the data, enough to tell a good optimum from a poor one."""
+    length = min(400, math.ceil(sum(map(len, words)) / len(words)))
+    chosen = words[:: max(1, len(words) * length // _SCOUTING_SYMBOLS)]
+    return [word[: max(length, _SCOUTING_SYMBOLS // len(chosen))] for word in chosen]
+
+
+@torch.no_grad()
+def maximise(
+    model: Filter, data: Trajectories, validation: Trajectories | None, settings: Training, seed: int
+) -> TrainingLog:
+    """Fit by L-BFGS from the model's weights and from random ones, and keep what did best on `validation`.
+
+    Of the settings only `restarts`, `progress` and `epochs` apply. An epoch is 20 iterations on all the data.
+    """
+    started, log, backend = time.perf_counter(), TrainingLog(), model.backend
+    words, own = model.words(data), [backend.start, backend.moves]
+    weights = parameters_to_vector(own)
+
+    def loss(likelihood: Likelihood, weights: Tensor) -> Tensor:
+        parts = weights.split([weight.numel() for weight in own], -1)
+        operators = backend.form(*(part.unflatten(-1, weight.shape) for part, weight in zip(parts, own, strict=True)))
+        return -likelihood(operators).sum(-1) / likelihood.symbols
+
+    whole = model.likelihood(words)
+    held_out = None if validation is None else model.likelihood(model.words(validation))
+    epochs, iterations = settings.epochs or 30, 0
+
+    def end_epoch(weights: Tensor) -> None:
+        log.train_loss.append(value := float(loss(whole, weights)))
+        if held_out is not None:
+            log.validation_loss.append(value := float(loss(held_out, weights)))
+        if value < log.best_loss:
+            log.best_epoch, log.best_loss = len(log.train_loss) - 1, value
+            vector_to_parameters(weights.clone(), own)
+
+    def after(weights: Tensor) -> None:
+        nonlocal iterations
+        iterations += 1
+        if iterations % _EPOCH == 0:
+            end_epoch(weights)
+            bar.advance(task)
+            if len(log.train_loss) - 1 - log.best_epoch >= _PATIENCE:
+                raise StopIteration
+
+    with progress_bar(settings) as bar:
+        task = bar.add_task("Maximising the likelihood", total=epochs)
+        random = torch.randn(settings.restarts, len(weights), generator=torch.Generator().manual_seed(seed + 1))
+        scouts, opening = torch.cat([weights[None], random.to(weights)]), model.likelihood(_opening(words))
+        scouts = _descend(lambda batch: loss(opening, batch).sum(), scouts, min(_SCOUTING_ITERATIONS, epochs * _EPOCH))
+        # On part of the data a scout may rule out a rare symbol, and from there no gradient leads back.
+        scouts = scouts + 0.01 * random[:1].to(weights) if len(random) else scouts
+        best = scouts[torch.stack([loss(whole, scout) for scout in scouts]).nan_to_num(math.inf).argmin()]
+        end_epoch(best)
+        best = _descend(lambda single: loss(whole, single), best, epochs * _EPOCH, after)
+        if iterations % _EPOCH:
+            end_epoch(best)
+    if log.best_epoch < 0:
+        raise QSWMError("Training diverged: no weights gave the validation data a finite likelihood.")
+    log.seconds = time.perf_counter() - started
+    return log
