@@ -1,0 +1,124 @@
+"""Maximum likelihood by damped Newton steps, on short circuits first."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from qswm_hybrid.quantum.products import Word, word_length
+from qswm_hybrid.tomography.design import Design, Operators
+from qswm_hybrid.tomography.deviance import LEAST_PROBABILITY, deviances
+from qswm_hybrid.tomography.parts import Part
+
+
+MOST_STEPS = 300
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The circuits up to some length, with their counts (circuits, outcomes) and their mean length."""
+
+    design: Design
+    counts: np.ndarray
+    length: float
+
+    def deviance(self, probabilities: np.ndarray) -> float:
+        return float(deviances(self.counts, probabilities).sum())
+
+
+def stages(words: Sequence[Word], counts: np.ndarray, gates: int, size: int) -> list[Stage]:
+    """Ever longer circuits, ending with all. Each stage fixes the angles well enough not to miss a turn in the next."""
+    lengths = np.array([word_length(word) for word in words], float)
+    limit, chosen = max(8.0, lengths.min()), []
+    while limit * 1.5 < lengths.max():
+        rows = np.flatnonzero(lengths <= limit)
+        if not chosen or len(rows) > len(chosen[-1]):
+            chosen.append(rows)
+        limit *= 2
+    return [
+        Stage(Design([words[row] for row in rows], gates, size), counts[rows], lengths[rows].mean())
+        for rows in [*chosen, np.arange(len(words))]
+    ]
+
+
+def assemble(parts: Sequence[Part]) -> Operators:
+    """The matrices of [*gates, preparation, measurement]."""
+    *gates, state, effects = (part.entries for part in parts)
+    n = len(state)
+    return Operators(np.reshape(gates, (-1, n, n)), state, effects.reshape(-1, n))
+
+
+def fit(starts: Sequence[list[Part]], ladder: Sequence[Stage]) -> list[Part]:
+    """The best of the fits that climb the stages from each start."""
+    results = []
+    for parts in starts:
+        for stage in ladder[:-1]:
+            parts, _ = _descend(parts, stage, 3)
+        results.append(_descend(parts, ladder[-1], 0.01))
+    return min(results, key=lambda result: result[1])[0]
+
+
+def information(jacobian: np.ndarray, bases: Sequence[np.ndarray], weights: np.ndarray) -> np.ndarray:
+    """sum weights dp dp^T over circuits and outcomes, in the coordinates that `bases` give to each part's entries.
+
+    `jacobian` lacks the last outcome, whose row is minus the sum of the rest. That makes a circuit's weight matrix
+    diagonal plus rank one, and its square root is folded into the rows so that one symmetric product does the sum.
+    """
+    blocks = np.split(jacobian.reshape(-1, jacobian.shape[-1]), np.cumsum([len(basis) for basis in bases[:-1]]), 1)
+    rows = np.hstack([block @ basis for block, basis in zip(blocks, bases, strict=True)])
+    roots = np.sqrt(weights[:, :-1])
+    shared = weights[:, -1:] / (1 + np.sqrt(1 + weights[:, -1:] * (roots**-2).sum(1, keepdims=True))) / roots
+    mixing = roots[:, :, None] * np.eye(roots.shape[1]) + shared[:, :, None]
+    rows = np.einsum("cij,cjp->cip", mixing, rows.reshape(*roots.shape, -1)).reshape(rows.shape)
+    return rows.T @ rows
+
+
+def _descend(parts: list[Part], stage: Stage, tolerance: float) -> tuple[list[Part], float]:
+    """Levenberg-Marquardt steps until two in a row each take less than `tolerance` off the deviance.
+
+    The Hessian is the Fisher matrix plus each part's own curvature. The curvature is what lets a step land on the
+    boundary of complete positivity, where the Fisher matrix vanishes and where most real fits end.
+    """
+    shots = stage.counts.sum(1, keepdims=True)
+    probabilities = stage.design.probabilities(assemble(parts))
+    deviance, damping, small = stage.deviance(probabilities), 1e-3, 0
+    sizes = [part.jacobian.shape[1] for part in parts]
+    # A gate weighs as often as it is used, so that one damping suits the gates and the two ends.
+    uses = shots.sum() * np.repeat([1 + stage.length / len(parts)] * (len(parts) - 2) + [1, 1], sizes)
+    for _ in range(MOST_STEPS):
+        gradient, hessian = _quadratic_model(parts, stage, probabilities.clip(LEAST_PROBABILITY))
+        while True:
+            if damping > 1e6:
+                return parts, deviance
+            try:
+                factor = linalg.cho_factor(hessian + np.diag(damping * uses), check_finite=False)
+            except linalg.LinAlgError:
+                damping *= 10
+                continue
+            step = -linalg.cho_solve(factor, gradient, check_finite=False)
+            trial = [part.moved(x) for part, x in zip(parts, np.split(step, np.cumsum(sizes[:-1])), strict=True)]
+            probabilities = stage.design.probabilities(assemble(trial))
+            gain = deviance - stage.deviance(probabilities)
+            promised = -2 * gradient @ step - step @ hessian @ step
+            if gain > 0:
+                break
+            damping *= 10
+        damping = max(1e-12, damping * (0.2 if gain > 0.6 * promised else 1 if gain > 0.2 * promised else 3))
+        parts, deviance = trial, deviance - gain
+        small = small + 1 if max(gain, promised) < tolerance else 0
+        if small == 2:
+            break
+    return parts, deviance
+
+
+def _quadratic_model(parts: list[Part], stage: Stage, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The gradient and the Hessian of half the deviance, in the parts' local coordinates."""
+    jacobian = stage.design.jacobian(assemble(parts))
+    ratios = stage.counts / probabilities
+    slopes = np.tensordot(ratios[:, -1:] - ratios[:, :-1], jacobian, 2)
+    by_part = list(zip(parts, np.split(slopes, np.cumsum([len(part.entries) for part in parts[:-1]])), strict=True))
+    shots = stage.counts.sum(1, keepdims=True)
+    hessian = information(jacobian, [part.jacobian for part in parts], shots / probabilities)
+    hessian += linalg.block_diag(*(part.curvature(slope) for part, slope in by_part))
+    return np.concatenate([slope @ part.jacobian for part, slope in by_part]), hessian

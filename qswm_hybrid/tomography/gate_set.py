@@ -1,0 +1,200 @@
+"""A fitted device."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from pydantic import Field, NonNegativeInt, PositiveInt
+from torch import Tensor, nn
+
+from qswm_hybrid.data.circuit_text import renumbered, symbols
+from qswm_hybrid.data.counts import MAX_QUBITS, Counts, parse_circuits
+from qswm_hybrid.errors import QSWMError, unknown
+from qswm_hybrid.quantum.products import Word
+from qswm_hybrid.settings import Settings, checked
+from qswm_hybrid.tomography import fitting
+from qswm_hybrid.tomography.design import Design, Operators
+from qswm_hybrid.tomography.deviance import LEAST_PROBABILITY, deviances, expected_deviances
+from qswm_hybrid.tomography.ideal import Ideal, ideal_gates
+from qswm_hybrid.tomography.kinds import KINDS
+from qswm_hybrid.tomography.spectra import Estimate, spectrum, uncertainty
+
+
+class Description(Settings):
+    """All of a `GateSet` but its tensors."""
+
+    kind: str
+    qubits: int = Field(ge=1, le=MAX_QUBITS)
+    labels: tuple[str, ...] = Field(max_length=10_000)
+    parameter_count: NonNegativeInt
+    fitted_to: str  # a digest of the counts
+    quantities: tuple[tuple[str, str], ...]  # the gate and the quantity of each row of `estimates`
+
+
+class GateSet(nn.Module):
+    """A preparation, one map a gate and a measurement: p(k | w) = effects[k] . channels[w_T] ... channels[w_1] state.
+
+    The tensors are in the real coordinates of `quantum.states.to_coordinates`, or for the classical kind are plain
+    probabilities. The counts fix them only up to a change of basis, which alters neither `probabilities` nor `gates`.
+
+    Attributes:
+        parameter_count: how many of the model's parameters the fitted circuits determine. Changes of basis are not
+            among them.
+    """
+
+    channels: Tensor
+    state: Tensor
+    effects: Tensor
+    estimates: Tensor
+
+    def __init__(self, description: Description) -> None:
+        super().__init__()
+        if description.kind not in KINDS:
+            raise unknown("kind", description.kind, KINDS)
+        self._description = description
+        self.kind, self.qubits, self.labels = description.kind, description.qubits, description.labels
+        self.parameter_count = description.parameter_count
+        self.outcomes = tuple(f"{index:0{self.qubits}b}" for index in range(2**self.qubits))
+        n = 2**self.qubits if self.kind == "classical" else 4**self.qubits
+        shapes = {
+            "channels": (len(self.labels), n, n),
+            "state": (n,),
+            "effects": (len(self.outcomes), n),
+            "estimates": (len(description.quantities), len(Estimate._fields)),
+        }
+        for name, shape in shapes.items():
+            self.register_buffer(name, torch.zeros(shape, dtype=torch.float64))
+
+    @classmethod
+    def fit(cls, counts: Counts, kind: str = "cptp", ideal: Ideal | None = None, seed: int = 0) -> "GateSet":
+        """The gate set of this kind under which `counts` is most likely.
+
+        Args:
+            kind: "cptp" for any channels, "unitary", "depolarised" for the ideal gates with one error rate each, or
+                "classical" for stochastic matrices on 2^qubits states. Preparation and measurement are always free.
+            ideal: what gates without a standard name are meant to be, as in {"Gu": "X(pi/2)"}; see `ideal_gates`.
+        """
+        if kind not in KINDS:
+            raise unknown("kind", kind, KINDS)
+        labels = [counts.gates[symbol] for symbol in sorted(_used(counts))]
+        if not labels:
+            raise QSWMError("counts must hold a circuit with a gate in it, and has none.")
+        unitaries = ideal_gates(counts.gates, counts.qubits, ideal)[sorted(_used(counts))]
+        starts = KINDS[kind](unitaries, np.random.default_rng(seed))
+        ladder = fitting.stages(_words(counts, labels), counts.counts.numpy(), len(labels), len(starts[0][-2].entries))
+        parts = fitting.fit(starts, ladder)
+        operators, (roots, determined) = fitting.assemble(parts), uncertainty(parts, ladder[-1])
+        rows = [
+            (label, *row)
+            for label, gate, unitary, root in zip(labels, operators.gates, unitaries, roots[:-2], strict=True)
+            for row in (() if kind == "classical" else spectrum(gate, unitary, root))
+        ]
+        model = cls(
+            Description(
+                kind=kind,
+                qubits=counts.qubits,
+                labels=labels,
+                parameter_count=determined,
+                fitted_to=_digest(counts),
+                quantities=[row[:2] for row in rows],
+            )
+        )
+        for buffer, values in zip(model.buffers(), [*operators, [row[2] for row in rows]], strict=True):
+            buffer.copy_(torch.tensor(np.reshape(values, buffer.shape)))
+        return model
+
+    def description(self) -> dict[str, Any]:
+        """What `from_description` needs, as plain JSON values."""
+        return self._description.model_dump(mode="json")
+
+    @classmethod
+    def from_description(cls, description: dict[str, Any]) -> "GateSet":
+        """An empty gate set, for `load_state_dict` to fill."""
+        return cls(Description(**description))
+
+    def probabilities(self, circuits: Sequence[str]) -> Tensor:
+        """The probabilities (circuits, outcomes) of texts such as "Gx(Gy)^4"."""
+        return torch.from_numpy(self._probabilities(parse_circuits(circuits, self.labels, self.qubits)))
+
+    @checked
+    def sample(self, circuits: Sequence[str], shots: PositiveInt, seed: NonNegativeInt = 0) -> Counts:
+        """Counts as the fitted device would give them."""
+        return Counts(circuits, np.random.default_rng(seed).multinomial(shots, self.probabilities(circuits).numpy()))
+
+    def evaluate(self, counts: Counts) -> dict[str, float]:
+        """How well the model explains `counts`.
+
+        `deviance` is twice the log-likelihood ratio of the observed frequencies to the model. `expected_deviance` is
+        its mean under shot noise alone, less `parameter_count` on the very counts that were fitted. `excess_sigma` is
+        their difference in standard deviations of a chi-squared variable. `nll` is in nats a shot.
+        """
+        observed, predicted = counts.counts.numpy(), self._predict(counts)
+        deviance = deviances(observed, predicted).sum()
+        expected = expected_deviances(observed.sum(1), predicted).sum()
+        if _digest(counts) == self._description.fitted_to:
+            expected = max(expected - self.parameter_count, 0)
+        return {
+            "deviance": float(deviance),
+            "expected_deviance": float(expected),
+            "excess_sigma": float((deviance - expected) / np.sqrt(2 * max(expected, 1))),
+            "deviance_per_circuit": float(deviance / len(counts)),
+            "nll": float(-(observed * np.log(predicted.clip(LEAST_PROBABILITY))).sum() / observed.sum()),
+            "circuits": len(counts),
+        }
+
+    @checked
+    def worst(self, counts: Counts, n: PositiveInt = 10) -> pd.DataFrame:
+        """The `n` circuits of greatest deviance, with the observed and the predicted frequency of each outcome."""
+        observed, predicted = counts.counts.numpy(), self._predict(counts)
+        shots = observed.sum(1)
+        table = {"circuit": counts.texts, "length": counts.lengths.numpy(), "shots": shots}
+        table["deviance"] = deviances(observed, predicted)
+        for column, outcome in enumerate(self.outcomes):
+            table[f"observed {outcome}"] = observed[:, column] / shots
+            table[f"predicted {outcome}"] = predicted[:, column]
+        return pd.DataFrame(table).nlargest(n, "deviance").reset_index(drop=True)
+
+    def gates(self) -> pd.DataFrame:
+        """Each gate's angles in radians and decay rates per use, with standard errors and 95% intervals.
+
+        A row is of the modes that the ideal gate turns by `ideal_angle`: for one qubit, 0 is along the axis of
+        rotation and any other across it. The errors are those of shot noise, and leave out drift.
+        """
+        if self.kind == "classical":
+            raise QSWMError("A classical model has no rotation angles. Fit another kind.")
+        names = pd.DataFrame(list(self._description.quantities), columns=["gate", "quantity"])
+        return names.join(pd.DataFrame(self.estimates.numpy(force=True), columns=list(Estimate._fields)))
+
+    def _predict(self, counts: Counts) -> np.ndarray:
+        if counts.qubits != self.qubits:
+            raise QSWMError(f"counts must be of {self.qubits} qubit(s), as the model is, not of {counts.qubits}.")
+        return self._probabilities(_words(counts, self.labels))
+
+    def _probabilities(self, words: Sequence[Word]) -> np.ndarray:
+        operators = Operators(*(tensor.numpy(force=True) for tensor in (self.channels, self.state, self.effects)))
+        chances = Design(words, len(self.labels), len(self.state)).probabilities(operators).clip(0)
+        return chances / chances.sum(1, keepdims=True)
+
+
+def _used(counts: Counts) -> set[int]:
+    return {symbol for word in counts.words for symbol in symbols(word)}
+
+
+def _words(counts: Counts, labels: Sequence[str]) -> Sequence[Word]:
+    """The circuits over indices into `labels`."""
+    if tuple(labels) == counts.gates:
+        return counts.words
+    for symbol in sorted(_used(counts)):
+        if counts.gates[symbol] not in labels:
+            raise unknown("gate", counts.gates[symbol], labels)
+    numbers = [labels.index(label) if label in labels else -1 for label in counts.gates]
+    return [renumbered(word, numbers) for word in counts.words]
+
+
+def _digest(counts: Counts) -> str:
+    """The same for the same counts, whatever the order and the spelling of their rows."""
+    rows = np.column_stack([counts.lengths.numpy(), counts.counts.numpy()])
+    return hashlib.sha256(rows[np.lexsort(rows.T)].tobytes()).hexdigest()

@@ -1,0 +1,166 @@
+"""The parts of a gate set, each a point on a manifold of valid maps, with what a Newton step needs to know of it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+import torch
+from scipy import linalg
+
+from qswm_hybrid.quantum.channels import transfer_matrix
+
+
+class Part(Protocol):
+    """A preparation, gate or measurement, with local coordinates x that are zero at the part itself."""
+
+    @property
+    def entries(self) -> np.ndarray:
+        """The entries of its real matrix, flattened."""
+
+    @property
+    def jacobian(self) -> np.ndarray:
+        """d entries / dx, shape (entries, coordinates)."""
+
+    def curvature(self, gradient: np.ndarray) -> np.ndarray:
+        """The Hessian of gradient . entries(x), made positive semidefinite. It is exact at a minimum."""
+
+    def moved(self, step: np.ndarray) -> "Part":
+        """The part at x = step."""
+
+    def span(self) -> np.ndarray:
+        """An orthonormal basis (entries, free parameters) of the changes that the model allows, positivity aside."""
+
+
+@dataclass(frozen=True)
+class Kraus:
+    """Operators (outcomes, rank, rows, columns) with sum K^H K = 1.
+
+    A preparation has one column, a measurement one row, and a unitary rank one. Each outcome's operators are kept
+    orthogonal and in order of weight, so that triangular coordinates leave out the freedom to mix them.
+    """
+
+    operators: np.ndarray
+
+    @classmethod
+    def nearest(cls, operators: np.ndarray) -> "Kraus":
+        """By polar decomposition, which agrees with the manifold's geodesics to second order."""
+        u, _, vh = np.linalg.svd(operators.reshape(-1, operators.shape[-1]), full_matrices=False)
+        _, weights, basis = np.linalg.svd((u @ vh).reshape(*operators.shape[:2], -1), full_matrices=False)
+        return cls((weights[..., None] * basis).reshape(operators.shape))
+
+    @cached_property
+    def entries(self) -> np.ndarray:
+        return transfer_matrix(torch.from_numpy(self.operators)).numpy().ravel()
+
+    @cached_property
+    def _directions(self) -> np.ndarray:
+        """The change of the operators along each coordinate, shape (coordinates, *operators.shape)."""
+        outcomes, rank, rows, columns = self.operators.shape
+        basis = np.linalg.svd(self.operators.reshape(outcomes, rank, -1))[2]
+        shape = outcomes, rank, rows * columns
+        outcome, operator, vector = np.nonzero(np.triu(np.ones(shape)))
+        real = np.zeros((len(outcome), *shape), complex)
+        real[np.arange(len(outcome)), outcome, operator] = basis[outcome, vector]
+        # The basis is only known up to a phase, which must be that of the operator for the diagonal to be real.
+        phase = np.exp(1j * np.angle(np.einsum("pork,ork->p", real.conj(), self.operators.reshape(shape))))
+        real *= np.where(vector == operator, phase, 1)[:, None, None, None]
+        directions = np.concatenate([real, 1j * real[vector > operator]]).reshape(-1, outcomes * rank * rows, columns)
+        stacked = self.operators.reshape(-1, columns)
+        overlap = stacked.conj().T @ directions
+        return (directions - stacked @ (overlap + overlap.conj().mT) / 2).reshape(-1, *self.operators.shape)
+
+    @cached_property
+    def jacobian(self) -> np.ndarray:
+        outcomes, rank, rows, columns = self.operators.shape
+        half = self._directions.reshape(-1, outcomes, rank, rows * columns).mT @ self._flat.conj()
+        choi = (half + half.conj().mT).reshape(-1, outcomes, rows, columns, rows, columns)
+        action = choi.swapaxes(3, 4)
+        return (action.real + action.imag.mT).reshape(len(action), -1).T
+
+    @property
+    def _flat(self) -> np.ndarray:
+        return self.operators.reshape(*self.operators.shape[:2], -1)
+
+    def curvature(self, gradient: np.ndarray) -> np.ndarray:
+        # gradient . entries = sum_k vec(K_k)^H C vec(K_k), and the multiplier Y of sum K^H K = 1 is taken off C.
+        outcomes, rank, rows, columns = self.operators.shape
+        weights = gradient.reshape(outcomes, rows, rows, columns, columns)
+        form = (weights + 1j * weights.mT).swapaxes(2, 3).reshape(outcomes, rows * columns, -1)
+        form = (form + form.conj().mT) / 2
+        multiplier = self.operators.reshape(-1, columns).conj().T @ (self._flat @ form.mT).reshape(-1, columns)
+        values, vectors = np.linalg.eigh(form - np.kron(np.eye(rows), (multiplier.T + multiplier.conj()) / 2))
+        root = vectors.conj() * np.sqrt(2 * values.clip(0))[:, None]
+        weighted = self._directions.reshape(-1, outcomes, rank, rows * columns) @ root
+        parts = weighted.reshape(len(weighted), -1).view(float)
+        return parts @ parts.T
+
+    def moved(self, step: np.ndarray) -> "Kraus":
+        return Kraus.nearest(self.operators + np.tensordot(step, self._directions, 1))
+
+    def span(self) -> np.ndarray:
+        outcomes, rank, rows, columns = self.operators.shape
+        if rank < rows * columns:
+            return linalg.orth(self.jacobian, 1e-8)
+        traces = np.tile(np.eye(rows).ravel(), outcomes)
+        return linalg.null_space(np.kron(traces, np.eye(columns**2)))
+
+
+@dataclass(frozen=True)
+class Stochastic:
+    """A matrix of probabilities: the squares of `amplitudes`, whose columns have unit length."""
+
+    amplitudes: np.ndarray
+
+    @property
+    def entries(self) -> np.ndarray:
+        return self.amplitudes.ravel() ** 2
+
+    @cached_property
+    def _directions(self) -> np.ndarray:
+        rows, columns = self.amplitudes.shape
+        radial = np.einsum("ij,kj,jl->ijkl", self.amplitudes, self.amplitudes, np.eye(columns))
+        return np.eye(rows * columns) - radial.reshape(rows * columns, -1)
+
+    @property
+    def jacobian(self) -> np.ndarray:
+        return 2 * self.amplitudes.reshape(-1, 1) * self._directions
+
+    def curvature(self, gradient: np.ndarray) -> np.ndarray:
+        gradient = gradient.reshape(self.amplitudes.shape)
+        excess = gradient - (gradient * self.amplitudes**2).sum(0)
+        return 2 * self._directions * excess.clip(0).ravel() @ self._directions
+
+    def moved(self, step: np.ndarray) -> "Stochastic":
+        amplitudes = self.amplitudes + (self._directions @ step).reshape(self.amplitudes.shape)
+        return Stochastic(amplitudes / np.linalg.norm(amplitudes, axis=0))
+
+    def span(self) -> np.ndarray:
+        rows, columns = self.amplitudes.shape
+        return linalg.null_space(np.tile(np.eye(columns), rows))
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """The matrix with entries `base`, replaced by that with entries `other` with probability sin^2(angle)."""
+
+    base: np.ndarray
+    other: np.ndarray
+    angle: float
+
+    @property
+    def entries(self) -> np.ndarray:
+        return self.base + np.sin(self.angle) ** 2 * (self.other - self.base)
+
+    @property
+    def jacobian(self) -> np.ndarray:
+        return np.sin(2 * self.angle) * (self.other - self.base)[:, None]
+
+    def curvature(self, gradient: np.ndarray) -> np.ndarray:
+        return np.full((1, 1), max(0, 2 * np.cos(2 * self.angle) * gradient @ (self.other - self.base)))
+
+    def moved(self, step: np.ndarray) -> "Mixture":
+        return replace(self, angle=self.angle + step[0])
+
+    def span(self) -> np.ndarray:
+        return linalg.orth((self.other - self.base)[:, None])

@@ -1,0 +1,82 @@
+"""Rotation angles and decay rates: functions of a gate's eigenvalues, which no change of basis alters."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, optimize
+
+from qswm_hybrid.tomography.fitting import Stage, assemble, information
+from qswm_hybrid.tomography.parts import Kraus, Part
+
+Z95 = 1.959964
+
+
+class Estimate(NamedTuple):
+    """A value with its standard error and 95% interval. `ideal_angle` names the modes that it is of."""
+
+    ideal_angle: float
+    estimate: float
+    error: float
+    low: float
+    high: float
+
+
+def uncertainty(parts: Sequence[Part], stage: Stage) -> tuple[list[np.ndarray], int]:
+    """For each part an R with covariance R R^T of its entries, and how many parameters the circuits determine.
+
+    The covariance is the inverse of the Fisher matrix plus one. Entries are at most about one in size, so a quantity
+    that the circuits leave open gets an error of that order, where a pseudoinverse would give it none.
+    """
+    operators, spans = assemble(parts), [part.span() for part in parts]
+    shots = stage.counts.sum(1, keepdims=True)
+    # An outcome that was never seen is not known to be rarer than about one in the number of shots.
+    weights = shots / np.maximum(stage.design.probabilities(operators), 0.5 / (shots + 1))
+    values, vectors = np.linalg.eigh(information(stage.design.jacobian(operators), spans, weights))
+    roots = np.split(vectors / np.sqrt(values.clip(0) + 1), np.cumsum([span.shape[1] for span in spans[:-1]]))
+    determined = (values > max(1e-3, 1e-14 * values[-1])).sum()
+    return [span @ root for span, root in zip(spans, roots, strict=True)], int(determined)
+
+
+def spectrum(gate: np.ndarray, ideal: np.ndarray, root: np.ndarray) -> Iterator[tuple[str, Estimate]]:
+    """The angles and rates of the real matrix `gate`, near the unitary `ideal`, with errors by the delta method.
+
+    An eigenvalue is exp(-rate + i angle). Those that coincide for the ideal gate are averaged: noise splits them in a
+    way that is not differentiable, but their mean is.
+    """
+    dim = len(ideal)
+    traceless = linalg.null_space(np.eye(dim).reshape(1, -1))
+    values, vectors = linalg.eig(traceless.T @ gate @ traceless)
+    values = np.where(abs(values) > 1e-12, values, 1e-12)
+    targets = linalg.eigvals(traceless.T @ Kraus(ideal[None, None]).entries.reshape(gate.shape) @ traceless)
+    targets = targets[optimize.linear_sum_assignment(abs(values[:, None] - targets) ** 2)[1]]
+    logs = np.log(values / targets)
+    left, right = np.linalg.pinv(vectors) @ traceless.T, (traceless @ vectors).T
+    noise = np.einsum("ki,kj->kij", left, right).reshape(len(values), -1) @ root / values[:, None]
+    phases = np.angle(targets)
+    phases[abs(phases) > np.pi - 1e-6] = np.pi
+    rounded = phases.round(6)
+    for phase in np.unique(rounded[rounded >= 0]):
+        modes = rounded == phase
+        angle, mean, spread = abs(phases[modes].mean()), logs[modes].mean(), noise[modes].mean(0)
+        if modes.all() or angle > np.pi - 1e-6:
+            yield "angle", _folded(angle, logs[modes] - mean, noise[modes], dim)
+        elif phase > 0:
+            yield "angle", _normal(angle, angle + mean.imag, spread.imag)
+        yield "decay rate", _normal(angle, -mean.real, spread.real)
+
+
+def _normal(ideal_angle: float, value: float, noise: np.ndarray) -> Estimate:
+    error = float(np.linalg.norm(noise))
+    return Estimate(ideal_angle, value, error, value - Z95 * error, value + Z95 * error)
+
+
+def _folded(ideal_angle: float, logs: np.ndarray, noise: np.ndarray, dim: int) -> Estimate:
+    """The angle of an idle gate or a half turn, whose eigenvalues show the size of an offset but not its sign.
+
+    The offset's square is smooth through zero, so the interval is made for the square.
+    """
+    square = _normal(ideal_angle, -2 * (logs @ logs).real / dim**2, (4 * logs @ noise).real / dim**2)
+    offset, least, most = np.sqrt(np.clip([square.estimate, square.low, max(square.high, Z95 * square.error)], 0, None))
+    angle, *ends = abs(ideal_angle - np.array([offset, least, most]))
+    return Estimate(ideal_angle, angle, (most - least) / (2 * Z95), min(ends), max(ends))
