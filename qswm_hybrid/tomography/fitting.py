@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from qswm_hybrid.quantum.products import Word, word_length
+from qswm_hybrid.quantum.products import Word
 from qswm_hybrid.tomography.design import Design, Operators
 from qswm_hybrid.tomography.deviance import LEAST_PROBABILITY, deviances
 from qswm_hybrid.tomography.parts import Part
@@ -27,19 +27,15 @@ class Stage:
         return float(deviances(self.counts, probabilities).sum())
 
 
-def stages(words: Sequence[Word], counts: np.ndarray, gates: int, size: int) -> list[Stage]:
+def stages(words: Sequence[Word], lengths: np.ndarray, counts: np.ndarray, gates: int, size: int) -> list[Stage]:
     """Ever longer circuits, ending with all. Each stage fixes the angles well enough not to miss a turn in the next."""
-    lengths = np.array([word_length(word) for word in words], float)
-    limit, chosen = max(8.0, lengths.min()), []
-    while limit * 1.5 < lengths.max():
-        rows = np.flatnonzero(lengths <= limit)
-        if not chosen or len(rows) > len(chosen[-1]):
-            chosen.append(rows)
+    order = lengths.argsort(kind="stable")
+    design, lengths, counts = Design([words[row] for row in order], gates, size), lengths[order], counts[order]
+    ends, limit = {len(words)}, max(8, lengths[0])
+    while limit * 1.5 < lengths[-1]:
+        ends.add(int(lengths.searchsorted(limit, "right")))
         limit *= 2
-    return [
-        Stage(Design([words[row] for row in rows], gates, size), counts[rows], lengths[rows].mean())
-        for rows in [*chosen, np.arange(len(words))]
-    ]
+    return [Stage(design.first(end), counts[:end], lengths[:end].mean()) for end in sorted(ends)]
 
 
 def assemble(parts: Sequence[Part]) -> Operators:
@@ -54,8 +50,8 @@ def fit(starts: Sequence[list[Part]], ladder: Sequence[Stage]) -> list[Part]:
     results = []
     for parts in starts:
         for stage in ladder[:-1]:
-            parts, _ = _descend(parts, stage, 3)
-        results.append(_descend(parts, ladder[-1], 0.01))
+            parts, _ = _descend(parts, stage, tolerance=20, patience=1)
+        results.append(_descend(parts, ladder[-1], tolerance=0.01, patience=2))
     return min(results, key=lambda result: result[1])[0]
 
 
@@ -74,8 +70,8 @@ def information(jacobian: np.ndarray, bases: Sequence[np.ndarray], weights: np.n
     return rows.T @ rows
 
 
-def _descend(parts: list[Part], stage: Stage, tolerance: float) -> tuple[list[Part], float]:
-    """Levenberg-Marquardt steps until two in a row each take less than `tolerance` off the deviance.
+def _descend(parts: list[Part], stage: Stage, tolerance: float, patience: int) -> tuple[list[Part], float]:
+    """Levenberg-Marquardt steps until `patience` in a row each take less than `tolerance` off the deviance.
 
     The Hessian is the Fisher matrix plus each part's own curvature. The curvature is what lets a step land on the
     boundary of complete positivity, where the Fisher matrix vanishes and where most real fits end.
@@ -107,7 +103,7 @@ def _descend(parts: list[Part], stage: Stage, tolerance: float) -> tuple[list[Pa
         damping = max(1e-12, damping * (0.2 if gain > 0.6 * promised else 1 if gain > 0.2 * promised else 3))
         parts, deviance = trial, deviance - gain
         small = small + 1 if max(gain, promised) < tolerance else 0
-        if small == 2:
+        if small == patience:
             break
     return parts, deviance
 
@@ -119,6 +115,8 @@ def _quadratic_model(parts: list[Part], stage: Stage, probabilities: np.ndarray)
     slopes = np.tensordot(ratios[:, -1:] - ratios[:, :-1], jacobian, 2)
     by_part = list(zip(parts, np.split(slopes, np.cumsum([len(part.entries) for part in parts[:-1]])), strict=True))
     shots = stage.counts.sum(1, keepdims=True)
-    hessian = information(jacobian, [part.jacobian for part in parts], shots / probabilities)
+    # Mostly the observed information, which converges faster. The expected keeps a weight on outcomes never seen.
+    weights = (0.8 * ratios + 0.2 * shots) / probabilities
+    hessian = information(jacobian, [part.jacobian for part in parts], weights)
     hessian += linalg.block_diag(*(part.curvature(slope) for part, slope in by_part))
     return np.concatenate([slope @ part.jacobian for part, slope in by_part]), hessian

@@ -79,12 +79,14 @@ class GateSet(nn.Module):
         """
         if kind not in KINDS:
             raise unknown("kind", kind, KINDS)
-        labels = [counts.gates[symbol] for symbol in sorted(_used(counts))]
+        used = _used(counts)
+        labels = [counts.gates[symbol] for symbol in used]
         if not labels:
             raise QSWMError("counts must hold a circuit with a gate in it, and has none.")
-        unitaries = ideal_gates(counts.gates, counts.qubits, ideal)[sorted(_used(counts))]
+        unitaries = ideal_gates(counts.gates, counts.qubits, ideal)[used]
         starts = KINDS[kind](unitaries, np.random.default_rng(seed))
-        ladder = fitting.stages(_words(counts, labels), counts.counts.numpy(), len(labels), len(starts[0][-2].entries))
+        words, size = _words(counts, labels), len(starts[0][-2].entries)
+        ladder = fitting.stages(words, counts.lengths.numpy(), counts.counts.numpy(), len(labels), size)
         parts = fitting.fit(starts, ladder)
         operators, (roots, determined) = fitting.assemble(parts), uncertainty(parts, ladder[-1])
         rows = [
@@ -179,15 +181,15 @@ class GateSet(nn.Module):
         return chances / chances.sum(1, keepdims=True)
 
 
-def _used(counts: Counts) -> set[int]:
-    return {symbol for word in counts.words for symbol in symbols(word)}
+def _used(counts: Counts) -> list[int]:
+    return sorted({symbol for item in set().union(*counts.words) for symbol in symbols((item,))})
 
 
 def _words(counts: Counts, labels: Sequence[str]) -> Sequence[Word]:
     """The circuits over indices into `labels`."""
     if tuple(labels) == counts.gates:
         return counts.words
-    for symbol in sorted(_used(counts)):
+    for symbol in _used(counts):
         if counts.gates[symbol] not in labels:
             raise unknown("gate", counts.gates[symbol], labels)
     numbers = [labels.index(label) if label in labels else -1 for label in counts.gates]
