@@ -2,6 +2,7 @@
 
 import copy
 import os
+import time
 from collections.abc import Iterator, Sequence
 from typing import Any, Self, cast
 
@@ -15,7 +16,7 @@ from qswm_hybrid.backends import backend_class
 from qswm_hybrid.backends.base import Backend, HasDensityMatrix, Simulated
 from qswm_hybrid.backends.instrument import Instrument
 from qswm_hybrid.checkpoint import read_checkpoint, write_checkpoint
-from qswm_hybrid.data import Batch, Columns, Trajectories, Windows
+from qswm_hybrid.data import Batch, Columns, Counts, Trajectories, Windows
 from qswm_hybrid.data.spaces import space_from_json, space_to_json
 from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.evaluation import score
@@ -24,9 +25,13 @@ from qswm_hybrid.filtering import Filter
 from qswm_hybrid.networks.codecs import Codec
 from qswm_hybrid.pipeline import Core, Mode
 from qswm_hybrid.quantum.processes import Process
-from qswm_hybrid.settings import require_known
+from qswm_hybrid.settings import checked, require_known
+from qswm_hybrid.tomography import GateSet
 from qswm_hybrid.training.likelihood import maximise
 from qswm_hybrid.training.loop import Training, TrainingLog, train
+
+# The backends that can model counts, with the gates that each has by default.
+_GATES = {"channel": "cptp", "instrument": "cptp", "hmm": "classical"}
 
 
 class QSWM(nn.Module, Forecaster):
@@ -38,6 +43,8 @@ class QSWM(nn.Module, Forecaster):
         backend: a name from `qswm list`, or a `Backend` class or instance of your own.
         observation_space: builds the model at once. Without it, the first `fit` takes the spaces from its data.
         action_space: the actions of a model that is built at once.
+        gates: for `Counts` from a device, what the gates may be: "cptp" (the default), "unitary", "depolarised" or
+            "classical". The fitted device is then `gate_set`.
         **settings: those of `Architecture`, and the backend's own, such as `dim`.
 
     >>> from qswm_hybrid import load_data
@@ -50,10 +57,11 @@ class QSWM(nn.Module, Forecaster):
 
     def __init__(
         self,
-        backend: str | Backend | type[Backend] = "complex",
+        backend: str | Backend | type[Backend] = "channel",
         *,
         observation_space: Space | None = None,
         action_space: Space | None = None,
+        gates: str | None = None,
         **settings: Any,
     ) -> None:
         super().__init__()
@@ -64,12 +72,14 @@ class QSWM(nn.Module, Forecaster):
         if not (isinstance(source, Backend) or (isinstance(source, type) and issubclass(source, Backend))):
             raise QSWMError(f"backend must be a name, or a Backend class or instance, not {backend!r}.")
         options = {name: value for name, value in settings.items() if value is not None}
-        require_known(options, source if isinstance(source, type) else None, also=Architecture.model_fields)
+        require_known(options, source if isinstance(source, type) else None, also=[*Architecture.model_fields, "gates"])
         self._recipe = (source, options)  # in a tuple, so that an instance is no submodule twice over
         self.observation_space = self.action_space = None
         self.columns: Columns | None = None
         self.calibrated = False
+        self.gates = gates
         self.register_module("core", None)
+        self.register_module("gate_set", None)
         self.register_buffer("_anchor", torch.empty(0), persistent=False)  # follows .to() before there are weights
         if observation_space is not None:
             self._build(observation_space, action_space, None)
@@ -77,9 +87,12 @@ class QSWM(nn.Module, Forecaster):
             raise QSWMError("An action_space was given, but no observation_space.")
 
     core: Core | None
+    gate_set: GateSet | None
     _anchor: Tensor
 
     def _build(self, observation_space: Space, action_space: Space | None, data: Trajectories | None) -> None:
+        if self.gates is not None or self.gate_set is not None:
+            raise QSWMError("This model is one of a device's gates, so its data must be counts, not trajectories.")
         core, self.architecture = assemble(*self._recipe, self.architecture, observation_space, action_space, data)
         if core.whole_history:  # a likelihood is a product of very many factors
             self.double()
@@ -103,6 +116,10 @@ class QSWM(nn.Module, Forecaster):
 
     @property
     def _built(self) -> Core:
+        if self.gate_set is not None:
+            raise QSWMError(
+                "This model was fitted to counts. It forecasts with model.gate_set.probabilities(circuits)."
+            )
         if self.core is None:
             raise QSWMError("The model is not fitted yet. Call fit(data), or give observation_space= to build it.")
         return self.core
@@ -135,6 +152,8 @@ class QSWM(nn.Module, Forecaster):
     @property
     def parameter_count(self) -> int:
         """The real numbers that training changes."""
+        if self.gate_set is not None:
+            return self.gate_set.parameter_count
         return sum(weight.numel() for weight in self._built.parameters() if weight.requires_grad)
 
     def conformed(self, data: Trajectories) -> Trajectories:
@@ -156,15 +175,20 @@ class QSWM(nn.Module, Forecaster):
                 self._built.actions.calibrate(data.flat_actions)
             self.columns, self.calibrated = data.columns, True
 
-    def fit(self, data: Trajectories, *, validation: float | Trajectories | None = 0.1, **settings: Any) -> TrainingLog:
+    def fit(
+        self, data: Trajectories | Counts, *, validation: float | Trajectories | None = 0.1, **settings: Any
+    ) -> TrainingLog:
         """Train on rollouts, and keep the weights that did best on held-out data. A second call trains on from there.
 
         Args:
-            data: the trajectories to learn from.
+            data: the trajectories to learn from, or a device's counts, which are all fitted.
             validation: the share of `data` to hold out (its last episodes, or the end of one record), or other
                 trajectories. With None or 0, all data trains and the last weights are kept.
-            **settings: those of `Training`, such as `epochs` and `learning_rate`.
+            **settings: those of `Training`, such as `epochs` and `learning_rate`. Counts take `ideal`, the
+                intended unitary of each gate that has no standard name.
         """
+        if isinstance(data, Counts):
+            return self._fit_counts(data, **settings)
         training = Training(**settings)
         if not isinstance(data, Trajectories):
             raise QSWMError(f"data must be Trajectories, as load_data returns, not {type(data).__name__}.")
@@ -187,6 +211,18 @@ class QSWM(nn.Module, Forecaster):
             raise
         finally:
             self.train(self.training)
+
+    @checked
+    def _fit_counts(self, data: Counts, *, ideal: dict[str, Any] | None = None, progress: bool = True) -> TrainingLog:
+        options, dim = self._recipe[1], len(data.outcomes)
+        if self.core is not None or self.backend_name not in _GATES:
+            raise QSWMError(f"Counts need a new model with one of the backends {', '.join(_GATES)}.")
+        if extra := [f"{name}={value}" for name, value in options.items() if (name, str(value)) != ("dim", str(dim))]:
+            raise QSWMError(f"The counts fix dim={dim} and take no other setting, so {extra[0]} can't apply.")
+        started, kind = time.perf_counter(), self.gates or _GATES[self.backend_name]
+        self.gate_set = GateSet.fit(data, kind=kind, ideal=ideal, seed=self.architecture.seed)
+        deviance = self.gate_set.evaluate(data)["deviance"]
+        return TrainingLog([deviance], [], 0, deviance, time.perf_counter() - started)
 
     def batches(self, data: Trajectories, batch_size: int = 128) -> Iterator[Batch]:
         """One epoch of shuffled training batches for `loss`."""
@@ -242,14 +278,19 @@ class QSWM(nn.Module, Forecaster):
 
     def evaluate(
         self,
-        data: Trajectories,
+        data: Trajectories | Counts,
         horizons: Sequence[int] | None = None,
         *,
         mode: Mode | None = None,
         first: bool = False,
     ) -> dict[str, float]:
-        """The metrics of `evaluation.score`, and the number of `parameters`."""
-        return score(self, data, horizons, mode=mode, first=first) | {"parameters": float(self.parameter_count)}
+        """The metrics of `evaluation.score`, or for counts of `GateSet.evaluate`, and the number of `parameters`."""
+        size = {"parameters": float(self.parameter_count)}
+        if not isinstance(data, Counts):
+            return score(self, data, horizons, mode=mode, first=first) | size
+        if self.gate_set is None:
+            raise QSWMError("The model was fitted to trajectories, so it can't be scored on counts.")
+        return self.gate_set.evaluate(data) | size
 
     @torch.no_grad()
     def encode_latent(self, history: Any, past_actions: Any = None) -> Tensor:
@@ -282,6 +323,9 @@ class QSWM(nn.Module, Forecaster):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the weights, settings, spaces, scaling and column names to one file, atomically."""
+        if self.gate_set is not None:
+            device = {"backend": self.backend_name, "gates": self.gates, "gate_set": self.gate_set.description()}
+            return write_checkpoint(path, self.gate_set.state_dict(), device)
         spaces = {"observation_space": self.observation_space, "action_space": self.action_space}
         description = {
             "backend": self.backend_name,
@@ -297,6 +341,11 @@ class QSWM(nn.Module, Forecaster):
         """Read a saved model. No code comes from the file, so a `backend` of your own must be passed again."""
         tensors, description = read_checkpoint(path)
         try:
+            if "gate_set" in description:
+                model = cls(description["backend"], gates=description["gates"])
+                model.gate_set = GateSet.from_description(description["gate_set"])
+                model.gate_set.load_state_dict(tensors)
+                return model
             source = backend or description["backend"]
             if source is None:
                 raise QSWMError("it was saved with a backend of your own. Pass that as QSWM.load(path, backend=...).")

@@ -14,7 +14,7 @@ from rich.text import Text
 
 def printable(text: object) -> str:
     """`text` with control characters spelled out, so that a name in a file can't steer the terminal."""
-    return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in str(text))
+    return "".join(char if char.isprintable() or char in "\n\N{NBSP}" else repr(char)[1:-1] for char in str(text))
 
 
 def tell(message: object) -> None:

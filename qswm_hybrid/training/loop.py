@@ -30,6 +30,8 @@ class Training(Settings):
         epochs: passes over all windows; by default, as many as a fixed number of updates needs.
         windows: the most windows to take from an episode, drawn once at random; by default all.
         batch_size: windows an update.
+        unroll: the most steps that a gradient spans. Of a longer rollout each update takes one stretch, which is the
+            opening one a third of the time, so that states far from any observation train at little cost.
         learning_rate: Adam's rate, at its peak.
         schedule: "cycle" warms up and then anneals to zero; "constant" does neither.
         weight_decay: decoupled, on the networks' matrices only.
@@ -41,6 +43,7 @@ class Training(Settings):
     epochs: PositiveInt | None = None
     windows: PositiveInt | None = None
     batch_size: PositiveInt | None = None
+    unroll: PositiveInt = 64
     learning_rate: PositiveFloat = 0.01
     schedule: Literal["cycle", "constant"] = "cycle"
     weight_decay: NonNegativeFloat = 0.1
@@ -73,7 +76,7 @@ def _mean_loss(batches: Iterable[Batch], loss: Callable[[Batch], Tensor]) -> flo
     return total / steps
 
 
-def _require_room(core: Core, windows: Windows, batch_size: int) -> None:
+def _require_room(core: Core, windows: Windows, batch_size: int, unroll: int) -> None:
     """Measure what autograd keeps for one more window and step, and refuse a batch that can't fit."""
 
     def kept(rows: int) -> int:
@@ -82,12 +85,10 @@ def _require_room(core: Core, windows: Windows, batch_size: int) -> None:
         with torch.autograd.graph.saved_tensors_hooks(
             lambda tensor: sizes.append(tensor.nbytes), lambda _: torch.empty(0)
         ):
-            core.loss(
-                batch._replace(actions=batch.actions[:, :1], targets=batch.targets[:, :1], mask=batch.mask[:, :1])
-            )
+            core.loss(batch.stretch(0, 1))
         return sum(sizes)
 
-    horizon = int(windows.futures.max())
+    horizon = min(int(windows.futures.max()), unroll)
     size = (kept(3) - kept(2)) * batch_size * horizon / 2  # many of the tensors counted share their memory
     require_memory(size, f"A batch of {batch_size} rollouts of {horizon} steps", "Lower batch_size, horizon or dim.")
 
@@ -113,7 +114,7 @@ def train(core: Core, data: Windows, validation: Windows | None, settings: Train
     batch_size = min(settings.batch_size or default_batch_size(data.horizon), len(data))
     batches = math.ceil(len(data) / batch_size)
     epochs = settings.epochs or default_epochs(batches, data.horizon)
-    _require_room(core.eval(), data, batch_size)
+    _require_room(core.eval(), data, batch_size, settings.unroll)
     optimiser, generator = _optimiser(core, settings), torch.Generator().manual_seed(seed)
     trained = [weight for group in optimiser.param_groups for weight in group["params"]]
     best = {name: value.clone() for name, value in core.state_dict().items()}
@@ -122,6 +123,9 @@ def train(core: Core, data: Windows, validation: Windows | None, settings: Train
 
     def update(batch: Batch) -> Tensor:
         nonlocal updates, ceiling
+        if (spare := batch.mask.shape[1] - settings.unroll) > 0:
+            start = int(torch.randint(-(spare // 2), spare + 1, (), generator=generator))
+            batch = batch.stretch(max(start, 0), settings.unroll)
         loss = core.loss(batch)
         if not loss < ceiling:
             raise QSWMError(
