@@ -14,6 +14,7 @@ from qswm_hybrid.data.counts_file import is_counts_file, read_counts
 from qswm_hybrid.data.npz import read_arrays
 from qswm_hybrid.data.tables import TableOptions, Template, to_trajectories
 from qswm_hybrid.data.trajectories import Trajectories
+from qswm_hybrid.envs import processes
 from qswm_hybrid.envs.eca import eca
 from qswm_hybrid.errors import QSWMError, unknown
 
@@ -27,6 +28,11 @@ class Task(NamedTuple):
 
 TASKS = {
     "eca": Task(eca, "Elementary cellular automaton on a ring (rule, cells, steps, episodes, density, seed)"),
+    "clock": Task(processes.clock, "The probability clock: one qubit, but no finite HMM (episodes, steps, seed)"),
+    "four-symbol": Task(processes.four_symbol, "A qubit measured along Z or X at random (episodes, steps, seed)"),
+    "six-symbol": Task(processes.six_symbol, "A qubit measured along Z, X or Y at random (episodes, steps, seed)"),
+    "hmm": Task(processes.random_hmm, "A random hidden Markov model (states, symbols, model, episodes, steps, seed)"),
+    "tiger": Task(processes.tiger, "The tiger POMDP under random actions (episodes, steps, seed)"),
 }
 
 # A name has two letters or more, so that a Windows drive isn't one.

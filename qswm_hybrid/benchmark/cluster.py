@@ -4,8 +4,7 @@ import pickle
 from collections.abc import Generator, Sequence
 
 import qswm_hybrid
-from qswm_hybrid.benchmark.runs import Record, Run, execute
-from qswm_hybrid.benchmark.specs import Task
+from qswm_hybrid.benchmark.runs import Record, Run, Task, execute
 from qswm_hybrid.errors import QSWMError
 
 _CONNECT_SECONDS = 10

@@ -7,10 +7,10 @@ from typing import Any
 
 import pandas as pd
 
-from qswm_hybrid.benchmark.experiment import DEFAULT_MODELS, DEFAULT_TASK, Experiment, Models
+from qswm_hybrid.benchmark.experiment import DEFAULT_TASK, Experiment
 from qswm_hybrid.benchmark.experiment_file import is_experiment_file, read_experiment
 from qswm_hybrid.benchmark.results import failures, tabulate
-from qswm_hybrid.benchmark.specs import Protocol, Source
+from qswm_hybrid.benchmark.specs import Models, Protocol, Source
 from qswm_hybrid.benchmark.spreadsheet import to_csv
 from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.files import write_atomically
@@ -34,12 +34,15 @@ def compare(
     """Train each model on the same data with the same budget, and score it beside the trivial predictors.
 
     Args:
-        data: trajectories, anything that `load_data` reads, or an experiment's .toml file, whose keys the other
+        data: trajectories, counts, anything that `load_data` reads, or an experiment's .toml file, whose keys the other
             arguments override.
         models: each a backend's name, "backend:key=value,...", or a dict of settings with a `backend` and perhaps a
-            `name` and a `sweep`. The keys are those of `QSWM` and of `fit`. By default, `DEFAULT_MODELS`.
+            `name` and a `sweep`. The keys are those of `QSWM` and of `fit`. By default classical, complex, density,
+            pennylane and channel; for a task whose true model is known, instrument and hmm at dim 2, 4 and 8; for
+            counts, channel, unitary, depolarised and classical, whose one setting is `ideal`.
         seeds: how many times each model is trained, with seeds 0, 1, ... By default 3.
         test: the data to score on. By default the last fifth of `data`, which is then left out of training.
+            For counts, each seed holds out its own fifth of the circuits, or takes its own share of `test`.
         out: a folder for results.csv, report.html and each finished run. Runs that it holds aren't repeated.
         controls: whether to add each quantum model's controls, as rows named "MODEL / CONTROL".
         search: whether each run tries the learning rates 0.003, 0.01 and 0.03, and keeps the best on validation data.
@@ -84,7 +87,7 @@ def _experiment(data: Source, test: Source | None, given: dict[str, Any]) -> Exp
             raise QSWMError("An experiment file names each task's test data, so it takes no test.")
         return read_experiment(str(data), **given)
     protocol = Protocol(**{key: given.pop(key) for key in Protocol.model_fields if key in given})
-    return Experiment.plan(data, test, given.pop("models", DEFAULT_MODELS), given, protocol)
+    return Experiment.plan(data, test, given.pop("models", None), given, protocol)
 
 
 def _refuse_overwriting(output: Path, experiment: Experiment) -> None:

@@ -1,32 +1,23 @@
 """An experiment: every model on every task with every seed, checked before anything trains."""
 
-import math
 import os
 import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from itertools import combinations, product
+from itertools import product
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
-from qswm_hybrid.backends import BACKENDS, backend_class
-from qswm_hybrid.benchmark.controls import controls_for
 from qswm_hybrid.benchmark.runner import execute_all
-from qswm_hybrid.benchmark.runs import TRIVIAL, Record, Run, score_trivial
-from qswm_hybrid.benchmark.specs import ModelSpec, Protocol, Source, Task, require_few, train_and_test
+from qswm_hybrid.benchmark.runs import UNTRAINED, Record, Run, Task, score_untrained
+from qswm_hybrid.benchmark.specs import Models, ModelSpec, Protocol, Source, require_few
 from qswm_hybrid.benchmark.store import Store
-from qswm_hybrid.errors import QSWMError, unknown
-from qswm_hybrid.model import QSWM, Architecture
-from qswm_hybrid.settings import require_known
-from qswm_hybrid.training.defaults import default_history
-from qswm_hybrid.training.loop import Training
-
-Models: TypeAlias = Sequence[str | Mapping[str, Any]]
+from qswm_hybrid.benchmark.task_kinds import kind_of, loaded
+from qswm_hybrid.errors import QSWMError
 
 DEFAULT_TASK = "eca:rule=30"
-DEFAULT_MODELS = ("classical", "complex", "density", "pennylane", "channel")
 SEARCHED_RATES = (0.003, 0.01, 0.03)
 
 
@@ -40,14 +31,14 @@ class Experiment:
 
     @classmethod
     def plan(
-        cls, data: Source, test: Source | None, models: Models, shared: Mapping[str, Any], protocol: Protocol
+        cls, data: Source, test: Source | None, models: Models | None, shared: Mapping[str, Any], protocol: Protocol
     ) -> Self:
         """An experiment on one task."""
-        train, held_out = train_and_test(data, test)
-        specs = model_specs(models, shared, {}, {})
+        train = loaded(data)
+        task = kind_of(train).of(train.name, train, None if test is None else loaded(test, train), None, {})
         files = tuple(Path(source).expanduser() for source in (data, test) if isinstance(source, str | os.PathLike))
-        task = Task(train.name, train, held_out, files=tuple(filter(os.path.exists, files)))
-        return cls.of([task], specs, protocol, search=protocol.controls)
+        task = replace(task, files=tuple(filter(os.path.exists, files)))
+        return cls.of([task], model_specs(task, models, shared, {}, {}), protocol, search=protocol.controls)
 
     @classmethod
     def of(cls, tasks: Sequence[Task], models: Sequence[ModelSpec], protocol: Protocol, *, search: bool) -> Self:
@@ -57,11 +48,15 @@ class Experiment:
         """
         require_few(len(tasks) * len(models) * protocol.seeds)
         _require_distinct("task", (task.name for task in tasks))
-        protocol = protocol.model_copy(update={"learning_rates": _learning_rates(protocol, tasks, models, search)})
-        lineups = {task.name: _lineup(task, models, protocol.controls) for task in tasks}
+        if len(kinds := sorted({task.holds for task in tasks})) > 1:
+            raise QSWMError(f"The tasks hold {' and '.join(kinds)}, which no model fits both of. Compare them apart.")
+        rates = _learning_rates(protocol, models, search and tasks[0].has_learning_rates)
+        protocol = protocol.model_copy(update={"learning_rates": rates})
+        lineups = {task.name: task.lineup(models, protocol.controls) for task in tasks}
+        for lineup in lineups.values():
+            _require_distinct("row", [*(spec.name for spec in lineup), *UNTRAINED])
         require_few(sum(map(len, lineups.values())) * protocol.seeds)
-        led = tuple(replace(task, lead=max(_history(spec, task) for spec in lineups[task.name])) for task in tasks)
-        return cls(led, lineups, protocol)
+        return cls(tuple(task.prepared(lineups[task.name], protocol) for task in tasks), lineups, protocol)
 
     @property
     def models(self) -> tuple[ModelSpec, ...]:
@@ -82,22 +77,11 @@ class Experiment:
 
     @property
     def pairs(self) -> list[tuple[str, str]]:
-        """The names (model, baseline) to compare.
-
-        Each model that isn't classical meets the classical ones with the same swept values, and its own controls.
-        Where the listed models are all of one kind, they meet each other instead of the classical ones.
-        """
-        models = self.models
-        listed = [spec for spec in models if not spec.control_of]
-        classical = [spec for spec in listed if spec.family == "classical"]
-        others = [spec for spec in listed if spec.family != "classical"]
-        candidates = list(product(others, classical)) or [(b, a) for a, b in combinations(listed, 2)]
-        alike = [(a, b) for a, b in candidates if all(b.swept.get(key, x) == x for key, x in a.swept.items())]
-        controls = [(spec.control_of, spec.name) for spec in models if spec.control_of]
-        return [(a.name, b.name) for a, b in alike or candidates] + controls
+        """The names (model, baseline) to compare."""
+        return self.tasks[0].pairs(self.models)
 
     def run(self, out: Path | None = None) -> list[Record]:
-        """The records of all runs in the order of `runs`, then those of the trivial predictors.
+        """The records of all runs in the order of `runs`, then those of the untrained rows.
 
         With `out`, finished runs are kept in its folder `runs`, and those that are already there aren't repeated.
         """
@@ -107,14 +91,16 @@ class Experiment:
 def run_experiments(experiments: Sequence[Experiment], out: Path | None = None) -> list[list[Record]]:
     """What `Experiment.run` gives for each, from one set of workers, which the first one's protocol chooses."""
     # These come first because they take no time, and refuse test data that can't be scored.
-    trivial = [[record for task in each.tasks for record in score_trivial(task, each.protocol)] for each in experiments]
+    untrained = [
+        [record for task in each.tasks for record in score_untrained(task, each.protocol)] for each in experiments
+    ]
     runs = [each.runs for each in experiments]
     store = None if out is None else Store(out / "runs")
     finished = iter(_finish([run for own in runs for run in own], experiments[0].protocol, store))
     trained = [[record for _ in own for record in next(finished)] for own in runs]
     if all(record["error"] for records in trained for record in records):
         raise QSWMError("Every run failed. {model}: {error}".format(**trained[0][0]))
-    return [ours + theirs for ours, theirs in zip(trained, trivial, strict=True)]
+    return [ours + theirs for ours, theirs in zip(trained, untrained, strict=True)]
 
 
 def _finish(runs: Sequence[Run], protocol: Protocol, store: Store | None) -> list[list[Record]]:
@@ -125,7 +111,8 @@ def _finish(runs: Sequence[Run], protocol: Protocol, store: Store | None) -> lis
     if store:
         store.folder.mkdir(parents=True, exist_ok=True)  # a path that can't be made fails before the training
     finished = [(store and store.load(run)) or [] for run in runs]
-    missing = sorted((index for index, records in enumerate(finished) if not records), key=lambda i: -_work(runs[i]))
+    missing = [index for index, records in enumerate(finished) if not records]
+    missing.sort(key=lambda index: -runs[index].task.work(runs[index]))  # so that no long run is left alone at the end
     announce(f"{len(runs)} run(s): {len(runs) - len(missing)} stored, {len(missing)} to train")
     with closing(execute_all([runs[index] for index in missing], protocol.workers, protocol.scheduler)) as results:
         for count, (position, records) in enumerate(results, 1):
@@ -139,78 +126,33 @@ def _finish(runs: Sequence[Run], protocol: Protocol, store: Store | None) -> lis
     return finished
 
 
-def _work(run: Run) -> float:
-    """A rough measure of a run's length. The longest start first, so that none is left to run alone at the end."""
-    training, train = run.model.training, run.task.train
-    windows = min(int(train.lengths.sum()), len(train) * (training.get("windows") or math.inf))
-    passes = windows * training["epochs"] if training.get("epochs") else 1e6
-    return passes * len(run.learning_rates) * (3 if run.model.family in ("hybrid", "native") else 1)
-
-
 def model_specs(
-    models: Models, shared: Mapping[str, Any], sweep: Mapping[str, Any], backends: Mapping[str, type]
+    task: Task, models: Models | None, shared: Mapping[str, Any], sweep: Mapping[str, Any], backends: Mapping[str, type]
 ) -> list[ModelSpec]:
-    """The listed models over the `shared` settings and `sweep`. `backends` has classes for further backend names."""
+    """The listed models, or the task's own, over the `shared` settings and `sweep`. See `Task.resolved`."""
+    given = {key: value for key, value in shared.items() if value is not None}
+    models = task.default_models([*given, *sweep]) if models is None else models
     listed = [models] if isinstance(models, str | Mapping) else models
     if not isinstance(listed, Sequence) or not listed:
         raise QSWMError(f"models must be a list of one model or more, not {models!r}.")
-    given = {key: value for key, value in shared.items() if value is not None}
     specs: list[ModelSpec] = []
     for model in listed:
-        specs += [_resolved(spec, backends) for spec in ModelSpec.expand(model, given, sweep)]
+        specs += [task.resolved(spec, backends) for spec in ModelSpec.expand(model, given, sweep)]
         require_few(len(specs))
     return specs
 
 
-def _resolved(spec: ModelSpec, backends: Mapping[str, type]) -> ModelSpec:
-    backend = source = spec.settings["backend"]
-    if isinstance(backend, str):
-        if backend not in (names := [*BACKENDS, *backends]):
-            raise unknown("backend", backend, names)
-        source = backends.get(backend) or backend_class(backend)
-        backend = backends.get(backend, backend)
-    also = ["backend", "name", "sweep", *Architecture.model_fields, *Training.model_fields]
-    given = [key for key, value in spec.settings.items() if value is not None]
-    require_known(given, source if isinstance(source, type) else None, also=also)
-    return replace(spec, settings=spec.settings | {"backend": backend})
-
-
-def _learning_rates(
-    protocol: Protocol, tasks: Sequence[Task], models: Sequence[ModelSpec], search: bool
-) -> tuple[float, ...] | None:
+def _learning_rates(protocol: Protocol, models: Sequence[ModelSpec], search: bool) -> tuple[float, ...] | None:
     asked = protocol.learning_rates or (SEARCHED_RATES if protocol.search else None)
     fixed = any("learning_rate" in spec.training for spec in models)
     if asked and fixed:
         raise QSWMError("A search tries the same rates for every model, so give learning_rate or a search, not both.")
     if asked and protocol.search is False:
         raise QSWMError("learning_rates are the rates of a search, so they can't go with search = false.")
-    rates = asked or (SEARCHED_RATES if search and protocol.search is None and not fixed else None)
-    if rates and len(rates) > 1 and not protocol.validation and any(task.validation is None for task in tasks):
-        raise QSWMError("Learning rates are chosen on validation data. Give validation above 0, or one learning_rate.")
-    return rates
+    return asked or (SEARCHED_RATES if search and protocol.search is None and not fixed else None)
 
 
 def _require_distinct(kind: str, names: Iterable[str]) -> None:
     name, count = Counter(names).most_common(1)[0]
     if count > 1:
         raise QSWMError(f"Two {kind}s would be called {name!r}. List each once, or give it another name.")
-
-
-def _lineup(task: Task, models: Sequence[ModelSpec], controls: bool) -> tuple[ModelSpec, ...]:
-    lineup = []
-    for model in models:
-        history = model.settings.get("history") or default_history(task.train)
-        lineup.append(spec := replace(model, settings=model.settings | {"history": history}))
-        if controls:
-            for label, settings in controls_for(dict(spec.settings), task.train).items():
-                lineup.append(spec.control(label, {"history": history} | settings))
-    _require_distinct("row", [*(spec.name for spec in lineup), *TRIVIAL])
-    return tuple(lineup)
-
-
-def _history(spec: ModelSpec, task: Task) -> int:
-    """The window of the model as built for this task, which it is thereby shown to fit."""
-    model = QSWM(**spec.settings, observation_space=task.train.observation_space, action_space=task.train.action_space)
-    if task.validation is not None:
-        model.conformed(task.validation)
-    return model.history

@@ -5,15 +5,17 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-import torch
 from pydantic import Field
 
-from qswm_hybrid.benchmark.experiment import DEFAULT_MODELS, DEFAULT_TASK, Experiment, model_specs
-from qswm_hybrid.benchmark.specs import PLACEMENT, Protocol, Task, grid, loaded_like, require_few, with_values
-from qswm_hybrid.data import Trajectories
+from qswm_hybrid.benchmark.experiment import DEFAULT_TASK, Experiment, model_specs
+from qswm_hybrid.benchmark.runs import Task
+from qswm_hybrid.benchmark.specs import PLACEMENT, Protocol, grid, require_few, with_values
+from qswm_hybrid.benchmark.task_kinds import kind_of, loaded
+from qswm_hybrid.data import Counts, Trajectories
 from qswm_hybrid.data.tables import TableOptions
 from qswm_hybrid.errors import QSWMError, unknown
 from qswm_hybrid.settings import Settings
@@ -24,7 +26,7 @@ class _Contents(Settings):
     """What an experiment holds beside its protocol."""
 
     tasks: Annotated[list[Any], Field(min_length=1)] = [DEFAULT_TASK]  # noqa: RUF012  pydantic copies defaults
-    models: Any = DEFAULT_MODELS
+    models: Any = None
     settings: dict[str, Any] = Field(default_factory=dict)
     sweep: dict[str, Any] = Field(default_factory=dict)
 
@@ -102,15 +104,17 @@ def plan_experiment(
 
     task_keys = {key for entry in entries for key in _keys(entry.data)} - {"seed"}
     sweep = {key: values for key, values in contents.sweep.items() if key not in task_keys and key not in merged}
-    models = model_specs(contents.models, contents.settings | merged, sweep, backends or {})
     points: list[tuple[_TaskEntry, dict[str, Any]]] = []
     for entry in entries:
         open_keys = _open_keys(entry.data) & task_keys
         shared = {key: values for key, values in contents.sweep.items() if key in open_keys}
         _require_sweepable(entry)
         points += [(entry, swept) for swept in grid(shared | entry.sweep)]
-        require_few(len(points) * len(models) * protocol.seeds)
-    return Experiment.of([_task(entry, swept, folder) for entry, swept in points], models, protocol, search=True)
+        require_few(len(points) * protocol.seeds)
+    first = _task(*points[0], folder)
+    models = model_specs(first, contents.models, contents.settings | merged, sweep, backends or {})
+    require_few(len(points) * len(models) * protocol.seeds)
+    return Experiment.of([first, *(_task(*point, folder) for point in points[1:])], models, protocol, search=True)
 
 
 def _is_built_in(source: str) -> bool:
@@ -150,15 +154,21 @@ def _task(entry: _TaskEntry, swept: dict[str, Any], folder: Path) -> Task:
 
     origin = locate(entry.data)
     train = load_data(origin, **entry.columns)
+    kind = kind_of(train)
 
-    def held_out(role: str, given: object) -> Trajectories:
+    def held_out(role: str, given: object) -> Trajectories | Counts:
         other = _Data.read(given)
         source = locate(other.data or entry.data)
         layout = {"decimal": entry.decimal} if isinstance(source, Path) and entry.decimal else {}
-        data = loaded_like(train, source, **layout | other.columns)
-        if source == origin and train.action_space is not None and other.observations and not other.actions:
+        data = loaded(source, train, **layout | other.columns)
+        if (
+            source == origin
+            and other.observations
+            and not other.actions
+            and getattr(train, "action_space", None) is not None
+        ):
             raise QSWMError(f"The {role} data of {entry.data} is in the training file, so name its actions too.")
-        if torch.equal(data.flat_observations, train.flat_observations):
+        if kind.digest_of(data) == kind.digest_of(train):
             raise QSWMError(f"The {role} data of {entry.data} is its training data. Give other columns, file or seed.")
         return data
 
@@ -169,8 +179,6 @@ def _task(entry: _TaskEntry, swept: dict[str, Any], folder: Path) -> Task:
             )
     shifted = {label: held_out(f"shifted ({label})", given) for label, given in entry.shifted.items()}
     validation = None if entry.validation is None else held_out("validation", entry.validation)
-    parts = train.split(0.8) if entry.test is None else (train, held_out("test", entry.test))
-    if validation is not None and torch.equal(validation.flat_observations, parts[1].flat_observations):
-        raise QSWMError(f"The validation data of {entry.data} is its test data, which must have no say in training.")
+    test = None if entry.test is None else held_out("test", entry.test)
     name = with_values(entry.name, swept) if entry.name else train.name
-    return Task(name, *parts, validation=validation, shifted=shifted, swept=swept, files=tuple(files))
+    return replace(kind.of(name, train, test, validation, shifted), swept=swept, files=tuple(files))

@@ -16,7 +16,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from qswm_hybrid.benchmark.runs import TRIVIAL
+from qswm_hybrid.benchmark.runs import TRIVIAL, TRUE_MODEL, UNTRAINED
 
 MAX_CHANNELS = 4
 _WIDTH, _LEGEND_COLUMNS, _LABEL_WIDTH = 10.5, 4, 80
@@ -28,9 +28,9 @@ _CELLS = {"0": "#eef0f5", "1": _INK, "0 where the truth is 1": "#ffc9a3", "1 whe
 
 
 def colours(models: Sequence[str]) -> dict[str, str]:
-    """A colour for each model, the same in every picture; the trivial predictors are grey."""
-    trained = [model for model in models if model not in TRIVIAL]
-    return dict(zip(trained, cycle(_PALETTE))) | dict.fromkeys(TRIVIAL, _GREY)
+    """A colour for each model, the same in every picture; the trivial predictors are grey, and the true model black."""
+    trained = [model for model in models if model not in UNTRAINED]
+    return dict(zip(trained, cycle(_PALETTE))) | dict.fromkeys(TRIVIAL, _GREY) | {TRUE_MODEL: _INK}
 
 
 def _tidy(axes: Axes) -> None:
@@ -81,9 +81,9 @@ def lines(
     frame = frame.reset_index(drop=True)
     names = list(frame[by].unique())
     colour = colour or colours(names)
-    order = {name: place for place, name in enumerate(name for name in colour if name not in TRIVIAL)}
+    order = {name: place for place, name in enumerate(name for name in colour if name not in UNTRAINED)}
     dashes = {name: _DASHES[place // len(_PALETTE) % len(_DASHES)] for name, place in order.items()}
-    dashes |= dict(zip(TRIVIAL, ("--", ":"), strict=True))
+    dashes |= dict(zip(UNTRAINED, ("--", ":", "--"), strict=True))
     places, labels = frame[x].infer_objects(), None
     if not pd.api.types.is_any_real_numeric_dtype(places) or places.isna().any():
         codes, labels = pd.factorize(np.array([str(value) for value in frame[x]]))

@@ -5,7 +5,7 @@ import io
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, singledispatch
 from importlib.resources import files
 
 import jinja2
@@ -17,10 +17,12 @@ from matplotlib.figure import Figure
 
 from qswm_hybrid import __version__
 from qswm_hybrid.benchmark import figures
+from qswm_hybrid.benchmark.counts_task import CountsTask
 from qswm_hybrid.benchmark.experiment import Experiment
+from qswm_hybrid.benchmark.forecast_task import PICTURED_VALUES, ForecastTask
 from qswm_hybrid.benchmark.results import COSTS, failures, main_metric, summarise, tabulate
-from qswm_hybrid.benchmark.runs import PICTURED_VALUES, REFERENCE_SIMULATOR, TRIVIAL, Record
-from qswm_hybrid.benchmark.specs import ModelSpec, Task
+from qswm_hybrid.benchmark.runs import REFERENCE_SIMULATOR, TRIVIAL, TRUE_MODEL, UNTRAINED, Record, Task
+from qswm_hybrid.benchmark.specs import ModelSpec
 from qswm_hybrid.benchmark.verdict import EXPLANATION, Pairs, as_text, headline, headline_scores, trivial_mark, verdicts
 from qswm_hybrid.data import Trajectories
 
@@ -60,7 +62,7 @@ def page(title: str, sections: Iterable[Section]) -> str:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters["png"] = _png
     template = environment.from_string(files(__package__).joinpath("report.html").read_text(encoding="utf-8"))
-    return template.render(title=title, sections=sections, trivial=list(TRIVIAL), version=__version__)
+    return template.render(title=title, sections=sections, trivial=UNTRAINED, version=__version__)
 
 
 def verdict_section(table: pd.DataFrame, pairs: Pairs | None = None) -> Section:
@@ -78,8 +80,7 @@ def _size(data: Trajectories) -> str:
     return f"{int(data.lengths.sum()):,} observations in {len(data):,} episode{'s' * (len(data) > 1)}"
 
 
-def _scores(task: Task, records: Sequence[Record]) -> Section:
-    table = tabulate(records)
+def _forecast_text(task: ForecastTask, table: pd.DataFrame) -> str:
     meaning = {
         "rmse": "rmse is in the data's own units, and rmse@free is over one run through each whole test episode.",
         "accuracy": "accuracy is the share of elements predicted correctly.",
@@ -91,18 +92,37 @@ def _scores(task: Task, records: Sequence[Record]) -> Section:
     )
     if table["model"].str.endswith(f" on {REFERENCE_SIMULATOR}").any():
         text += f" A row on {REFERENCE_SIMULATOR} has the same weights, run for one step on PennyLane's simulator."
+    if (table["metric"] == "score").any():
+        text += " score is 1 - nll over the nll of guessing, and higher is better."
+    if task.test.truth is not None:
+        text += f" The {TRUE_MODEL} generated the data, so no model beats it except by chance."
+    return text
+
+
+def _counts_text(task: CountsTask, table: pd.DataFrame) -> str:
+    train, test = task.parts(0)
+    scored = "its own random fifth of the circuits" if task.test is None else f"its own share of {task.test.name}"
+    return (
+        f"Each of {table['seed'].nunique()} seed(s) is fitted to {len(train):,} circuits and scored on {len(test):,} "
+        f"others: {scored}, spread over all lengths. Mean ± standard deviation over the seeds. deviance is twice the "
+        "log-likelihood gap to the observed frequencies, and lower is better. Shot noise alone gives about "
+        f"{len(test.outcomes) - 1} a circuit, or less where outcomes are rare. {' '.join(task.data.notes)}"
+    )
+
+
+def _scores(text: str, table: pd.DataFrame) -> Section:
     summary = summarise(table).drop(columns=list(COSTS), errors="ignore")
     return Section("Scores", text, summary, numeric=True, notes=[mark] if (mark := trivial_mark(table)) else [])
 
 
-def _costs(task: Task, records: Sequence[Record]) -> Section:
-    summary = summarise(tabulate(record for record in records if record["model"] not in TRIVIAL))
+def _costs(records: Sequence[Record]) -> Section:
+    summary = summarise(tabulate(record for record in records if record["model"] not in UNTRAINED))
     costs = summary.filter(["model", *COSTS])
     text = "Seconds are on one thread. Qubits, depth and two-qubit gates are given for circuits."
     return Section("Costs", text, costs[(costs.iloc[:, 1:] != "-").any(axis=1)], numeric=True)
 
 
-def _failures(task: Task, records: Sequence[Record]) -> Section | None:
+def _failures(records: Sequence[Record]) -> Section | None:
     if not (failed := failures(records)):
         return None
     text = "These runs have no scores, so their models' means are over fewer seeds."
@@ -121,7 +141,7 @@ def _errors_by_step(table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     return rows.assign(**{_STEPS: rows["horizon"].astype(int), name: error}), name
 
 
-def _horizon(task: Task, records: Sequence[Record]) -> Section:
+def _horizon(records: Sequence[Record]) -> Section:
     errors, name = _errors_by_step(tabulate(record for record in records if record["rollout"]))
 
     def draw() -> Figure:
@@ -148,11 +168,16 @@ def _every_run(table: pd.DataFrame) -> pd.DataFrame:
 
 def _sweep(setting: str, models: Sequence[ModelSpec], table: pd.DataFrame) -> Iterator[Section]:
     rows = [(model.name, model.base, model.swept[setting]) for model in models]
+    rows += [(TRUE_MODEL, TRUE_MODEL, model.swept[setting]) for model in models]  # a level line, where it has scores
     runs = pd.DataFrame(rows, columns=["model", "base", setting], dtype=object).merge(_every_run(table))
     metric = headline(table).name
+    if not (scores := table[(table["metric"] == "score") & (table["horizon"] == 1)]).empty:
+        metric, runs = "score", runs.merge(scores[["model", "seed"]].assign(score=scores["value"]), how="left")
     yield Section(f"{metric} against {setting}", _SWEPT, figure=partial(_against, setting, runs, metric, "base"))
 
     errors, name = _errors_by_step(table)
+    if errors.empty:
+        return
     steps = runs.merge(errors[[_STEPS]].drop_duplicates(), how="cross")
     steps = steps.merge(errors[["model", "seed", _STEPS, name]], how="left")
     steps["ahead"] = [f"{count} step{'s' * (count > 1)} ahead" for count in steps[_STEPS]]
@@ -180,8 +205,8 @@ def _sweeps(models: Sequence[ModelSpec], table: pd.DataFrame) -> Iterator[Sectio
         yield from _sweep(setting, [model for model in models if setting in model.swept], table)
 
 
-def _rollouts(task: Task, records: Sequence[Record]) -> Section | None:
-    example = task.example(task.lead)
+def _rollouts(task: ForecastTask, records: Sequence[Record]) -> Section | None:
+    example = task.example()
     future = example.flat_observations[task.lead :]
     values = future.reshape(len(future), -1)
     truth = values[:, :PICTURED_VALUES].double().numpy()
@@ -207,10 +232,27 @@ def _rollouts(task: Task, records: Sequence[Record]) -> Section | None:
     return Section("Rollouts beside the truth", text, figure=figure)
 
 
-def _task_sections(task: Task, models: Sequence[ModelSpec], records: Sequence[Record]) -> Iterator[Section]:
-    yield from filter(None, (section(task, records) for section in (_scores, _failures, _costs)))
-    yield from _sweeps(models, tabulate(records))
-    yield from filter(None, (section(task, records) for section in (_horizon, _rollouts)))
+def _tables(text: str, models: Sequence[ModelSpec], records: Sequence[Record]) -> list[Section | None]:
+    table = tabulate(records)
+    return [_scores(text, table), _failures(records), _costs(records), *_sweeps(models, table)]
+
+
+@singledispatch
+def _task_sections(task: Task, models: Sequence[ModelSpec], records: Sequence[Record]) -> list[Section | None]:
+    raise TypeError(f"No sections are registered for {type(task).__name__}.")
+
+
+@_task_sections.register(ForecastTask)
+def _forecast_sections(
+    task: ForecastTask, models: Sequence[ModelSpec], records: Sequence[Record]
+) -> list[Section | None]:
+    tables = _tables(_forecast_text(task, tabulate(records)), models, records)
+    return [*tables, _horizon(records), _rollouts(task, records)]
+
+
+@_task_sections.register(CountsTask)
+def _counts_sections(task: CountsTask, models: Sequence[ModelSpec], records: Sequence[Record]) -> list[Section | None]:
+    return _tables(_counts_text(task, tabulate(records)), models, records)
 
 
 def render(experiment: Experiment, records: Sequence[Record], pairs: Pairs | None = None) -> str:
@@ -220,6 +262,6 @@ def render(experiment: Experiment, records: Sequence[Record], pairs: Pairs | Non
     for task in experiment.tasks:
         own = [record for record in records if record["task"] == task.name]
         prefix = f"{task.name}: " * (len(experiment.tasks) > 1)
-        found = _task_sections(task, experiment.lineups[task.name], own)
+        found = filter(None, _task_sections(task, experiment.lineups[task.name], own))
         sections += [replace(section, title=prefix + section.title) for section in found]
     return page(", ".join(task.name for task in experiment.tasks), sections)

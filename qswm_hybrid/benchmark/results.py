@@ -11,6 +11,7 @@ from qswm_hybrid.benchmark.verdict import EXPLANATION, Pairs, as_text, trivial_m
 
 COLUMNS = ["task", "model", "seed", "metric", "horizon", "value"]
 FAILED = "failed"
+COUNT_SCORES = {"deviance": ",.1f", "deviance_per_circuit": ",.3f", "circuits": ",.0f"}
 COSTS = {
     "parameters": ",.0f",
     "fit_seconds": ".1f",
@@ -44,7 +45,7 @@ def _html(table: pd.DataFrame) -> str:
 
 
 def _metric_and_horizon(name: str) -> tuple[str, int | str | None]:
-    if name in (*COSTS, FAILED) or name.startswith("probe_"):
+    if name in (*COUNT_SCORES, *COSTS, FAILED) or name.startswith("probe_"):
         return name, None
     metric, _, horizon = name.rpartition("@") if re.search(r"@(\d+|free)$", name) else (name, "", "1")
     return metric, horizon if horizon == "free" else int(horizon)
@@ -97,14 +98,20 @@ def _cell(scores: pd.DataFrame, name: str, digits: str) -> str:
     return _mean_and_spread(values, digits)
 
 
-def summarise(table: pd.DataFrame) -> pd.DataFrame:
-    """One task's scores and costs as text, a row a model: mean ± standard deviation over the seeds that finished."""
-    metric, present = main_metric(table), set(table["metric"].unique())
+def _forecast_columns(table: pd.DataFrame) -> dict[str, str]:
+    metric = main_metric(table)
     horizons = set(table.loc[table["metric"] == metric, "horizon"])
     longest = max(horizons - {"free"}, default=1)
     names = [metric] + [f"{metric}@{horizon}" for horizon in (longest, "free") if horizon in horizons - {1}]
     # Four decimals would print an error in small units as zero.
     columns = dict.fromkeys(names, "#.3g" if metric == "rmse" else ".4f") | {"nll": "#.3g"}
+    return columns | {"score": ".4f"} if (table["metric"] == "score").any() else columns
+
+
+def summarise(table: pd.DataFrame) -> pd.DataFrame:
+    """One task's scores and costs as text, a row a model: mean ± standard deviation over the seeds that finished."""
+    present = set(table["metric"].unique())
+    columns = dict(COUNT_SCORES) if "deviance" in present else _forecast_columns(table)
     columns |= {cost: digits for cost, digits in COSTS.items() if cost in present}
 
     rows = []

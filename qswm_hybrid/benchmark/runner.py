@@ -12,8 +12,8 @@ from joblib import cpu_count
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
 from qswm_hybrid.benchmark.cluster import on_cluster
-from qswm_hybrid.benchmark.runs import Record, Run, execute
-from qswm_hybrid.benchmark.specs import ModelSpec, Protocol, Task
+from qswm_hybrid.benchmark.runs import Record, Run, Task, execute
+from qswm_hybrid.benchmark.specs import ModelSpec, Protocol
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 _received: dict[int, Task] = {}  # in a worker, the tasks that it has been sent

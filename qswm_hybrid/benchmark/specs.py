@@ -1,29 +1,23 @@
-"""What a comparison is made of: tasks and models, as a user writes them and as a run needs them."""
+"""What a comparison is made of: its protocol and models, as a user writes them and as a run needs them."""
 
-import hashlib
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import product
-from pathlib import Path
 from typing import Annotated, Any, Self, TypeAlias
 
 import pandas as pd
-import torch
-from gymnasium.spaces import Box
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from qswm_hybrid.backends import BACKENDS
-from qswm_hybrid.data import Trajectories
-from qswm_hybrid.data.spaces import space_to_json
+from qswm_hybrid.data import Counts, Trajectories
 from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.settings import Settings
-from qswm_hybrid.tasks import load_data
 from qswm_hybrid.training.loop import Training
 
-Source: TypeAlias = Trajectories | str | os.PathLike[str] | pd.DataFrame
+Source: TypeAlias = Trajectories | Counts | str | os.PathLike[str] | pd.DataFrame
+Models: TypeAlias = Sequence[str | Mapping[str, Any]]
 
 MAX_RUNS = 10_000
 PLACEMENT = frozenset({"workers", "scheduler", "progress"})  # the options of a `Protocol` that change no score
@@ -86,80 +80,6 @@ def with_values(name: str, values: Mapping[str, Any]) -> str:
     """`name` with more settings, in the form "name:key=value,key=value"."""
     pairs = ",".join(f"{key}={value}" for key, value in values.items())
     return f"{name}{',' if ':' in name else ':'}{pairs}" if pairs else name
-
-
-def _digest(data: Trajectories) -> str:
-    spaces = [space_to_json(space) for space in (data.observation_space, data.action_space) if space is not None]
-    digest = hashlib.sha256(repr(spaces).encode())
-    for values in (data.lengths, data.flat_observations, data.flat_actions, data.flat_rewards):
-        digest.update(repr(None if values is None else (values.dtype, values.shape)).encode())
-        if values is not None:
-            digest.update(values.contiguous().numpy().data)
-    return digest.hexdigest()
-
-
-@dataclass(frozen=True)
-class Task:
-    """Data to train on and data to score on.
-
-    Attributes:
-        lead: every forecaster's first target is this observation of an episode. An experiment sets it.
-        validation: data that chooses weights and learning rates, in place of a share of `train`.
-        shifted: further test sets by label, scored one step ahead.
-        swept: the values that a sweep gave to this task.
-        files: where the data was read from.
-    """
-
-    name: str
-    train: Trajectories
-    test: Trajectories
-    lead: int = 1
-    validation: Trajectories | None = None
-    shifted: dict[str, Trajectories] = field(default_factory=dict)
-    swept: dict[str, Any] = field(default_factory=dict)
-    files: tuple[Path, ...] = ()
-
-    @cached_property
-    def digest(self) -> str:
-        """A hash of all in the task that a score depends on. Names and paths are no part of it."""
-        parts = [None if data is None else _digest(data) for data in (self.train, self.test, self.validation)]
-        shifted = {label: _digest(data) for label, data in self.shifted.items()}
-        return hashlib.sha256(repr((parts, shifted, self.lead)).encode()).hexdigest()
-
-    def test_for(self, history: int, shift: str | None = None) -> Trajectories:
-        """The test data, starting later for a shorter window, so that all windows are scored on the same targets."""
-        test = self.test if shift is None else self.shifted[shift]
-        episodes = (test.lengths > self.lead).nonzero()[:, 0]
-        if not len(episodes):
-            raise QSWMError(
-                f"A forecast from a history of {self.lead} needs a test episode of {self.lead + 1} observations, and "
-                f"the longest has {int(test.lengths.max())}. Give more data, or a shorter history."
-            )
-        skipped = torch.full_like(episodes, self.lead - history)
-        return test.pieces(episodes, skipped, test.lengths[episodes] - skipped)
-
-    def example(self, history: int) -> Trajectories:
-        """The start of the longest test episode, as much of it as a picture can show."""
-        test = self.test_for(history)
-        longest = test.lengths.argmax()[None]
-        steps = 1024 if isinstance(test.observation_space, Box) else 64
-        return test.pieces(longest, torch.zeros_like(longest), test.lengths[longest].clamp(max=history + steps))
-
-
-def train_and_test(data: Source, test: Source | None) -> tuple[Trajectories, Trajectories]:
-    """`data` and `test` loaded alike or, with no `test`, the first four fifths of `data` and the rest."""
-    train = data if isinstance(data, Trajectories) else load_data(data)
-    if test is None:
-        return train.split(0.8)
-    return train, loaded_like(train, test)
-
-
-def loaded_like(train: Trajectories, source: Source, **columns: Any) -> Trajectories:
-    """Held-out data whose numbers mean what those of `train` do."""
-    data = source if isinstance(source, Trajectories) else load_data(source, like=train, **columns)
-    if train.columns is not None and data.columns is not None:
-        train.columns.require_match(data.columns)
-    return data
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
-from qswm_hybrid.benchmark.runs import REFERENCE_SIMULATOR, TRIVIAL
+from qswm_hybrid.benchmark.runs import REFERENCE_SIMULATOR, TRIVIAL, UNTRAINED
 from qswm_hybrid.benchmark.statistics import Difference, paired_difference
 
 Pairs: TypeAlias = Sequence[tuple[str, str]]
@@ -17,7 +17,8 @@ NEAR_SHARE, NEAR_ACCURACY = 0.1, 0.01
 EXPLANATION = (
     "Each difference is the model's score less the baseline's, paired by seed, on one metric that the type of the "
     "task fixes. The 95% intervals are corrected for the number of comparisons, so they hold all together. They cover "
-    'the randomness of training on this data, not new data. "No difference shown" does not say that two models are '
+    "the randomness of training on this data (for counts, of which circuits are scored), not new data. "
+    '"No difference shown" does not say that two models are '
     "equal: the interval says how far apart they may be."
 )
 
@@ -26,17 +27,19 @@ class Headline(NamedTuple):
     """The one score that a task is judged on."""
 
     metric: str
-    horizon: int | str
+    horizon: int | str | None
     higher_is_better: bool = False
 
     @property
     def name(self) -> str:
-        return self.metric if self.horizon == 1 else f"{self.metric}@{self.horizon}"
+        return self.metric if self.horizon in (1, None) else f"{self.metric}@{self.horizon}"
 
 
 def headline(table: pd.DataFrame) -> Headline:
     """One task's headline. Which metrics exist says what type its observations are; their values play no part."""
     metrics = set(table["metric"].unique())
+    if "deviance" in metrics:
+        return Headline("deviance", None)
     if "rmse" in metrics:
         return Headline("rmse", "free")
     if "bce" in metrics:
@@ -47,13 +50,15 @@ def headline(table: pd.DataFrame) -> Headline:
 def headline_scores(table: pd.DataFrame) -> pd.DataFrame:
     """One task's headline scores, a row a seed and a column a model. NaN marks a failed run or a score not finite."""
     judged = headline(table)
-    rows = table[(table["metric"] == judged.metric) & (table["horizon"].astype(str) == str(judged.horizon))]
+    rows = table[table["metric"] == judged.metric]
+    if judged.horizon is not None:
+        rows = rows[rows["horizon"].astype(str) == str(judged.horizon)]
     scores = rows.pivot(index="seed", columns="model", values="value")
     return scores.reindex(index=table["seed"].unique(), columns=table["model"].unique()).where(np.isfinite)
 
 
 def _trained(models: pd.Index) -> list[str]:
-    return [name for name in models if name not in TRIVIAL and not name.endswith(f" on {REFERENCE_SIMULATOR}")]
+    return [name for name in models if name not in UNTRAINED and not name.endswith(f" on {REFERENCE_SIMULATOR}")]
 
 
 def _against_the_first(models: pd.Index) -> Pairs:

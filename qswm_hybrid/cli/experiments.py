@@ -7,7 +7,7 @@ from typer import Argument, Exit, Option
 
 import qswm_hybrid
 from qswm_hybrid.cli import options
-from qswm_hybrid.cli.options import given, model_list, names
+from qswm_hybrid.cli.options import given, ideal_gates, model_list, names
 from qswm_hybrid.cli.sources import load, refuse_overwriting, same_file
 from qswm_hybrid.cli.terminal import printable, show_json, show_table, tell
 from qswm_hybrid.errors import QSWMError
@@ -25,7 +25,8 @@ def compare(
         Option(
             metavar="A,B",
             help="Backends, each perhaps with settings, as in classical,channel:dim=4,history=2. "
-            "By default classical, complex, density, pennylane and channel.",
+            "By default classical, complex, density, pennylane and channel; instrument and hmm where the true model is "
+            "known; and for counts channel, unitary, depolarised and classical.",
         ),
     ] = None,
     seeds: Annotated[
@@ -42,6 +43,7 @@ def compare(
     time: options.Time = None,
     categorical: options.Categorical = None,
     decimal: options.Decimal = None,
+    ideal: options.Ideal = None,
     dim: options.Dim = None,
     history: options.History = None,
     mode: options.Mode = None,
@@ -64,6 +66,7 @@ def compare(
     """Train several models on the same data, and compare them."""
     from qswm_hybrid.benchmark.experiment_file import is_experiment_file
     from qswm_hybrid.benchmark.verdict import verdicts
+    from qswm_hybrid.data import Trajectories
 
     results, report = out.expanduser() / "results.csv", out.expanduser() / "report.html"
     for output in (results, report):
@@ -78,17 +81,18 @@ def compare(
         train = load(data, observations, actions, rewards=rewards, categorical=names(categorical), **layout)
         sources["data"] = train
         if test or test_observations or test_actions:
-            named = test_observations and (test_actions or train.action_space is None)
-            if same_file(data, test or data) and train.columns and not named:
+            like = train if isinstance(train, Trajectories) else None
+            named = like and test_observations and (test_actions or like.action_space is None)
+            if same_file(data, test or data) and like and like.columns and not named:
                 raise QSWMError(
                     "The test data is in the training file, so name its columns: --test-observations, and "
                     "--test-actions if there are actions."
                 )
-            sources["test"] = load(test or data, test_observations, test_actions, like=train, **layout)
+            sources["test"] = load(test or data, test_observations, test_actions, like=like, **layout)
 
     table = qswm_hybrid.compare(
         **sources,
-        **given(models=model_list(models), dim=dim, history=history, mode=mode),
+        **given(models=model_list(models), dim=dim, history=history, mode=mode, ideal=ideal_gates(ideal)),
         **given(epochs=epochs, batch_size=batch_size, learning_rate=learning_rate),
         **given(seeds=seeds, learning_rates=names(learning_rates), search=search, controls=controls),
         **given(reference=reference, out=out, workers=workers, scheduler=scheduler),

@@ -29,7 +29,10 @@ class _ActionsAlone(NamedTuple):
 def _read_actions(source: str | Path, data: Trajectories, **options: str | None) -> Trajectories:
     known = data.columns
     columns = known and Columns(observations=known.actions, categories=known.categories)
-    return load_data(source, like=_ActionsAlone(columns, data.action_space), **options)  # type: ignore[arg-type]
+    actions = load_data(source, like=_ActionsAlone(columns, data.action_space), **options)  # type: ignore[arg-type]
+    if not isinstance(actions, Trajectories):
+        raise QSWMError(f"{source} holds counts, not actions.")
+    return actions
 
 
 def planned_actions(path: Path, data: Trajectories, decimal: str | None) -> Tensor:

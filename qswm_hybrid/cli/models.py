@@ -2,23 +2,37 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from time import perf_counter
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Option
 
 import qswm_hybrid
 from qswm_hybrid.cli import options
-from qswm_hybrid.cli.options import given, names
+from qswm_hybrid.cli.options import given, ideal_gates, names
 from qswm_hybrid.cli.sources import load, refuse_overwriting
 from qswm_hybrid.cli.terminal import show_json, show_table, tell
+from qswm_hybrid.errors import QSWMError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from qswm_hybrid.benchmark.specs import ModelSpec
+    from qswm_hybrid.data import Counts, Trajectories
+    from qswm_hybrid.tomography import GateSet
 
 
 def fit(
     data: options.Data,
     out: Annotated[Path, Option(metavar="MODEL", help="The file to save the model to.")],
     backend: Annotated[
-        str, Option(metavar="NAME", help="A name from qswm list, perhaps with settings, as in pennylane:depth=3.")
-    ] = "complex",
+        str | None,
+        Option(
+            metavar="NAME",
+            help="A name from qswm list, perhaps with settings, as in pennylane:depth=3; by default complex. "
+            "For counts: channel (the default), unitary, depolarised or classical.",
+        ),
+    ] = None,
     seed: Annotated[int, Option(metavar="N", help="Fixes the starting weights and the order of batches.")] = 0,
     observations: options.Observations = None,
     actions: options.Actions = None,
@@ -27,6 +41,7 @@ def fit(
     time: options.Time = None,
     categorical: options.Categorical = None,
     decimal: options.Decimal = None,
+    ideal: options.Ideal = None,
     dim: options.Dim = None,
     history: options.History = None,
     mode: options.Mode = None,
@@ -37,15 +52,39 @@ def fit(
 ) -> None:
     """Train one model and save it."""
     from qswm_hybrid.benchmark.specs import ModelSpec
+    from qswm_hybrid.data import Counts
 
     out = out.expanduser()
     refuse_overwriting(out, data)
     budget = given(epochs=epochs, batch_size=batch_size, learning_rate=learning_rate)
-    spec = ModelSpec.parse(backend, given(dim=dim, history=history, mode=mode) | budget)
-    model = qswm_hybrid.QSWM(**spec.settings, seed=seed)
+    settings = given(dim=dim, history=history, mode=mode, ideal=ideal_gates(ideal)) | budget
     layout = {"episode": episode, "time": time, "decimal": decimal}
     train = load(data, observations, actions, rewards=rewards, categorical=names(categorical), **layout)
     out.parent.mkdir(parents=True, exist_ok=True)  # a path that can't be made fails now, and not after the training
+    if isinstance(train, Counts):
+        _fit_device(ModelSpec.parse(backend or "channel", settings), train, seed, out, json)
+    else:
+        _fit_forecaster(ModelSpec.parse(backend or "complex", settings), train, seed, out, json)
+    tell(f"Wrote {out}")
+
+
+def _fit_device(spec: "ModelSpec", counts: "Counts", seed: int, out: Path, json: bool) -> None:
+    from qswm_hybrid.benchmark.counts_task import fit_gates, gate_model
+    from qswm_hybrid.cli.devices import findings, show_findings
+
+    start = perf_counter()
+    model = fit_gates(gate_model(spec), counts, seed)
+    facts: dict[str, Any] = {"parameters": model.parameter_count, "fit_seconds": perf_counter() - start}
+    model.save(out)
+    facts |= findings(cast("GateSet", model.gate_set), counts)
+    if json:
+        show_json({"model": str(out), "backend": spec.name, **facts})
+    else:
+        show_findings(facts)
+
+
+def _fit_forecaster(spec: "ModelSpec", train: "Trajectories", seed: int, out: Path, json: bool) -> None:
+    model = qswm_hybrid.QSWM(**spec.settings, seed=seed)
     log = model.fit(train, **spec.training)
     model.save(out)
     facts = {
@@ -61,7 +100,6 @@ def fit(
             "{parameters:,} parameters, {epochs} epoch(s) in {fit_seconds:.1f} s, best validation loss "
             "{validation_loss:.4g}".format(**facts)
         )
-    tell(f"Wrote {out}")
 
 
 def evaluate(
@@ -77,12 +115,16 @@ def evaluate(
 ) -> None:
     """Score a saved model. Columns default to those it was trained on."""
     fitted = qswm_hybrid.QSWM.load(model.expanduser())
-    test = load(data, observations, actions, rewards=rewards, episode=episode, time=time, decimal=decimal, like=fitted)
+    like = fitted if fitted.gate_set is None else None
+    test = load(data, observations, actions, rewards=rewards, episode=episode, time=time, decimal=decimal, like=like)
     metrics = fitted.evaluate(test)
     if json:
         show_json(metrics)
     else:
-        rows = [(name, f"{value:,.0f}" if name == "parameters" else f"{value:.4g}") for name, value in metrics.items()]
+        rows = [
+            (name, f"{value:,.0f}" if name in ("parameters", "circuits") or value >= 1000 else f"{value:.4g}")
+            for name, value in metrics.items()
+        ]
         show_table(f"{model.name} on {test.name}", ["metric", "value"], rows, numeric=True)
 
 
@@ -108,17 +150,29 @@ def predict(
     decimal: options.Decimal = None,
     json: options.Json = False,
 ) -> None:
-    """Print forecasts from the end of each episode as CSV."""
-    from qswm_hybrid.benchmark.spreadsheet import to_csv
+    """Print forecasts from the end of each episode, or the outcome probabilities of each circuit, as CSV."""
+    from qswm_hybrid.cli.devices import probability_table
     from qswm_hybrid.cli.forecasts import forecast_table, held_actions, planned_actions
 
     fitted = qswm_hybrid.QSWM.load(model.expanduser())
     layout = {"episode": episode, "time": time, "decimal": decimal}
-    past = fitted.conformed(load(data, observations, actions, rewards=rewards, like=fitted, **layout))
+    if fitted.gate_set is not None:
+        columns = given(observations=observations, actions=actions, rewards=rewards, **layout)
+        if misplaced := [*given(horizon=horizon, future_actions=future_actions), *columns]:
+            raise QSWMError(f"A model of counts predicts whole circuits, so drop --{misplaced[0].replace('_', '-')}.")
+        _print_rows(probability_table(fitted.gate_set, Path(data).expanduser()), json)
+        return
+    recorded = load(data, observations, actions, rewards=rewards, like=fitted, **layout)
+    past = fitted.conformed(cast("Trajectories", recorded))  # which refuses counts
     planned = None if future_actions is None else planned_actions(future_actions, past, decimal)
     steps = horizon or (1 if planned is None else planned.shape[1])
     future = held_actions(data, past, steps, decimal) if planned is None else planned
-    table = forecast_table(fitted, data, past, steps, future)
+    _print_rows(forecast_table(fitted, data, past, steps, future), json)
+
+
+def _print_rows(table: "pd.DataFrame", json: bool) -> None:
+    from qswm_hybrid.benchmark.spreadsheet import to_csv
+
     if json:
         show_json({"columns": list(table), "rows": table.astype(object).to_numpy().tolist()})
     else:

@@ -7,7 +7,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-DATA_HELP = "A table, a file of arrays, or a built-in task such as eca:rule=30."
+from qswm_hybrid.errors import QSWMError
+
+DATA_HELP = "A table, a file of arrays or of circuits with counts, or a built-in task such as eca:rule=30."
 
 Data = Annotated[str, Argument(metavar="DATA", help=DATA_HELP)]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file written by qswm fit.")]
@@ -30,6 +32,12 @@ Mode = Annotated[str | None, Option(metavar="NAME", help="How rollouts run: late
 Epochs = Annotated[int | None, Option(metavar="N", help="Passes over the training data.")]
 BatchSize = Annotated[int | None, Option(metavar="N", help="Windows an update.")]
 LearningRate = Annotated[float | None, Option(metavar="RATE", help="The peak learning rate.")]
+Ideal = Annotated[
+    list[str] | None,
+    Option(
+        metavar="NAME=GATE", help="For counts, what gates without a standard name are meant to be: Gu=X(pi/2),Gv=H."
+    ),
+]
 
 
 def given(**options: Any) -> dict[str, Any]:
@@ -40,6 +48,17 @@ def given(**options: Any) -> dict[str, Any]:
 def names(values: list[str] | None) -> list[str] | None:
     """Names from an option that is repeated or lists them with commas. A name with a comma goes in double quotes."""
     return values and [name.strip() for row in csv.reader(values, skipinitialspace=True) for name in row]
+
+
+def ideal_gates(values: list[str] | None) -> dict[str, str] | None:
+    """The gate that each name stands for, from "Gu=X(pi/2),Gv=H"."""
+    ideal = {}
+    for pair in names(values) or ():
+        name, equals, gate = map(str.strip, pair.partition("="))
+        if not equals or name in ideal:
+            raise QSWMError(f"--ideal takes NAME=GATE, as in Gu=X(pi/2), each name once, and has {pair!r}.")
+        ideal[name] = gate
+    return ideal or None
 
 
 def model_list(values: list[str] | None) -> list[str] | None:

@@ -5,14 +5,21 @@ from typing import TYPE_CHECKING, Any
 
 import qswm_hybrid
 from qswm_hybrid.cli.options import names
+from qswm_hybrid.cli.terminal import tell
 from qswm_hybrid.errors import QSWMError
 
 if TYPE_CHECKING:
-    from qswm_hybrid.data import Trajectories
+    from qswm_hybrid.data import Counts, Trajectories
 
 
-def load(source: str, observations: list[str] | None, actions: list[str] | None, **rest: Any) -> "Trajectories":
-    return qswm_hybrid.load_data(source, observations=names(observations), actions=names(actions), **rest)
+def load(
+    source: str, observations: list[str] | None, actions: list[str] | None, **rest: Any
+) -> "Trajectories | Counts":
+    """The data, once any notes on how it was read have been printed."""
+    data = qswm_hybrid.load_data(source, observations=names(observations), actions=names(actions), **rest)
+    for note in getattr(data, "notes", ()):
+        tell(f"{data.name}: {note}")
+    return data
 
 
 def same_file(first: str | Path, second: str | Path) -> bool:

@@ -12,6 +12,7 @@ from qswm_hybrid.data.counts import MAX_COUNT, MAX_QUBITS, Circuits, Counts, loc
 from qswm_hybrid.errors import QSWMError
 
 _HEADER = re.compile(r"\s*#+\s*columns\s*=([^#]*)", re.IGNORECASE)
+_COUNT_COLUMN = re.compile(r"\b([01]+|plus|minus)\s+(count|frequency)\b", re.IGNORECASE)
 _ROW = re.compile(r"\s*(?:\{|[(\[]*(?:G[a-z]|rho|\]))\S*\s+(?:[-+.\d]|BAD|plus:|minus:)")
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _NAMED_OUTCOMES = {"plus": "1", "minus": "0"}
@@ -30,7 +31,7 @@ def is_counts_file(path: Path) -> bool:
     """Whether the file starts with pyGSTi's header, or with rows of a circuit and counts."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         lines = list(islice(filter(str.strip, iter(lambda: file.readline(100_000), "")), 200))
-    if any((header := _HEADER.match(line)) and re.search(r"\bcount\b", header[1].lower()) for line in lines):
+    if any((header := _HEADER.match(line)) and _COUNT_COLUMN.search(header[1]) for line in lines):
         return True
     rows = [bool(_ROW.match(line)) for line in lines if not line.lstrip().startswith("#")]
     return bool(rows) and rows[0] and 2 * sum(rows) >= len(rows)

@@ -7,10 +7,11 @@ from playwright.sync_api import sync_playwright
 
 from qswm_hybrid import load_data
 from qswm_hybrid.benchmark.experiment import Experiment
+from qswm_hybrid.benchmark.forecast_task import ForecastTask
 from qswm_hybrid.benchmark.report import render
 from qswm_hybrid.benchmark.results import tabulate
-from qswm_hybrid.benchmark.runs import score_trivial
-from qswm_hybrid.benchmark.specs import ModelSpec, Protocol, Task
+from qswm_hybrid.benchmark.runs import score_untrained
+from qswm_hybrid.benchmark.specs import ModelSpec, Protocol
 from qswm_hybrid.benchmark.spreadsheet import to_csv
 
 CHROMIUM = shutil.which("chromium")
@@ -26,11 +27,11 @@ def made_up_experiment():
         SCRIPT: load_data(pd.DataFrame(rng.normal(size=(60, 2)), columns=[SCRIPT, FORMULA])),
         FORMULA: load_data("eca:cells=8,episodes=10,steps=6"),
     }
-    tasks = [Task(name, *data.split(0.8), swept={"seed": 0}) for name, data in sources.items()]
+    tasks = [ForecastTask(name, *data.split(0.8), swept={"seed": 0}) for name, data in sources.items()]
     models = [row for base in ("classical", "complex") for row in ModelSpec.expand(base, {}, {"horizon": [1, 4, 16]})]
     records = []
     for task in tasks:
-        trivial = score_trivial(task, PROTOCOL)
+        trivial = score_untrained(task, PROTOCOL)
         for place, model in enumerate(models):
             for run in trivial[-PROTOCOL.seeds :]:
                 scores = {name: x * rng.normal(1 + place / 20, 0.02) for name, x in run["scores"].items()}

@@ -9,25 +9,10 @@ import pytest
 import torch
 
 from qswm_hybrid import QSWM, __version__, load_data
-from qswm_hybrid.cli import main
 from qswm_hybrid.cli.options import model_list
 
 TASK = "eca:cells=6,steps=8,episodes=20"
 QUICK = "--seeds 1 --epochs 1 --workers 1"
-
-
-@pytest.fixture
-def qswm(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(line, code=0):
-        with pytest.raises(SystemExit) as stopped:
-            main(line.split())
-        printed = capsys.readouterr()
-        assert stopped.value.code == code, printed.err
-        return printed
-
-    return run
 
 
 @pytest.fixture

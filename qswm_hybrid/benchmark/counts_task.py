@@ -1,0 +1,138 @@
+"""Outcome counts as a task: gate sets are fitted to some circuits, and scored on the others."""
+
+import hashlib
+import time
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from qswm_hybrid.benchmark.runs import Record, Run, Task
+from qswm_hybrid.benchmark.specs import Models, ModelSpec, Protocol
+from qswm_hybrid.data import Counts
+from qswm_hybrid.data.counts import located, parse_circuits
+from qswm_hybrid.errors import QSWMError, unknown
+from qswm_hybrid.model import QSWM
+from qswm_hybrid.settings import require_known
+from qswm_hybrid.tomography import KINDS
+from qswm_hybrid.tomography.deviance import deviances
+
+DEFAULT_MODELS = ("channel", "unitary", "depolarised", "classical")
+
+_BACKENDS = ("channel", "instrument", "hmm")
+_OPTIONS = ("seeds", "workers", "scheduler", "progress", "reference")
+
+
+def gate_model(model: ModelSpec) -> ModelSpec:
+    """A model for counts, checked. A kind of gates may stand in place of the backend."""
+    settings = dict(model.settings)
+    require_known([*settings, *model.training], None, also=["backend", "gates", "dim", "ideal"])
+    if settings["backend"] in KINDS and "gates" not in settings:
+        settings |= {"backend": _BACKENDS[0], "gates": settings["backend"]}
+    if settings["backend"] not in _BACKENDS:
+        raise unknown("model for counts,", settings["backend"], [*_BACKENDS, *KINDS])
+    if settings.get("gates", "cptp") not in KINDS:
+        raise unknown("kind of gates", settings["gates"], KINDS)
+    return replace(model, settings=settings)
+
+
+def fit_gates(model: ModelSpec, data: Counts, seed: int) -> QSWM:
+    """The model that `gate_model` describes, fitted."""
+    settings = dict(model.settings)
+    ideal = settings.pop("ideal", None)
+    fitted = QSWM(**settings, seed=seed)
+    fitted.fit(data, ideal=ideal)
+    return fitted
+
+
+def _scores(deviance: float, test: Counts) -> dict[str, float]:
+    return {"deviance": deviance, "circuits": float(len(test)), "deviance_per_circuit": deviance / len(test)}
+
+
+@dataclass(frozen=True)
+class CountsTask(Task):
+    """Circuits to fit and circuits to predict.
+
+    A fit is nearly deterministic, so seeds that only started it again would agree however little the data showed.
+    Instead each seed holds out its own fifth of `data` or, given `test`, is scored on its own one of `shares` of it.
+    """
+
+    data: Counts
+    test: Counts | None = None
+    shares: int = 1
+
+    holds = "counts"
+    has_learning_rates = False
+
+    @classmethod
+    def of(
+        cls, name: str, data: Counts, test: Counts | None, validation: Counts | None, shifted: dict[str, Counts]
+    ) -> Self:
+        if validation is not None or shifted:
+            raise QSWMError(f"{name} holds counts, which take no validation or shifted data.")
+        if test is not None:
+            if test.qubits != data.qubits:
+                raise QSWMError(f"{test.name} is of {test.qubits} qubit(s), and {data.name} of {data.qubits}.")
+            with located(test.name):
+                parse_circuits(test.gates, data.gates, data.qubits)
+        return cls(name, data, test)
+
+    @staticmethod
+    def digest_of(data: Counts) -> str:
+        return hashlib.sha256(repr((data.gates, data.words, data.counts.tolist())).encode()).hexdigest()
+
+    @cached_property
+    def digest(self) -> str:
+        tested = None if self.test is None else (self.digest_of(self.test), self.shares)
+        return hashlib.sha256(repr((self.digest_of(self.data), tested)).encode()).hexdigest()
+
+    def parts(self, seed: int) -> tuple[Counts, Counts]:
+        """What this seed's models are fitted to, and what they are scored on."""
+        if self.test is None:
+            return self.data.split(0.8, seed)
+        shuffled = np.random.default_rng(0).permutation(len(self.test))
+        by_length = shuffled[self.test.lengths.numpy()[shuffled].argsort(kind="stable")]
+        return self.data, self.test.select(by_length[seed :: self.shares].tolist())
+
+    def default_models(self, settled: Collection[str]) -> Models:
+        return DEFAULT_MODELS[:1] if "gates" in settled else DEFAULT_MODELS
+
+    def resolved(self, model: ModelSpec, backends: Mapping[str, type]) -> ModelSpec:
+        return gate_model(model)
+
+    def lineup(self, models: Sequence[ModelSpec], controls: bool) -> tuple[ModelSpec, ...]:
+        return tuple(models)
+
+    def prepared(self, lineup: Sequence[ModelSpec], protocol: Protocol) -> Self:
+        if others := sorted(protocol.model_dump(exclude_defaults=True).keys() - set(_OPTIONS)):
+            raise QSWMError(f"{others[0]} applies to trajectories, and {self.name} holds counts.")
+        if self.test is not None and len(self.test) < protocol.seeds:
+            raise QSWMError(f"Each seed needs a test circuit of its own, and {self.test.name} has {len(self.test)}.")
+        return replace(self, shares=protocol.seeds)
+
+    def pairs(self, models: Sequence[ModelSpec]) -> list[tuple[str, str]]:
+        """The first model meets each of the others."""
+        return [(models[0].name, other.name) for other in models[1:]]
+
+    def work(self, run: Run) -> float:
+        return len(self.data) * 16**self.data.qubits * (4 if run.model.settings.get("gates", "cptp") == "cptp" else 1)
+
+    def train_and_score(self, run: Run) -> list[Record]:
+        train, test = self.parts(run.seed)
+        start, record = time.perf_counter(), run.record()
+        model = fit_gates(run.model, train, run.seed)
+        costs = {"parameters": float(model.parameter_count), "fit_seconds": time.perf_counter() - start}
+        record["scores"] = _scores(model.evaluate(test)["deviance"], test) | costs
+        return [record]
+
+    def untrained(self, protocol: Protocol) -> list[Record]:
+        """The constant gives every circuit the outcome frequencies of all the training shots."""
+        records = []
+        for seed in range(protocol.seeds):
+            train, test = self.parts(seed)
+            frequencies = (train.counts.sum(0) / train.counts.sum()).numpy()
+            deviance = float(deviances(test.counts.numpy(), frequencies).sum())
+            records.append(self.record("constant", seed, scores=_scores(deviance, test)))
+        return records

@@ -1,0 +1,297 @@
+"""Trajectories as a task: models train on some, and forecast the others."""
+
+import copy
+import hashlib
+import math
+import time
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import combinations, product
+from typing import NamedTuple, Self
+
+import torch
+from gymnasium.spaces import Box
+
+from qswm_hybrid.backends import BACKENDS, backend_class
+from qswm_hybrid.backends.base import HasCircuitCost, Simulated
+from qswm_hybrid.benchmark.controls import controls_for
+from qswm_hybrid.benchmark.runs import REFERENCE_SIMULATOR, TRIVIAL, TRUE_MODEL, Record, Run, Task, catching
+from qswm_hybrid.benchmark.specs import Models, ModelSpec, Protocol
+from qswm_hybrid.data import Trajectories
+from qswm_hybrid.data.spaces import space_to_json
+from qswm_hybrid.errors import QSWMError, unknown
+from qswm_hybrid.evaluation import Constant, LastValue, score
+from qswm_hybrid.evaluation.forecaster import Forecaster
+from qswm_hybrid.evaluation.probes import linear_probe
+from qswm_hybrid.model import QSWM, Architecture
+from qswm_hybrid.settings import require_known
+from qswm_hybrid.training.defaults import default_history
+from qswm_hybrid.training.loop import Training, TrainingLog
+
+DEFAULT_MODELS = ("classical", "complex", "density", "pennylane", "channel")
+MEMORY_MODELS, MEMORY_DIMS = ("instrument", "hmm"), (2, 4, 8)
+PICTURED_VALUES = 256
+
+_warm: set[str] = set()
+
+
+@dataclass(frozen=True)
+class ForecastTask(Task):
+    """Trajectories to train on and trajectories to forecast.
+
+    Attributes:
+        lead: every forecaster's first target is this observation of an episode. `prepared` sets it.
+        validation: data that chooses weights and learning rates, in place of a share of `train`.
+        shifted: further test sets by label, scored one step ahead.
+    """
+
+    train: Trajectories
+    test: Trajectories
+    lead: int = 1
+    validation: Trajectories | None = None
+    shifted: dict[str, Trajectories] = field(default_factory=dict)
+
+    holds = "trajectories"
+    has_learning_rates = True
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        data: Trajectories,
+        test: Trajectories | None,
+        validation: Trajectories | None,
+        shifted: dict[str, Trajectories],
+    ) -> Self:
+        for other in (test, validation, *shifted.values()):
+            if other is not None and data.columns is not None and other.columns is not None:
+                data.columns.require_match(other.columns)
+        train, test = data.split(0.8) if test is None else (data, test)
+        if validation is not None and torch.equal(validation.flat_observations, test.flat_observations):
+            raise QSWMError(f"The validation data of {name} is its test data, which must have no say in training.")
+        return cls(name, train, test, validation=validation, shifted=shifted)
+
+    @staticmethod
+    def digest_of(data: Trajectories) -> str:
+        return hashlib.sha256(data.flat_observations.contiguous().numpy().data).hexdigest()
+
+    @cached_property
+    def digest(self) -> str:
+        parts = [None if data is None else _digest(data) for data in (self.train, self.test, self.validation)]
+        shifted = {label: _digest(data) for label, data in self.shifted.items()}
+        return hashlib.sha256(repr((parts, shifted, self.lead)).encode()).hexdigest()
+
+    def test_for(self, history: int, shift: str | None = None) -> Trajectories:
+        """The test data, starting later for a shorter window, so that all windows are scored on the same targets."""
+        test = self.test if shift is None else self.shifted[shift]
+        episodes = (test.lengths > self.lead).nonzero()[:, 0]
+        if not len(episodes):
+            raise QSWMError(
+                f"A forecast from a history of {self.lead} needs a test episode of {self.lead + 1} observations, and "
+                f"the longest has {int(test.lengths.max())}. Give more data, or a shorter history."
+            )
+        skipped = torch.full_like(episodes, self.lead - history)
+        return test.pieces(episodes, skipped, test.lengths[episodes] - skipped)
+
+    def example(self) -> Trajectories:
+        """The start of the longest test episode, as much of it as a picture can show."""
+        test = self.test_for(self.lead)
+        longest = test.lengths.argmax()[None]
+        steps = 1024 if isinstance(test.observation_space, Box) else 64
+        return test.pieces(longest, torch.zeros_like(longest), test.lengths[longest].clamp(max=self.lead + steps))
+
+    def default_models(self, settled: Collection[str]) -> Models:
+        """Where the true model is known, the question is how much memory it takes to match it."""
+        if self.test.truth is None:
+            return DEFAULT_MODELS
+        sweep = {} if "dim" in settled else {"dim": MEMORY_DIMS}
+        return [{"backend": backend, "sweep": sweep} for backend in MEMORY_MODELS]
+
+    def resolved(self, model: ModelSpec, backends: Mapping[str, type]) -> ModelSpec:
+        backend = source = model.settings["backend"]
+        if isinstance(backend, str):
+            if backend not in (names := [*BACKENDS, *backends]):
+                raise unknown("backend", backend, names)
+            source = backends.get(backend) or backend_class(backend)
+            backend = backends.get(backend, backend)
+        also = ["backend", "name", "sweep", *Architecture.model_fields, *Training.model_fields]
+        given = [key for key, value in model.settings.items() if value is not None]
+        require_known(given, source if isinstance(source, type) else None, also=also)
+        return replace(model, settings=model.settings | {"backend": backend})
+
+    def lineup(self, models: Sequence[ModelSpec], controls: bool) -> tuple[ModelSpec, ...]:
+        lineup = []
+        for model in models:
+            history = model.settings.get("history") or default_history(self.train)
+            lineup.append(spec := replace(model, settings=model.settings | {"history": history}))
+            if controls:
+                for label, settings in controls_for(dict(spec.settings), self.train).items():
+                    lineup.append(spec.control(label, {"history": history} | settings))
+        return tuple(lineup)
+
+    def prepared(self, lineup: Sequence[ModelSpec], protocol: Protocol) -> Self:
+        if len(protocol.learning_rates or ()) > 1 and not protocol.validation and self.validation is None:
+            raise QSWMError(
+                "Learning rates are chosen on validation data. Give validation above 0, or one learning_rate."
+            )
+        return replace(self, lead=max(map(self._history, lineup)))
+
+    def _history(self, spec: ModelSpec) -> int:
+        """The window of the model as built for this task, which it is thereby shown to fit."""
+        model = QSWM(
+            **spec.settings, observation_space=self.train.observation_space, action_space=self.train.action_space
+        )
+        if self.validation is not None:
+            model.conformed(self.validation)
+        return model.history
+
+    def pairs(self, models: Sequence[ModelSpec]) -> list[tuple[str, str]]:
+        """Each model that isn't classical meets the classical ones with the same swept values, and its own controls.
+
+        Where the listed models are all of one kind, they meet each other instead of the classical ones.
+        """
+        listed = [spec for spec in models if not spec.control_of]
+        classical = [spec for spec in listed if spec.family == "classical"]
+        others = [spec for spec in listed if spec.family != "classical"]
+        candidates = list(product(others, classical)) or [(b, a) for a, b in combinations(listed, 2)]
+        alike = [(a, b) for a, b in candidates if all(b.swept.get(key, x) == x for key, x in a.swept.items())]
+        controls = [(spec.control_of, spec.name) for spec in models if spec.control_of]
+        return [(a.name, b.name) for a, b in alike or candidates] + controls
+
+    def work(self, run: Run) -> float:
+        training, train = run.model.training, self.train
+        windows = min(int(train.lengths.sum()), len(train) * (training.get("windows") or math.inf))
+        passes = windows * training["epochs"] if training.get("epochs") else 1e6
+        return passes * len(run.learning_rates) * (3 if run.model.family in ("hybrid", "native") else 1)
+
+    def train_and_score(self, run: Run) -> list[Record]:
+        """A circuit may give a second record: the same weights on the reference simulator."""
+        protocol, record = run.protocol, run.record()
+        records = [record]
+        _warm_up(self, run)
+        start = time.perf_counter()
+        model, log, rate, seconds = _best_fit(self, run)
+        size = {"parameters": float(model.parameter_count)}
+        costs = size | {"fit_seconds": seconds} | ({} if model.whole_history else {"learning_rate": rate})
+        if len(run.learning_rates) > 1 and not model.whole_history:
+            costs["search_seconds"] = time.perf_counter() - start
+        if isinstance(model.backend, HasCircuitCost):
+            costs |= {name: float(value) for name, value in model.backend.cost().items()}
+        scores = _scores(model, self, protocol)
+        if protocol.probe:
+            test, windows = self.test_for(model.history), run.model.training.get("windows")
+            scores |= linear_probe(model, self.train, test, seed=run.seed, windows=windows)
+        record["scores"] = scores | costs
+        record["rollout"] = _example_rollout(model, self)
+        record["curves"] = {"train": log.train_loss, "validation": log.validation_loss}
+        elsewhere = run.model.settings.get("simulator") != REFERENCE_SIMULATOR
+        if protocol.reference and elsewhere and not run.model.control_of and isinstance(model.backend, Simulated):
+            records.append(again := run.record())
+            again["model"] += f" on {REFERENCE_SIMULATOR}"
+            with catching(again):
+                again["scores"] = _one_step_scores(model.on(REFERENCE_SIMULATOR), self, protocol.first) | size
+        return records
+
+    def untrained(self, protocol: Protocol) -> list[Record]:
+        """These use no randomness, and are repeated so that each seed has its pair."""
+        trivial = LastValue(self.train, self.lead), Constant(self.train, self.lead)
+        forecasters: dict[str, Forecaster] = dict(zip(TRIVIAL, trivial, strict=True))
+        if self.test.truth is not None:
+            forecasters[TRUE_MODEL] = QSWM.from_process(self.test.truth)
+        records = []
+        for name, forecaster in forecasters.items():
+            scores, rollout = _scores(forecaster, self, protocol), _example_rollout(forecaster, self)
+            records += [self.record(name, seed, scores=scores, rollout=rollout) for seed in range(protocol.seeds)]
+        return records
+
+
+def _digest(data: Trajectories) -> str:
+    spaces = [space_to_json(space) for space in (data.observation_space, data.action_space) if space is not None]
+    digest = hashlib.sha256(repr(spaces).encode())
+    for values in (data.lengths, data.flat_observations, data.flat_actions, data.flat_rewards):
+        digest.update(repr(None if values is None else (values.dtype, values.shape)).encode())
+        if values is not None:
+            digest.update(values.contiguous().numpy().data)
+    return digest.hexdigest()
+
+
+class _Fit(NamedTuple):
+    model: QSWM
+    log: TrainingLog
+    learning_rate: float
+    seconds: float
+
+
+def _example_rollout(forecaster: Forecaster, task: ForecastTask) -> list[list[float]]:
+    size, example = task.lead, task.example()
+    seen, actions = example.flat_observations[None], example.flat_actions
+    past, future = (None, None) if actions is None else (actions[None, : size - 1], actions[None, size - 1 :])
+    steps = seen.shape[1] - size
+    rollout = forecaster.rollout(seen[:, :size], steps, future, past)
+    return rollout.reshape(steps, -1)[:, :PICTURED_VALUES].double().tolist()
+
+
+def _one_step_scores(
+    forecaster: Forecaster, task: ForecastTask, first: bool, shift: str | None = None
+) -> dict[str, float]:
+    """The scores one step ahead, without the long rollouts that a gate-by-gate simulator is slow at."""
+    if forecaster.whole_history:  # cut into windows, it would lose its memory
+        scores = score(forecaster, task.test_for(task.lead, shift), [1], first=first, lead=task.lead)
+    else:
+        test = task.test_for(forecaster.history, shift)
+        counts = torch.ones_like(test.lengths) if first else test.lengths - forecaster.history
+        episodes = torch.repeat_interleave(counts)
+        starts = torch.arange(len(episodes)) - (counts.cumsum(0) - counts)[episodes]
+        scores = score(forecaster, test.pieces(episodes, starts, torch.full_like(starts, forecaster.history + 1)))
+    return {name: value for name, value in scores.items() if "@" not in name}
+
+
+def _scores(forecaster: Forecaster, task: ForecastTask, protocol: Protocol) -> dict[str, float]:
+    scores = score(forecaster, task.test_for(task.lead), protocol.horizons, first=protocol.first, lead=task.lead)
+    for shift in task.shifted:
+        shifted = _one_step_scores(forecaster, task, protocol.first, shift)
+        scores |= {f"{name}[{shift}]": value for name, value in shifted.items()}
+    return scores
+
+
+def _warm_up(task: ForecastTask, run: Run) -> None:
+    """Train a throwaway model on one window: a process's first fit spends seconds on imports, which no model owes."""
+    kind = repr((run.model.settings["backend"], run.model.settings.get("simulator")))
+    if kind in _warm:
+        return
+    _warm.add(kind)
+    train = task.train
+    longest = train.lengths.argmax()[None]
+    window = train.pieces(longest, torch.zeros_like(longest), train.lengths[longest].clamp(max=task.lead + 1))
+    with suppress(QSWMError):  # the real fit will say what is wrong in terms of the real data
+        QSWM(**copy.deepcopy(run.model.settings)).fit(window, validation=None, epochs=1, progress=False)
+
+
+def _fit(task: ForecastTask, run: Run, rate: float) -> _Fit:
+    torch.default_generator.manual_seed(run.seed)  # for a backend that draws numbers as it trains, such as dropout
+    model = QSWM(**copy.deepcopy(run.model.settings), seed=run.seed)  # a backend instance is trained in place
+    validation = run.protocol.validation if task.validation is None else task.validation
+    training = run.model.training | {"learning_rate": rate, "progress": False}
+    start = time.perf_counter()
+    log = model.fit(task.train, validation=validation, **training)
+    return _Fit(model, log, rate, time.perf_counter() - start)
+
+
+def _best_fit(task: ForecastTask, run: Run) -> _Fit:
+    """The fit with the lowest validation loss. A rate that diverges loses, and the run fails only if all do."""
+    best, errors = None, []
+    for rate in run.learning_rates:
+        try:
+            fit = _fit(task, run, rate)
+        except (QSWMError, torch.linalg.LinAlgError) as error:
+            errors.append(error)
+            continue
+        if best is None or fit.log.best_loss < best.log.best_loss:
+            best = fit
+        if fit.model.whole_history:  # its fit has no learning rate
+            break
+    if best is None:
+        raise errors[0]
+    return best
