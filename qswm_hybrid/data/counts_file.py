@@ -34,7 +34,8 @@ def is_counts_file(path: Path) -> bool:
     if any((header := _HEADER.match(line)) and _COUNT_COLUMN.search(header[1]) for line in lines):
         return True
     rows = [bool(_ROW.match(line)) for line in lines if not line.lstrip().startswith("#")]
-    return bool(rows) and rows[0] and 2 * sum(rows) >= len(rows)
+    # A table's labels can look like gates, but its header has no counts, and it has no row for the empty circuit.
+    return bool(rows) and 2 * sum(rows) >= len(rows) and (rows[0] or any(line.startswith("{}") for line in lines))
 
 
 def _rows(path: Path) -> tuple[_Row | None, list[_Row]]:

@@ -58,6 +58,7 @@ def test_notes_say_how_the_file_was_read(read):
         (HEADER + "Gx:0@(0,1) 1 2", "1 qubit"),
         (TOTALS + "Gx 11 10", "Line 2.*above their total"),
         ("## Columns = 0 count, 1 cuont\nGx 1 2", "Line 1.*each outcome"),
+        ("My run\n{} 9 1\nGx 5 5\n", "Line 1.*'My'"),
         ("Gx 3 10\nGy 5 20\n", "count or a total"),
         ("Gx 0:3\nGy 00:5\n", "Line 2.*1 bit"),
     ],
