@@ -97,14 +97,12 @@ def pygsti_problem(data: Counts, simulator: str) -> tuple[Any, Any, list[Any]]:
     return model, dataset, circuits
 
 
-def theirs(path: Path, cap: float, simulator: str | None) -> Fit:
+def theirs(path: Path, cap: float, simulator: str) -> Fit:
     from pygsti.algorithms.core import iterative_gst_generator
     from pygsti.optimize import SimplerLMOptimizer
     from pygsti.protocols import GSTObjFnBuilders
 
     data = read_counts(path)
-    # Matrices share the products of long one-qubit circuits; for two qubits their derivatives take gigabytes.
-    simulator = simulator or ("matrix" if data.qubits == 1 else "map")
     model, dataset, circuits = pygsti_problem(data, simulator)
     scorer = model.copy()
 
@@ -132,7 +130,7 @@ def theirs(path: Path, cap: float, simulator: str | None) -> Fit:
     builders = GSTObjFnBuilders.create_from("logl")
     optimizer = Watched(first_fditer=int(simulator == "matrix"))  # as pyGSTi's GateSetTomography protocol sets it
     with contextlib.redirect_stdout(sys.stderr):
-        watch = Watch(path.name, score, cap)
+        watch = Watch(f"{path.name}, {simulator} simulator", score, cap)
         try:
             *_, (fitted, *_) = iterative_gst_generator(
                 dataset, model, stages, optimizer, builders.iteration_builders, builders.final_builders, None
@@ -142,11 +140,20 @@ def theirs(path: Path, cap: float, simulator: str | None) -> Fit:
         return watch.see(fitted.to_vector(), len(circuits), last=True)
 
 
+def their_best(path: Path, cap: float) -> Fit:
+    """The faster of pyGSTi's two simulators. For two qubits, the matrix one's derivatives take gigabytes."""
+    fits: list[Fit] = []
+    for simulator in ("matrix", "map") if read_counts(path).qubits == 1 else ("map",):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
+            fits.append(child.submit(theirs, path, cap, simulator).result())
+        cap = min(cap, fits[-1].seconds)
+    return min(fits, key=lambda fit: (fit.capped, fit.deviance if fit.capped else fit.seconds))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("files", nargs="+", type=Path)
     parser.add_argument("--cap", type=float, default=3600, help="pyGSTi's CPU seconds for a file")
-    parser.add_argument("--simulator", choices=["matrix", "map"], help="pyGSTi's; by default matrix for one qubit")
     parser.add_argument("--only", choices=["qswm", "pygsti"], help="run one side")
     options = parser.parse_args()
     if options.only != "pygsti":
@@ -154,8 +161,7 @@ def main() -> None:
     for path in options.files:
         fits = {} if options.only == "pygsti" else {"qswm": ours(read_counts(path))}
         if options.only != "qswm":
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
-                fits["pyGSTi"] = child.submit(theirs, path, options.cap, options.simulator).result()
+            fits["pyGSTi"] = their_best(path, options.cap)
         parts = [f"{who} {fit.deviance:.2f} in {'over ' * fit.capped}{fit.seconds:.1f} s" for who, fit in fits.items()]
         if len(fits) == 2:
             peer = fits["pyGSTi"]
