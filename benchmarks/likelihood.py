@@ -4,11 +4,11 @@ python benchmarks/likelihood.py
 """
 
 import time
+import tracemalloc
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.profiler import profile
 
 from qswm_hybrid.quantum.channels import kraus_operators, transfer_matrix
 from qswm_hybrid.quantum.products import Products
@@ -58,12 +58,12 @@ def milliseconds(work: Callable[..., object], *arguments: object) -> float:
 
 
 def peak_megabytes(likelihood: Likelihood, weights: Tensor) -> float:
-    """The most that torch's allocator holds during one gradient."""
-    with profile(profile_memory=True) as run:
-        gradient(likelihood, weights)
-    events = [event for event in run.profiler.kineto_results.events() if event.name() == "[memory]"]
-    sizes = torch.tensor([event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())])
-    return float(sizes.cumsum(0).max()) / 1e6
+    """The most that the engine's arrays, which are NumPy's, hold during one gradient."""
+    tracemalloc.start()
+    gradient(likelihood, weights)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return peak / 1e6
 
 
 def main() -> None:

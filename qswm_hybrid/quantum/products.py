@@ -1,14 +1,16 @@
 """Products of matrices along many words, with each distinct sub-word multiplied once."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.quantum.stacks import add_at, multiply, take, zeros
 
 
 class Repeat(NamedTuple):
@@ -43,8 +45,8 @@ class Products:
     """
 
     symbols: int
-    levels: tuple[tuple[Tensor, Tensor], ...]  # the nodes that act first, and those that act second
-    roots: Tensor  # the node of each word
+    levels: tuple[tuple[np.ndarray, np.ndarray], ...]  # the nodes that act first, and those that act second
+    roots: np.ndarray  # the node of each word
 
     @classmethod
     def of_sequences(cls, sequences: Sequence[np.ndarray | Tensor]) -> "Products":
@@ -55,17 +57,18 @@ class Products:
             raise QSWMError(f"Symbols must be 0 or more, got {nodes.min() - 1}.")
         symbols = int(nodes.max(initial=0))
         roots, unfinished = np.zeros(len(lengths), np.int64), np.arange(len(lengths))
-        size, levels = symbols + 1, []
+        levels: list[tuple[np.ndarray, np.ndarray]] = []
+        size = symbols + 1
         while True:
             single = lengths == 1
             roots[unfinished[single]] = nodes[lengths.cumsum()[single] - 1]
             longer = lengths > 1
             if not longer.any():
-                return cls(symbols, tuple(levels), torch.from_numpy(roots))
+                return cls(symbols, tuple(levels), roots)
             nodes, lengths, unfinished = nodes[longer.repeat(lengths)], lengths[longer], unfinished[longer]
             nodes = np.insert(nodes, lengths.cumsum()[lengths % 2 == 1], 0)
             pairs, which = np.unique(nodes[::2] * size + nodes[1::2], return_inverse=True)
-            levels.append((torch.from_numpy(pairs // size), torch.from_numpy(pairs % size)))
+            levels.append(np.divmod(pairs, size))
             nodes, lengths, size = size + which, (lengths + 1) // 2, size + len(pairs)
 
     @classmethod
@@ -82,8 +85,8 @@ class Products:
         order = depths.argsort(kind="stable")
         renumbered = order.argsort()
         pairs = renumbered[np.array(list(graph.pairs), np.int64).reshape(-1, 2)][order[symbols + 1 :] - symbols - 1]
-        levels = torch.from_numpy(pairs).split(np.bincount(depths)[1:].tolist()) if len(pairs) else ()
-        return cls(symbols, tuple((level[:, 0], level[:, 1]) for level in levels), torch.from_numpy(renumbered[roots]))
+        levels = np.split(pairs, np.bincount(depths)[1:].cumsum())[:-1]
+        return cls(symbols, tuple((level[:, 0], level[:, 1]) for level in levels), renumbered[roots])
 
     @property
     def nodes(self) -> int:
@@ -95,21 +98,58 @@ class Products:
 
         A word's product is `scaled * exp(log_scale)`, and a product of zero has `log_scale` minus infinity. The scale
         is held constant under differentiation, so the whole derivative of the product flows through `scaled`.
+        There are first derivatives only.
         """
         if matrices.shape[-3] < self.symbols:
             raise QSWMError(f"The words use {self.symbols} symbols, and matrices has only {matrices.shape[-3]}.")
-        leaves = matrices.movedim(-3, 0)[: self.symbols]
-        identity = torch.eye(matrices.shape[-1]).to(matrices).expand(1, *leaves.shape[1:])
-        pool, logs = _rescale(torch.cat([identity, leaves]))
+        scaled, log_scale = _Multiply.apply(matrices.movedim(-3, 0)[: self.symbols].cpu(), self)
+        return scaled.movedim(0, -3).to(matrices.device), log_scale.movedim(0, -1).to(matrices.device)
+
+    def steps(self) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+        """For each level: its own nodes, those that act first in them, and those that act second."""
+        start = 1 + self.symbols
         for first, second in self.levels:
-            scaled, log = _rescale(pool.index_select(0, second) @ pool.index_select(0, first))
-            pool, logs = torch.cat([pool, scaled]), torch.cat([logs, log + logs[first] + logs[second]])
-        return pool.index_select(0, self.roots).movedim(0, -3), logs[self.roots].movedim(0, -1)
+            yield slice(start, start := start + len(first)), first, second
 
 
-def _rescale(matrices: Tensor) -> tuple[Tensor, Tensor]:
-    peak = matrices.detach().abs().amax((-2, -1))
-    return matrices / torch.where(peak > 0, peak, 1)[..., None, None], peak.log()
+class _Multiply(torch.autograd.Function):
+    """A plan, run forward and back over one pool of nodes. Autograd would copy the pool at every level."""
+
+    @staticmethod
+    def forward(ctx: Any, leaves: Tensor, plan: Products) -> tuple[Tensor, Tensor]:
+        matrices = leaves.detach().numpy()
+        pool = zeros((plan.nodes, *matrices.shape[1:]), matrices.dtype)
+        scales, logs = np.zeros((2, *pool.shape[:-2]), pool.dtype)
+
+        def store(nodes: slice, products: np.ndarray) -> None:
+            peak = abs(products).max((-2, -1))
+            scales[nodes] = np.where(peak > 0, peak, 1)
+            np.divide(products, scales[nodes, ..., None, None], out=pool[nodes])
+            with np.errstate(divide="ignore"):
+                logs[nodes] = np.log(peak)
+
+        pool[0] = np.eye(pool.shape[-1])
+        store(slice(1, 1 + plan.symbols), matrices)
+        for new, first, second in plan.steps():
+            store(new, multiply(take(pool, second), take(pool, first)))
+            logs[new] += logs.take(first, 0) + logs.take(second, 0)
+        log_scale = torch.from_numpy(logs[plan.roots])
+        ctx.plan = plan
+        ctx.save_for_backward(torch.from_numpy(pool), torch.from_numpy(scales))
+        ctx.mark_non_differentiable(log_scale)
+        return torch.from_numpy(np.ascontiguousarray(take(pool, plan.roots))), log_scale
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor, _: Tensor) -> tuple[Tensor, None]:
+        plan, (pool, scales) = ctx.plan, (tensor.numpy() for tensor in ctx.saved_tensors)
+        slopes, divisors = zeros(pool.shape, pool.dtype), scales[..., None, None]
+        add_at(slopes, plan.roots, gradient.numpy())
+        for new, first, second in reversed(list(plan.steps())):
+            slope = np.divide(slopes[new], divisors[new], out=slopes[new])
+            add_at(slopes, first, multiply(take(pool, second).mT, slope))
+            add_at(slopes, second, multiply(slope, take(pool, first).mT))
+        return torch.from_numpy(slopes[1 : 1 + plan.symbols] / divisors[1 : 1 + plan.symbols]), None
 
 
 class _Graph:

@@ -111,7 +111,7 @@ class Design:
         left = after.reshape(steps, outcomes * n, circuits).transpose(2, 1, 0)
         total = np.ascontiguousarray(left) @ np.ascontiguousarray(right)
         total = total.reshape(circuits, outcomes, n, self.gates, n).swapaxes(2, 3).reshape(circuits, outcomes, -1)
-        circuit, step = np.nonzero(blocks.T > self.gates)
+        circuit, step = np.nonzero(self.gates < blocks.T)
         if len(circuit):
             columns = ((blocks[step, circuit] - self.gates - 1)[:, None] * n * n + np.arange(n * n)).ravel()
             starts = np.searchsorted(circuit, np.arange(circuits + 1)) * n * n
@@ -126,13 +126,13 @@ class Design:
         nodes = np.empty((self._plan.nodes + self.gates, self.size, self.size))
         nodes[0], nodes[self._plan.nodes :] = np.eye(self.size), gates
         nodes[1 : 1 + self._plan.symbols] = gates[: self._plan.symbols]
-        for new, first, second in self._levels():
+        for new, first, second in self._plan.steps():
             nodes[new] = nodes[second] @ nodes[first]
         return nodes
 
     def _table(self, nodes: np.ndarray) -> np.ndarray:
         """Every block's matrix, shape (n, n, blocks)."""
-        table = np.concatenate([nodes[self._plan.nodes :], nodes[:1], nodes[self._plan.roots.numpy()]])
+        table = np.concatenate([nodes[self._plan.nodes :], nodes[:1], nodes[self._plan.roots]])
         return np.ascontiguousarray(table.transpose(1, 2, 0))
 
     def _tangents(self, nodes: np.ndarray) -> np.ndarray:
@@ -141,15 +141,10 @@ class Design:
         width = self.gates * n * n
         tangents = np.zeros((self._plan.nodes, n, n, width))
         tangents[1 : 1 + symbols] = np.eye(symbols * n * n, width).reshape(symbols, n, n, width)
-        for new, first, second in self._levels():
+        for new, first, second in self._plan.steps():
             tangents[new] = nodes[first].mT[:, None] @ tangents[second]
             tangents[new] += (nodes[second] @ tangents[first].reshape(-1, n, n * width)).reshape(-1, n, n, width)
-        return tangents[self._plan.roots.numpy()].reshape(len(self._repeats) * n * n, width)
-
-    def _levels(self) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
-        start = 1 + self._plan.symbols
-        for first, second in self._plan.levels:
-            yield slice(start, start := start + len(first)), first.numpy(), second.numpy()
+        return tangents[self._plan.roots].reshape(len(self._repeats) * n * n, width)
 
 
 def _carry(table: np.ndarray, blocks: np.ndarray, vectors: np.ndarray) -> Iterator[np.ndarray]:

@@ -11,7 +11,6 @@ from qswm_hybrid.tomography.design import Design, Operators
 from qswm_hybrid.tomography.deviance import LEAST_PROBABILITY, deviances
 from qswm_hybrid.tomography.parts import Part
 
-
 MOST_STEPS = 300
 
 

@@ -98,13 +98,13 @@ class GateSet(nn.Module):
             Description(
                 kind=kind,
                 qubits=counts.qubits,
-                labels=labels,
+                labels=tuple(labels),
                 parameter_count=determined,
                 fitted_to=_digest(counts),
-                quantities=[row[:2] for row in rows],
+                quantities=tuple(row[:2] for row in rows),
             )
         )
-        for buffer, values in zip(model.buffers(), [*operators, [row[2] for row in rows]], strict=True):
+        for buffer, values in zip(model.buffers(), [*operators, np.array([row[2] for row in rows])], strict=True):
             buffer.copy_(torch.tensor(np.reshape(values, buffer.shape)))
         return model
 

@@ -28,13 +28,14 @@ def loop(matrices, sequence):
 
 @pytest.mark.parametrize("batch", [(), (2, 3)])
 @pytest.mark.parametrize("as_words", [False, True])
-def test_values_and_gradients_match_the_loop(batch, as_words):
+@pytest.mark.parametrize("size", [3, 9])
+def test_values_and_gradients_match_the_loop(batch, as_words, size):
     rng = np.random.default_rng(0)
     words = [(), (1,), *(random_word(rng) for _ in range(30))]
     sequences = [written_out(word) for word in words]
     assert [word_length(word) for word in words] == [len(sequence) for sequence in sequences]
     plan = Products.of_words(words) if as_words else Products.of_sequences([torch.tensor(s) for s in sequences])
-    matrices = torch.tensor(0.99 * np.linalg.qr(rng.normal(size=(*batch, 4, 3, 3)))[0], requires_grad=True)
+    matrices = torch.tensor(0.99 * np.linalg.qr(rng.normal(size=(*batch, 4, size, size)))[0], requires_grad=True)
     scaled, log_scale = plan(matrices)
     ours = scaled * log_scale.exp()[..., None, None]
     theirs = torch.stack([loop(matrices, sequence) for sequence in sequences], -3)
@@ -70,3 +71,8 @@ def test_symbols_without_a_matrix_are_refused():
         Products.of_words([(2,)])(torch.ones(2, 1, 1))
     with pytest.raises(QSWMError, match="-1"):
         Products.of_sequences([np.array([-1])])
+
+
+def test_words_without_symbols_give_the_identity():
+    scaled, log_scale = Products.of_words([(), (Repeat((), 5),)])(torch.rand(1, 2, 2))
+    torch.testing.assert_close(scaled * log_scale.exp()[:, None, None], torch.eye(2).expand(2, 2, 2))

@@ -52,7 +52,9 @@ def random_parts():
 @pytest.mark.parametrize("part", random_parts())
 def test_a_parts_jacobian_matches_differences_and_fills_its_span(part):
     step = 1e-6 * np.random.default_rng(1).normal(size=part.jacobian.shape[1])
-    np.testing.assert_allclose((part.moved(step).entries - part.moved(-step).entries) / 2, part.jacobian @ step, atol=1e-12)
+    np.testing.assert_allclose(
+        (part.moved(step).entries - part.moved(-step).entries) / 2, part.jacobian @ step, atol=1e-12
+    )
     span = part.span()
     np.testing.assert_allclose(span @ span.T @ part.jacobian, part.jacobian, atol=1e-10)
     assert np.linalg.matrix_rank(part.jacobian, 1e-8) == span.shape[1]
