@@ -5,15 +5,22 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from qswm_hybrid.benchmark import compare
-    from qswm_hybrid.data import Trajectories
+    from qswm_hybrid.data import Counts, Trajectories
     from qswm_hybrid.errors import QSWMError
     from qswm_hybrid.model import QSWM
     from qswm_hybrid.tasks import load_data
 
 __version__ = "0.1.0"
-__all__ = ["QSWM", "QSWMError", "Trajectories", "compare", "load_data"]
+__all__ = ["QSWM", "Counts", "QSWMError", "Trajectories", "compare", "load_data"]
 
-_HOMES = {"QSWM": "model", "QSWMError": "errors", "Trajectories": "data", "compare": "benchmark", "load_data": "tasks"}
+_HOMES = {
+    "QSWM": "model",
+    "QSWMError": "errors",
+    "Counts": "data",
+    "Trajectories": "data",
+    "compare": "benchmark",
+    "load_data": "tasks",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -103,7 +103,7 @@ class QSWM(nn.Module, Forecaster):
     def from_process(cls, process: Process) -> Self:
         """The `instrument` model with exactly the probabilities of a process, such as `Process.from_hmm(...)`."""
         actions = Discrete(process.actions) if process.actions else None
-        sizes = {"dim": len(process.initial), "kraus": process.kraus.shape[2]}
+        sizes: dict[str, Any] = {"dim": len(process.initial), "kraus": process.kraus.shape[2]}
         model = cls("instrument", observation_space=Discrete(process.outcomes), action_space=actions, **sizes)
         cast(Instrument, model.backend).become(process)
         return model
@@ -203,7 +203,13 @@ class QSWM(nn.Module, Forecaster):
             self._calibrate(windows.data)
             held_out = self._windows(validation, training.windows) if isinstance(validation, Trajectories) else None
             if isinstance(self.core, Filter):
-                return maximise(self.core, windows.data, held_out and held_out.data, training, self.architecture.seed)
+                return maximise(
+                    self.core,
+                    windows.data,
+                    None if held_out is None else held_out.data,
+                    training,
+                    self.architecture.seed,
+                )
             return train(self._built, windows, held_out, training, self.architecture.seed)
         except QSWMError:  # a model whose first fit failed must not pass for a fitted one
             self.core, self.architecture, self.observation_space, self.action_space, self.calibrated = before
@@ -352,7 +358,7 @@ class QSWM(nn.Module, Forecaster):
             settings = description["settings"]
             if isinstance(source, Backend):
                 settings = {name: settings[name] for name in Architecture.model_fields}
-            spaces = {name: space_from_json(space) for name, space in description["spaces"].items()}
+            spaces: dict[str, Any] = {name: space_from_json(space) for name, space in description["spaces"].items()}
             model = cls(source, **spaces, **settings)
             model.to(next(tensor.dtype for tensor in tensors.values() if tensor.is_floating_point()))
             model._built.load_state_dict(tensors)

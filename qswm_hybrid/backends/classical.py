@@ -41,7 +41,7 @@ class Residual(RealVector):
         self.change = perceptron([self.dim + task.action_size, width, self.dim], "tanh")
         with torch.no_grad():
             for parameter in self.change[-1].parameters():
-                parameter *= 0.1  # near the identity, so that long rollouts train
+                parameter.mul_(0.1)  # near the identity, so that long rollouts train
 
     def step(self, state: Tensor, action: Tensor) -> Tensor:
         return torch.add(self.change(torch.cat([state, action], -1)), state, alpha=0.98)

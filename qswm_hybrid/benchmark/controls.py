@@ -3,11 +3,12 @@
 import copy
 from typing import Any
 
+from qswm_hybrid.assembly import Architecture
 from qswm_hybrid.backends.base import Backend, HasControls, HasDensityMatrix
 from qswm_hybrid.backends.sequence import SequenceBackend
 from qswm_hybrid.data import Trajectories
 from qswm_hybrid.errors import QSWMError
-from qswm_hybrid.model import QSWM, Architecture
+from qswm_hybrid.model import QSWM
 
 TOLERANCE = 0.02
 

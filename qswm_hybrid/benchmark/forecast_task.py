@@ -14,6 +14,7 @@ from typing import NamedTuple, Self
 import torch
 from gymnasium.spaces import Box
 
+from qswm_hybrid.assembly import Architecture
 from qswm_hybrid.backends import BACKENDS, backend_class
 from qswm_hybrid.backends.base import HasCircuitCost, Simulated
 from qswm_hybrid.benchmark.controls import controls_for
@@ -25,13 +26,13 @@ from qswm_hybrid.errors import QSWMError, unknown
 from qswm_hybrid.evaluation import Constant, LastValue, score
 from qswm_hybrid.evaluation.forecaster import Forecaster
 from qswm_hybrid.evaluation.probes import linear_probe
-from qswm_hybrid.model import QSWM, Architecture
+from qswm_hybrid.model import QSWM
 from qswm_hybrid.settings import require_known
 from qswm_hybrid.training.defaults import default_history
 from qswm_hybrid.training.loop import Training, TrainingLog
 
 DEFAULT_MODELS = ("classical", "complex", "density", "pennylane", "channel")
-MEMORY_MODELS, MEMORY_DIMS = ("instrument", "hmm"), (2, 4, 8)
+MEMORY_DIMS = {"instrument": (2, 4), "hmm": (2, 4, 8)}
 PICTURED_VALUES = 256
 
 _warm: set[str] = set()
@@ -106,8 +107,9 @@ class ForecastTask(Task):
         """Where the true model is known, the question is how much memory it takes to match it."""
         if self.test.truth is None:
             return DEFAULT_MODELS
-        sweep = {} if "dim" in settled else {"dim": MEMORY_DIMS}
-        return [{"backend": backend, "sweep": sweep} for backend in MEMORY_MODELS]
+        return [
+            {"backend": name, "sweep": {} if "dim" in settled else {"dim": dims}} for name, dims in MEMORY_DIMS.items()
+        ]
 
     def resolved(self, model: ModelSpec, backends: Mapping[str, type]) -> ModelSpec:
         backend = source = model.settings["backend"]

@@ -29,7 +29,7 @@ def fit(
         str | None,
         Option(
             metavar="NAME",
-            help="A name from qswm list, perhaps with settings, as in pennylane:depth=3; by default complex. "
+            help="A name from qswm list, perhaps with settings, as in pennylane:depth=3; by default channel. "
             "For counts: channel (the default), unitary, depolarised or classical.",
         ),
     ] = None,
@@ -64,7 +64,7 @@ def fit(
     if isinstance(train, Counts):
         _fit_device(ModelSpec.parse(backend or "channel", settings), train, seed, out, json)
     else:
-        _fit_forecaster(ModelSpec.parse(backend or "complex", settings), train, seed, out, json)
+        _fit_forecaster(ModelSpec.parse(backend or "channel", settings), train, seed, out, json)
     tell(f"Wrote {out}")
 
 

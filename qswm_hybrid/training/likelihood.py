@@ -35,7 +35,7 @@ def _descend(
             return value.item(), torch.autograd.grad(value, variable)[0].flatten().double().cpu().numpy()
 
     options = {"maxiter": iterations, "maxcor": 30, "ftol": 1e-9, "gtol": 1e-7}
-    callback = after and (lambda point: after(tensor(point)))
+    callback = None if after is None else lambda point: after(tensor(point))
     start = weights.flatten().double().cpu().numpy()
     return tensor(minimize(evaluate, start, jac=True, method="L-BFGS-B", options=options, callback=callback).x)
 
