@@ -1,0 +1,75 @@
+"""One description of noise, which means the same on every simulator that has noise."""
+
+import math
+from collections.abc import Mapping
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import Field
+from torch import Tensor
+
+from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.settings import Settings
+
+Probability = Annotated[float, Field(ge=0, le=1)]
+
+_PAULIS = np.array([[[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]])
+
+
+class Noise(Settings):
+    """After every gate, each of its wires passes through the first three channels in order. Resets are perfect.
+
+    Attributes:
+        depolarising: the probability p of an X, Y or Z error, p / 3 each. Qiskit's parameter for it is 4 p / 3.
+        amplitude_damping: the probability that |1> decays to |0>.
+        phase_damping: lambda, where coherences shrink by sqrt(1 - lambda).
+        readout: the probability that a measured bit is recorded wrongly. The qubit itself is not flipped.
+    """
+
+    depolarising: Probability = 0.0
+    amplitude_damping: Probability = 0.0
+    phase_damping: Probability = 0.0
+    readout: Probability = 0.0
+
+    @classmethod
+    def parse(cls, noise: object) -> Self:
+        """From text such as "depolarising=0.01,readout=0.02", a dict, or a bare number, which is depolarising."""
+        if isinstance(noise, cls):
+            return noise
+        if isinstance(noise, Mapping):
+            return cls(**{str(name): value for name, value in noise.items()})
+        if isinstance(noise, str) and "=" in noise:
+            pairs = [part.partition("=") for part in noise.split(",")]
+            values = {name.strip(): value.strip() for name, _, value in pairs}
+            if len(values) < len(pairs):
+                raise QSWMError(f"noise must name each kind once, but it was {noise!r}.")
+            return cls(**values)
+        if isinstance(noise, str | int | float) and not isinstance(noise, bool):
+            return cls(depolarising=noise)
+        raise QSWMError(
+            f"noise must be a Noise, a dict, a number or text such as 'depolarising=0.01,readout=0.02', not {noise!r}."
+        )
+
+    @property
+    def on_gates(self) -> bool:
+        """Whether there is any noise but readout error."""
+        return bool(self.depolarising or self.amplitude_damping or self.phase_damping)
+
+    def kraus(self) -> np.ndarray:
+        """Kraus operators of the three channels together, (at most 4, 2, 2)."""
+        p, gamma, lam = self.depolarising, self.amplitude_damping, self.phase_damping
+        depolarise = np.sqrt([1 - p, p / 3, p / 3, p / 3])[:, None, None] * _PAULIS
+        decay = [[[1, 0], [0, math.sqrt(1 - gamma)]], [[0, math.sqrt(gamma)], [0, 0]]]
+        dephase = [[[1, 0], [0, math.sqrt(1 - lam)]], [[0, 0], [0, math.sqrt(lam)]]]
+        products = np.einsum("aij,bjk,ckl->abcil", dephase, decay, depolarise).reshape(-1, 4)
+        # Mixing Kraus operators by a unitary leaves the channel as it was, so four of the sixteen are enough.
+        _, sizes, operators = np.linalg.svd(products, full_matrices=False)
+        return (sizes[:, None] * operators)[sizes > 1e-12].reshape(-1, 2, 2)
+
+    def confuse(self, probabilities: Tensor) -> Tensor:
+        """Outcome probabilities (..., 2^bits) after readout error on each bit."""
+        shape = probabilities.shape
+        for bit in range(shape[-1].bit_length() - 1 if self.readout else 0):
+            pairs = probabilities.reshape(-1, 2, 1 << bit)
+            probabilities = pairs.lerp(pairs.flip(1), self.readout)
+        return probabilities.reshape(shape)
