@@ -15,6 +15,7 @@ from qswm_hybrid.assembly import Architecture, assemble
 from qswm_hybrid.backends import backend_class
 from qswm_hybrid.backends.base import Backend, HasDensityMatrix, Simulated
 from qswm_hybrid.backends.instrument import Instrument
+from qswm_hybrid.backends.pennylane import Circuit
 from qswm_hybrid.checkpoint import read_checkpoint, write_checkpoint
 from qswm_hybrid.data import Batch, Columns, Counts, Trajectories, Windows
 from qswm_hybrid.data.spaces import space_from_json, space_to_json
@@ -314,10 +315,18 @@ class QSWM(nn.Module, Forecaster):
     def _label(self) -> str:
         return self.backend_name or type(self.backend).__name__
 
-    def on(self, simulator: Any, **options: Any) -> Self:
-        """A new model with the same weights that runs on another simulator."""
+    def on(self, simulator: Any = None, **options: Any) -> Self:
+        """A new model with the same weights that runs on another simulator.
+
+        Args:
+            simulator: "fused", "qiskit.aer", or a PennyLane device or its name. By default "fused" for a circuit, and
+                "qiskit.aer" for a native model, which has no gates elsewhere.
+            **options: `shots`, `noise`, `seed` and `gradient`. What is left out is exact and noiseless.
+        """
         if not isinstance(self.backend, Simulated):
             raise QSWMError(f"The {self._label} backend is not a circuit, so it has no simulator to change.")
+        if simulator is None:
+            simulator = "fused" if isinstance(self.backend, Circuit) else "qiskit.aer"
         return copy.deepcopy(self, {id(self.backend): self.backend.on(simulator, **options)})
 
     def get_extra_state(self) -> Tensor:

@@ -16,6 +16,7 @@ from qswm_hybrid.benchmark.specs import Models, ModelSpec, Protocol, Source, req
 from qswm_hybrid.benchmark.store import Store
 from qswm_hybrid.benchmark.task_kinds import kind_of, loaded
 from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.hardware import torch_device
 
 DEFAULT_TASK = "eca:rule=30"
 SEARCHED_RATES = (0.003, 0.01, 0.03)
@@ -46,6 +47,8 @@ class Experiment:
 
         `search` says whether to search learning rates where neither the protocol nor a model settles that.
         """
+        if not protocol.scheduler:
+            torch_device(protocol.device)
         require_few(len(tasks) * len(models) * protocol.seeds)
         _require_distinct("task", (task.name for task in tasks))
         if len(kinds := sorted({task.holds for task in tasks})) > 1:

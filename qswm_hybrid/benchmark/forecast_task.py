@@ -26,6 +26,7 @@ from qswm_hybrid.errors import QSWMError, unknown
 from qswm_hybrid.evaluation import Constant, LastValue, score
 from qswm_hybrid.evaluation.forecaster import Forecaster
 from qswm_hybrid.evaluation.probes import linear_probe
+from qswm_hybrid.hardware import torch_device
 from qswm_hybrid.model import QSWM
 from qswm_hybrid.settings import require_known
 from qswm_hybrid.training.defaults import default_history
@@ -34,6 +35,7 @@ from qswm_hybrid.training.loop import Training, TrainingLog
 DEFAULT_MODELS = ("classical", "complex", "density", "pennylane", "channel")
 MEMORY_DIMS = {"instrument": (2, 4), "hmm": (2, 4, 8)}
 PICTURED_VALUES = 256
+CONDITION_WINDOWS = 128
 
 _warm: set[str] = set()
 
@@ -138,16 +140,22 @@ class ForecastTask(Task):
             raise QSWMError(
                 "Learning rates are chosen on validation data. Give validation above 0, or one learning_rate."
             )
-        return replace(self, lead=max(map(self._history, lineup)))
+        models = [self._built(spec) for spec in lineup]
+        circuits = [model for model in models if isinstance(model.backend, Simulated)]
+        if protocol.conditions and not circuits:
+            raise QSWMError("simulators, shots and noise apply to circuits, and none of the models runs as one.")
+        for model, condition in product(circuits, protocol.conditions):
+            _under(model, condition, 0)
+        return replace(self, lead=max(model.history for model in models))
 
-    def _history(self, spec: ModelSpec) -> int:
-        """The window of the model as built for this task, which it is thereby shown to fit."""
+    def _built(self, spec: ModelSpec) -> QSWM:
+        """The model as built for this task, which it is thereby shown to fit."""
         model = QSWM(
             **spec.settings, observation_space=self.train.observation_space, action_space=self.train.action_space
         )
         if self.validation is not None:
             model.conformed(self.validation)
-        return model.history
+        return model
 
     def pairs(self, models: Sequence[ModelSpec]) -> list[tuple[str, str]]:
         """Each model that isn't classical meets the classical ones with the same swept values, and its own controls.
@@ -194,6 +202,11 @@ class ForecastTask(Task):
             again["model"] += f" on {REFERENCE_SIMULATOR}"
             with catching(again):
                 again["scores"] = _one_step_scores(model.on(REFERENCE_SIMULATOR), self, protocol.first) | size
+        for condition in protocol.conditions if isinstance(model.backend, Simulated) else ():
+            records.append(again := run.record())
+            again["model"] = run.model.under(condition).name
+            with catching(again):
+                again["scores"] = _sampled_scores(_under(model, condition, run.seed), self, protocol) | size
         return records
 
     def untrained(self, protocol: Protocol) -> list[Record]:
@@ -258,6 +271,17 @@ def _scores(forecaster: Forecaster, task: ForecastTask, protocol: Protocol) -> d
     return scores
 
 
+def _under(model: QSWM, condition: Mapping[str, Any], seed: int) -> QSWM:
+    return model.on(**{"simulator": None} | dict(condition), seed=seed)
+
+
+def _sampled_scores(model: QSWM, task: ForecastTask, protocol: Protocol) -> dict[str, float]:
+    """Scores from few windows and short rollouts, since a device runs a circuit for every window and step."""
+    test = task.test_for(task.lead)
+    horizons = protocol.horizons or [step for step in (1, 3, 10) if step <= test.lengths.max() - task.lead]
+    return score(model, test, horizons, first=protocol.first, lead=task.lead, limit=CONDITION_WINDOWS, free=False)
+
+
 def _warm_up(task: ForecastTask, run: Run) -> None:
     """Train a throwaway model on one window: a process's first fit spends seconds on imports, which no model owes."""
     kind = repr((run.model.settings["backend"], run.model.settings.get("simulator")))
@@ -274,6 +298,7 @@ def _warm_up(task: ForecastTask, run: Run) -> None:
 def _fit(task: ForecastTask, run: Run, rate: float) -> _Fit:
     torch.default_generator.manual_seed(run.seed)  # for a backend that draws numbers as it trains, such as dropout
     model = QSWM(**copy.deepcopy(run.model.settings), seed=run.seed)  # a backend instance is trained in place
+    model.to(torch_device(run.protocol.device))
     validation = run.protocol.validation if task.validation is None else task.validation
     training = run.model.training | {"learning_rate": rate, "progress": False}
     start = time.perf_counter()

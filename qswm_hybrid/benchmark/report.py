@@ -19,10 +19,10 @@ from qswm_hybrid import __version__
 from qswm_hybrid.benchmark import figures
 from qswm_hybrid.benchmark.counts_task import CountsTask
 from qswm_hybrid.benchmark.experiment import Experiment
-from qswm_hybrid.benchmark.forecast_task import PICTURED_VALUES, ForecastTask
+from qswm_hybrid.benchmark.forecast_task import CONDITION_WINDOWS, PICTURED_VALUES, ForecastTask
 from qswm_hybrid.benchmark.results import COSTS, failures, main_metric, summarise, tabulate
 from qswm_hybrid.benchmark.runs import REFERENCE_SIMULATOR, TRIVIAL, TRUE_MODEL, UNTRAINED, Record, Task
-from qswm_hybrid.benchmark.specs import ModelSpec
+from qswm_hybrid.benchmark.specs import ModelSpec, Protocol, with_values
 from qswm_hybrid.benchmark.verdict import EXPLANATION, Pairs, as_text, headline, headline_scores, trivial_mark, verdicts
 from qswm_hybrid.data import Trajectories
 
@@ -175,6 +175,10 @@ def _sweep(setting: str, models: Sequence[ModelSpec], table: pd.DataFrame) -> It
         metric, runs = "score", runs.merge(scores[["model", "seed"]].assign(score=scores["value"]), how="left")
     yield Section(f"{metric} against {setting}", _SWEPT, figure=partial(_against, setting, runs, metric, "base"))
 
+    yield from _by_horizon(setting, runs, table)
+
+
+def _by_horizon(setting: str, runs: pd.DataFrame, table: pd.DataFrame) -> Iterator[Section]:
     errors, name = _errors_by_step(table)
     if errors.empty:
         return
@@ -183,6 +187,24 @@ def _sweep(setting: str, models: Sequence[ModelSpec], table: pd.DataFrame) -> It
     steps["ahead"] = [f"{count} step{'s' * (count > 1)} ahead" for count in steps[_STEPS]]
     figure = partial(_against, setting, steps, name, "base", "ahead")
     yield Section(f"Error against {setting}, by horizon", _SWEPT, figure=figure)
+
+
+def _conditions(protocol: Protocol, models: Sequence[ModelSpec], table: pd.DataFrame) -> Iterator[Section]:
+    """Trained circuits against simulator, shots and noise: a line for each model and value of the other two."""
+    specs = [model.under(condition) for model in models for condition in protocol.conditions]
+    table = table[table["model"].isin([spec.name for spec in specs])]
+    for setting in specs[0].swept if len(table) else ():
+        rows = [
+            (
+                spec.name,
+                with_values(spec.base, {k: v for k, v in spec.swept.items() if k != setting}),
+                spec.swept[setting],
+            )
+            for spec in specs
+        ]
+        runs = pd.DataFrame(rows, columns=["model", "base", setting], dtype=object)
+        for section in _by_horizon(setting, runs.merge(table[["model", "seed"]].drop_duplicates()), table):
+            yield replace(section, text=f"The trained weights, on at most {CONDITION_WINDOWS} test windows. {_SWEPT}")
 
 
 def _task_sweeps(tasks: Sequence[Task], table: pd.DataFrame) -> Iterator[Section]:
@@ -262,6 +284,10 @@ def render(experiment: Experiment, records: Sequence[Record], pairs: Pairs | Non
     for task in experiment.tasks:
         own = [record for record in records if record["task"] == task.name]
         prefix = f"{task.name}: " * (len(experiment.tasks) > 1)
-        found = filter(None, _task_sections(task, experiment.lineups[task.name], own))
+        models = experiment.lineups[task.name]
+        found = [
+            *filter(None, _task_sections(task, models, own)),
+            *_conditions(experiment.protocol, models, tabulate(own)),
+        ]
         sections += [replace(section, title=prefix + section.title) for section in found]
     return page(", ".join(task.name for task in experiment.tasks), sections)

@@ -8,7 +8,7 @@ from itertools import product
 from typing import Annotated, Any, Self, TypeAlias
 
 import pandas as pd
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
 
 from qswm_hybrid.backends import BACKENDS
 from qswm_hybrid.data import Counts, Trajectories
@@ -19,8 +19,12 @@ from qswm_hybrid.training.loop import Training
 Source: TypeAlias = Trajectories | Counts | str | os.PathLike[str] | pd.DataFrame
 Models: TypeAlias = Sequence[str | Mapping[str, Any]]
 
+UNDER = " under "
 MAX_RUNS = 10_000
 PLACEMENT = frozenset({"workers", "scheduler", "progress"})  # the options of a `Protocol` that change no score
+
+
+_Several = BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given])
 
 
 class Protocol(Settings):
@@ -37,6 +41,9 @@ class Protocol(Settings):
         first: whether to score from each test episode's first window alone.
         probe: whether to score a linear probe of each model's latent state.
         reference: whether to score a circuit's weights again on PennyLane's default.qubit.
+        simulators, shots, noise: values to score each trained circuit under, in every combination. `noise` is written
+            as `Noise.parse` reads it.
+        device: where tensors live, "cpu" or "cuda".
         workers: local processes; by default one a core.
         scheduler: the address of a Dask scheduler, whose workers then do the runs.
         progress: whether to print a line on standard error as each run ends.
@@ -51,9 +58,19 @@ class Protocol(Settings):
     first: bool = False
     probe: bool = False
     reference: bool = True
+    simulators: Annotated[tuple[str, ...], _Several] = ()
+    shots: Annotated[tuple[PositiveInt, ...], _Several] = ()
+    noise: Annotated[tuple[Annotated[float | str, Field(union_mode="left_to_right")], ...], _Several] = ()
+    device: str = "cpu"
     workers: PositiveInt | None = None
     scheduler: Annotated[str, Field(min_length=1)] | None = None
     progress: bool = True
+
+    @property
+    def conditions(self) -> list[dict[str, Any]]:
+        """The arguments of each `model.on(...)` that `simulators`, `shots` and `noise` ask for."""
+        asked = {"simulator": self.simulators, "shots": self.shots, "noise": self.noise}
+        return [point for point in grid({key: values for key, values in asked.items() if values}) if point]
 
 
 def require_few(runs: int) -> None:
@@ -127,6 +144,11 @@ class ModelSpec:
             replace(cls.parse(own | swept | {"name": with_values(base, swept)}, shared), base=base, swept=swept)
             for swept in (point | other for point, other in product(points, others))
         ]
+
+    def under(self, condition: Mapping[str, Any]) -> Self:
+        """The row of this model's trained weights under one of `Protocol.conditions`."""
+        pairs = ", ".join(f"{key}={value}" for key, value in condition.items())
+        return replace(self, name=f"{self.name}{UNDER}{pairs}", base=self.name, swept=dict(condition))
 
     def control(self, label: str, settings: Mapping[str, Any]) -> Self:
         """The row of a control with these settings, trained as this model is."""

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from qswm_hybrid.benchmark.runs import REFERENCE_SIMULATOR, TRIVIAL, UNTRAINED
+from qswm_hybrid.benchmark.specs import UNDER
 from qswm_hybrid.benchmark.statistics import Difference, paired_difference
 
 Pairs: TypeAlias = Sequence[tuple[str, str]]
@@ -58,7 +59,8 @@ def headline_scores(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _trained(models: pd.Index) -> list[str]:
-    return [name for name in models if name not in UNTRAINED and not name.endswith(f" on {REFERENCE_SIMULATOR}")]
+    again = tuple(f"{name}{mark}" for name in models for mark in (UNDER, f" on {REFERENCE_SIMULATOR}"))
+    return [name for name in models if name not in UNTRAINED and not name.startswith(again)]
 
 
 def _against_the_first(models: pd.Index) -> Pairs:

@@ -7,7 +7,7 @@ from typer import Argument, Exit, Option
 
 import qswm_hybrid
 from qswm_hybrid.cli import options
-from qswm_hybrid.cli.options import given, ideal_gates, model_list, names
+from qswm_hybrid.cli.options import given, ideal_gates, model_list, names, noise_list
 from qswm_hybrid.cli.sources import load, refuse_overwriting, same_file
 from qswm_hybrid.cli.terminal import printable, show_json, show_table, tell
 from qswm_hybrid.errors import QSWMError
@@ -59,6 +59,17 @@ def compare(
     ] = None,
     controls: Annotated[bool | None, Option(help="Add each quantum model's controls.")] = None,
     reference: Annotated[bool | None, Option(help="Score circuits again on default.qubit; by default yes.")] = None,
+    simulator: Annotated[list[str] | None, Option(metavar="A,B", help="Simulators to score circuits on.")] = None,
+    shots: Annotated[list[str] | None, Option(metavar="A,B", help="Numbers of shots to score circuits with.")] = None,
+    noise: Annotated[
+        list[str] | None,
+        Option(
+            metavar="RATES",
+            help="Noise to score circuits under: depolarising rates such as 0,0.001,0.01, or one description such as "
+            "amplitude_damping=0.01,readout=0.02. May be repeated.",
+        ),
+    ] = None,
+    device: Annotated[str | None, Option(metavar="NAME", help="Where tensors live: cpu, cuda or cuda:N.")] = None,
     workers: options.Workers = None,
     scheduler: options.Scheduler = None,
     json: options.Json = False,
@@ -95,6 +106,7 @@ def compare(
         **given(models=model_list(models), dim=dim, history=history, mode=mode, ideal=ideal_gates(ideal)),
         **given(epochs=epochs, batch_size=batch_size, learning_rate=learning_rate),
         **given(seeds=seeds, learning_rates=names(learning_rates), search=search, controls=controls),
+        **given(simulators=names(simulator), shots=names(shots), noise=noise_list(noise), device=device),
         **given(reference=reference, out=out, workers=workers, scheduler=scheduler),
     )
     failures = table.attrs["failures"]

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
     from qswm_hybrid.benchmark.specs import ModelSpec
     from qswm_hybrid.data import Counts, Trajectories
+    from qswm_hybrid.model import QSWM
     from qswm_hybrid.tomography import GateSet
 
 
@@ -48,6 +49,10 @@ def fit(
     epochs: options.Epochs = None,
     batch_size: options.BatchSize = None,
     learning_rate: options.LearningRate = None,
+    simulator: options.Simulator = None,
+    shots: options.Shots = None,
+    noise: options.Noise = None,
+    device: options.Device = "cpu",
     json: options.Json = False,
 ) -> None:
     """Train one model and save it."""
@@ -58,13 +63,14 @@ def fit(
     refuse_overwriting(out, data)
     budget = given(epochs=epochs, batch_size=batch_size, learning_rate=learning_rate)
     settings = given(dim=dim, history=history, mode=mode, ideal=ideal_gates(ideal)) | budget
+    settings |= given(simulator=simulator, shots=shots, noise=noise)
     layout = {"episode": episode, "time": time, "decimal": decimal}
     train = load(data, observations, actions, rewards=rewards, categorical=names(categorical), **layout)
     out.parent.mkdir(parents=True, exist_ok=True)  # a path that can't be made fails now, and not after the training
     if isinstance(train, Counts):
         _fit_device(ModelSpec.parse(backend or "channel", settings), train, seed, out, json)
     else:
-        _fit_forecaster(ModelSpec.parse(backend or "channel", settings), train, seed, out, json)
+        _fit_forecaster(ModelSpec.parse(backend or "channel", settings), train, seed, out, device, json)
     tell(f"Wrote {out}")
 
 
@@ -83,8 +89,10 @@ def _fit_device(spec: "ModelSpec", counts: "Counts", seed: int, out: Path, json:
         show_findings(facts)
 
 
-def _fit_forecaster(spec: "ModelSpec", train: "Trajectories", seed: int, out: Path, json: bool) -> None:
-    model = qswm_hybrid.QSWM(**spec.settings, seed=seed)
+def _fit_forecaster(spec: "ModelSpec", train: "Trajectories", seed: int, out: Path, device: str, json: bool) -> None:
+    from qswm_hybrid.hardware import torch_device
+
+    model = qswm_hybrid.QSWM(**spec.settings, seed=seed).to(torch_device(device))
     log = model.fit(train, **spec.training)
     model.save(out)
     facts = {
@@ -102,6 +110,13 @@ def _fit_forecaster(spec: "ModelSpec", train: "Trajectories", seed: int, out: Pa
         )
 
 
+def _load(path: Path, device: str, condition: dict[str, Any]) -> "QSWM":
+    from qswm_hybrid.hardware import torch_device
+
+    model = qswm_hybrid.QSWM.load(path.expanduser()).to(torch_device(device))
+    return model.on(**condition) if condition else model
+
+
 def evaluate(
     model: options.ModelFile,
     data: options.Data,
@@ -111,10 +126,14 @@ def evaluate(
     episode: options.Episode = None,
     time: options.Time = None,
     decimal: options.Decimal = None,
+    simulator: options.Simulator = None,
+    shots: options.Shots = None,
+    noise: options.Noise = None,
+    device: options.Device = "cpu",
     json: options.Json = False,
 ) -> None:
     """Score a saved model. Columns default to those it was trained on."""
-    fitted = qswm_hybrid.QSWM.load(model.expanduser())
+    fitted = _load(model, device, given(simulator=simulator, shots=shots, noise=noise))
     like = fitted if fitted.gate_set is None else None
     test = load(data, observations, actions, rewards=rewards, episode=episode, time=time, decimal=decimal, like=like)
     metrics = fitted.evaluate(test)
@@ -148,13 +167,17 @@ def predict(
     episode: options.Episode = None,
     time: options.Time = None,
     decimal: options.Decimal = None,
+    simulator: options.Simulator = None,
+    shots: options.Shots = None,
+    noise: options.Noise = None,
+    device: options.Device = "cpu",
     json: options.Json = False,
 ) -> None:
     """Print forecasts from the end of each episode, or the outcome probabilities of each circuit, as CSV."""
     from qswm_hybrid.cli.devices import probability_table
     from qswm_hybrid.cli.forecasts import forecast_table, held_actions, planned_actions
 
-    fitted = qswm_hybrid.QSWM.load(model.expanduser())
+    fitted = _load(model, device, given(simulator=simulator, shots=shots, noise=noise))
     layout = {"episode": episode, "time": time, "decimal": decimal}
     if fitted.gate_set is not None:
         columns = given(observations=observations, actions=actions, rewards=rewards, **layout)

@@ -32,6 +32,12 @@ Mode = Annotated[str | None, Option(metavar="NAME", help="How rollouts run: late
 Epochs = Annotated[int | None, Option(metavar="N", help="Passes over the training data.")]
 BatchSize = Annotated[int | None, Option(metavar="N", help="Windows an update.")]
 LearningRate = Annotated[float | None, Option(metavar="RATE", help="The peak learning rate.")]
+Device = Annotated[str, Option(metavar="NAME", help="Where tensors live: cpu, cuda or cuda:N.")]
+Simulator = Annotated[str | None, Option(metavar="NAME", help="Where circuits run: a simulator from qswm list.")]
+Shots = Annotated[int | None, Option(metavar="N", help="Samples a circuit; by default probabilities are exact.")]
+Noise = Annotated[
+    str | None, Option(metavar="RATES", help="Noise after each gate, as in depolarising=0.01,readout=0.02.")
+]
 Ideal = Annotated[
     list[str] | None,
     Option(
@@ -64,3 +70,8 @@ def ideal_gates(values: list[str] | None) -> dict[str, str] | None:
 def model_list(values: list[str] | None) -> list[str] | None:
     """Models from "a,b:key=1,key=2,c": a comma starts a new one unless a key=value follows it."""
     return values and [model for value in values for model in re.split(r",(?![^,:]*=)", value) if model.strip()]
+
+
+def noise_list(values: list[str] | None) -> list[str] | None:
+    """Descriptions of noise. Commas separate bare rates, and join rates that are named."""
+    return values and [part for value in values for part in ([value] if "=" in value else value.split(","))]

@@ -31,12 +31,14 @@ def error_terms(codec: Codec, forecast: Distribution, targets: Tensor) -> dict[s
     return terms | {"score": 1 - terms["nll"] / cast(Categories, codec).guessing}
 
 
-def _totals(forecaster: Forecaster, windows: Windows, mode: Mode | None) -> tuple[dict[str, Tensor], Tensor]:
+def _totals(
+    forecaster: Forecaster, windows: Windows, limit: int, mode: Mode | None
+) -> tuple[dict[str, Tensor], Tensor]:
     """For each step ahead, each metric's terms summed over the windows, and the number of those."""
     horizon = int(windows.futures.max())
     totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros(horizon, dtype=torch.float64))
     counts = torch.zeros(horizon, dtype=torch.float64)
-    for batch, forecast in forecaster.forecasts(windows, MAX_WINDOWS, mode):
+    for batch, forecast in forecaster.forecasts(windows, limit, mode):
         steps = batch.mask.shape[1]
         counts[:steps] += batch.mask.sum(0).cpu()
         for name, terms in error_terms(forecaster.codec, forecast, batch.targets).items():
@@ -53,12 +55,14 @@ def score(
     mode: Mode | None = None,
     first: bool = False,
     lead: int = 0,
+    limit: int = MAX_WINDOWS,
+    free: bool = True,
 ) -> dict[str, float]:
     """Metrics one step ahead, and as "name@k" at each of `horizons`.
 
-    Rollouts start from every window of the data (at most 50,000, evenly spread), or with `first` only from the first
+    Rollouts start from every window of the data (at most `limit`, evenly spread), or with `first` only from the first
     of each episode. `accuracy` and `bce` are per element, `nll` per step, and `rmse` is in the data's own units.
-    `rmse@free` scores one run over each whole episode from its first window. For categories, `score` is 1 - nll over
+    With `free`, `rmse@free` scores one run over each whole episode from its first window. For categories, `score` is 1 - nll over
     the nll of guessing. No target is among the first `lead` observations of its episode.
     """
     data = forecaster.conformed(data)
@@ -71,13 +75,17 @@ def score(
             f"The data reaches only {reach} steps past its first window, so horizon {steps[-1]} has no score."
         )
     steps = [step for step in steps if step <= max(reach, 1)]
-    totals, counts = _totals(forecaster, Windows(data, forecaster.history, steps[-1], first=first, lead=lead), mode)
+    totals, counts = _totals(
+        forecaster, Windows(data, forecaster.history, steps[-1], first=first, lead=lead), limit, mode
+    )
     metrics = {}
     for name, total in totals.items():
         means = (total / counts).sqrt() if name == "rmse" else total / counts
         metrics[name] = float(means[0])
         metrics |= {f"{name}@{step}": float(means[step - 1]) for step in steps if step <= len(means)}
-    if "rmse" in totals:
-        totals, counts = _totals(forecaster, Windows(data, forecaster.history, reach, first=True, lead=lead), mode)
+    if free and "rmse" in totals:
+        totals, counts = _totals(
+            forecaster, Windows(data, forecaster.history, reach, first=True, lead=lead), limit, mode
+        )
         metrics["rmse@free"] = float((totals["rmse"].sum() / counts.sum()).sqrt())
     return metrics

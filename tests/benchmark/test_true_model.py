@@ -11,11 +11,11 @@ from qswm_hybrid.benchmark.verdict import verdicts
 TASK = "four-symbol:episodes=10,steps=400"
 
 
-@pytest.mark.parametrize(("shared", "dims"), [({}, [2, 4, 8]), ({"dim": 3}, [3])])
-def test_a_known_process_compares_instrument_and_hmm_at_each_dimension(shared, dims):
+@pytest.mark.parametrize(("shared", "dims", "more"), [({}, [2, 4], [("hmm", 8)]), ({"dim": 3}, [3], [])])
+def test_a_known_process_compares_instrument_and_hmm_at_each_dimension(shared, dims, more):
     experiment = Experiment.plan(TASK, None, None, shared, Protocol())
     rows = [(model.settings["backend"], model.settings["dim"]) for model in experiment.models]
-    assert rows == [(backend, dim) for backend in ("instrument", "hmm") for dim in dims]
+    assert rows == [(backend, dim) for backend in ("instrument", "hmm") for dim in dims] + more
     assert len(experiment.pairs) == len(dims)
 
 

@@ -91,9 +91,7 @@ class Findings:
     def _scaling(self) -> Section:
         rows = self._swept("scaling")
         table = rows.groupby(["base", "dim"], sort=False)["bce"].agg(_mean).unstack().add_prefix("bce, d=")
-        text = (
-            f"One-step BCE on one rule. In the paper the complex model stays ahead as it grows. {_BAND}"
-        )
+        text = f"One-step BCE on one rule. In the paper the complex model stays ahead as it grows. {_BAND}"
         figure = partial(lines, rows, x="dim", y="bce", by="base", log_x=True)
         return Section("Latent size", text, _text(table), numeric=True, figure=figure)
 

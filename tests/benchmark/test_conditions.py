@@ -1,0 +1,32 @@
+import pytest
+
+from qswm_hybrid import QSWMError, compare
+
+TASK, QUICK = (
+    "eca:rule=170,cells=2,episodes=60,steps=5",
+    {"seeds": 1, "workers": 1, "progress": False, "reference": False},
+)
+
+
+def test_one_training_is_scored_under_each_condition(tmp_path):
+    table = compare(TASK, ["pennylane"], epochs=40, shots=[1, 10_000], noise=[0, 0.5], out=tmp_path, **QUICK)
+    bce = table.query("metric == 'bce' and horizon == 1").set_index("model")["value"]
+    clean = bce["pennylane under shots=10000, noise=0.0"]
+    assert clean == pytest.approx(bce["pennylane"], abs=0.01)
+    assert bce["pennylane under shots=1, noise=0.0"] > 2 * clean
+    assert bce["pennylane under shots=10000, noise=0.5"] > 2 * clean
+    page = (tmp_path / "report.html").read_text()
+    assert all(f"Error against {setting}, by horizon" in page for setting in ("shots", "noise"))
+
+
+@pytest.mark.parametrize(
+    ("models", "options", "message"),
+    [
+        (["linear"], {"shots": 10}, "none of the models"),
+        (["pennylane"], {"simulators": "fussed"}, "fused"),
+        (["linear"], {"device": "cuda:99"}, "no device"),
+    ],
+)
+def test_a_condition_that_cannot_run_is_refused_before_training(models, options, message):
+    with pytest.raises(QSWMError, match=message):
+        compare(TASK, models, epochs=10**6, **options, **QUICK)
