@@ -1,8 +1,8 @@
 """All simulators side by side, from 4 to 14 qubits, in CPU time on one thread.
 
 The first table is forward and backward at batch 128. The second is inference with 1,024 shots on Aer, called directly
-and through PennyLane's plugin (`pip install pennylane-qiskit`). A peer that is slow is timed on fewer rows, and its time
-scaled up, only where it runs the rows one by one anyway.
+and through PennyLane's plugin (`pip install pennylane-qiskit`). A peer that is slow is timed on fewer rows, and its
+time scaled up, only where it runs the rows one by one anyway.
 
     OMP_NUM_THREADS=1 python benchmarks/simulators.py [QUBITS ...]
 """
@@ -51,9 +51,8 @@ def main(sizes: list[int]) -> None:
     # Angle preparation has a gate a qubit. Amplitude preparation has 2^n, which would swamp the gate-by-gate peers.
     circuits = {size: Circuit(TASK, dim=2**size, depth=2, ancillas=0, preparation="angle") for size in sizes}
     fused = {size: milliseconds(circuit) for size, circuit in circuits.items()}
-    print(
-        f"Peak memory of fused at {max(sizes)} qubits: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GiB\n"
-    )
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    print(f"Peak memory of fused at {max(sizes)} qubits: {peak:.2f} GiB\n")
     print("| qubits | fused (ms) | default.qubit | lightning.qubit | fastest peer / fused |\n" + "| --- " * 5 + "|")
     for size, circuit in circuits.items():
         peers = [milliseconds(circuit.on("default.qubit")), milliseconds(circuit.on("lightning.qubit"), rows=2)]

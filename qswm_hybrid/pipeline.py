@@ -62,7 +62,7 @@ class Core(nn.Module, ABC):
 
     @abstractmethod
     def loss(self, batch: Batch) -> Tensor:
-        """What training minimises. Steps that are masked in every row cost no gradient."""
+        """What training minimises."""
 
 
 class Pipeline(Core):
@@ -93,35 +93,28 @@ class Pipeline(Core):
         blank = self.backend.initial(len(history))
         return self._observe(blank, self.observations.encode(history, dtype), self.actions.encode(past_actions, dtype))
 
-    def outputs(
-        self, history: Tensor, past_actions: Tensor, actions: Tensor, mode: Mode | None = None, skip: int = 0
-    ) -> Tensor:
-        """The head's outputs after each of `actions`, (batch, horizon, size). The first `skip` are a run-up."""
-        backend, dtype, results = self.backend, self.weight.dtype, []
-        future = self.actions.encode(actions, dtype).unbind(1)
-        gradient = torch.is_grad_enabled()
+    def outputs(self, history: Tensor, past_actions: Tensor, actions: Tensor, mode: Mode | None = None) -> Tensor:
+        """The head's outputs after each of `actions`, of shape (batch, horizon, size)."""
+        backend, dtype = self.backend, self.weight.dtype
+        future, results = self.actions.encode(actions, dtype).unbind(1), []
         if (mode or self.mode) == "latent":
             state = self.state(history, past_actions)
-            for time, action in enumerate(future):
-                with torch.set_grad_enabled(gradient and time >= skip):
-                    state = backend.step(state, action)
-                if time >= skip:
-                    results.append(backend.readout(state))
-            return nn.functional.pad(self.head(torch.stack(results, 1)), (0, 0, skip, 0))
+            for action in future:
+                state = backend.step(state, action)
+                results.append(backend.readout(state))
+            return self.head(torch.stack(results, 1))
         blank = backend.initial(len(history))
         seen, taken = self.observations.encode(history, dtype), self.actions.encode(past_actions, dtype)
-        for time, action in enumerate(future):
-            with torch.set_grad_enabled(gradient and time >= skip):
-                results.append(self.head(backend.readout(backend.step(self._observe(blank, seen, taken), action))))
+        for action in future:
+            results.append(self.head(backend.readout(backend.step(self._observe(blank, seen, taken), action))))
             seen = torch.cat([seen[:, 1:], self.observations.feedback(results[-1])[:, None]], 1)
             taken = torch.cat([taken, action[:, None]], 1)[:, 1:]
         return torch.stack(results, 1)
 
     def loss(self, batch: Batch) -> Tensor:
-        """The mean loss per element and unmasked step of a rollout."""
+        """The mean loss per element and step of a rollout."""
         batch = batch.to(self.weight.device)
-        skip = int(batch.mask.any(0).int().argmax())
-        outputs = self.outputs(batch.history, batch.past_actions, batch.actions, skip=skip)
+        outputs = self.outputs(batch.history, batch.past_actions, batch.actions)
         return self.observations.loss(outputs, batch.targets, batch.mask)
 
     def forecast(

@@ -132,7 +132,7 @@ def test_it_trains_in_a_users_own_loop_with_a_backend_of_their_own():
         (lambda: QSWM("pennylane", dim=2**40).fit(leaky()), "at most"),
         (lambda: QSWM("density", dim=10**5).fit(leaky()), "GiB of memory"),
         (lambda: QSWM("channel", dim=10**5).fit(leaky()), "GiB of memory"),
-        (lambda: QSWM("density", dim=64, horizon=5000).fit(leaky(4, 6000), batch_size=10**4, unroll=5000), "GiB of memory"),
+        (lambda: QSWM("density", dim=64, horizon=5000).fit(leaky(4, 6000), batch_size=10**4), "GiB of memory"),
     ],
 )
 def test_mistakes_get_a_clear_error(mistake, message):

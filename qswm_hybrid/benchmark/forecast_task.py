@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations, product
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from gymnasium.spaces import Box

@@ -33,11 +33,6 @@ class Batch(NamedTuple):
     def to(self, device: torch.device) -> "Batch":
         return Batch(*(part.to(device) for part in self))
 
-    def stretch(self, start: int, steps: int) -> "Batch":
-        """The same windows, with only `steps` steps from `start` on left unmasked."""
-        actions, targets, mask = (part[:, : start + steps] for part in self[2:])
-        return self._replace(actions=actions, targets=targets, mask=mask & (torch.arange(mask.shape[1]) >= start))
-
 
 class Windows:
     """Every run of `history` observations that has a future, with up to `horizon` steps of that future.

@@ -62,8 +62,8 @@ def score(
 
     Rollouts start from every window of the data (at most `limit`, evenly spread), or with `first` only from the first
     of each episode. `accuracy` and `bce` are per element, `nll` per step, and `rmse` is in the data's own units.
-    With `free`, `rmse@free` scores one run over each whole episode from its first window. For categories, `score` is 1 - nll over
-    the nll of guessing. No target is among the first `lead` observations of its episode.
+    With `free`, `rmse@free` scores one run over each whole episode from its first window. For categories, `score` is
+    1 - nll over the nll of guessing. No target is among the first `lead` observations of its episode.
     """
     data = forecaster.conformed(data)
     if horizons is not None and (not len(horizons) or any(step != int(step) or step < 1 for step in horizons)):

@@ -181,9 +181,8 @@ class Reals(Codec):
     def loss(self, outputs: Tensor, targets: Tensor, mask: Tensor) -> Tensor:
         errors = (outputs - self.encode(targets, outputs.dtype)).square()
         if self.training and torch.is_grad_enabled():
-            rows = mask.sum(0)[: len(self.variance), None]
-            seen = torch.where(mask[..., None], errors.detach(), 0).sum(0)[: len(rows)] / rows.clamp(min=1)
-            self.variance[: len(rows)].lerp_(seen, 0.05 * (rows > 0).to(seen))
+            seen = torch.where(mask[..., None], errors.detach(), 0).sum(0) / mask.sum(0)[:, None]
+            self.variance[: len(seen)].lerp_(seen[: len(self.variance)], 0.05)
         return _masked_mean(errors, mask)
 
     def distribution(self, outputs: Tensor) -> Normal:

@@ -30,12 +30,12 @@ class Training(Settings):
         epochs: passes over all windows; by default, as many as a fixed number of updates needs.
         windows: the most windows to take from an episode, drawn once at random; by default all.
         batch_size: windows an update.
-        unroll: the most steps that a gradient spans. Of a longer rollout each update takes one stretch, which is the
-            opening one a third of the time, so that states far from any observation train at little cost.
         learning_rate: Adam's rate, at its peak.
         schedule: "cycle" warms up and then anneals to zero; "constant" does neither.
         weight_decay: decoupled, on the networks' matrices only.
         clip: the largest norm of a gradient, or 0 for no limit.
+        average: the weights that are validated and kept are a moving average over about this share of the updates,
+            which a high learning rate shakes less than the latest ones. 0 takes the latest.
         restarts: further random starts of a model without networks, whose likelihood has local optima.
         progress: whether to show a progress bar on standard error.
     """
@@ -43,11 +43,11 @@ class Training(Settings):
     epochs: PositiveInt | None = None
     windows: PositiveInt | None = None
     batch_size: PositiveInt | None = None
-    unroll: PositiveInt = 64
     learning_rate: PositiveFloat = 0.01
     schedule: Literal["cycle", "constant"] = "cycle"
     weight_decay: NonNegativeFloat = 0.1
     clip: NonNegativeFloat = 1.0
+    average: Annotated[float, Field(ge=0, le=1)] = 0.05
     restarts: Annotated[int, Field(ge=0, le=1000)] = 7
     progress: bool = True
 
@@ -76,7 +76,7 @@ def _mean_loss(batches: Iterable[Batch], loss: Callable[[Batch], Tensor]) -> flo
     return total / steps
 
 
-def _require_room(core: Core, windows: Windows, batch_size: int, unroll: int) -> None:
+def _require_room(core: Core, windows: Windows, batch_size: int) -> None:
     """Measure what autograd keeps for one more window and step, and refuse a batch that can't fit."""
 
     def kept(rows: int) -> int:
@@ -85,10 +85,12 @@ def _require_room(core: Core, windows: Windows, batch_size: int, unroll: int) ->
         with torch.autograd.graph.saved_tensors_hooks(
             lambda tensor: sizes.append(tensor.nbytes), lambda _: torch.empty(0)
         ):
-            core.loss(batch.stretch(0, 1))
+            core.loss(
+                batch._replace(actions=batch.actions[:, :1], targets=batch.targets[:, :1], mask=batch.mask[:, :1])
+            )
         return sum(sizes)
 
-    horizon = min(int(windows.futures.max()), unroll)
+    horizon = int(windows.futures.max())
     size = (kept(3) - kept(2)) * batch_size * horizon / 2  # many of the tensors counted share their memory
     require_memory(size, f"A batch of {batch_size} rollouts of {horizon} steps", "Lower batch_size, horizon or dim.")
 
@@ -103,6 +105,11 @@ def _optimiser(core: Core, settings: Training) -> torch.optim.Optimizer:
     return torch.optim.AdamW(groups, settings.learning_rate, fused=True)
 
 
+def _exchange(first: list[Tensor], second: list[Tensor]) -> None:
+    for one, other in zip(first, second, strict=True):
+        one.data, other.data = other.data, one.data
+
+
 def _one_cycle(done: float) -> float:
     """The share of the peak learning rate, when a fraction of the training is `done`."""
     return done / 0.1 if done < 0.1 else (1 + math.cos(math.pi * (done - 0.1) / 0.9)) / 2
@@ -114,18 +121,16 @@ def train(core: Core, data: Windows, validation: Windows | None, settings: Train
     batch_size = min(settings.batch_size or default_batch_size(data.horizon), len(data))
     batches = math.ceil(len(data) / batch_size)
     epochs = settings.epochs or default_epochs(batches, data.horizon)
-    _require_room(core.eval(), data, batch_size, settings.unroll)
+    _require_room(core.eval(), data, batch_size)
     optimiser, generator = _optimiser(core, settings), torch.Generator().manual_seed(seed)
     trained = [weight for group in optimiser.param_groups for weight in group["params"]]
     best = {name: value.clone() for name, value in core.state_dict().items()}
+    means, span = [weight.detach().clone() for weight in trained], max(1, settings.average * epochs * batches)
     bar = progress_bar(settings)
     task, updates, ceiling = bar.add_task("Training", total=epochs * batches), 0, math.inf
 
     def update(batch: Batch) -> Tensor:
         nonlocal updates, ceiling
-        if (spare := batch.mask.shape[1] - settings.unroll) > 0:
-            start = int(torch.randint(-(spare // 2), spare + 1, (), generator=generator))
-            batch = batch.stretch(max(start, 0), settings.unroll)
         loss = core.loss(batch)
         if not loss < ceiling:
             raise QSWMError(
@@ -143,6 +148,8 @@ def train(core: Core, data: Windows, validation: Windows | None, settings: Train
             group["lr"] = share * settings.learning_rate
         optimiser.step()
         updates += 1
+        with torch.no_grad():
+            torch._foreach_lerp_(means, trained, 1 / min(span, updates))
         bar.advance(task)
         return loss
 
@@ -152,6 +159,7 @@ def train(core: Core, data: Windows, validation: Windows | None, settings: Train
                 core.train()
                 log.train_loss.append(_mean_loss(data.shuffled(batch_size, generator), update))
                 core.eval()
+                _exchange(trained, means)
                 loss = log.train_loss[-1]
                 if validation is not None:
                     with torch.no_grad():
@@ -160,6 +168,7 @@ def train(core: Core, data: Windows, validation: Windows | None, settings: Train
                 if loss < min(ceiling, math.inf if validation is None else log.best_loss):
                     log.best_epoch, log.best_loss = epoch, loss
                     best = {name: value.clone() for name, value in core.state_dict().items()}
+                _exchange(trained, means)
                 bar.update(task, description=f"Epoch {epoch + 1}/{epochs}, loss {loss:.4g}")
     finally:  # on Ctrl-C and on divergence too
         core.load_state_dict(best)
