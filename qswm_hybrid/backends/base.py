@@ -119,3 +119,8 @@ class Simulated(Protocol):
 
     def on(self, simulator: Any, **options: Any) -> Self:
         """A copy with the same weights that runs on `simulator`."""
+
+
+def runs_on(backend: Backend, simulator: str) -> bool:
+    """Whether `backend.on` takes this name. A backend that takes only some lists them as `simulators`."""
+    return isinstance(backend, Simulated) and simulator in getattr(backend, "simulators", [simulator])

@@ -1,7 +1,7 @@
 """A density operator under CPTP channels, read out by a POVM."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -9,6 +9,9 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from qswm_hybrid.backends.base import Backend, TaskShape
+from qswm_hybrid.backends.dilated import Dilated, as_array, fold
+from qswm_hybrid.circuits.dilation import dephasing, dilation, dilation_cost, join, phases, purification, qubits_for
+from qswm_hybrid.circuits.program import Program
 from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.networks.layers import weights
 from qswm_hybrid.quantum.channels import apply_kraus, isometry, kraus_operators, rotate_phases, transfer_matrix
@@ -20,14 +23,18 @@ _LARGEST_TRANSFER_DIM = 16
 
 
 class Mixed(NamedTuple):
-    """The coordinates of rho, (batch, dim^2), with the channels and the POVM's coordinates, (dim^2, outcomes)."""
+    """The coordinates of rho, (batch, dim^2), with the channels and the POVM's coordinates, (dim^2, outcomes).
+
+    On Aer, the `recipe` holds the last evidence and each action since, which a readout runs from the start.
+    """
 
     rho: Tensor
     channels: Tensor
     povm: Tensor
+    recipe: tuple[Tensor, ...] = ()
 
 
-class Channel(Backend[Mixed]):
+class Channel(Dilated, Backend[Mixed]):
     """rho' = sum_k K_k rho K_k^H, and the heads see p_m = tr(M_m rho).
 
     Whitening makes sum K^H K = 1 and sum M = 1 for any weights. Each discrete action has a channel of its own. Each
@@ -79,15 +86,20 @@ class Channel(Backend[Mixed]):
         return mixture(isometry(to_complex(self.effects)).conj().unsqueeze(-1))
 
     def initial(self, batch: int) -> Mixed:
+        self._refuse_gradients()
         kraus = self.kraus()
         channels = transfer_matrix(kraus).mT if self.dim <= _LARGEST_TRANSFER_DIM else kraus
         ground = self.effects.new_zeros(batch, self.dim**2)
         ground[:, 0] = 1
-        return Mixed(ground, channels, to_coordinates(self.povm()).T)
+        recipe = (ground.new_zeros(batch, self.evidence_size),) if self.aer else ()
+        return Mixed(ground, channels, to_coordinates(self.povm()).T, recipe)
+
+    def _factor(self, evidence: Tensor) -> Tensor:
+        return to_complex(normalise(evidence).unflatten(-1, (self.dim, -1, self.parts)))
 
     def observe(self, state: Mixed, evidence: Tensor) -> Mixed:
-        factor = to_complex(normalise(evidence).unflatten(-1, (self.dim, -1, self.parts)))
-        return self._holding(state, to_coordinates(mixture(factor)))
+        state = state._replace(recipe=(evidence,)) if self.aer else state
+        return self._holding(state, to_coordinates(mixture(self._factor(evidence))))
 
     def _holding(self, state: Mixed, rho: Tensor) -> Mixed:
         dephased = self.settings["dephased"]
@@ -97,6 +109,7 @@ class Channel(Backend[Mixed]):
         return to_coordinates(apply_kraus(channel, from_coordinates(rho))) if channel.is_complex() else rho @ channel
 
     def step(self, state: Mixed, action: Tensor) -> Mixed:
+        state = state._replace(recipe=(*state.recipe, action)) if self.aer else state
         rho = state.rho
         if len(self.phases):
             angles = (self.rate * action).T[..., None] * self.phases[:, None]
@@ -112,14 +125,54 @@ class Channel(Backend[Mixed]):
         return self._holding(state, rho / trace)
 
     def readout(self, state: Mixed) -> Tensor:
-        return self.feature_size * (state.rho @ state.povm) - 1
+        outcomes = self.feature_size
+        if self.aer is None:
+            return outcomes * (state.rho @ state.povm) - 1
+        codes = self.aer.probabilities(*self.program(state.recipe[0], state.recipe[1:]))
+        return outcomes * fold(codes, outcomes) - 1
 
     def select(self, state: Mixed, indices: Tensor) -> Mixed:
-        return state._replace(rho=state.rho[indices])
+        return state._replace(rho=state.rho[indices], recipe=tuple(part[indices] for part in state.recipe))
 
     def density_matrix(self, state: Mixed) -> Tensor:
         """rho."""
+        if self.aer and self.aer.noise is not None:
+            raise QSWMError("A noisy circuit gives outcomes, not a density matrix. Use model.on('fused') for that.")
         return from_coordinates(state.rho)
+
+    def program(self, evidence: Tensor, actions: Sequence[Tensor]) -> tuple[Program, Tensor]:
+        """The gates that prepare a purification of rho, step it by each action (batch, action_size) and measure.
+
+        Outcome m of the POVM is basis state m of the measured wires (Naimark's dilation). Also gives the angles.
+        """
+        dephased, stepping = self.settings["dephased"], qubits_for(self.settings["kraus"])
+        measuring = max(0, qubits_for(self.feature_size) - self.qubits)
+        ancillas, system = self._wires(max(self.qubits - 1, stepping, measuring, dephased))
+        forget = [dephasing(system, ancillas[0])] if dephased else []
+        blocks = [purification(as_array(self._factor(evidence)), ancillas, system), *forget]
+        channels = dilation(as_array(self.kraus()), ancillas[:stepping], system)
+        for action in map(as_array, actions):
+            for index, rates in enumerate(as_array(self.phases)):
+                blocks.append(phases(self.rate * action[:, index, None] * rates, system))
+                blocks.append(channels._replace(angles=channels.angles[index, None]))
+            if not len(self.phases):
+                blocks.append(channels._replace(angles=channels.angles[action.argmax(1) if action.size else [0]]))
+            blocks += forget
+        rows = isometry(to_complex(self.effects))
+        rows = nn.functional.pad(rows, (0, 0, 0, 2 ** (measuring + self.qubits) - len(rows)))
+        blocks.append(dilation(as_array(rows).reshape(1, 2**measuring, -1, self.dim), ancillas[:measuring], system))
+        program, angles = join(blocks, len(ancillas + system), ancillas[:measuring] + system, len(evidence))
+        return program, torch.from_numpy(angles).to(evidence)
+
+    def _shortest_program(self) -> Program:
+        return self.program(self.effects.new_zeros(1, self.evidence_size), [torch.zeros(1, len(self.operators))])[0]
+
+    def cost(self) -> dict[str, int]:
+        """Of one step, without preparation, dephasing or readout. Empty where `dim` is too large to compile."""
+        if not self.compilable:
+            return {}
+        turns = len(self.phases)
+        return dict(dilation_cost(qubits_for(self.settings["kraus"]), self.qubits, max(turns, 1), turns > 0))
 
     def controls(self) -> dict[str, dict[str, Any]]:
         """A real state of twice the size where the actions allow it, and the state without its coherences."""

@@ -1,16 +1,25 @@
 """A quantum instrument: the whole model is a state and its Kraus operators."""
 
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Self
+
 import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
 from qswm_hybrid.backends.base import TaskShape
+from qswm_hybrid.backends.dilated import Dilated, as_array, fold
 from qswm_hybrid.backends.sequence import Branches, Operators, SequenceBackend
+from qswm_hybrid.circuits.dilation import Block, Wires, dilation, dilation_cost, join, on_each, purification, qubits_for
+from qswm_hybrid.circuits.program import Program
 from qswm_hybrid.networks.layers import require_weights, weights
 from qswm_hybrid.quantum.channels import kraus_operators, transfer_matrix
 from qswm_hybrid.quantum.processes import Process
 from qswm_hybrid.quantum.states import from_coordinates, mixture, normalise, to_complex, to_coordinates
 from qswm_hybrid.settings import checked
+
+if TYPE_CHECKING:
+    from qswm_hybrid.circuits.aer import Aer
 
 
 def _kraus(moves: Tensor) -> Tensor:
@@ -18,12 +27,20 @@ def _kraus(moves: Tensor) -> Tensor:
     return kraus_operators(operators.flatten(-4, -3)).reshape(operators.shape)
 
 
+def _factor(rho: Tensor) -> Tensor:
+    populations, basis = torch.linalg.eigh(rho)
+    return basis * populations.clamp(min=0).sqrt()
+
+
 def _initial(start: Tensor) -> Tensor:
     return mixture(to_complex(normalise(start.flatten(-3)).reshape(start.shape)))
 
 
-class Instrument(SequenceBackend):
+class Instrument(Dilated, SequenceBackend):
     """p(o | rho, a) = tr rho' with rho' = sum_k K_aok rho K_aok^H, and sum_ok K^H K = 1 for any weights.
+
+    On Aer, the filter conditions with what the noisy gates do to a state, so a history needs no post-selection. With
+    shots, a forecast is the frequencies in that many runs that gave the history; the likelihood stays exact.
 
     Args:
         dim: the size of the Hilbert space.
@@ -37,8 +54,10 @@ class Instrument(SequenceBackend):
         require_weights(self.instruments, self.feature_size, dim**2, dim**2)
         self.start = weights(dim, dim, 2, scale=1)
         self.moves = weights(self.instruments, self.feature_size, kraus or dim, dim, dim, 2, scale=1)
+        self._simulated: tuple[Tensor, Operators] | None = None
 
     def form(self, start: Tensor, moves: Tensor) -> Operators:
+        self._refuse_gradients()
         trace = torch.eye(self.dim).flatten().to(start)
         return Operators(transfer_matrix(_kraus(moves)), to_coordinates(_initial(start)), trace)
 
@@ -48,10 +67,80 @@ class Instrument(SequenceBackend):
     @torch.no_grad()
     def become(self, process: Process) -> None:
         """Take the weights of a process of the same sizes."""
-        populations, basis = torch.linalg.eigh(process.initial)
-        self.start.copy_(torch.view_as_real(basis * populations.clamp(min=0).sqrt()))
+        self.start.copy_(torch.view_as_real(_factor(process.initial)))
         self.moves.copy_(torch.view_as_real(process.kraus.resolve_conj()))
 
     def density_matrix(self, state: Branches) -> Tensor:
-        """The sum of the branches."""
+        """The sum of the branches. Noise can reach the levels that pad `dim` to qubits, so it keeps them."""
         return from_coordinates(state.states.sum(1))
+
+    def operators(self) -> Operators:
+        if self.aer is None:
+            return super().operators()
+        self._refuse_gradients()
+        current = torch.cat([self.start.flatten(), self.moves.flatten()]).detach().cpu().double()
+        if self._simulated is None or not torch.equal(self._simulated[0], current):
+            self._simulated = current, self._simulate(self.aer)
+        return Operators(*(part.to(self.start) for part in self._simulated[1]))
+
+    def readout(self, state: Branches) -> Tensor:
+        probabilities = super().readout(state)
+        return self.aer.sample(probabilities) if self.aer else probabilities
+
+    def on(self, simulator: Any, **options: Any) -> Self:
+        twin = super().on(simulator, **options)
+        twin._simulated = None
+        if twin.aer:
+            with torch.no_grad():
+                twin.operators()  # so that a size that Aer can't hold is refused here
+        return twin
+
+    def program(self, rho: Tensor, instruments: Sequence[int]) -> tuple[Program, Tensor]:
+        """The gates that prepare a purification of `rho` and measure one outcome for each of `instruments`.
+
+        Those are indices as in `Process`. Also gives the angles, (1, slots).
+        """
+        ancillas, system = self._registers()
+        blocks = [purification(as_array(_factor(rho)[None]), ancillas, system)]
+        steps = self._steps()
+        for index in instruments:
+            blocks += [steps._replace(angles=steps.angles[index, None]), on_each("measure", ancillas[: self._bits])]
+        program, angles = join(blocks, len(ancillas + system), (), 1)
+        return program, torch.from_numpy(angles)
+
+    def cost(self) -> dict[str, int]:
+        """Of one step, without preparation or measurement. Empty where `dim` is too large to compile."""
+        return dict(dilation_cost(self._stepping, self.qubits)) if self.compilable else {}
+
+    @property
+    def _bits(self) -> int:
+        return max(1, qubits_for(self.feature_size))
+
+    @property
+    def _stepping(self) -> int:
+        return self._bits + qubits_for(self.settings["kraus"])
+
+    def _registers(self) -> tuple[Wires, Wires]:
+        return self._wires(max(self._stepping, self.qubits))
+
+    def _steps(self) -> Block:
+        """One step without its measurement, with a row of angles for each instrument."""
+        ancillas, system = self._registers()
+        kraus = torch.nn.functional.pad(self.process().kraus, (0, 0) * 3 + (0, 2**self._bits - self.feature_size))
+        return dilation(as_array(kraus), ancillas[: self._stepping], system)
+
+    def _shortest_program(self) -> Program:
+        program, _ = join([self._steps()], len(sum(self._registers(), ())), (0,), self.instruments)
+        return program
+
+    def _simulate(self, aer: "Aer") -> Operators:
+        ancillas, system = self._registers()
+        wires = len(ancillas + system)
+        dim = self.dim if aer.noise is None else 2**self.qubits
+        prepare, angles = self.program(self.process().initial, [])
+        start = aer.branches(prepare, angles, system)[0, :dim, :dim, 0, 0]
+        step, rows = join([self._steps()], wires, ancillas[: self._bits], self.instruments)
+        maps = torch.stack([aer.branches(step, row[None], system) for row in torch.from_numpy(rows)])
+        maps = fold(maps.movedim(1, -1), self.feature_size).movedim(-1, 1)[..., :dim, :dim, :dim, :dim]
+        matrices = (maps.real + maps.imag.mT).flatten(-4, -3).flatten(-2)  # as in `transfer_matrix`
+        return Operators(matrices, to_coordinates(start), torch.eye(dim).flatten())

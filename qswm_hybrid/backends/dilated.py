@@ -1,0 +1,85 @@
+"""What the backends that are made of Kraus operators share, to run as gates."""
+
+import copy
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from qswm_hybrid.circuits.dilation import Wires, qubits_for
+from qswm_hybrid.circuits.program import Program
+from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.settings import require_known
+
+if TYPE_CHECKING:
+    from qswm_hybrid.circuits.aer import Aer
+
+# A unitary on n qubits takes about 4^n gates.
+_MOST_SYSTEM_QUBITS = 6
+
+
+def as_array(values: Tensor) -> np.ndarray:
+    """In double precision, without gradients."""
+    return values.detach().cpu().to(torch.promote_types(values.dtype, torch.float64)).resolve_conj().numpy()
+
+
+def fold(codes: Tensor, outcomes: int) -> Tensor:
+    """Sum the last axis by code modulo `outcomes`. Only noise gives a code that is past the last outcome."""
+    return nn.functional.pad(codes, (0, -codes.shape[-1] % outcomes)).unflatten(-1, (-1, outcomes)).sum(-2)
+
+
+class Dilated(nn.Module):
+    """A backend that compiles to unitaries on ancillas, which are the first wires, and a system padded to qubits.
+
+    Attributes:
+        aer: what runs the gates, or None for the tensor model.
+    """
+
+    simulators = ("fused", "qiskit.aer")
+    aer: "Aer | None" = None
+    dim: int
+
+    @property
+    def qubits(self) -> int:
+        """The wires of the system."""
+        return max(1, qubits_for(self.dim))
+
+    @property
+    def compilable(self) -> bool:
+        """Whether the system is small enough to be written as gates."""
+        return self.qubits <= _MOST_SYSTEM_QUBITS
+
+    def on(self, simulator: Any, **options: Any) -> Self:
+        """A copy that runs as gates on "qiskit.aer", with the options of `Aer`, or as tensors again on "fused"."""
+        if not isinstance(simulator, str) or simulator not in self.simulators:
+            raise QSWMError(f"simulator must be 'fused' or 'qiskit.aer' for a {self._kind} model, not {simulator!r}.")
+        twin = copy.deepcopy(self)
+        twin.aer = None
+        if simulator == "qiskit.aer":
+            from qswm_hybrid.circuits.aer import Aer
+
+            require_known(options, Aer.__init__)
+            twin.aer = Aer(**options)
+            twin.aer.check(twin._shortest_program())
+        elif given := [name for name, value in options.items() if value is not None and name != "seed"]:
+            raise QSWMError(f"A {self._kind} model takes {given[0]} on 'qiskit.aer' only, not on 'fused'.")
+        return twin
+
+    def _shortest_program(self) -> Program:
+        raise NotImplementedError
+
+    @property
+    def _kind(self) -> str:
+        return type(self).__name__.lower()
+
+    def _wires(self, ancillas: int) -> tuple[Wires, Wires]:
+        if not self.compilable:
+            raise QSWMError(f"dim must be at most {2**_MOST_SYSTEM_QUBITS} to compile to gates, but it was {self.dim}.")
+        return tuple(range(ancillas)), tuple(range(ancillas, ancillas + self.qubits))
+
+    def _refuse_gradients(self) -> None:
+        if self.aer is not None and torch.is_grad_enabled() and any(each.requires_grad for each in self.parameters()):
+            raise QSWMError(
+                f"A {self._kind} model has no gradients on 'qiskit.aer'. Train model.on('fused'), or use no_grad()."
+            )

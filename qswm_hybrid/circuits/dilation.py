@@ -1,0 +1,177 @@
+"""Channels, instruments, POVMs and mixed states as gates on a system and its ancillas.
+
+Which gates are used depends only on the sizes, so operators of one shape share a program and differ in its angles.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import cossin, hadamard, schur
+
+from qswm_hybrid.circuits.program import Instruction, Program
+
+Wires = tuple[int, ...]
+_Gate = tuple[str, Wires, np.ndarray | None]
+
+
+class Block(NamedTuple):
+    """Part of a program, with slots that count from 0, and its angles (rows or 1, slots)."""
+
+    instructions: tuple[Instruction, ...]
+    angles: np.ndarray
+
+
+def qubits_for(size: int) -> int:
+    """The fewest qubits with `size` basis states."""
+    return (size - 1).bit_length()
+
+
+def join(blocks: Sequence[Block], wires: int, measured: Wires, rows: int) -> tuple[Program, np.ndarray]:
+    """The blocks one after another, and their angles (rows, slots)."""
+    instructions, first = [], 0
+    for block in blocks:
+        instructions += [Instruction(name, on, at if at is None else first + at) for name, on, at in block.instructions]
+        first += block.angles.shape[1]
+    angles = [np.broadcast_to(block.angles, (rows, block.angles.shape[1])) for block in blocks]
+    return Program(wires, tuple(instructions), measured), np.hstack(angles)
+
+
+def on_each(name: str, wires: Wires) -> Block:
+    """A reset or a measurement of each wire."""
+    return _block((name, (wire,), None) for wire in wires)
+
+
+def dephasing(wires: Wires, ancilla: int) -> Block:
+    """Remove all coherences, by copying each wire to a fresh ancilla."""
+    return _block(gate for wire in wires for gate in (("reset", (ancilla,), None), ("cx", (wire, ancilla), None)))
+
+
+def phases(angles: np.ndarray, wires: Wires) -> Block:
+    """diag(exp(i angles)), for `angles` (rows, at most 2^wires)."""
+    return _block(_diagonal(_padded(angles, 2 ** len(wires)), wires))
+
+
+def purification(factors: np.ndarray, ancillas: Wires, system: Wires) -> Block:
+    """From |0>, leave rho = F F^H on the system, for factors F (rows, dim, rank). Uses the last of the ancillas."""
+    count = qubits_for(factors.shape[2])
+    wires = ancillas[len(ancillas) - count :] + system
+    amplitudes = _padded(factors.transpose(0, 2, 1), 2**count, 2 ** len(system)).reshape(len(factors), -1)
+    gates: list[_Gate] = []
+    for level, wire in enumerate(wires):
+        halves = np.linalg.norm(amplitudes.reshape(len(factors), 2**level, 2, -1), axis=-1)
+        gates += _multiplexed("ry", 2 * np.arctan2(halves[..., 1], halves[..., 0]), wires[:level], wire)
+    return _block([*gates, *_diagonal(np.angle(amplitudes), wires)])
+
+
+def dilation(kraus: np.ndarray, ancillas: Wires, system: Wires) -> Block:
+    """Reset the ancillas, then |0>|psi> -> sum_k |k> K_k |psi>, for each row of `kraus` (rows, k, dim out, dim).
+
+    k may be several axes, each of which gets `qubits_for` its length of the ancillas, in order.
+    """
+    sizes = [2 ** qubits_for(size) for size in kraus.shape[1:-2]]
+    columns = _padded(kraus, *sizes, 2 ** len(system), kraus.shape[-1]).astype(complex)
+    blocks = [_isometry(each.tobytes(), kraus.shape[-1], ancillas, system) for each in columns]
+    instructions = on_each("reset", ancillas).instructions + blocks[0].instructions
+    return Block(instructions, np.vstack([block.angles for block in blocks]))
+
+
+@cache
+def dilation_cost(ancillas: int, qubits: int, repeats: int = 1, turned: bool = False) -> dict[str, int]:
+    """`Program.cost` of `repeats` dilations, each after `phases` if `turned`."""
+    wires = tuple(range(ancillas + qubits))
+    turn = [phases(np.zeros((1, 1)), wires[ancillas:])] if turned else []
+    block = dilation(np.eye(2**ancillas, 1)[None, :, :, None], wires[:ancillas], wires[ancillas:])
+    return join([*turn, block] * repeats, len(wires), (), 1)[0].cost()
+
+
+def _padded(array: np.ndarray, *sizes: int) -> np.ndarray:
+    """With zeros added to make the last axes this long."""
+    shape = (*array.shape[: -len(sizes)], *sizes)
+    return np.pad(array, [(0, after - before) for before, after in zip(array.shape, shape, strict=True)])
+
+
+def _block(gates: "Iterator[_Gate] | Sequence[_Gate]") -> Block:
+    instructions, angles = [], list[np.ndarray]()
+    for name, wires, angle in gates:
+        instructions.append(Instruction(name, wires, None if angle is None else len(angles)))
+        angles += [] if angle is None else [angle]
+    return Block(tuple(instructions), np.column_stack(angles) if angles else np.empty((1, 0)))
+
+
+@lru_cache(maxsize=64)
+def _isometry(columns: bytes, dim: int, ancillas: Wires, system: Wires) -> Block:
+    """Takes the matrix as bytes, so that every batch of an evaluation shares one decomposition."""
+    matrix = np.frombuffer(columns, dtype=complex).reshape(-1, dim)
+    return _block(_isometries(_completed(matrix, 2 ** len(system))[None], (), ancillas, system))
+
+
+def _completed(isometry: np.ndarray, columns: int) -> np.ndarray:
+    """With more orthonormal columns. Those it has are kept, but for their rounding errors."""
+    q, r = np.linalg.qr(np.pad(isometry, [(0, 0), (0, columns - isometry.shape[1])]))
+    q[:, : isometry.shape[1]] *= np.sign(r.diagonal()[: isometry.shape[1]].real)
+    return q
+
+
+def _isometries(matrices: np.ndarray, controls: Wires, ancillas: Wires, system: Wires) -> Iterator[_Gate]:
+    """`matrices[c]` where the controls hold c. Each is (Q0 cos W; Q1 sin W), split on the first ancilla."""
+    if not ancillas:
+        yield from _unitaries(matrices, controls, system)
+        return
+    dim = matrices.shape[-1]
+    q, r = np.linalg.qr(matrices.reshape(len(matrices), 2, -1, dim))
+    left, angles, right = _cosine_sine([_completed(each.reshape(-1, dim), 2 * dim) for each in r])
+    yield from _unitaries(right[:, 0], controls, system)
+    yield from _multiplexed("ry", angles.ravel(), controls + system, ancillas[0])
+    yield from _isometries((q @ left).reshape(2 * len(q), -1, dim), controls + ancillas[:1], ancillas[1:], system)
+
+
+def _unitaries(matrices: np.ndarray, controls: Wires, wires: Wires) -> Iterator[_Gate]:
+    """`matrices[c]` where the controls hold c, by the Shannon decomposition (Shende, Bullock and Markov 2006)."""
+    if controls:
+        # (A, B) = (V D W, V D^H W), where A B^H = V D^2 V^H. Schur's vectors stay orthogonal at repeated eigenvalues.
+        first, second = np.split(matrices, 2)
+        pairs = [schur(a @ b.conj().T, output="complex") for a, b in zip(first, second, strict=True)]
+        turns, v = np.angle([each[0].diagonal() for each in pairs]), np.array([each[1] for each in pairs])
+        yield from _unitaries(np.exp(0.5j * turns)[..., None] * (v.conj().mT @ second), controls[1:], wires)
+        yield from _multiplexed("rz", -turns.ravel(), controls[1:] + wires, controls[0])
+        yield from _unitaries(v, controls[1:], wires)
+    elif len(wires) == 1:
+        top, bottom = matrices[0, :, 0] / np.sqrt(np.linalg.det(matrices[0]))
+        yield "rz", wires, -np.angle(top) - np.angle(bottom)
+        yield "ry", wires, 2 * np.arctan2(abs(bottom), abs(top))
+        yield "rz", wires, np.angle(bottom) - np.angle(top)
+    else:
+        left, angles, right = _cosine_sine([matrices[0]])
+        yield from _unitaries(right[0], wires[:1], wires[1:])
+        yield from _multiplexed("ry", angles[0], wires[1:], wires[0])
+        yield from _unitaries(left[0], wires[:1], wires[1:])
+
+
+def _cosine_sine(unitaries: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each as diag(L0, L1) RY(angles) diag(R0, R1): L, the angles and R."""
+    half = len(unitaries[0]) // 2
+    left, angles, right = zip(*(cossin(each, p=half, q=half, separate=True) for each in unitaries), strict=True)
+    return np.array(left), 2 * np.array(angles), np.array(right)
+
+
+def _diagonal(angles: np.ndarray, wires: Wires) -> Iterator[_Gate]:
+    for level in reversed(range(len(wires))):
+        yield from _multiplexed("rz", angles[:, 1::2] - angles[:, ::2], wires[:level], wires[level])
+        angles = (angles[:, 1::2] + angles[:, ::2]) / 2
+
+
+def _multiplexed(name: str, angles: np.ndarray, controls: Wires, target: int) -> Iterator[_Gate]:
+    """A rotation by `angles[..., c]` where the controls hold c, with Gray-code CNOTs (Mottonen et al. 2004)."""
+    size = angles.shape[-1]
+    spectrum, code = angles @ _walsh(size), [index ^ (index >> 1) for index in range(size)]
+    for now, following in zip(code, [*code[1:], 0], strict=True):
+        yield name, (target,), spectrum[..., now]
+        if controls:
+            yield "cx", (controls[-(now ^ following).bit_length()], target), None
+
+
+@cache
+def _walsh(size: int) -> np.ndarray:
+    return hadamard(size) / size

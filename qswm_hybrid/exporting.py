@@ -1,0 +1,155 @@
+"""Taking a model's circuit away: to Qiskit, to PennyLane, or to files.
+
+Every function takes the same request:
+
+    history, past_actions   one episode, shaped (1, time, ...) as for `rollout`. The circuit starts by preparing the
+                            state after it. Without one, an `instrument` starts an episode, and any other model
+                            starts from an encoder output of zeros.
+    actions                 (1, steps, ...), or (1, 1, ...) to hold one action. By default the first category of a
+                            discrete action, and the training mean of a continuous one.
+    steps                   the steps to take. An `instrument` measures at each, other models after the last.
+"""
+
+import json
+import os
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+import torch
+from qiskit import QuantumCircuit
+from torch import Tensor
+
+from qswm_hybrid.backends.channel import Channel
+from qswm_hybrid.backends.instrument import Instrument
+from qswm_hybrid.backends.pennylane import Circuit
+from qswm_hybrid.circuits.aer import qiskit_circuit
+from qswm_hybrid.circuits.export import diagram, openqasm, qnode
+from qswm_hybrid.circuits.program import Program
+from qswm_hybrid.data.spaces import as_tensor
+from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.files import write_atomically
+from qswm_hybrid.model import QSWM
+from qswm_hybrid.networks.codecs import Reals
+from qswm_hybrid.pipeline import Pipeline
+
+FILES = ("circuit.qasm", "circuit.txt", "circuit.json")
+MOST_GATES = 10**6
+
+
+class _Compiled(NamedTuple):
+    program: Program
+    angles: list[float]
+    description: dict[str, Any]
+
+
+def to_qiskit(
+    model: QSWM, history: Any = None, actions: Any = None, steps: int = 1, *, past_actions: Any = None
+) -> QuantumCircuit:
+    """The circuit with its measurements. A key of its counts, read as a binary number, is the outcome's code."""
+    return qiskit_circuit(*_compile(model, history, actions, steps, past_actions)[:2])
+
+
+def to_qnode(model: QSWM, history: Any = None, actions: Any = None, steps: int = 1, *, past_actions: Any = None) -> Any:
+    """A QNode without arguments that gives the probability of each code."""
+    return qnode(*_compile(model, history, actions, steps, past_actions)[:2])
+
+
+def export(
+    model: QSWM,
+    folder: str | os.PathLike[str],
+    history: Any = None,
+    actions: Any = None,
+    steps: int = 1,
+    *,
+    past_actions: Any = None,
+) -> dict[str, Any]:
+    """Write `FILES` in `folder`: OpenQASM 3, a diagram and a description, which is also returned."""
+    program, angles, description = _compile(model, history, actions, steps, past_actions)
+    texts = openqasm(program, angles), diagram(program, angles), json.dumps(description, indent=2) + "\n"
+    for name, text in zip(FILES, texts, strict=True):
+        write_atomically(Path(folder) / name, text.encode())
+    return description
+
+
+def require_exportable(model: QSWM) -> Circuit | Channel | Instrument:
+    """The model's backend, if that has a circuit."""
+    if model.gate_set is not None:
+        raise QSWMError("A model that was fitted to counts describes a device's gates, and has no circuit to export.")
+    if not isinstance(backend := model.backend, Circuit | Channel | Instrument):
+        name = model.backend_name or type(backend).__name__
+        raise QSWMError(f"Only pennylane, channel and instrument models have a circuit to export, and this is {name}.")
+    return backend
+
+
+@torch.no_grad()
+def _compile(model: QSWM, history: Any, actions: Any, steps: int, past_actions: Any) -> _Compiled:
+    backend, core = require_exportable(model), cast(Pipeline, model.core)
+    if not hasattr(steps, "__index__") or steps < 1:
+        raise QSWMError(f"steps must be a whole number of 1 or more, not {steps!r}.")
+    if steps * (backend.cost().get("depth", 1) + backend.cost().get("two_qubit_gates", 0)) > MOST_GATES:
+        raise QSWMError(f"steps={steps} makes a circuit of over {MOST_GATES:,} gates. Take fewer steps.")
+    if history is None and past_actions is not None:
+        raise QSWMError("past_actions are those within a history, but no history was given.")
+    window = None if history is None else model.window(history, past_actions)
+    if window is not None and len(window[0]) != 1:
+        raise QSWMError(f"history must be one episode, of shape (1, time, ...), but it has {len(window[0])}.")
+    opening = isinstance(backend, Instrument) and window is None  # no action precedes the first observation
+    future = _future(model, actions, steps - opening)
+    if isinstance(backend, Instrument):
+        exact = cast(QSWM, model.on("fused"))
+        rho = backend.process().initial if opening else exact.density_matrix(history, past_actions)[0]
+        chosen = core.actions.index(future)[0].tolist() if core.actions.size else [0] * future.shape[1]
+        program, angles = backend.program(rho, [backend.instruments - 1] * opening + chosen)
+        reading = _sequence_reading(model, program.bits // steps)
+    else:
+        evidence = core.weight.new_zeros(1, backend.evidence_size)
+        if window is not None:
+            codecs = core.observations, core.actions
+            parts = [codec.encode(part, model.precision).flatten(1) for codec, part in zip(codecs, window, strict=True)]
+            evidence = core.encoder(torch.cat(parts, 1))
+        program, angles = backend.program(evidence, core.actions.encode(future, model.precision).unbind(1))
+        reading = _feature_reading(backend, program)
+    start = "the start of an episode" if opening else "an encoder output of zeros"
+    description = {
+        "backend": model.backend_name,
+        "settings": backend.settings,
+        "starts_from": start if window is None else "the state after the given history",
+        "steps": int(steps),
+        "actions": None if model.action_space is None else future[0].tolist(),
+        "registers": {"q": program.wires, "c": program.bits},
+        "bit_order": "c[0] is the lowest bit of the code, so a key of Qiskit's counts is the code in binary",
+        "reading": reading,
+        "cost": {"step": backend.cost(), "circuit": program.cost()},
+    }
+    return _Compiled(program, angles[0].tolist(), description)
+
+
+def _future(model: QSWM, actions: Any, count: int) -> Tensor:
+    space, codec = model.action_space, cast(Pipeline, model.core).actions
+    if actions is None and space is not None:
+        usual = (
+            codec.moments[0] if isinstance(codec, Reals) else getattr(space, "start", torch.zeros(space.shape or ()))
+        )
+        actions = as_tensor(usual, "actions").reshape(1, 1, *space.shape or ())
+    future = model._actions(actions, "actions", 1, count)
+    if future.shape[1] not in (1, count):
+        raise QSWMError(f"These steps take {count} actions, or one to hold, but there are {future.shape[1]}.")
+    return future.expand(1, count, *future.shape[2:])
+
+
+def _sequence_reading(model: QSWM, bits: int) -> dict[str, Any]:
+    outcomes, columns = model.backend.feature_size, model.columns
+    labels = columns and columns.categories.get(columns.observations[0])
+    first = int(getattr(model.observation_space, "start", 0))
+    return {
+        "bits_per_step": bits,
+        "observations": list(labels or range(first, first + outcomes)),
+        "rule": f"cut the code into groups of {bits} bits, the first step highest; "
+        f"a group g is observations[g mod {outcomes}]",
+    }
+
+
+def _feature_reading(backend: Circuit | Channel, program: Program) -> dict[str, Any]:
+    size = backend.feature_size
+    rule = f"feature m is {size} p - 1, where p is the share of shots whose code mod {size} is m"
+    return {"measured_qubits": list(program.measured), "features": size, "rule": rule}
