@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint install
+.PHONY: demo test lint gallery install
 
 demo: install
 	$(BIN)/qswm compare
@@ -14,6 +14,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+gallery: install
+	$(BIN)/python circuits/gallery.py
 
 install: .venv/installed
 

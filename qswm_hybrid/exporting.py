@@ -49,9 +49,18 @@ def to_qiskit(
     return qiskit_circuit(*_compile(model, history, actions, steps, past_actions)[:2])
 
 
-def to_qnode(model: QSWM, history: Any = None, actions: Any = None, steps: int = 1, *, past_actions: Any = None) -> Any:
-    """A QNode without arguments that gives the probability of each code."""
-    return qnode(*_compile(model, history, actions, steps, past_actions)[:2])
+def to_qnode(
+    model: QSWM,
+    history: Any = None,
+    actions: Any = None,
+    steps: int = 1,
+    *,
+    past_actions: Any = None,
+    shots: int | None = None,
+    seed: int = 0,
+) -> Any:
+    """A QNode without arguments that gives the probability of each code, or with `shots` its frequency."""
+    return qnode(*_compile(model, history, actions, steps, past_actions)[:2], shots=shots, seed=seed)
 
 
 def export(
@@ -65,7 +74,8 @@ def export(
 ) -> dict[str, Any]:
     """Write `FILES` in `folder`: OpenQASM 3, a diagram and a description, which is also returned."""
     program, angles, description = _compile(model, history, actions, steps, past_actions)
-    texts = openqasm(program, angles), diagram(program, angles), json.dumps(description, indent=2) + "\n"
+    circuit = qiskit_circuit(program, angles)
+    texts = openqasm(circuit), diagram(circuit), json.dumps(description, indent=2) + "\n"
     for name, text in zip(FILES, texts, strict=True):
         write_atomically(Path(folder) / name, text.encode())
     return description
@@ -86,7 +96,8 @@ def _compile(model: QSWM, history: Any, actions: Any, steps: int, past_actions: 
     backend, core = require_exportable(model), cast(Pipeline, model.core)
     if not hasattr(steps, "__index__") or steps < 1:
         raise QSWMError(f"steps must be a whole number of 1 or more, not {steps!r}.")
-    if steps * (backend.cost().get("depth", 1) + backend.cost().get("two_qubit_gates", 0)) > MOST_GATES:
+    step = backend.cost()
+    if steps * (step.get("depth", 1) + step.get("two_qubit_gates", 0)) > MOST_GATES:
         raise QSWMError(f"steps={steps} makes a circuit of over {MOST_GATES:,} gates. Take fewer steps.")
     if history is None and past_actions is not None:
         raise QSWMError("past_actions are those within a history, but no history was given.")
@@ -109,6 +120,8 @@ def _compile(model: QSWM, history: Any, actions: Any, steps: int, past_actions: 
             evidence = core.encoder(torch.cat(parts, 1))
         program, angles = backend.program(evidence, core.actions.encode(future, model.precision).unbind(1))
         reading = _feature_reading(backend, program)
+    if not angles.isfinite().all():
+        raise QSWMError("The circuit's angles must be finite, but some are not.")
     start = "the start of an episode" if opening else "an encoder output of zeros"
     description = {
         "backend": model.backend_name,
@@ -116,10 +129,12 @@ def _compile(model: QSWM, history: Any, actions: Any, steps: int, past_actions: 
         "starts_from": start if window is None else "the state after the given history",
         "steps": int(steps),
         "actions": None if model.action_space is None else future[0].tolist(),
+        "columns": model.columns
+        and model.columns.model_dump(include={"observations", "actions", "categories"}, mode="json"),
         "registers": {"q": program.wires, "c": program.bits},
         "bit_order": "c[0] is the lowest bit of the code, so a key of Qiskit's counts is the code in binary",
         "reading": reading,
-        "cost": {"step": backend.cost(), "circuit": program.cost()},
+        "cost": {"step": step, "circuit": program.cost()},
     }
     return _Compiled(program, angles[0].tolist(), description)
 
@@ -144,7 +159,7 @@ def _sequence_reading(model: QSWM, bits: int) -> dict[str, Any]:
     return {
         "bits_per_step": bits,
         "observations": list(labels or range(first, first + outcomes)),
-        "rule": f"cut the code into groups of {bits} bits, the first step highest; "
+        "rule": f"each step writes a {bits}-bit group of the code, the first step highest; "
         f"a group g is observations[g mod {outcomes}]",
     }
 

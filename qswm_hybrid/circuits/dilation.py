@@ -11,9 +11,13 @@ import numpy as np
 from scipy.linalg import cossin, hadamard, schur
 
 from qswm_hybrid.circuits.program import Instruction, Program
+from qswm_hybrid.errors import QSWMError
 
 Wires = tuple[int, ...]
 _Gate = tuple[str, Wires, np.ndarray | None]
+
+# An isometry from n qubits, with a ancillas, takes about 4 * 2^(a + 2 n) gates.
+_MOST_EXPONENT = 16
 
 
 class Block(NamedTuple):
@@ -70,6 +74,11 @@ def dilation(kraus: np.ndarray, ancillas: Wires, system: Wires) -> Block:
 
     k may be several axes, each of which gets `qubits_for` its length of the ancillas, in order.
     """
+    if len(ancillas) + 2 * len(system) > _MOST_EXPONENT:
+        raise QSWMError(
+            f"To compile, the ancillas and twice the system's qubits must sum to at most {_MOST_EXPONENT}, "
+            f"but there are {len(ancillas)} and {len(system)}. Lower dim, kraus or outcomes."
+        )
     sizes = [2 ** qubits_for(size) for size in kraus.shape[1:-2]]
     columns = _padded(kraus, *sizes, 2 ** len(system), kraus.shape[-1]).astype(complex)
     blocks = [_isometry(each.tobytes(), kraus.shape[-1], ancillas, system) for each in columns]
@@ -79,7 +88,9 @@ def dilation(kraus: np.ndarray, ancillas: Wires, system: Wires) -> Block:
 
 @cache
 def dilation_cost(ancillas: int, qubits: int, repeats: int = 1, turned: bool = False) -> dict[str, int]:
-    """`Program.cost` of `repeats` dilations, each after `phases` if `turned`."""
+    """`Program.cost` of `repeats` dilations, each after `phases` if `turned`. Empty if they are too large to compile."""
+    if ancillas + 2 * qubits > _MOST_EXPONENT:
+        return {}
     wires = tuple(range(ancillas + qubits))
     turn = [phases(np.zeros((1, 1)), wires[ancillas:])] if turned else []
     block = dilation(np.eye(2**ancillas, 1)[None, :, :, None], wires[:ancillas], wires[ancillas:])

@@ -3,35 +3,60 @@
 from collections.abc import Sequence
 from typing import Any
 
-from qiskit import qasm3
+from pydantic import NonNegativeInt, PositiveInt, SkipValidation
+from qiskit import QuantumCircuit, qasm3
 
-from qswm_hybrid.circuits.aer import qiskit_circuit
 from qswm_hybrid.circuits.program import Program
+from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.settings import checked
 
 _MOST_DRAWN = 200
+# PennyLane follows every branch of every measurement, and holds a table of all outcomes for each.
+_MOST_BRANCHING = 10
+_MOST_TABULATED = 20
 _PENNYLANE = {"rx": "RX", "ry": "RY", "rz": "RZ", "rzz": "IsingZZ", "h": "H", "x": "X", "cx": "CNOT", "cz": "CZ"}
 
 
-def openqasm(program: Program, angles: Sequence[float]) -> str:
-    """The registers are those of `qiskit_circuit`, and the angles keep every digit."""
-    return qasm3.dumps(qiskit_circuit(program, angles))
+def openqasm(circuit: QuantumCircuit) -> str:
+    """The angles keep every digit, where Qiskit's default would snap them to fractions of pi."""
+    return qasm3.dumps(circuit, disable_constants=True)
 
 
-def diagram(program: Program, angles: Sequence[float]) -> str:
-    """The first 200 instructions, drawn 120 columns wide."""
-    circuit = qiskit_circuit(program, [round(angle, 3) + 0.0 for angle in angles])
+def diagram(circuit: QuantumCircuit) -> str:
+    """The first 200 instructions, drawn 120 columns wide, with angles to three places."""
+    shown = circuit.copy_empty_like()
+    for each in circuit.data[:_MOST_DRAWN]:
+        angles = [round(float(angle), 3) + 0.0 for angle in each.params]
+        shown.append(each.operation.base_class(*angles), each.qubits, each.clbits)
     hidden = len(circuit.data) - _MOST_DRAWN
-    del circuit.data[_MOST_DRAWN:]
-    lines = [line.rstrip() for line in str(circuit.draw("text", fold=120, idle_wires=True)).splitlines()]
+    drawing = shown.draw("text", fold=120, idle_wires=True, cregbundle=True, reverse_bits=False)
+    lines = [line.rstrip() for line in drawing.lines()]
     return "\n".join([*lines, *([f"... and {hidden:,} more instructions."] if hidden > 0 else [])]) + "\n"
 
 
-def qnode(program: Program, angles: Sequence[float]) -> Any:
-    """A QNode without arguments that gives the probability of each outcome."""
+@checked
+def qnode(
+    program: SkipValidation[Program],
+    angles: Sequence[float],
+    *,
+    shots: PositiveInt | None = None,
+    seed: NonNegativeInt = 0,
+) -> Any:
+    """A QNode without arguments that gives the probability of each outcome, or with `shots` its frequency."""
     import pennylane as qml
 
     early = program.bits > len(program.measured)
-    resets = any(each.name == "reset" for each in program.instructions)
+    resets = sum(each.name == "reset" for each in program.instructions)
+    if program.bits > _MOST_TABULATED:
+        raise QSWMError(
+            f"A QNode's outcomes have at most {_MOST_TABULATED} bits, but these have {program.bits}. "
+            "Take fewer steps, or a Qiskit circuit."
+        )
+    if early and shots is None and resets > _MOST_BRANCHING:
+        raise QSWMError(
+            f"An exact QNode that measures at each step takes at most {_MOST_BRANCHING} resets, but this has {resets}. "
+            "Give shots, or take fewer steps."
+        )
 
     def circuit() -> Any:
         bits = []
@@ -46,5 +71,10 @@ def qnode(program: Program, angles: Sequence[float]) -> Any:
                 getattr(qml, _PENNYLANE[name])(*([] if slot is None else [angles[slot]]), wires=wires)
         return qml.probs(op=[*bits, *map(qml.measure, program.measured)]) if early else qml.probs(program.measured)
 
-    device = qml.device("default.mixed" if resets and not early else "default.qubit", wires=program.wires)
-    return qml.QNode(circuit, device, mcm_method="tree-traversal" if early else None)
+    @qml.transform
+    def flat(tape: Any) -> Any:  # exact tree traversal gives a row, (1, outcomes)
+        return [tape], lambda results: qml.math.reshape(results[0], (-1,))
+
+    device = qml.device("default.mixed" if resets and not early else "default.qubit", wires=program.wires, seed=seed)
+    node = qml.QNode(circuit, device, shots=shots, mcm_method="tree-traversal" if early else None)
+    return flat(node) if early else node

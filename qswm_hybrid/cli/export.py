@@ -8,7 +8,7 @@ from typer import Option
 import qswm_hybrid
 from qswm_hybrid.cli import options
 from qswm_hybrid.cli.sources import load, refuse_overwriting
-from qswm_hybrid.cli.terminal import show_json
+from qswm_hybrid.cli.terminal import printable, show_json
 from qswm_hybrid.errors import QSWMError
 
 if TYPE_CHECKING:
@@ -45,7 +45,9 @@ def export(
     cost = "{qubits} qubits, depth {depth:,}, {two_qubit_gates:,} two-qubit gates".format(
         **description["cost"]["circuit"]
     )
-    print(f"Wrote {', '.join(exporting.FILES)} in {out}: {cost}. It starts from {description['starts_from']}.")
+    print(
+        f"Wrote {', '.join(exporting.FILES)} in {printable(out)}: {cost}. It starts from {description['starts_from']}."
+    )
 
 
 def _last_episode(model: "QSWM", source: str, decimal: str | None) -> tuple[Any, Any]:

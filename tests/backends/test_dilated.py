@@ -130,3 +130,7 @@ def test_what_a_native_model_cannot_do_is_refused(make):
 def test_a_system_too_large_for_gates_is_refused():
     with pytest.raises(QSWMError, match="dim must be at most 64"):
         channel(dim=65, kraus=1).on("qiskit.aer")
+    wide = channel(dim=32, kraus=128)
+    assert wide.backend.cost() == {}
+    with pytest.raises(QSWMError, match="at most 16, but there are 7 and 5"):
+        wide.on("qiskit.aer")
