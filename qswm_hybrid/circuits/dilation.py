@@ -88,7 +88,7 @@ def dilation(kraus: np.ndarray, ancillas: Wires, system: Wires) -> Block:
 
 @cache
 def dilation_cost(ancillas: int, qubits: int, repeats: int = 1, turned: bool = False) -> dict[str, int]:
-    """`Program.cost` of `repeats` dilations, each after `phases` if `turned`. Empty if they are too large to compile."""
+    """`Program.cost` of `repeats` dilations, each after `phases` if `turned`. Empty if too large to compile."""
     if ancillas + 2 * qubits > _MOST_EXPONENT:
         return {}
     wires = tuple(range(ancillas + qubits))
