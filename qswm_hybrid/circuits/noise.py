@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import Field
@@ -40,12 +40,12 @@ class Noise(Settings):
             return cls(**{str(name): value for name, value in noise.items()})
         if isinstance(noise, str) and "=" in noise:
             pairs = [part.partition("=") for part in noise.split(",")]
-            values = {name.strip(): value.strip() for name, _, value in pairs}
+            values: dict[str, Any] = {name.strip(): value.strip() for name, _, value in pairs}
             if len(values) < len(pairs):
                 raise QSWMError(f"noise must name each kind once, but it was {noise!r}.")
             return cls(**values)
         if isinstance(noise, str | int | float) and not isinstance(noise, bool):
-            return cls(depolarising=noise)
+            return cls.parse({"depolarising": noise})
         raise QSWMError(
             f"noise must be a Noise, a dict, a number or text such as 'depolarising=0.01,readout=0.02', not {noise!r}."
         )
@@ -59,8 +59,8 @@ class Noise(Settings):
         """Kraus operators of the three channels together, (at most 4, 2, 2)."""
         p, gamma, lam = self.depolarising, self.amplitude_damping, self.phase_damping
         depolarise = np.sqrt([1 - p, p / 3, p / 3, p / 3])[:, None, None] * _PAULIS
-        decay = [[[1, 0], [0, math.sqrt(1 - gamma)]], [[0, math.sqrt(gamma)], [0, 0]]]
-        dephase = [[[1, 0], [0, math.sqrt(1 - lam)]], [[0, 0], [0, math.sqrt(lam)]]]
+        decay = np.array([[[1, 0], [0, math.sqrt(1 - gamma)]], [[0, math.sqrt(gamma)], [0, 0]]])
+        dephase = np.array([[[1, 0], [0, math.sqrt(1 - lam)]], [[0, 0], [0, math.sqrt(lam)]]])
         products = np.einsum("aij,bjk,ckl->abcil", dephase, decay, depolarise).reshape(-1, 4)
         # Mixing Kraus operators by a unitary leaves the channel as it was, so four of the sixteen are enough.
         _, sizes, operators = np.linalg.svd(products, full_matrices=False)
