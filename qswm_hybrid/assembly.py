@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import torch
 from gymnasium.spaces import Discrete, Space
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from qswm_hybrid.backends.base import Backend, TaskShape
 from qswm_hybrid.backends.sequence import SequenceBackend
@@ -30,6 +30,7 @@ class Architecture(Settings):
         horizon: the steps of a training rollout.
         hidden: the widths of the encoder's hidden layers, which the head mirrors.
         activation: what stands between the layers.
+        consistency: the weight of a training loss that keeps imagined states near the encodings of what followed.
         centred: whether bits enter as -1 and 1, rather than as 0 and 1.
         frozen: whether the backend's step stays at its random start, as a control.
         seed: fixes the starting weights and the order of the batches.
@@ -40,6 +41,7 @@ class Architecture(Settings):
     horizon: PositiveInt | None = None
     hidden: tuple[PositiveInt, ...] | None = None
     activation: Activation | None = None
+    consistency: NonNegativeFloat | None = None
     centred: bool = True
     frozen: bool = False
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
@@ -65,6 +67,8 @@ def assemble(
     hidden = defaults.default_hidden(observations.size, data) if given.hidden is None else given.hidden
     activation = given.activation or defaults.default_activation(observation_space)
     layout: dict[str, Any] = {"history": history, "mode": mode, "hidden": hidden, "activation": activation}
+    consistency = defaults.default_consistency(observation_space, mode, horizon)
+    layout["consistency"] = consistency if given.consistency is None else given.consistency
     task = TaskShape(observations.size, actions.size, isinstance(action_space, Discrete), mode == "latent")
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(given.seed)

@@ -15,7 +15,6 @@ from qswm_hybrid.assembly import Architecture, assemble
 from qswm_hybrid.backends import backend_class
 from qswm_hybrid.backends.base import Backend, HasDensityMatrix, Simulated
 from qswm_hybrid.backends.instrument import Instrument
-from qswm_hybrid.backends.pennylane import Circuit
 from qswm_hybrid.checkpoint import read_checkpoint, write_checkpoint
 from qswm_hybrid.data import Batch, Columns, Counts, Trajectories, Windows
 from qswm_hybrid.data.spaces import space_from_json, space_to_json
@@ -325,8 +324,7 @@ class QSWM(nn.Module, Forecaster):
         """
         if not isinstance(self.backend, Simulated):
             raise QSWMError(f"The {self._label} backend is not a circuit, so it has no simulator to change.")
-        if simulator is None:
-            simulator = "fused" if isinstance(self.backend, Circuit) else "qiskit.aer"
+        simulator = self.backend.default_simulator if simulator is None else simulator
         return copy.deepcopy(self, {id(self.backend): self.backend.on(simulator, **options)})
 
     def get_extra_state(self) -> Tensor:
@@ -341,6 +339,11 @@ class QSWM(nn.Module, Forecaster):
         if self.gate_set is not None:
             device = {"backend": self.backend_name, "gates": self.gates, "gate_set": self.gate_set.description()}
             return write_checkpoint(path, self.gate_set.state_dict(), device)
+        if unsaved := getattr(self.backend, "unsaved", ()):
+            raise QSWMError(
+                f"A saved file holds no code or objects, so it can't hold this model's {' and '.join(unsaved)}. "
+                "Save model.on('fused') where that runs it, or else keep model.state_dict()."
+            )
         spaces = {"observation_space": self.observation_space, "action_space": self.action_space}
         description = {
             "backend": self.backend_name,

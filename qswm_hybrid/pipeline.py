@@ -15,6 +15,8 @@ from qswm_hybrid.networks.layers import Activation, perceptron
 
 Mode = Literal["latent", "reencode"]
 
+_CONSISTENCY_STRIDE = 8
+
 
 class Core(nn.Module, ABC):
     """A backend with the codecs of its spaces: all of a model that has weights."""
@@ -78,8 +80,10 @@ class Pipeline(Core):
         mode: Mode,
         hidden: tuple[int, ...],
         activation: Activation,
+        consistency: float,
     ) -> None:
         super().__init__(backend, observations, actions, history=history, mode=mode)
+        self.consistency = consistency
         inputs = history * observations.size + (history - 1) * actions.size
         self.encoder = perceptron([inputs, *hidden, backend.evidence_size], activation)
         self.head = perceptron([backend.feature_size, *reversed(hidden), observations.size], activation)
@@ -93,8 +97,8 @@ class Pipeline(Core):
         blank = self.backend.initial(len(history))
         return self._observe(blank, self.observations.encode(history, dtype), self.actions.encode(past_actions, dtype))
 
-    def outputs(self, history: Tensor, past_actions: Tensor, actions: Tensor, mode: Mode | None = None) -> Tensor:
-        """The head's outputs after each of `actions`, of shape (batch, horizon, size)."""
+    def imagine(self, history: Tensor, past_actions: Tensor, actions: Tensor, mode: Mode | None = None) -> Tensor:
+        """The state's features after each of `actions`, of shape (batch, horizon, features)."""
         backend, dtype = self.backend, self.weight.dtype
         future, results = self.actions.encode(actions, dtype).unbind(1), []
         if (mode or self.mode) == "latent":
@@ -102,20 +106,43 @@ class Pipeline(Core):
             for action in future:
                 state = backend.step(state, action)
                 results.append(backend.readout(state))
-            return self.head(torch.stack(results, 1))
+            return torch.stack(results, 1)
         blank = backend.initial(len(history))
         seen, taken = self.observations.encode(history, dtype), self.actions.encode(past_actions, dtype)
         for action in future:
-            results.append(self.head(backend.readout(backend.step(self._observe(blank, seen, taken), action))))
-            seen = torch.cat([seen[:, 1:], self.observations.feedback(results[-1])[:, None]], 1)
+            if results:
+                seen = torch.cat([seen[:, 1:], self.observations.feedback(self.head(results[-1]))[:, None]], 1)
+            results.append(backend.readout(backend.step(self._observe(blank, seen, taken), action)))
             taken = torch.cat([taken, action[:, None]], 1)[:, 1:]
         return torch.stack(results, 1)
+
+    def outputs(self, history: Tensor, past_actions: Tensor, actions: Tensor, mode: Mode | None = None) -> Tensor:
+        """The head's outputs after each of `actions`, of shape (batch, horizon, size)."""
+        return self.head(self.imagine(history, past_actions, actions, mode))
 
     def loss(self, batch: Batch) -> Tensor:
         """The mean loss per element and step of a rollout."""
         batch = batch.to(self.weight.device)
-        outputs = self.outputs(batch.history, batch.past_actions, batch.actions)
-        return self.observations.loss(outputs, batch.targets, batch.mask)
+        features = self.imagine(batch.history, batch.past_actions, batch.actions)
+        loss = self.observations.loss(self.head(features), batch.targets, batch.mask)
+        if self.training and self.consistency:
+            loss = loss + self.consistency * self._inconsistency(features, batch)
+        return loss
+
+    def _inconsistency(self, features: Tensor, batch: Batch) -> Tensor:
+        """How far imagined states are from the encodings of what really followed, relative to the spread of those.
+
+        While it is small, a long rollout stays among the states that training starts from.
+        """
+        rows, steps = batch.mask[:, _CONSISTENCY_STRIDE - 1 :: _CONSISTENCY_STRIDE].nonzero().T
+        if len(rows) < 2:
+            return features.new_zeros(())
+        ahead = (steps + 1) * _CONSISTENCY_STRIDE
+        times = ahead[:, None] + torch.arange(self.history, device=ahead.device)
+        seen = torch.cat([batch.history, batch.targets], 1)[rows[:, None], times]
+        taken = torch.cat([batch.past_actions, batch.actions], 1)[rows[:, None], times[:, :-1]]
+        encoded = self.features(self.state(seen, taken))
+        return (features[rows, ahead - 1] - encoded).square().mean() / (encoded.var(0).mean() + 1e-8)
 
     def forecast(
         self, history: Tensor, past_actions: Tensor, actions: Tensor, mode: Mode | None = None

@@ -117,6 +117,8 @@ class HasCircuitCost(Protocol):
 class Simulated(Protocol):
     """A backend that runs on a choice of simulators."""
 
+    default_simulator: str
+
     def on(self, simulator: Any, **options: Any) -> Self:
         """A copy with the same weights that runs on `simulator`."""
 

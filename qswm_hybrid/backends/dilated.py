@@ -37,6 +37,7 @@ class Dilated(nn.Module):
     """
 
     simulators = ("fused", "qiskit.aer")
+    default_simulator = "qiskit.aer"
     aer: "Aer | None" = None
     dim: int
 

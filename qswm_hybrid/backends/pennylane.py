@@ -48,6 +48,8 @@ class Circuit(Backend[CircuitState]):
         simulator: a name in `qswm_hybrid.circuits.SIMULATORS`.
     """
 
+    default_simulator = "fused"
+
     @checked
     def __init__(
         self,

@@ -16,7 +16,7 @@ from gymnasium.spaces import Box
 
 from qswm_hybrid.assembly import Architecture
 from qswm_hybrid.backends import BACKENDS, backend_class
-from qswm_hybrid.backends.base import HasCircuitCost, Simulated
+from qswm_hybrid.backends.base import HasCircuitCost, Simulated, runs_on
 from qswm_hybrid.benchmark.controls import controls_for
 from qswm_hybrid.benchmark.runs import REFERENCE_SIMULATOR, TRIVIAL, TRUE_MODEL, Record, Run, Task, catching
 from qswm_hybrid.benchmark.specs import Models, ModelSpec, Protocol
@@ -141,11 +141,12 @@ class ForecastTask(Task):
                 "Learning rates are chosen on validation data. Give validation above 0, or one learning_rate."
             )
         models = [self._built(spec) for spec in lineup]
-        circuits = [model for model in models if isinstance(model.backend, Simulated)]
-        if protocol.conditions and not circuits:
-            raise QSWMError("simulators, shots and noise apply to circuits, and none of the models runs as one.")
-        for model, condition in product(circuits, protocol.conditions):
-            _under(model, condition, 0)
+        for condition in protocol.conditions:
+            if not (circuits := [model for model in models if _applies(condition, model)]):
+                where = f" on {condition['simulator']}" if "simulator" in condition else ""
+                raise QSWMError(f"simulators, shots and noise apply to circuits, and no model runs as one{where}.")
+            for model in circuits:
+                _under(model, condition, 0)
         return replace(self, lead=max(model.history for model in models))
 
     def _built(self, spec: ModelSpec) -> QSWM:
@@ -197,12 +198,17 @@ class ForecastTask(Task):
         record["rollout"] = _example_rollout(model, self)
         record["curves"] = {"train": log.train_loss, "validation": log.validation_loss}
         elsewhere = run.model.settings.get("simulator") != REFERENCE_SIMULATOR
-        if protocol.reference and elsewhere and not run.model.control_of and isinstance(model.backend, Simulated):
+        if (
+            protocol.reference
+            and elsewhere
+            and not run.model.control_of
+            and runs_on(model.backend, REFERENCE_SIMULATOR)
+        ):
             records.append(again := run.record())
             again["model"] += f" on {REFERENCE_SIMULATOR}"
             with catching(again):
                 again["scores"] = _one_step_scores(model.on(REFERENCE_SIMULATOR), self, protocol.first) | size
-        for condition in protocol.conditions if isinstance(model.backend, Simulated) else ():
+        for condition in (each for each in protocol.conditions if _applies(each, model)):
             records.append(again := run.record())
             again["model"] = run.model.under(condition).name
             with catching(again):
@@ -269,6 +275,11 @@ def _scores(forecaster: Forecaster, task: ForecastTask, protocol: Protocol) -> d
         shifted = _one_step_scores(forecaster, task, protocol.first, shift)
         scores |= {f"{name}[{shift}]": value for name, value in shifted.items()}
     return scores
+
+
+def _applies(condition: Mapping[str, Any], model: QSWM) -> bool:
+    backend = model.backend
+    return isinstance(backend, Simulated) and runs_on(backend, condition.get("simulator", backend.default_simulator))
 
 
 def _under(model: QSWM, condition: Mapping[str, Any], seed: int) -> QSWM:

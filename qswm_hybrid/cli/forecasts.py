@@ -76,8 +76,13 @@ def forecast_table(model: QSWM, source: str, data: Trajectories, horizon: int, a
             f"The model forecasts from {size} observations, and episode {labels[int(data.lengths.argmin())]} of "
             f"{data.name} has {int(data.lengths.min())}."
         )
-    ends = data.pieces(torch.arange(len(data)), data.lengths - size, torch.full_like(data.lengths, size))
-    rollout = model.rollout(ends.observations, horizon, actions, ends.actions).reshape(len(data) * horizon, -1)
+    sizes = data.lengths if model.whole_history else torch.full_like(data.lengths, size)
+    groups, rollouts = [(sizes == each).nonzero()[:, 0] for each in sizes.unique()], []
+    for rows in groups:
+        ends = data.pieces(rows, (data.lengths - sizes)[rows], sizes[rows])
+        future = None if actions is None else actions[rows]
+        rollouts.append(model.rollout(ends.observations, horizon, future, ends.actions).cpu())
+    rollout = torch.cat(rollouts)[torch.cat(groups).argsort()].reshape(len(data) * horizon, -1)
     values = (rollout if rollout.is_floating_point() else rollout.long()).numpy()
 
     columns = model.columns

@@ -36,6 +36,11 @@ def default_horizon(observation_space: Space, mode: Mode, history: int, data: Tr
     return 64 if isinstance(observation_space, Box) and length >= 256 else max(1, min(16, length - history))
 
 
+def default_consistency(observation_space: Space, mode: Mode, horizon: int) -> float:
+    """Only long latent rollouts of real values have the time to drift."""
+    return 0.1 if isinstance(observation_space, Box) and mode == "latent" and horizon >= 32 else 0.0
+
+
 def default_batch_size(horizon: int) -> int:
     """Windows in a batch."""
     return 128 if horizon < 32 else 64

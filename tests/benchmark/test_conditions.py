@@ -22,7 +22,7 @@ def test_one_training_is_scored_under_each_condition(tmp_path):
 @pytest.mark.parametrize(
     ("models", "options", "message"),
     [
-        (["linear"], {"shots": 10}, "none of the models"),
+        (["linear"], {"shots": 10}, "no model runs"),
         (["pennylane"], {"simulators": "fussed"}, "fused"),
         (["linear"], {"device": "cuda:99"}, "no device"),
     ],
