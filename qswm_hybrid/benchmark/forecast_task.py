@@ -231,7 +231,7 @@ class ForecastTask(Task):
 def _digest(data: Trajectories) -> str:
     spaces = [space_to_json(space) for space in (data.observation_space, data.action_space) if space is not None]
     digest = hashlib.sha256(repr(spaces).encode())
-    for values in (data.lengths, data.flat_observations, data.flat_actions, data.flat_rewards):
+    for values in (data.lengths, data.flat_observations, data.flat_actions, data.flat_rewards, data.terminated):
         digest.update(repr(None if values is None else (values.dtype, values.shape)).encode())
         if values is not None:
             digest.update(values.contiguous().numpy().data)

@@ -13,7 +13,7 @@ from numpy.lib import format as npy
 from qswm_hybrid.errors import QSWMError, unknown
 from qswm_hybrid.memory import require_memory
 
-_KEYS = ("observations", "actions", "rewards", "lengths")
+_KEYS = ("observations", "actions", "rewards", "lengths", "terminated")
 _COPIES = 3  # the array as stored, as Trajectories keeps it, and the checks in between
 
 
@@ -69,7 +69,7 @@ def _unpad(arrays: dict[str, np.ndarray], lengths: np.ndarray) -> dict[str, list
 
 
 def read_arrays(path: Path) -> dict[str, Any]:
-    """The observations, actions and rewards in a file, as `Trajectories` takes them. A `.npy` is observations."""
+    """The arrays in a file, as `Trajectories` takes them. A `.npy` is observations."""
     try:
         if path.suffix.lower() == ".npz":
             arrays = _read_archive(path)
@@ -80,5 +80,5 @@ def read_arrays(path: Path) -> dict[str, Any]:
         raise
     except (ValueError, EOFError, RuntimeError, TokenError, zipfile.BadZipFile, zlib.error) as error:
         raise QSWMError(f"The file isn't a readable NumPy file ({error}).") from None
-    lengths = arrays.pop("lengths", None)
-    return arrays if lengths is None else _unpad(arrays, lengths)
+    lengths, terminated = arrays.pop("lengths", None), arrays.pop("terminated", None)
+    return {**(arrays if lengths is None else _unpad(arrays, lengths)), "terminated": terminated}

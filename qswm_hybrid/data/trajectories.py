@@ -53,6 +53,15 @@ def _described(values: Tensor, lengths: Tensor, space: Space | None, name: str) 
         raise
 
 
+def _flags(terminated: Any, episodes: int) -> Tensor:
+    flags = as_tensor(terminated, "terminated").detach().cpu()
+    if flags.shape != (episodes,):
+        raise QSWMError(f"terminated must hold one boolean an episode, shape ({episodes},), not {tuple(flags.shape)}.")
+    if (wrong := (flags != 0) & (flags != 1)).any():
+        raise QSWMError(f"terminated must hold booleans, not {flags[wrong][0].item()}.")
+    return flags.bool()
+
+
 class Trajectories:
     """Episodes of observations, with the actions and rewards between them.
 
@@ -62,6 +71,7 @@ class Trajectories:
         observations: an array of shape (episodes, time, ...), or a list of arrays of shape (time, ...).
         actions: likewise, with time - 1 entries an episode, or as many as observations with the last unused.
         rewards: one number for each action.
+        terminated: one boolean an episode: whether its last observation is terminal, rather than cut off.
         observation_space: by default, floats are a `Box`, booleans `MultiBinary`, single integers `Discrete`, and
             integer vectors `MultiBinary` if all are 0 or 1, else `MultiDiscrete`.
         action_space: likewise.
@@ -79,6 +89,7 @@ class Trajectories:
         actions: Any = None,
         rewards: Any = None,
         *,
+        terminated: Any = None,
         observation_space: Space | None = None,
         action_space: Space | None = None,
         columns: Columns | None = None,
@@ -86,6 +97,7 @@ class Trajectories:
     ) -> None:
         self.name, self.columns = name, columns
         self.truth: Process | None = None  # the process that a built-in task drew the data from
+        self.env: str | None = None  # the name from which `make_env` rebuilds the env that the data came from
         values, self.lengths = _concatenate(observations, "observations")
         if not len(self.lengths) or self.lengths.min() < 1:
             raise QSWMError("There must be at least one episode, and each needs at least one observation.")
@@ -104,6 +116,28 @@ class Trajectories:
         if rewards is not None:
             values = self._transitions(rewards, "rewards").double()
             self.flat_rewards, _ = _described(values, self.lengths - 1, Box(-np.inf, np.inf, ()), "rewards")
+        self.terminated: Tensor | None = None if terminated is None else _flags(terminated, len(self))
+
+    @staticmethod
+    def concatenate(parts: Sequence["Trajectories"]) -> "Trajectories":
+        """The episodes of all `parts`, in order and under the first's name. The parts must record the same things."""
+        if not isinstance(parts, list | tuple) or not parts or not all(isinstance(p, Trajectories) for p in parts):
+            raise QSWMError(f"parts must be a list of one or more Trajectories, not {parts!r}.")
+        first, whole = parts[0], copy.copy(parts[0])
+        for index, part in enumerate(parts):
+            for name in ("observation_space", "action_space", "columns"):
+                if (given := getattr(part, name)) != (wanted := getattr(first, name)):
+                    raise QSWMError(f"Part {index} must have the first's {name}, {wanted}, not {given}.")
+        for name in ("lengths", "flat_observations", "flat_actions", "flat_rewards", "terminated"):
+            recorded = [values for part in parts if (values := getattr(part, name)) is not None]
+            if 0 < len(recorded) < len(parts):
+                raise QSWMError(
+                    f"All parts or none must have {name.removeprefix('flat_')}, and {len(recorded)} of {len(parts)} do."
+                )
+            setattr(whole, name, torch.cat(recorded) if recorded else None)
+        whole.env = first.env if all(part.env == first.env for part in parts) else None
+        whole.truth = first.truth if all(part.truth is first.truth for part in parts) else None
+        return whole
 
     def _transitions(self, episodes: Any, name: str) -> Tensor:
         """The time - 1 entries of each episode that lead to an observation, end to end."""
@@ -163,6 +197,8 @@ class Trajectories:
         between = _ranges(first - episodes, lengths - 1)
         part.flat_actions = None if self.flat_actions is None else self.flat_actions[between]
         part.flat_rewards = None if self.flat_rewards is None else self.flat_rewards[between]
+        if self.terminated is not None:  # a piece that stops early is cut off
+            part.terminated = self.terminated[episodes] & (starts + lengths == self.lengths[episodes])
         return part
 
     def split(self, fraction: float = 0.8) -> tuple[Self, Self]:

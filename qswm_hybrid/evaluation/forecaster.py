@@ -65,9 +65,10 @@ class Forecaster(ABC):
         if (data.observation_space, data.action_space) == (self.observation_space, self.action_space):
             return data
         spaces = {"observation_space": self.observation_space, "action_space": self.action_space}
-        return Trajectories(
-            data.observations, data.actions, data.rewards, **spaces, columns=data.columns, name=data.name
-        )
+        arrays = data.observations, data.actions, data.rewards
+        result = Trajectories(*arrays, terminated=data.terminated, **spaces, columns=data.columns, name=data.name)
+        result.env = data.env
+        return result
 
     def _actions(self, actions: Any, name: str, episodes: int, steps: int) -> Tensor:
         """The given actions, checked for all but their number, or `steps` empty ones in a world without actions."""
@@ -86,12 +87,16 @@ class Forecaster(ABC):
     def _action_shape(self) -> tuple[int, ...]:
         return (0,) if self.action_space is None else self.action_space.shape or ()
 
-    def window(self, history: Any, past_actions: Any) -> tuple[Tensor, Tensor]:
-        """A user's history and the actions within it, checked and cropped to what a forecast starts from."""
+    def window(self, history: Any, past_actions: Any, *, opening: bool = False) -> tuple[Tensor, Tensor]:
+        """A user's history and the actions within it, checked and cropped to what a forecast starts from.
+
+        An `opening` may be shorter than that.
+        """
         size = self.history
         assert self.observation_space is not None
         seen = conform(as_tensor(history, "history"), self.observation_space, "history", _AXES)
         episodes, length = seen.shape[:2]
+        size = min(size, max(length, 1)) if opening else size
         if length < size or not episodes:
             raise QSWMError(
                 f"history needs an episode or more of at least {size} observations, not {episodes} of {length}."

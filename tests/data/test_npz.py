@@ -33,8 +33,9 @@ def test_one_array_is_observations(tmp_path):
 def test_lengths_cut_off_the_padding(path):
     padded = OBSERVATIONS.copy()
     padded[0, 2:] = np.nan
-    np.savez(path, observations=padded, actions=[[1, -1, -1], [0, 1, 2]], lengths=[2, 4])
+    np.savez(path, observations=padded, actions=[[1, -1, -1], [0, 1, 2]], lengths=[2, 4], terminated=[1, 0])
     data = load_data(path)
+    assert data.terminated.tolist() == [True, False]
     assert [len(episode) for episode in data.observations] == [2, 4]
     assert [episode.tolist() for episode in data.actions] == [[1], [0, 1, 2]]
 

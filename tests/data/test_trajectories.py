@@ -68,3 +68,47 @@ def test_windows_line_up_and_stay_within_their_episode():
 def test_bad_arrays_are_refused(arguments, message):
     with pytest.raises(QSWMError, match=message):
         Trajectories(**arguments)
+
+
+def ending(lengths, terminated):
+    data = counting(lengths)
+    return Trajectories(data.observations, data.actions, data.rewards, terminated=terminated)
+
+
+def test_only_a_piece_that_reaches_a_terminal_observation_is_terminated():
+    assert [part.terminated.tolist() for part in ending([10], [True]).split(0.8)] == [[False], [True]]
+    data = ending([3, 5, 4], [1, 0, 1])
+    assert [part.terminated.tolist() for part in data.split(0.6)] == [[True, False], [True]]
+    pieces = data.pieces(torch.tensor([2, 2, 1]), torch.tensor([0, 2, 3]), torch.tensor([2, 2, 2]))
+    assert pieces.terminated.tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize(("terminated", "message"), [([True], r"shape \(2,\), not \(1,\)"), ([0, 2], "not 2")])
+def test_terminated_is_one_boolean_an_episode(terminated, message):
+    with pytest.raises(QSWMError, match=message):
+        ending([3, 3], terminated)
+
+
+def test_concatenating_undoes_a_split():
+    data = ending([3, 5, 2], [True, False, True])
+    data.env = "key-door"
+    train, test = data.split(0.5)
+    whole = Trajectories.concatenate([train, test])
+    for name in ("lengths", "flat_observations", "flat_actions", "flat_rewards", "terminated"):
+        assert torch.equal(getattr(whole, name), getattr(data, name))
+    assert whole.env == "key-door"
+    test.env = "key-door:width=9"
+    assert Trajectories.concatenate([train, test]).env is None
+
+
+@pytest.mark.parametrize(
+    ("parts", "message"),
+    [
+        ([], "one or more"),
+        ([counting([3]), ending([3], [True])], "terminated, and 1 of 2"),
+        ([counting([3]), Trajectories(np.zeros((1, 3, 2)))], "Part 1 must have the first's observation_space"),
+    ],
+)
+def test_unlike_parts_are_not_concatenated(parts, message):
+    with pytest.raises(QSWMError, match=message):
+        Trajectories.concatenate(parts)
