@@ -80,7 +80,7 @@ class Filter(Core):
     """A sequence backend on its own: it conditions on every outcome so far, and its readout is the forecast."""
 
     backend: SequenceBackend
-    whole_history = True
+    whole_history = plans = True
 
     def __init__(self, backend: SequenceBackend, observations: Codec, actions: Codec) -> None:
         super().__init__(backend, observations, actions, history=1, mode="latent")
@@ -116,6 +116,9 @@ class Filter(Core):
 
     def features(self, state: Branches) -> Tensor:
         return state.states.sum(1)
+
+    def decode(self, features: Tensor) -> Tensor:
+        return features.log()
 
     def _imagine(self, state: Branches, actions: Tensor, mode: Mode | None) -> Distribution:
         logits = []
@@ -154,7 +157,7 @@ class Filter(Core):
 
     def loss(self, batch: Batch) -> Tensor:
         """The negative log-likelihood per symbol of each history and its future."""
-        history, past_actions, actions, targets, mask = batch.to(self.weight.device)
+        history, past_actions, actions, targets, mask = batch.to(self.weight.device)[:5]
         rows = self._words(torch.cat([history, targets], 1), torch.cat([past_actions, actions], 1))
         words = [row[: history.shape[1] + int(future)] for row, future in zip(rows, mask.sum(1), strict=True)]
         return -self.likelihood(words)(self.backend.operators()).sum() / sum(map(len, words))

@@ -10,8 +10,10 @@ from torch.distributions import Distribution
 
 from qswm_hybrid.backends.base import Backend
 from qswm_hybrid.data import Batch, Trajectories, Windows
+from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.networks.codecs import Codec
 from qswm_hybrid.networks.layers import Activation, perceptron
+from qswm_hybrid.networks.signals import Outcome, Signals
 
 Mode = Literal["latent", "reencode"]
 
@@ -22,11 +24,14 @@ class Core(nn.Module, ABC):
     """A backend with the codecs of its spaces: all of a model that has weights."""
 
     whole_history = False
+    plans = False  # whether `state`, the backend's steps and `decode` make a forecast from any history
+    signals: Signals | None
 
     def __init__(self, backend: Backend, observations: Codec, actions: Codec, *, history: int, mode: Mode) -> None:
         super().__init__()
         self.history, self.mode = history, mode
         self.observations, self.actions, self.backend = observations, actions, backend
+        self.register_module("signals", None)
 
     @property
     def weight(self) -> Tensor:
@@ -40,6 +45,14 @@ class Core(nn.Module, ABC):
     def features(self, state: Any) -> Tensor:
         """A state as real numbers."""
         return self.backend.readout(state)
+
+    def decode(self, features: Tensor) -> Tensor:
+        """The backend's readout as what the observations' codec takes."""
+        return features
+
+    def outcomes(self, history: Tensor, past_actions: Tensor, actions: Tensor) -> Outcome:
+        """The reward of each of `actions` and the probability that it ends the episode, given that none has so far."""
+        raise QSWMError("The model has no reward or termination head. Train it on data that records those.")
 
     @abstractmethod
     def forecast(
@@ -70,6 +83,8 @@ class Core(nn.Module, ABC):
 class Pipeline(Core):
     """Classical networks around a backend. The only path from the history to the head runs through its state."""
 
+    plans = True
+
     def __init__(
         self,
         backend: Backend,
@@ -92,23 +107,40 @@ class Pipeline(Core):
         window = torch.cat([history.flatten(1), past_actions.flatten(1)], 1)
         return self.backend.observe(state, self.encoder(window))
 
-    def state(self, history: Tensor, past_actions: Tensor) -> Any:
+    def _window(self, history: Tensor, past_actions: Tensor, known: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The encoded observations and actions, with zeros for those that aren't `known` or precede a short history."""
         dtype = self.weight.dtype
-        blank = self.backend.initial(len(history))
-        return self._observe(blank, self.observations.encode(history, dtype), self.actions.encode(past_actions, dtype))
+        seen, taken = self.observations.encode(history, dtype), self.actions.encode(past_actions, dtype)
+        if known is not None:
+            seen, taken = seen * known[..., None], taken * known[:, :-1, None]
+        if missing := self.history - seen.shape[1]:
+            seen, taken = (nn.functional.pad(part, (0, 0, missing, 0)) for part in (seen, taken))
+        return seen, taken
 
-    def imagine(self, history: Tensor, past_actions: Tensor, actions: Tensor, mode: Mode | None = None) -> Tensor:
+    def state(self, history: Tensor, past_actions: Tensor, known: Tensor | None = None) -> Any:
+        return self._observe(self.backend.initial(len(history)), *self._window(history, past_actions, known))
+
+    def decode(self, features: Tensor) -> Tensor:
+        return self.head(features)
+
+    def imagine(
+        self,
+        history: Tensor,
+        past_actions: Tensor,
+        actions: Tensor,
+        mode: Mode | None = None,
+        known: Tensor | None = None,
+    ) -> Tensor:
         """The state's features after each of `actions`, of shape (batch, horizon, features)."""
         backend, dtype = self.backend, self.weight.dtype
         future, results = self.actions.encode(actions, dtype).unbind(1), []
         if (mode or self.mode) == "latent":
-            state = self.state(history, past_actions)
+            state = self.state(history, past_actions, known)
             for action in future:
                 state = backend.step(state, action)
                 results.append(backend.readout(state))
             return torch.stack(results, 1)
-        blank = backend.initial(len(history))
-        seen, taken = self.observations.encode(history, dtype), self.actions.encode(past_actions, dtype)
+        blank, (seen, taken) = backend.initial(len(history)), self._window(history, past_actions, known)
         for action in future:
             if results:
                 seen = torch.cat([seen[:, 1:], self.observations.feedback(self.head(results[-1]))[:, None]], 1)
@@ -120,11 +152,22 @@ class Pipeline(Core):
         """The head's outputs after each of `actions`, of shape (batch, horizon, size)."""
         return self.head(self.imagine(history, past_actions, actions, mode))
 
+    def outcomes(self, history: Tensor, past_actions: Tensor, actions: Tensor) -> Outcome:
+        if self.signals is None:
+            return super().outcomes(history, past_actions, actions)
+        features = self.imagine(history, past_actions, actions)
+        return self.signals(features, self.actions.encode(actions, features.dtype))
+
+    def windows(self, data: Trajectories, horizon: int) -> Windows:
+        return Windows(data, self.history, horizon, openings=self.signals is not None)
+
     def loss(self, batch: Batch) -> Tensor:
         """The mean loss per element and step of a rollout."""
         batch = batch.to(self.weight.device)
-        features = self.imagine(batch.history, batch.past_actions, batch.actions)
+        features = self.imagine(batch.history, batch.past_actions, batch.actions, known=batch.known)
         loss = self.observations.loss(self.head(features), batch.targets, batch.mask)
+        if self.signals is not None:
+            loss = loss + self.signals.loss(features, self.actions.encode(batch.actions, features.dtype), batch)
         if self.training and self.consistency:
             loss = loss + self.consistency * self._inconsistency(features, batch)
         return loss
@@ -157,6 +200,6 @@ class Pipeline(Core):
         drawn = []
         for action in actions.split(1, 1):
             drawn.append(self.observations.sample(self.outputs(history, past_actions, action, mode), generator))
-            history = torch.cat([history[:, 1:], drawn[-1]], 1)
-            past_actions = torch.cat([past_actions, action], 1)[:, 1:]
+            history = torch.cat([history, drawn[-1]], 1)[:, -self.history :]
+            past_actions = torch.cat([past_actions, action], 1)[:, past_actions.shape[1] + 2 - history.shape[1] :]
         return torch.cat(drawn, 1)

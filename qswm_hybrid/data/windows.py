@@ -22,6 +22,9 @@ class Batch(NamedTuple):
         actions: (batch, horizon, ...), starting with the one taken after the last observation.
         targets: (batch, horizon, ...), the observations that those actions led to.
         mask: (batch, horizon), false past the end of an episode.
+        rewards: (batch, horizon), those of the actions, where the data has them.
+        terminal: (batch, horizon), true where a target is terminal, where the data says so.
+        known: (batch, history), false for the places before a history that is shorter than its window.
     """
 
     history: Tensor
@@ -29,9 +32,17 @@ class Batch(NamedTuple):
     actions: Tensor
     targets: Tensor
     mask: Tensor
+    rewards: Tensor | None = None
+    terminal: Tensor | None = None
+    known: Tensor | None = None
 
     def to(self, device: torch.device) -> "Batch":
-        return Batch(*(part.to(device) for part in self))
+        return self._make(None if part is None else part.to(device) for part in self)
+
+    def cropped(self, horizon: int) -> "Batch":
+        """With at most `horizon` steps of the future."""
+        future = {name: getattr(self, name) for name in ("actions", "targets", "mask", "rewards", "terminal")}
+        return self._replace(**{name: part[:, :horizon] for name, part in future.items() if part is not None})
 
 
 class Windows:
@@ -40,10 +51,22 @@ class Windows:
     Only positions are stored, so memory doesn't grow with the length of a window. No window crosses from one episode
     into the next, and an episode with `history` observations or fewer has none. `first` keeps just the first window
     of each episode, and `lead` skips those whose first target is among that many opening observations.
+
+    An agent must act before it has seen a whole window. `openings` adds the windows that begin before their episode,
+    and hides the start of every eighth other one, so that a few long episodes teach short histories too.
     """
 
-    def __init__(self, data: Trajectories, history: int, horizon: int, *, first: bool = False, lead: int = 0) -> None:
-        lead = max(lead, history)
+    def __init__(
+        self,
+        data: Trajectories,
+        history: int,
+        horizon: int,
+        *,
+        first: bool = False,
+        lead: int = 0,
+        openings: bool = False,
+    ) -> None:
+        lead, self.openings = 1 if openings else max(lead, history), openings
         counts = (data.lengths - lead).clamp(0, 1 if first else None)
         if not counts.any():
             raise QSWMError(
@@ -53,24 +76,34 @@ class Windows:
         self.data, self.history, self.horizon = data, history, horizon
         self.episodes = torch.arange(len(data)).repeat_interleave(counts)
         times = torch.arange(len(self.episodes)) - (counts.cumsum(0) - counts)[self.episodes] + lead - history
-        self.starts = data.offsets[self.episodes] + times
+        self._offsets = data.offsets
+        self.starts = self._offsets[self.episodes] + times
         self.futures = (data.lengths[self.episodes] - times - history).clamp(max=horizon)
 
     def __len__(self) -> int:
         return len(self.starts)
 
     def __getitem__(self, indices: Tensor | slice) -> Batch:
-        starts, futures = self.starts[indices, None], self.futures[indices, None]
-        steps = torch.arange(self.history + int(futures.max()))
-        rows = starts + torch.minimum(steps, self.history + futures - 1)
-        observations = self.data.flat_observations[rows]
-        if self.data.flat_actions is None:
-            actions = torch.zeros(len(rows), len(steps) - 1, 0)
-        else:
-            actions = self.data.flat_actions[rows[:, 1:] - 1 - self.episodes[indices, None]]
-        cut = self.history
-        mask = steps[:-cut] < futures
-        return Batch(observations[:, :cut], actions[:, : cut - 1], actions[:, cut - 1 :], observations[:, cut:], mask)
+        data, cut = self.data, self.history
+        starts, futures, episodes = (part[indices, None] for part in (self.starts, self.futures, self.episodes))
+        steps, first = torch.arange(cut + int(futures.max())), self._offsets[episodes]
+        places = starts + torch.minimum(steps, cut + futures - 1)
+        rows = places.clamp(min=first)
+        between = (rows[:, 1:] - 1).clamp(min=first) - episodes
+        seen = data.flat_observations[rows]
+        actions = torch.zeros(*between.shape, 0) if data.flat_actions is None else data.flat_actions[between]
+        batch = Batch(
+            seen[:, :cut], actions[:, : cut - 1], actions[:, cut - 1 :], seen[:, cut:], steps[:-cut] < futures
+        )
+        if data.flat_rewards is not None:
+            batch = batch._replace(rewards=data.flat_rewards[between[:, cut - 1 :]])
+        if data.terminated is not None:
+            last = rows[:, cut:] == first + data.lengths[episodes] - 1
+            batch = batch._replace(terminal=data.terminated[episodes] & last)
+        if self.openings:
+            hidden = torch.where(starts % 8 == 7, starts // 8 % cut, 0)
+            batch = batch._replace(known=(places[:, :cut] >= first) & (steps[:cut] >= hidden))
+        return batch
 
     def sample(self, most: int | None, seed: int) -> Self:
         """At most `most` random windows of each episode; all of them for None."""

@@ -51,5 +51,22 @@ def linear_probe(
     features, targets = _pairs(model, test, windows, seed)
     with torch.no_grad():
         terms = error_terms(codec, codec.distribution(probe(features)), targets)
-    del terms["nll"]
-    return {f"probe_{name}": float(term.mean() ** (0.5 if name == "rmse" else 1)) for name, term in terms.items()}
+    kept = {name: term for name, term in terms.items() if name in ("accuracy", "bce", "score", "rmse")}
+    return {f"probe_{name}": float(term.mean() ** (0.5 if name == "rmse" else 1)) for name, term in kept.items()}
+
+
+def least_squares_probe(features: Tensor, targets: Tensor) -> float:
+    """Fit a linear map on half of the rows, and give on the rest its R^2, or for classes its accuracy.
+
+    A class is read as the largest of the one-hot entries that the map predicts.
+    """
+    half, classes = len(features) // 2, not targets.is_floating_point()
+    inputs = torch.nn.functional.pad(features.double(), (0, 1), value=1)
+    targets = targets.reshape(len(targets), -1)
+    codes = targets.unique(return_inverse=True)[1]
+    wanted = (torch.nn.functional.one_hot(codes) if classes else targets).double()
+    fit = torch.linalg.lstsq(inputs[:half], wanted[:half].flatten(1), rcond=1e-6, driver="gelsd")
+    read, wanted = (inputs[half:] @ fit.solution).view_as(wanted[half:]), wanted[half:]
+    if classes:
+        return float((read.argmax(-1) == codes[half:]).double().mean())
+    return float(1 - (read - wanted).square().sum() / (wanted - wanted.mean(0)).square().sum())

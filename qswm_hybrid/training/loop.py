@@ -15,9 +15,10 @@ from torch import Tensor
 from qswm_hybrid.data import Batch, Windows
 from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.memory import require_memory
-from qswm_hybrid.pipeline import Core
+from qswm_hybrid.pipeline import Core, Pipeline
 from qswm_hybrid.settings import Settings
 from qswm_hybrid.training.defaults import default_batch_size, default_epochs
+from qswm_hybrid.training.values import fit_values
 
 _VALIDATION_WINDOWS = 20_000
 _DIVERGED = 1e6  # times the loss of the untrained model
@@ -37,6 +38,7 @@ class Training(Settings):
         average: the weights that are validated and kept are a moving average over about this share of the updates,
             which a high learning rate shakes less than the latest ones. 0 takes the latest.
         restarts: further random starts of a model without networks, whose likelihood has local optima.
+        sweeps: rounds of value iteration that fit the value head afterwards, where there are actions and rewards.
         progress: whether to show a progress bar on standard error.
     """
 
@@ -49,6 +51,7 @@ class Training(Settings):
     clip: NonNegativeFloat = 1.0
     average: Annotated[float, Field(ge=0, le=1)] = 0.05
     restarts: Annotated[int, Field(ge=0, le=1000)] = 7
+    sweeps: Annotated[int, Field(ge=0, le=100_000)] = 60
     progress: bool = True
 
 
@@ -85,9 +88,7 @@ def _require_room(core: Core, windows: Windows, batch_size: int) -> None:
         with torch.autograd.graph.saved_tensors_hooks(
             lambda tensor: sizes.append(tensor.nbytes), lambda _: torch.empty(0)
         ):
-            core.loss(
-                batch._replace(actions=batch.actions[:, :1], targets=batch.targets[:, :1], mask=batch.mask[:, :1])
-            )
+            core.loss(batch.cropped(1))
         return sum(sizes)
 
     horizon = int(windows.futures.max())
@@ -175,5 +176,7 @@ def train(core: Core, data: Windows, validation: Windows | None, settings: Train
         core.zero_grad()
     if log.best_epoch < 0:
         raise QSWMError(f"Training diverged: the validation loss was {loss:.3g}. Lower learning_rate.")
+    if isinstance(core, Pipeline):
+        fit_values(core, data, settings.sweeps, seed)
     log.seconds = time.perf_counter() - started
     return log

@@ -1,0 +1,82 @@
+"""The heads that acting needs: reward, termination and value."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from qswm_hybrid.data import Batch
+from qswm_hybrid.networks.codecs import Reals
+from qswm_hybrid.networks.layers import Activation, perceptron
+
+_WIDTH = 64
+
+
+class Outcome(NamedTuple):
+    """For each step, its expected reward in the data's own units, and the probability that it ends the episode."""
+
+    reward: Tensor
+    termination: Tensor
+
+
+class Signals(nn.Module):
+    """Reward and termination from the features after a step and its action, and the value of what is left after it.
+
+    Of `rewards` and `termination`, one that is false is neither trained nor predicted: it is 0. So is the value, until
+    `training.values` has fitted it.
+    """
+
+    def __init__(
+        self, features: int, actions: int, activation: Activation, *, rewards: bool, termination: bool, discount: float
+    ) -> None:
+        super().__init__()
+        self.rewards, self.termination, self.discount = rewards, termination, discount
+        self.scale = Reals(())
+        self.head = perceptron([features + actions, _WIDTH, 2], activation)
+        self.critic = perceptron([features, _WIDTH, _WIDTH, 1], "silu") if rewards and actions else None
+        with torch.no_grad():
+            self.head[-1].get_parameter("bias")[1] = -4  # few steps end an episode
+            for weight in self.critic[-1].parameters() if self.critic else ():
+                weight.zero_()
+
+    def _outputs(self, features: Tensor, actions: Tensor) -> tuple[Tensor, ...]:
+        return self.head(torch.cat([features, actions], -1)).unbind(-1)
+
+    def forward(self, features: Tensor, actions: Tensor) -> Outcome:
+        reward, logit = self._outputs(features, actions)
+        mean, spread = self.scale.moments.to(reward)[:, 0]
+        return Outcome((reward * spread + mean) * self.rewards, logit.sigmoid() * self.termination)
+
+    @property
+    def value_unit(self) -> Tensor:
+        """What the critic's outputs are multiples of: a return that is typical of the training rewards."""
+        mean, spread = self.scale.moments[:, 0]
+        return (mean.abs() + spread) / (1 - self.discount)
+
+    def value(self, features: Tensor) -> Tensor:
+        """The discounted return of acting best from a state on."""
+        if self.critic is None:
+            return features.new_zeros(features.shape[:-1])
+        return self.critic(features)[..., 0] * self.value_unit.to(features)
+
+    def loss(self, features: Tensor, actions: Tensor, batch: Batch) -> Tensor:
+        """The squared error of standardised rewards and the cross entropy of termination, where the batch has them."""
+        reward, logit = self._outputs(features, actions)
+        loss = features.new_zeros(())
+        if self.rewards and batch.rewards is not None:
+            loss = loss + self.scale.loss(reward[..., None], batch.rewards, batch.mask)
+        if self.termination and batch.terminal is not None:
+            ends = batch.terminal[batch.mask].to(logit)
+            loss = loss + functional.binary_cross_entropy_with_logits(logit[batch.mask], ends)
+        return loss
+
+    def terms(self, outcome: Outcome, batch: Batch) -> dict[str, Tensor]:
+        """Each step's squared error of reward and cross entropy of termination, as terms of metrics."""
+        terms = {}
+        if self.rewards and batch.rewards is not None:
+            terms["reward_rmse"] = (outcome.reward - batch.rewards).square()
+        if self.termination and batch.terminal is not None:
+            chance, ends = outcome.termination.double(), batch.terminal.double()
+            terms["termination_bce"] = functional.binary_cross_entropy(chance, ends, reduction="none")
+        return terms

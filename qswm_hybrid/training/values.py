@@ -1,0 +1,75 @@
+"""Fitted value iteration inside a trained model, so that a planner can see past its horizon."""
+
+import torch
+from gymnasium.spaces import Discrete, Space
+from torch import Tensor
+
+from qswm_hybrid.data import Windows
+from qswm_hybrid.networks.signals import Outcome, Signals
+from qswm_hybrid.pipeline import Pipeline
+
+_STATES, _ACTIONS, _UPDATES, _BATCH = 8192, 12, 25, 256
+
+
+def _choices(core: Pipeline, windows: Windows, space: Space | None, count: int, generator: torch.Generator) -> Tensor:
+    """Encoded actions to try in each of `count` states: all of a few discrete ones, or else some from the data."""
+    recorded = windows.data.flat_actions
+    assert recorded is not None
+    if isinstance(space, Discrete) and space.n <= 4 * _ACTIONS:
+        actions = recorded.unique().expand(count, -1)
+    else:
+        actions = recorded[torch.randint(len(recorded), (count, _ACTIONS), generator=generator)]
+    return core.actions.encode(actions.to(core.weight.device), core.weight.dtype)
+
+
+@torch.no_grad()
+def _transitions(core: Pipeline, signals: Signals, windows: Windows, generator: torch.Generator) -> list[Tensor]:
+    """Features (states, features), and for each state and action the features after it, reward and termination.
+
+    The states lie all along imagined rollouts of recorded actions, as those that a planner values do.
+    """
+    backend, found = core.backend, []
+    count = min(len(windows), _STATES // 2)
+    batch = windows[torch.randperm(len(windows), generator=generator)[:count]].to(core.weight.device)
+    state = core.state(batch.history, batch.past_actions, batch.known)
+    share = _STATES / int(batch.mask.sum())
+    for action, running in zip(
+        core.actions.encode(batch.actions, core.weight.dtype).unbind(1), batch.mask.T, strict=True
+    ):
+        rows = (running & (torch.rand(count, generator=generator) < share).to(running.device)).nonzero()[:, 0]
+        if len(rows):
+            choices = _choices(core, windows, windows.data.action_space, len(rows), generator)
+            each = backend.select(state, rows.repeat_interleave(choices.shape[1]))
+            after = backend.readout(backend.step(each, choices.flatten(0, 1))).unflatten(0, choices.shape[:2])
+            found.append((backend.readout(backend.select(state, rows)), after, *signals(after, choices)))
+        state = backend.step(state, action)
+    return [torch.cat(parts) for parts in zip(*found, strict=True)]
+
+
+def fit_values(core: Pipeline, windows: Windows, sweeps: int, seed: int) -> None:
+    """Fit V(s) = max_a [r + discount (1 - termination) V(s')] to the model's own steps. Only the critic changes."""
+    signals = core.signals
+    if (
+        signals is None
+        or signals.critic is None
+        or core.mode != "latent"
+        or not sweeps
+        or windows.data.flat_rewards is None
+    ):
+        return
+    generator = torch.Generator().manual_seed(seed)
+    features, after, *outcome = _transitions(core, signals, windows, generator)
+    reward, termination = Outcome(*outcome)
+    low, high = (float(bound) for bound in windows.data.flat_rewards.aminmax())
+    bounds = min(low, 0) / (1 - signals.discount), max(high, 0) / (1 - signals.discount)
+    optimiser, unit = torch.optim.Adam(signals.critic.parameters(), fused=True), signals.value_unit.to(features)
+    for sweep in range(sweeps):
+        with torch.no_grad():
+            onward = signals.discount * (1 - termination) * signals.value(after).clamp(*bounds)
+            targets = (reward.clamp(low, high) + onward).amax(1)
+        optimiser.param_groups[0]["lr"] = 0.005 * (1 - sweep / sweeps)
+        for rows in torch.randint(len(features), (_UPDATES, _BATCH), generator=generator):
+            optimiser.zero_grad()
+            ((signals.value(features[rows]) - targets[rows]) / unit).square().mean().backward()
+            optimiser.step()
+    optimiser.zero_grad()
