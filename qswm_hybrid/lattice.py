@@ -80,7 +80,9 @@ class Lattice(Core):
             if not ((zero == torch.arange(observations.width)) & ~observations.unused).any(-1).all():
                 raise QSWMError("boundary='zeros' needs 0 among a site's categories. Use boundary='open'.")
         self.inputs = (2 * radius + 1) ** lattice_axes * (history * observations.size + (boundary == "open"))
-        self.encoder = perceptron([self.inputs + (history - 1) * actions.size, *hidden, backend.evidence_size], activation)
+        self.encoder = perceptron(
+            [self.inputs + (history - 1) * actions.size, *hidden, backend.evidence_size], activation
+        )
         self.head = perceptron([backend.feature_size, *reversed(hidden), observations.size], activation)
 
     def _shape(self, values: Tensor) -> tuple[int, ...]:
@@ -116,7 +118,7 @@ class Lattice(Core):
     def _outputs(
         self, history: Tensor, past_actions: Tensor, actions: Tensor, feedback: Callable[[Tensor], Tensor]
     ) -> Tensor:
-        """The head's outputs after each of `actions`, (batch * sites, horizon, size), with `feedback` of each as seen."""
+        """The head's outputs after each of `actions`, (batch * sites, horizon, size). `feedback` encodes one."""
         backend, dtype = self.backend, self.weight.dtype
         gather, blank = self._gatherer(history), cache(backend.initial)
 

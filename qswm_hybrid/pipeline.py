@@ -24,6 +24,7 @@ class Core(nn.Module, ABC):
     """A backend with the codecs of its spaces: all of a model that has weights."""
 
     whole_history = False
+    lattice_axes = 0
     plans = False  # whether `state`, the backend's steps and `decode` make a forecast from any history
     signals: Signals | None
 

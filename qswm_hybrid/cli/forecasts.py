@@ -85,7 +85,8 @@ def forecast_table(model: QSWM, source: str, data: Trajectories, horizon: int, a
     rollout = torch.cat(rollouts)[torch.cat(groups).argsort()].reshape(len(data) * horizon, -1)
     values = (rollout if rollout.is_floating_point() else rollout.long()).numpy()
 
-    columns = model.columns
+    resized = model.columns and len(model.columns.observations) != values.shape[1]  # a lattice of another size
+    columns = data.columns if resized else model.columns
     names = columns.observations if columns else [f"observation_{index}" for index in range(values.shape[1])]
     categories = columns.categories if columns else {}
     series = [

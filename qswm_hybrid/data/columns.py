@@ -16,8 +16,8 @@ class Columns(Settings):
 
     def require_match(self, other: "Columns") -> None:
         """Refuse data whose numbers would mean something else here. Its columns may have other names."""
-        ours, theirs = self.observations + self.actions, other.observations + other.actions
-        for mine, given in zip(ours, theirs, strict=False):
+        ours, cells = self.observations + self.actions, zip(self.observations, other.observations, strict=False)
+        for mine, given in (*cells, *zip(self.actions, other.actions, strict=False)):
             if (given != mine and given in ours) or self.categories.get(mine) != other.categories.get(given):
                 raise QSWMError(
                     f"The data's column {given!r} stands where the model expects {mine!r}, or has other categories. "

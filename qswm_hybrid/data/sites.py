@@ -23,8 +23,8 @@ def count_axes(space: Space, given: int | None) -> int:
     if not axes <= len(shape) <= axes + 1:
         lattice = "cells" if axes == 1 else "rows, columns"
         raise QSWMError(
-            f"With a radius and lattice_axes={axes}, an observation must have shape ({lattice}) or ({lattice}, values), "
-            f"not {shape}."
+            f"With a radius and lattice_axes={axes}, an observation must have shape ({lattice}) or "
+            f"({lattice}, values), not {shape}."
         )
     return axes
 

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from qswm_hybrid.data import spaces
 from qswm_hybrid.data.cells import Table, fold, is_empty
 from qswm_hybrid.data.columns import Columns
 from qswm_hybrid.data.episodes import order_rows
+from qswm_hybrid.data.sites import on_lattice
 from qswm_hybrid.data.trajectories import Trajectories
 from qswm_hybrid.data.values import decimal_marks, holds_text, refuse, to_codes, to_numbers
 from qswm_hybrid.errors import QSWMError
@@ -35,6 +36,15 @@ class Template(Protocol):
     def observation_space(self) -> Space | None: ...
     @property
     def action_space(self) -> Space | None: ...
+
+
+class Row(NamedTuple):
+    """A template whose observed columns are the cells of a 1-D lattice, so that a table may have more or fewer."""
+
+    columns: Columns | None
+    observation_space: Space | None
+    action_space: Space | None
+    lattice_axes: int = 1
 
 
 class TableOptions(Settings):
@@ -195,6 +205,23 @@ def _inherit_categories(like: Template, role: str, names: Sequence[str]) -> Cate
     return {name: known[old] for name, old in zip(names, getattr(like.columns, role), strict=False) if old in known}
 
 
+def _as_wide_as(table: Table, options: TableOptions, like: Template) -> Template:
+    """A lattice's template with this table's cells: those named, or else all that are numbered as its own were."""
+    known, space = like.columns, like.observation_space
+    if known is None or space is None or len(spaces.shape_of(space)) != 1:
+        return like
+    first, *others = (re.sub(r"\d+", "0", name) for name in known.observations)
+    spare = _spare(table, options.roles(like) | {"observations": ()})
+    numbered = [name for name in spare if re.sub(r"\d+", "0", name) == first] if set(others) <= {first} else []
+    cells = tuple(options.observations or numbered)
+    if len(cells) in (0, len(known.observations)):
+        return like
+    labels = known.categories.get(known.observations[0])
+    categories = known.categories | (dict.fromkeys(cells, labels) if labels else {})
+    columns = known.model_copy(update={"observations": cells, "categories": categories})
+    return Row(columns, on_lattice(space, 1, (len(cells),)), like.action_space)
+
+
 def _cut(values: np.ndarray, lengths: np.ndarray) -> np.ndarray | list[np.ndarray]:
     if (lengths == lengths[0]).all():
         return values.reshape(len(lengths), lengths[0], *values.shape[1:])
@@ -203,6 +230,8 @@ def _cut(values: np.ndarray, lengths: np.ndarray) -> np.ndarray | list[np.ndarra
 
 def to_trajectories(table: Table, options: TableOptions, like: Template | None, name: str) -> Trajectories:
     """One step a row. The action and the reward in an episode's last row lead nowhere, and aren't read."""
+    if like is not None and getattr(like, "lattice_axes", 0):
+        like = _as_wide_as(table, options, like)
     roles = _assign_roles(table, options, like)
     marks: set[str] = {options.decimal} if options.decimal else decimal_marks(table)
     order, lengths = order_rows(table, roles.episode, roles.time, marks)

@@ -11,6 +11,7 @@ from qswm_hybrid.data.trajectories import Trajectories
 from qswm_hybrid.errors import QSWMError
 
 _STEPS = 16_384
+_VALUES = 2**20  # in a group, which has fewer steps where observations are large
 
 
 class Batch(NamedTuple):
@@ -126,7 +127,7 @@ class Windows:
 
     def groups(self, *, limit: int | None = None, steps: int = _STEPS) -> Iterator[Tensor]:
         """All indices, or `limit` of them evenly spread, in groups of about `steps` steps with little padding."""
-        count = min(len(self), limit or len(self))
+        count, steps = min(len(self), limit or len(self)), min(steps, _VALUES // self.data.flat_observations[0].numel())
         chosen = torch.arange(count) * len(self) // count
         chosen = chosen[self.futures[chosen].argsort(descending=True, stable=True)]
         while len(chosen):

@@ -5,17 +5,23 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from qswm_hybrid.data import Trajectories, Windows
+from qswm_hybrid.data.sites import on_lattice, to_sites
 from qswm_hybrid.evaluation.forecaster import Forecaster
+from qswm_hybrid.lattice import over_lattice
 from qswm_hybrid.networks.codecs import Bits, Codec, Reals, codec_for
 from qswm_hybrid.pipeline import Mode
 
 
 class _Trivial(Forecaster):
-    """A guess in the codec's terms: probabilities for symbols, standardised values for real numbers."""
+    """A guess in the codec's terms: probabilities for symbols, standardised values for real numbers.
 
-    def __init__(self, train: Trajectories, history: int) -> None:
+    With `lattice_axes`, all sites share one guess, which then serves a lattice of any size.
+    """
+
+    def __init__(self, train: Trajectories, history: int, lattice_axes: int) -> None:
         self.observation_space, self.action_space = train.observation_space, train.action_space
-        self._history, self._codec = history, codec_for(train.observation_space, centred=False)
+        self._history, self._axes = history, lattice_axes
+        self._codec = codec_for(on_lattice(train.observation_space, lattice_axes), centred=False)
         self._codec.calibrate(train.flat_observations)
 
     @property
@@ -26,38 +32,44 @@ class _Trivial(Forecaster):
     def codec(self) -> Codec:
         return self._codec
 
-    def _encode(self, values: Tensor) -> Tensor:
-        return self.codec.encode(values, torch.float64)
+    @property
+    def lattice_axes(self) -> int:
+        return self._axes
 
-    def _repeat(self, guess: Tensor, actions: Tensor) -> Distribution:
+    def _encode(self, values: Tensor) -> Tensor:
+        return self.codec.encode(to_sites(values, self._axes), torch.float64)
+
+    def _repeat(self, guess: Tensor, history: Tensor, actions: Tensor) -> Distribution:
         if not isinstance(self.codec, Reals):
             guess = guess.clamp(1e-6, 1 - 1e-6)
             guess = guess.logit() if isinstance(self.codec, Bits) else guess.log()
-        return self.codec.distribution(guess.expand(*actions.shape[:2], -1))
+        lattice = history.shape[2 : 2 + self._axes]
+        sites = self.codec.distribution(guess.expand(len(history) * lattice.numel(), actions.shape[1], -1))
+        return over_lattice(sites, lattice)
 
 
 class Constant(_Trivial):
     """Always the training data's mean, or its frequencies of symbols."""
 
-    def __init__(self, train: Trajectories, history: int) -> None:
-        super().__init__(train, history)
-        parts = train.flat_observations.split(4096)
-        self.mean = torch.stack([self._encode(part[None]).sum(1) for part in parts]).sum(0) / train.lengths.sum()
+    def __init__(self, train: Trajectories, history: int, lattice_axes: int = 0) -> None:
+        super().__init__(train, history, lattice_axes)
+        sums = [self._encode(part[None]).sum(1).mean(0) for part in train.flat_observations.split(4096)]
+        self.mean = torch.stack(sums).sum(0) / train.lengths.sum()
 
     def forecast(
         self, history: Tensor, past_actions: Tensor, actions: Tensor, mode: Mode | None = None
     ) -> Distribution:
-        return self._repeat(self.mean, actions)
+        return self._repeat(self.mean, history, actions)
 
 
 class LastValue(_Trivial):
     """The last observation again, as sure of it as one step of the training data warrants."""
 
-    def __init__(self, train: Trajectories, history: int) -> None:
-        super().__init__(train, history)
+    def __init__(self, train: Trajectories, history: int, lattice_axes: int = 0) -> None:
+        super().__init__(train, history, lattice_axes)
         pairs = Windows(train, 1, 1)
         changes = [(self._encode(b.targets) - self._encode(b.history)).square().sum(0) for b in pairs.chunks()]
-        change = torch.cat(changes).sum(0) / len(pairs)
+        change = torch.cat(changes).sum(0) / (len(pairs) * train.flat_observations.shape[1 : 1 + lattice_axes].numel())
         if isinstance(self.codec, Reals):
             self.codec.variance[0] = change
             change = torch.zeros_like(change)
@@ -67,4 +79,4 @@ class LastValue(_Trivial):
         self, history: Tensor, past_actions: Tensor, actions: Tensor, mode: Mode | None = None
     ) -> Distribution:
         last = self._encode(history[:, -1:])
-        return self._repeat(last + self.doubt * (1 - 2 * last), actions)
+        return self._repeat(last + self.doubt * (1 - 2 * last), history, actions)

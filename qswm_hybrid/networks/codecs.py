@@ -167,7 +167,7 @@ class Reals(Codec):
         return self.scaling.view(torch.float64) if self.size else self.scaling.double()
 
     def calibrate(self, values: Tensor) -> None:
-        rows = values.reshape(len(values), self.size).double()
+        rows = values.reshape(-1, self.size).double()
         mean, spread = rows.mean(0), rows.std(0, correction=0)
         self.moments.copy_(torch.stack([mean, torch.where(spread > 1e-12 * mean.abs(), spread, 1)]))
 
