@@ -54,6 +54,19 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
     return call
 
 
+def parse_settings(text: str, source: str) -> dict[str, str]:
+    """The pairs in `text`, which is the part of the name `source` that is written key=value,key=value."""
+    values = {}
+    for pair in filter(str.strip, text.split(",")):
+        key, equals, value = map(str.strip, pair.partition("="))
+        if not equals:
+            raise QSWMError(f"Settings are written key=value, and {source!r} has {pair!r}.")
+        if key in values:
+            raise QSWMError(f"{source!r} sets {key} twice.")
+        values[key] = value
+    return values
+
+
 def require_known(options: Iterable[str], constructor: Callable[..., Any] | None, *, also: Iterable[str] = ()) -> None:
     """Refuse any of `options` that is neither a keyword of `constructor` nor in `also`."""
     parameters = list(inspect.signature(constructor).parameters.values())[1:] if constructor else []
