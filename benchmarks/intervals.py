@@ -2,7 +2,7 @@
 
 The device is simulated on Bloch vectors, with none of the package's code.
 
-python benchmarks/coverage.py
+python benchmarks/intervals.py
 """
 
 import itertools
