@@ -4,16 +4,20 @@ from typing import Annotated, Any
 
 import torch
 from gymnasium.spaces import Discrete, Space
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from qswm_hybrid.backends.base import Backend, TaskShape
+from qswm_hybrid.backends.base import Backend, HasSites, TaskShape
 from qswm_hybrid.backends.sequence import SequenceBackend
 from qswm_hybrid.data import Trajectories
+from qswm_hybrid.data.sites import count_axes, on_lattice
 from qswm_hybrid.data.spaces import supported
 from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.filtering import Filter
+from qswm_hybrid.lattice import Boundary, Lattice, require_reencode
 from qswm_hybrid.networks.codecs import codec_for
 from qswm_hybrid.networks.layers import Activation
+from qswm_hybrid.networks.signals import Signals
+from qswm_hybrid.physical import Expectations, Physical, sites_of
 from qswm_hybrid.pipeline import Core, Mode, Pipeline
 from qswm_hybrid.settings import Settings
 from qswm_hybrid.training import defaults
@@ -31,8 +35,15 @@ class Architecture(Settings):
         hidden: the widths of the encoder's hidden layers, which the head mirrors.
         activation: what stands between the layers.
         consistency: the weight of a training loss that keeps imagined states near the encodings of what followed.
+        rewards, termination: whether there is a head for each; by default where the data records it.
+        discount: how much less a step later counts, for the value head and in plans.
         centred: whether bits enter as -1 and 1, rather than as 0 and 1.
+        physical: whether a known preparation and measurement stand in for encoder and heads (see `Physical`). Of the
+            other settings, such a model uses only `horizon` and `seed`.
         frozen: whether the backend's step stays at its random start, as a control.
+        radius: gives each site of a lattice a register of its own, fed by the sites within this distance.
+        boundary: what lies beyond a lattice's edge; "periodic" by default. See `Lattice`.
+        lattice_axes: how many of an observation's axes are the lattice. A further one holds each site's values.
         seed: fixes the starting weights and the order of the batches.
     """
 
@@ -42,9 +53,53 @@ class Architecture(Settings):
     hidden: tuple[PositiveInt, ...] | None = None
     activation: Activation | None = None
     consistency: NonNegativeFloat | None = None
+    rewards: bool | None = None
+    termination: bool | None = None
+    discount: Annotated[float, Field(gt=0, lt=1)] = 0.95
     centred: bool = True
+    physical: bool = False
     frozen: bool = False
+    radius: Annotated[NonNegativeInt, Field(le=1000)] | None = None
+    boundary: Boundary | None = None
+    lattice_axes: Annotated[int, Field(ge=1, le=2)] | None = None
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+
+
+def _heads(given: Architecture, data: Trajectories | None) -> dict[str, bool]:
+    """Which of the heads `rewards` and `termination` a model has."""
+    recorded = {"rewards": data and data.flat_rewards, "termination": data and data.terminated}
+    heads = {}
+    for name, values in recorded.items():
+        wanted = getattr(given, name)
+        if wanted and data is not None and values is None:
+            raise QSWMError(f"{name}=True needs data that records {name}, and {data.name} doesn't.")
+        heads[name] = values is not None if wanted is None else wanted
+    return heads
+
+
+def _physical(
+    source: Backend | type[Backend],
+    options: dict[str, Any],
+    given: Architecture,
+    sites: int,
+    action_space: Space | None,
+    data: Trajectories | None,
+) -> tuple[Core, Architecture]:
+    if not issubclass(source if isinstance(source, type) else type(source), HasSites):
+        raise QSWMError(
+            "physical=True needs a backend that can hold the spins' own state: channel, pennylane or mps. "
+            "In a comparison, write any other as in classical:physical=false."
+        )
+    for name, value in given:
+        if (name in ("frozen", "rewards", "termination", "radius") and value) or value == "reencode":
+            raise QSWMError(f"A physical model has a step and no networks, so {name}={value!r} can't apply.")
+    actions = codec_for(action_space)
+    task = TaskShape(3 * sites, actions.size, isinstance(action_space, Discrete), multi_step=True, sites=sites)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(given.seed)
+        backend = source if isinstance(source, Backend) else source(task, **options)
+    horizon = given.horizon or defaults.default_physical_horizon(data, backend.budget)
+    return Physical(backend, Expectations(horizon), actions), given.model_copy(update={"horizon": horizon})
 
 
 def assemble(
@@ -59,6 +114,12 @@ def assemble(
     supported(observation_space, "observation_space")
     if action_space is not None:
         supported(action_space, "action_space")
+    if given.physical:
+        return _physical(source, options, given, sites_of(observation_space), action_space, data)
+    if given.radius is not None:
+        return _assemble_lattice(source, options, given, observation_space, action_space, data)
+    if given.boundary or given.lattice_axes:
+        raise QSWMError("boundary and lattice_axes describe a lattice, so they need a radius, but there is none.")
     history = given.history or defaults.default_history(data)
     mode = given.mode or defaults.default_mode(observation_space, action_space)
     horizon = given.horizon or defaults.default_horizon(observation_space, mode, history, data)
@@ -80,6 +141,45 @@ def assemble(
                 raise QSWMError("A model without networks is all step, so frozen=True would leave nothing to train.")
             return Filter(backend, observations, actions), given
         pipeline = Pipeline(backend, observations, actions, **layout)
+        layout |= (heads := _heads(given, data))
+        if any(heads.values()):
+            pipeline.signals = Signals(backend.feature_size, actions.size, activation, discount=given.discount, **heads)
     for weight in backend.step_parameters() if given.frozen else ():
         weight.requires_grad_(False)
     return pipeline, given.model_copy(update=layout | {"horizon": horizon})
+
+
+def _assemble_lattice(
+    source: Backend | type[Backend],
+    options: dict[str, Any],
+    given: Architecture,
+    observation_space: Space,
+    action_space: Space | None,
+    data: Trajectories | None,
+) -> tuple[Core, Architecture]:
+    """The parts of a model with a radius, which are sized for one site."""
+    assert given.radius is not None
+    require_reencode(given.mode)
+    for name, value in given:
+        if name in ("consistency", "rewards", "termination") and value:
+            raise QSWMError(f"With a radius there is no state of the whole lattice, so {name}={value} can't apply.")
+    if data and data.columns and len({data.columns.categories.get(name) for name in data.columns.observations}) > 1:
+        raise QSWMError("With a radius, all observed columns must have the same categories. Pass the codes as arrays.")
+    axes = count_axes(observation_space, given.lattice_axes)
+    horizon = given.horizon or defaults.default_lattice_horizon(observation_space)
+    site = codec_for(on_lattice(observation_space, axes), horizon=horizon, centred=given.centred)
+    actions, seen = codec_for(action_space), site.size * (2 * given.radius + 1) ** axes
+    layout: dict[str, Any] = {"radius": given.radius, "lattice_axes": axes, "boundary": given.boundary or "periodic"}
+    layout["history"] = given.history or defaults.default_lattice_history(observation_space, data)
+    layout["hidden"] = defaults.default_hidden(seen, None) if given.hidden is None else given.hidden
+    layout["activation"] = given.activation or defaults.default_activation(observation_space)
+    task = TaskShape(site.size, actions.size, isinstance(action_space, Discrete))
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(given.seed)
+        backend = source if isinstance(source, Backend) else source(task, **options)
+        if isinstance(backend, SequenceBackend):
+            raise QSWMError(f"A model without networks has no encoder, so it can't take radius={given.radius}.")
+        lattice = Lattice(backend, site, actions, **layout)
+    for weight in backend.step_parameters() if given.frozen else ():
+        weight.requires_grad_(False)
+    return lattice, given.model_copy(update=layout | {"mode": "reencode", "horizon": horizon})

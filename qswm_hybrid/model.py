@@ -3,7 +3,7 @@
 import copy
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any, Self, cast
 
 import torch
@@ -13,7 +13,7 @@ from torch.distributions import Distribution
 
 from qswm_hybrid.assembly import Architecture, assemble
 from qswm_hybrid.backends import backend_class
-from qswm_hybrid.backends.base import Backend, HasDensityMatrix, Simulated
+from qswm_hybrid.backends.base import Backend, HasDensityMatrix, Simulated, Truncates
 from qswm_hybrid.backends.instrument import Instrument
 from qswm_hybrid.checkpoint import read_checkpoint, write_checkpoint
 from qswm_hybrid.data import Batch, Columns, Counts, Trajectories, Windows
@@ -23,6 +23,8 @@ from qswm_hybrid.evaluation import score
 from qswm_hybrid.evaluation.forecaster import Forecaster
 from qswm_hybrid.filtering import Filter
 from qswm_hybrid.networks.codecs import Codec
+from qswm_hybrid.networks.signals import Outcome
+from qswm_hybrid.physical import Physical
 from qswm_hybrid.pipeline import Core, Mode
 from qswm_hybrid.quantum.processes import Process
 from qswm_hybrid.settings import checked, require_known
@@ -68,7 +70,7 @@ class QSWM(nn.Module, Forecaster):
         own = {name: settings.pop(name) for name in Architecture.model_fields if name in settings}
         self.architecture = Architecture(**own)
         self.backend_name = backend if isinstance(backend, str) else None
-        source = backend_class(backend) if isinstance(backend, str) else backend
+        source = backend_class(backend, self.architecture.physical) if isinstance(backend, str) else backend
         if not (isinstance(source, Backend) or (isinstance(source, type) and issubclass(source, Backend))):
             raise QSWMError(f"backend must be a name, or a Backend class or instance, not {backend!r}.")
         options = {name: value for name, value in settings.items() if value is not None}
@@ -94,7 +96,7 @@ class QSWM(nn.Module, Forecaster):
         if self.gates is not None or self.gate_set is not None:
             raise QSWMError("This model is one of a device's gates, so its data must be counts, not trajectories.")
         core, self.architecture = assemble(*self._recipe, self.architecture, observation_space, action_space, data)
-        if core.whole_history:  # a likelihood is a product of very many factors
+        if isinstance(core, Filter):  # a likelihood is a product of very many factors
             self.double()
         self.core = core.to(self._anchor)
         self.observation_space, self.action_space = observation_space, action_space
@@ -138,6 +140,17 @@ class QSWM(nn.Module, Forecaster):
         return self._built.whole_history
 
     @property
+    def physical(self) -> bool:
+        return self.architecture.physical
+
+    def physical_states(self, batch: Batch, steps: Container[int]) -> dict[int, Tensor]:
+        return self.core.density_matrices(batch, steps) if isinstance(self.core, Physical) else {}
+
+    @property
+    def lattice_axes(self) -> int:
+        return self._built.lattice_axes
+
+    @property
     def codec(self) -> Codec:
         return self._built.observations
 
@@ -173,6 +186,8 @@ class QSWM(nn.Module, Forecaster):
             self._built.observations.calibrate(data.flat_observations)
             if data.flat_actions is not None:
                 self._built.actions.calibrate(data.flat_actions)
+            if self._built.signals is not None and data.flat_rewards is not None:
+                self._built.signals.scale.calibrate(data.flat_rewards)
             self.columns, self.calibrated = data.columns, True
 
     def fit(
@@ -255,6 +270,13 @@ class QSWM(nn.Module, Forecaster):
     def forecasts(self, windows: Windows, limit: int, mode: Mode | None) -> Iterator[tuple[Batch, Distribution]]:
         return self._built.forecasts(windows, limit, mode)
 
+    def terms(self, batch: Batch, mode: Mode | None) -> dict[str, Tensor]:
+        core = self._built
+        terms = {} if core.signals is None else core.signals.terms(core.outcomes(*batch[:3]), batch)
+        if isinstance(core.backend, Truncates) and (mode or core.mode) == "latent":
+            terms["discarded_weight"] = core.discarded_weight(*batch[:3])
+        return terms
+
     @torch.no_grad()
     def sample(
         self,
@@ -273,6 +295,24 @@ class QSWM(nn.Module, Forecaster):
         """
         generator = torch.Generator().manual_seed(int(torch.randint(2**62, ())) if seed is None else seed)
         return self._built.sample(*self.request(history, horizon, actions, past_actions, mode), mode, generator)
+
+    @torch.no_grad()
+    def outcomes(
+        self, history: Any, horizon: int | None = None, actions: Any = None, past_actions: Any = None
+    ) -> Outcome:
+        """Each step's expected `reward` and probability of `termination`, (episodes, horizon). See `rollout`."""
+        return self._built.outcomes(*self.request(history, horizon, actions, past_actions, None))
+
+    @torch.no_grad()
+    def discarded_weight(
+        self, history: Any, horizon: int | None = None, actions: Any = None, past_actions: Any = None
+    ) -> Tensor:
+        """The weight that truncation has discarded by each step of a latent `rollout`, (episodes, horizon)."""
+        if not isinstance(self.backend, Truncates):
+            raise QSWMError(f"The {self._label} backend truncates nothing, so it has no discarded weight.")
+        if self.lattice_axes:
+            raise QSWMError("A model with a radius has no latent rollout, so it has no discarded weight to report.")
+        return self._built.discarded_weight(*self.request(history, horizon, actions, past_actions, "latent"))
 
     @torch.no_grad()
     def log_likelihood(self, data: Trajectories) -> float:
@@ -300,15 +340,22 @@ class QSWM(nn.Module, Forecaster):
 
     @torch.no_grad()
     def encode_latent(self, history: Any, past_actions: Any = None) -> Tensor:
-        """The real features of the state before the step, of shape (episodes, features)."""
-        return self._built.features(self._built.state(*self.window(history, past_actions)))
+        """The real features of the state before the step, of shape (episodes, *lattice, features)."""
+        return self._of_state(self._built.features, history, past_actions)
 
     @torch.no_grad()
     def density_matrix(self, history: Any, past_actions: Any = None) -> Tensor:
-        """The state before the step, of shape (episodes, dim, dim)."""
+        """The state before the step, of shape (episodes, *lattice, dim, dim)."""
         if not isinstance(self.backend, HasDensityMatrix):
-            raise QSWMError(f"The {self._label} backend's state is not a quantum state, so it has no density matrix.")
-        return self.backend.density_matrix(self._built.state(*self.window(history, past_actions)))
+            raise QSWMError(f"The {self._label} backend holds no dense quantum state, so it has no density matrix.")
+        if self.physical:  # its sites share one state
+            return self.backend.density_matrix(self._built.state(*self.window(history, past_actions)))
+        return self._of_state(self.backend.density_matrix, history, past_actions)
+
+    def _of_state(self, view: Callable[[Any], Tensor], history: Any, past_actions: Any) -> Tensor:
+        """A view of the state after a history. Only a model with a radius has axes for a lattice."""
+        seen, taken = self.window(history, past_actions)
+        return view(self._built.state(seen, taken)).unflatten(0, (-1, *seen.shape[2 : 2 + self.lattice_axes]))
 
     @property
     def _label(self) -> str:
@@ -325,7 +372,8 @@ class QSWM(nn.Module, Forecaster):
         if not isinstance(self.backend, Simulated):
             raise QSWMError(f"The {self._label} backend is not a circuit, so it has no simulator to change.")
         simulator = self.backend.default_simulator if simulator is None else simulator
-        return copy.deepcopy(self, {id(self.backend): self.backend.on(simulator, **options)})
+        shared = {id(self._recipe[1]): self._recipe[1]}  # the settings may hold a device that can't be copied
+        return copy.deepcopy(self, shared | {id(self.backend): self.backend.on(simulator, **options)})
 
     def get_extra_state(self) -> Tensor:
         """Puts `calibrated` in the state dict, beside the scaling that it vouches for."""

@@ -1,11 +1,14 @@
 """From a built-in task's name, a file or a DataFrame to data."""
 
+import inspect
 import os
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from qswm_hybrid.data.cells import from_frame, read_cells
@@ -14,29 +17,61 @@ from qswm_hybrid.data.counts_file import is_counts_file, read_counts
 from qswm_hybrid.data.npz import read_arrays
 from qswm_hybrid.data.tables import TableOptions, Template, to_trajectories
 from qswm_hybrid.data.trajectories import Trajectories
-from qswm_hybrid.envs import processes
+from qswm_hybrid.envs import processes, spins
+from qswm_hybrid.envs.collect import KEYS, Policy, collect_named
 from qswm_hybrid.envs.eca import eca
+from qswm_hybrid.envs.life import life
+from qswm_hybrid.envs.names import keys_of
 from qswm_hybrid.errors import QSWMError, unknown
+from qswm_hybrid.settings import parse_settings
 
 
 class Task(NamedTuple):
-    """A generator, whose keyword arguments are the task's keys and arrive as text, and a line about it."""
+    """A generator, whose keyword arguments are the task's keys and arrive as text, and a line about it.
+
+    A task that is an env has `collect_named` for its generator, and the env's keys.
+    """
 
     generator: Callable[..., Trajectories]
     description: str
 
 
+_WORLDS = {
+    "key-door": "A partly observed grid with a key, a door and a goal",
+    "machine": "A random finite-state machine",
+    "tic-tac-toe": "Tic-tac-toe against a random player",
+    "registers": "A register machine whose instructions are the actions",
+    "particles": "A chain of particles with a conserved energy",
+    "qubit": "Steering a damped qubit, seen through shots",
+    "bell": "Preparing a Bell pair with noisy gates, seen through shots",
+}
+_SPINS = "sites, dt, damping, shots, episodes, steps, seed"
+
 TASKS = {
     "eca": Task(eca, "Elementary cellular automaton on a ring (rule, cells, steps, episodes, density, seed)"),
+    "life": Task(life, "Conway's Life on a torus (size, steps, episodes, density, seed)"),
     "clock": Task(processes.clock, "The probability clock: one qubit, but no finite HMM (episodes, steps, seed)"),
     "four-symbol": Task(processes.four_symbol, "A qubit measured along Z or X at random (episodes, steps, seed)"),
     "six-symbol": Task(processes.six_symbol, "A qubit measured along Z, X or Y at random (episodes, steps, seed)"),
     "hmm": Task(processes.random_hmm, "A random hidden Markov model (states, symbols, model, episodes, steps, seed)"),
     "tiger": Task(processes.tiger, "The tiger POMDP under random actions (episodes, steps, seed)"),
+    "ising": Task(partial(spins.chain, "ising"), f"Transverse-field Ising chain (coupling, field, {_SPINS})"),
+    "heisenberg": Task(partial(spins.chain, "heisenberg"), f"Heisenberg chain in a field (coupling, field, {_SPINS})"),
+    "circuit": Task(spins.circuit, f"Qubits whose actions are H, T and CNOT gates ({_SPINS})"),
+    **{name: Task(collect_named, f"{line} ({', '.join([*keys_of(name), *KEYS])})") for name, line in _WORLDS.items()},
+    "gym": Task(collect_named, f"Any Gymnasium env, as in gym:Pendulum-v1:g=9 (its own settings, {', '.join(KEYS)})"),
 }
 
-# A name has two letters or more, so that a Windows drive isn't one.
-_TASK = re.compile(r"(\w[\w-]+)(?::([^/\\]*))?")
+# A name has two letters or more, so that a Windows drive isn't one. Only an env's id may hold a slash.
+_TASK = re.compile(r"(\w[\w-]+)(?::((?<=^gym:).*|[^/\\]*))?")
+
+
+def keys_of_task(source: str) -> list[str]:
+    """The keys of a built-in task. A file has none."""
+    task = TASKS.get(source.partition(":")[0])
+    if task and task.generator is collect_named:
+        return [*keys_of(source), *KEYS]
+    return list(inspect.signature(task.generator).parameters) if task else []
 
 
 def load_data(
@@ -50,8 +85,12 @@ def load_data(
     categorical: Sequence[str] | None = None,
     decimal: Literal[".", ","] | None = None,
     like: Template | None = None,
+    policy: Policy | None = None,
 ) -> Trajectories | Counts:
     """Generate a task (`name:key=value,...`), or read arrays (.npz, .npy) or a table (CSV, .xlsx, .parquet, DataFrame).
+
+    `gym:Pendulum-v1` collects episodes from any Gymnasium env. There and in the built-in worlds, actions are random,
+    or those of `policy(observations, actions)`, which is given the episode so far.
 
     A file of circuits and their outcome counts, in pyGSTi's text format, is known by its content and gives `Counts`.
 
@@ -71,6 +110,9 @@ def load_data(
         categorical=categorical,
         decimal=decimal,
     )
+    task = _TASK.fullmatch(source) if isinstance(source, str) else None
+    if policy is not None and not (task and task[1] in TASKS and TASKS[task[1]].generator is collect_named):
+        raise QSWMError(f"policy applies only to gym:ID and to the worlds {', '.join(_WORLDS)}.")
     if isinstance(source, pd.DataFrame):
         return to_trajectories(from_frame(source), options, like, "data")
     if not isinstance(source, str | os.PathLike):
@@ -78,10 +120,9 @@ def load_data(
             f"source must be a task, a path or a DataFrame, and is a {type(source).__name__}. "
             "Pass arrays to Trajectories."
         )
-    task = _TASK.fullmatch(source) if isinstance(source, str) else None
     if task and (task[1] in TASKS or not os.path.exists(source)):
         _refuse_table_options(options, task[0])
-        return _generate(task[0], task[1], task[2] or "")
+        return _generate(task[0], task[1], task[2] or "", policy)
     path = Path(source).expanduser()
     try:
         return _read(path, options, like)
@@ -98,20 +139,19 @@ def _refuse_table_options(options: TableOptions, name: str) -> None:
         raise QSWMError(f"{given[0]} applies to a table with named columns, and {name} isn't one.")
 
 
-def _generate(source: str, name: str, settings: str) -> Trajectories:
+def _generate(source: str, name: str, settings: str, policy: Policy | None) -> Trajectories:
     if name not in TASKS:
         raise QSWMError(f"No file is named {source!r}. {unknown('task', name, TASKS)}")
-    values = {}
-    for pair in filter(str.strip, settings.split(",")):
-        key, equals, value = map(str.strip, pair.partition("="))
-        if not equals:
-            raise QSWMError(f"A task's settings are written key=value, and {source!r} has {pair!r}.")
-        if key in values:
-            raise QSWMError(f"{source!r} sets {key} twice.")
-        values[key] = value
-    data = TASKS[name].generator(**values)
+    generator = TASKS[name].generator
+    data = generator(source, policy) if generator is collect_named else generator(**parse_settings(settings, source))
     data.name = source
     return data
+
+
+def _other_size(episodes: Sequence[np.ndarray], like: Template) -> bool:
+    shape = like.observation_space.shape if like.observation_space is not None else None
+    given = episodes[0].shape[1:] if np.iterable(episodes) and len(episodes) else ()
+    return shape is not None and len(given) == len(shape) and given != shape
 
 
 def _read(path: Path, options: TableOptions, like: Template | None) -> Trajectories | Counts:
@@ -123,6 +163,7 @@ def _read(path: Path, options: TableOptions, like: Template | None) -> Trajector
     _refuse_table_options(options, "a file of arrays")
     arrays = read_arrays(path)
     if like is not None:
-        arrays["observation_space"] = like.observation_space
+        if not _other_size(arrays["observations"], like):  # only a model knows whether it runs on another lattice
+            arrays["observation_space"] = like.observation_space
         arrays["action_space"] = like.action_space if "actions" in arrays else None
     return Trajectories(**arrays, name=path.name)

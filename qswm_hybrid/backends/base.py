@@ -8,6 +8,8 @@ from typing import Any, Generic, Protocol, Self, TypeVar, runtime_checkable
 
 from torch import Tensor, nn
 
+from qswm_hybrid.errors import QSWMError
+
 State = TypeVar("State")
 
 
@@ -20,12 +22,14 @@ class TaskShape:
         action_size: the numbers in one encoded action; 0 where there are no actions.
         discrete_actions: whether an encoded action is one-hot.
         multi_step: whether states are stepped many times between observations, as in a latent rollout.
+        sites: in physical mode, the spins of the system, whose own state the backend then holds.
     """
 
     observation_size: int
     action_size: int = 0
     discrete_actions: bool = False
     multi_step: bool = False
+    sites: int | None = None
 
     @property
     def default_dim(self) -> int:
@@ -47,6 +51,15 @@ class TaskShape:
         return 0.2 if self.multi_step and not self.discrete_actions else 1.0
 
 
+@dataclass(frozen=True)
+class Budget:
+    """Defaults of training in physical mode, for a backend with costly steps and too few weights to need many."""
+
+    horizon: int
+    batch_size: int
+    updates: int
+
+
 class Backend(nn.Module, ABC, Generic[State]):
     """A latent state and its dynamics.
 
@@ -58,11 +71,13 @@ class Backend(nn.Module, ABC, Generic[State]):
         evidence_size: the width of what `observe` takes from the encoder.
         feature_size: the width of what `readout` gives to the heads.
         settings: the keyword arguments that rebuild this backend, with every default resolved.
+        budget: replaces the usual defaults of training, where there is one.
     """
 
     evidence_size: int
     feature_size: int
     settings: dict[str, Any]
+    budget: Budget | None = None
 
     @abstractmethod
     def initial(self, batch: int) -> State:
@@ -95,6 +110,34 @@ class HasDensityMatrix(Protocol):
 
     def density_matrix(self, state: Any) -> Tensor:
         """The state as complex matrices of shape (batch, dim, dim)."""
+
+
+@runtime_checkable
+class HasSites(Protocol):
+    """A backend whose state can be that of a chain of spins itself, as physical mode needs."""
+
+    def prepare(self, state: Any, bloch: Tensor) -> Any:
+        """The pure product state with these unit Bloch vectors, of shape (batch, sites, 3)."""
+
+    def expectations(self, state: Any) -> Tensor:
+        """<X>, <Y> and <Z> of each site, of shape (batch, sites, 3)."""
+
+
+def require_sites(bloch: Tensor, sites: int) -> None:
+    """For a backend whose weights belong to one length of chain: refuse any other."""
+    if bloch.shape[1] != sites:
+        raise QSWMError(
+            f"The model has gates of its own for each of {sites} sites, so it can't run on {bloch.shape[1]}. "
+            "The mps backend shares its gates along the chain, and can."
+        )
+
+
+@runtime_checkable
+class Truncates(Protocol):
+    """A backend whose step drops the least of its state."""
+
+    def discarded_weight(self, state: Any) -> Tensor:
+        """The share of the squared norm that each truncation dropped, summed since the state was prepared: (batch,)."""
 
 
 @runtime_checkable

@@ -12,7 +12,7 @@ from itertools import combinations, product
 from typing import Any, NamedTuple, Self
 
 import torch
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, MultiBinary
 
 from qswm_hybrid.assembly import Architecture
 from qswm_hybrid.backends import BACKENDS, backend_class
@@ -26,15 +26,19 @@ from qswm_hybrid.errors import QSWMError, unknown
 from qswm_hybrid.evaluation import Constant, LastValue, score
 from qswm_hybrid.evaluation.forecaster import Forecaster
 from qswm_hybrid.evaluation.probes import linear_probe
+from qswm_hybrid.filtering import Filter
 from qswm_hybrid.hardware import torch_device
 from qswm_hybrid.model import QSWM
+from qswm_hybrid.physical import directions
 from qswm_hybrid.settings import require_known
-from qswm_hybrid.training.defaults import default_history
+from qswm_hybrid.training.defaults import default_history, default_lattice_history
 from qswm_hybrid.training.loop import Training, TrainingLog
 
 DEFAULT_MODELS = ("classical", "complex", "density", "pennylane", "channel")
+PHYSICAL_MODELS: Models = ("classical:physical=false", "pennylane", "channel", "mps")
 MEMORY_DIMS = {"instrument": (2, 4), "hmm": (2, 4, 8)}
 PICTURED_VALUES = 256
+PICTURED_SIDE = 64
 CONDITION_WINDOWS = 128
 
 _warm: set[str] = set()
@@ -48,6 +52,8 @@ class ForecastTask(Task):
         lead: every forecaster's first target is this observation of an episode. `prepared` sets it.
         validation: data that chooses weights and learning rates, in place of a share of `train`.
         shifted: further test sets by label, scored one step ahead.
+        lattice_axes: those of the models, where held-out data has a lattice of another size. `prepared` sets it.
+        physical: whether some model is physical, so that all are scored from the first window of each episode alone.
     """
 
     train: Trajectories
@@ -55,6 +61,8 @@ class ForecastTask(Task):
     lead: int = 1
     validation: Trajectories | None = None
     shifted: dict[str, Trajectories] = field(default_factory=dict)
+    lattice_axes: int = 0
+    physical: bool = False
 
     holds = "trajectories"
     has_learning_rates = True
@@ -84,7 +92,7 @@ class ForecastTask(Task):
     def digest(self) -> str:
         parts = [None if data is None else _digest(data) for data in (self.train, self.test, self.validation)]
         shifted = {label: _digest(data) for label, data in self.shifted.items()}
-        return hashlib.sha256(repr((parts, shifted, self.lead)).encode()).hexdigest()
+        return hashlib.sha256(repr((parts, shifted, self.lead, self.physical)).encode()).hexdigest()
 
     def test_for(self, history: int, shift: str | None = None) -> Trajectories:
         """The test data, starting later for a shorter window, so that all windows are scored on the same targets."""
@@ -105,10 +113,22 @@ class ForecastTask(Task):
         steps = 1024 if isinstance(test.observation_space, Box) else 64
         return test.pieces(longest, torch.zeros_like(longest), test.lengths[longest].clamp(max=self.lead + steps))
 
+    def frames(self, steps: int) -> list[int]:
+        """The steps ahead, of so many, that a picture of a grid of bits shows. Other observations have none."""
+        space = self.train.observation_space
+        grid = isinstance(space, MultiBinary) and len(space.shape) == 2
+        return sorted({round(steps ** (quarter / 4)) for quarter in range(5)}) if grid else []
+
+    def pictured(self, rollout: torch.Tensor) -> torch.Tensor:
+        """What a picture shows of (steps, ...): a corner of some frames of a grid, or else each step's first values."""
+        if frames := self.frames(len(rollout)):
+            return rollout[[step - 1 for step in frames], :PICTURED_SIDE, :PICTURED_SIDE].double()
+        return rollout.reshape(len(rollout), -1)[:, :PICTURED_VALUES].double()
+
     def default_models(self, settled: Collection[str]) -> Models:
         """Where the true model is known, the question is how much memory it takes to match it."""
         if self.test.truth is None:
-            return DEFAULT_MODELS
+            return PHYSICAL_MODELS if "physical" in settled else DEFAULT_MODELS
         return [
             {"backend": name, "sweep": {} if "dim" in settled else {"dim": dims}} for name, dims in MEMORY_DIMS.items()
         ]
@@ -118,7 +138,7 @@ class ForecastTask(Task):
         if isinstance(backend, str):
             if backend not in (names := [*BACKENDS, *backends]):
                 raise unknown("backend", backend, names)
-            source = backends.get(backend) or backend_class(backend)
+            source = backends.get(backend) or backend_class(backend, _is_physical(model))
             backend = backends.get(backend, backend)
         also = ["backend", "name", "sweep", *Architecture.model_fields, *Training.model_fields]
         given = [key for key, value in model.settings.items() if value is not None]
@@ -126,9 +146,10 @@ class ForecastTask(Task):
         return replace(model, settings=model.settings | {"backend": backend})
 
     def lineup(self, models: Sequence[ModelSpec], controls: bool) -> tuple[ModelSpec, ...]:
-        lineup = []
+        lineup, usual = [], 1 if any(map(_is_physical, models)) else default_history(self.train)
         for model in models:
-            history = model.settings.get("history") or default_history(self.train)
+            local = default_lattice_history(self.train.observation_space, self.train)
+            history = model.settings.get("history") or (usual if model.settings.get("radius") is None else local)
             lineup.append(spec := replace(model, settings=model.settings | {"history": history}))
             if controls:
                 for label, settings in controls_for(dict(spec.settings), self.train).items():
@@ -147,7 +168,12 @@ class ForecastTask(Task):
                 raise QSWMError(f"simulators, shots and noise apply to circuits, and no model runs as one{where}.")
             for model in circuits:
                 _under(model, condition, 0)
-        return replace(self, lead=max(model.history for model in models))
+        if physical := any(model.physical for model in models):
+            for data in filter(None, (self.train, self.test, self.validation, *self.shifted.values())):
+                directions(data.flat_observations[data.offsets])
+        shapes = {data.observation_space.shape for data in (self.train, self.test, *self.shifted.values())}
+        axes = min(model.lattice_axes for model in models) if len(shapes) > 1 else 0
+        return replace(self, lead=max(model.history for model in models), lattice_axes=axes, physical=physical)
 
     def _built(self, spec: ModelSpec) -> QSWM:
         """The model as built for this task, which it is thereby shown to fit."""
@@ -185,13 +211,13 @@ class ForecastTask(Task):
         start = time.perf_counter()
         model, log, rate, seconds = _best_fit(self, run)
         size = {"parameters": float(model.parameter_count)}
-        costs = size | {"fit_seconds": seconds} | ({} if model.whole_history else {"learning_rate": rate})
-        if len(run.learning_rates) > 1 and not model.whole_history:
+        costs = size | {"fit_seconds": seconds} | ({} if isinstance(model.core, Filter) else {"learning_rate": rate})
+        if len(run.learning_rates) > 1 and "learning_rate" in costs:
             costs["search_seconds"] = time.perf_counter() - start
         if isinstance(model.backend, HasCircuitCost):
             costs |= {name: float(value) for name, value in model.backend.cost().items()}
-        scores = _scores(model, self, protocol)
-        if protocol.probe:
+        scores = self.scores(model, protocol)
+        if protocol.probe and not model.physical:
             test, windows = self.test_for(model.history), run.model.training.get("windows")
             scores |= linear_probe(model, self.train, test, seed=run.seed, windows=windows)
         record["scores"] = scores | costs
@@ -215,22 +241,35 @@ class ForecastTask(Task):
                 again["scores"] = _sampled_scores(_under(model, condition, run.seed), self, protocol) | size
         return records
 
+    def scores(self, forecaster: Forecaster, protocol: Protocol) -> dict[str, float]:
+        """All that a forecaster is scored on."""
+        first = protocol.first or self.physical
+        scores = score(forecaster, self.test_for(self.lead), protocol.horizons, first=first, lead=self.lead)
+        for shift in self.shifted:
+            shifted = _one_step_scores(forecaster, self, protocol.first, shift)
+            scores |= {f"{name}[{shift}]": value for name, value in shifted.items()}
+        return scores
+
     def untrained(self, protocol: Protocol) -> list[Record]:
         """These use no randomness, and are repeated so that each seed has its pair."""
-        trivial = LastValue(self.train, self.lead), Constant(self.train, self.lead)
+        trivial = (kind(self.train, self.lead, self.lattice_axes) for kind in (LastValue, Constant))
         forecasters: dict[str, Forecaster] = dict(zip(TRIVIAL, trivial, strict=True))
         if self.test.truth is not None:
             forecasters[TRUE_MODEL] = QSWM.from_process(self.test.truth)
         records = []
         for name, forecaster in forecasters.items():
-            scores, rollout = _scores(forecaster, self, protocol), _example_rollout(forecaster, self)
+            scores, rollout = self.scores(forecaster, protocol), _example_rollout(forecaster, self)
             records += [self.record(name, seed, scores=scores, rollout=rollout) for seed in range(protocol.seeds)]
         return records
 
 
+def _is_physical(model: ModelSpec) -> bool:
+    return Architecture(physical=model.settings.get("physical") or False).physical
+
+
 def _digest(data: Trajectories) -> str:
     spaces = [space_to_json(space) for space in (data.observation_space, data.action_space) if space is not None]
-    digest = hashlib.sha256(repr(spaces).encode())
+    digest = hashlib.sha256(repr((spaces, data.true_states and data.true_states.world)).encode())
     for values in (data.lengths, data.flat_observations, data.flat_actions, data.flat_rewards, data.terminated):
         digest.update(repr(None if values is None else (values.dtype, values.shape)).encode())
         if values is not None:
@@ -251,13 +290,14 @@ def _example_rollout(forecaster: Forecaster, task: ForecastTask) -> list[list[fl
     past, future = (None, None) if actions is None else (actions[None, : size - 1], actions[None, size - 1 :])
     steps = seen.shape[1] - size
     rollout = forecaster.rollout(seen[:, :size], steps, future, past)
-    return rollout.reshape(steps, -1)[:, :PICTURED_VALUES].double().tolist()
+    return task.pictured(rollout[0]).flatten(1).tolist()
 
 
 def _one_step_scores(
     forecaster: Forecaster, task: ForecastTask, first: bool, shift: str | None = None
 ) -> dict[str, float]:
     """The scores one step ahead, without the long rollouts that a gate-by-gate simulator is slow at."""
+    first = first or task.physical
     if forecaster.whole_history:  # cut into windows, it would lose its memory
         scores = score(forecaster, task.test_for(task.lead, shift), [1], first=first, lead=task.lead)
     else:
@@ -267,14 +307,6 @@ def _one_step_scores(
         starts = torch.arange(len(episodes)) - (counts.cumsum(0) - counts)[episodes]
         scores = score(forecaster, test.pieces(episodes, starts, torch.full_like(starts, forecaster.history + 1)))
     return {name: value for name, value in scores.items() if "@" not in name}
-
-
-def _scores(forecaster: Forecaster, task: ForecastTask, protocol: Protocol) -> dict[str, float]:
-    scores = score(forecaster, task.test_for(task.lead), protocol.horizons, first=protocol.first, lead=task.lead)
-    for shift in task.shifted:
-        shifted = _one_step_scores(forecaster, task, protocol.first, shift)
-        scores |= {f"{name}[{shift}]": value for name, value in shifted.items()}
-    return scores
 
 
 def _applies(condition: Mapping[str, Any], model: QSWM) -> bool:
@@ -290,7 +322,8 @@ def _sampled_scores(model: QSWM, task: ForecastTask, protocol: Protocol) -> dict
     """Scores from few windows and short rollouts, since a device runs a circuit for every window and step."""
     test = task.test_for(task.lead)
     horizons = protocol.horizons or [step for step in (1, 3, 10) if step <= test.lengths.max() - task.lead]
-    return score(model, test, horizons, first=protocol.first, lead=task.lead, limit=CONDITION_WINDOWS, free=False)
+    first = protocol.first or task.physical
+    return score(model, test, horizons, first=first, lead=task.lead, limit=CONDITION_WINDOWS, free=False)
 
 
 def _warm_up(task: ForecastTask, run: Run) -> None:
@@ -328,7 +361,7 @@ def _best_fit(task: ForecastTask, run: Run) -> _Fit:
             continue
         if best is None or fit.log.best_loss < best.log.best_loss:
             best = fit
-        if fit.model.whole_history:  # its fit has no learning rate
+        if isinstance(fit.model.core, Filter):  # its fit has no learning rate
             break
     if best is None:
         raise errors[0]

@@ -19,8 +19,8 @@ from qswm_hybrid import __version__
 from qswm_hybrid.benchmark import figures
 from qswm_hybrid.benchmark.counts_task import CountsTask
 from qswm_hybrid.benchmark.experiment import Experiment
-from qswm_hybrid.benchmark.forecast_task import CONDITION_WINDOWS, PICTURED_VALUES, ForecastTask
-from qswm_hybrid.benchmark.results import COSTS, failures, main_metric, summarise, tabulate
+from qswm_hybrid.benchmark.forecast_task import CONDITION_WINDOWS, PICTURED_SIDE, PICTURED_VALUES, ForecastTask
+from qswm_hybrid.benchmark.results import COSTS, PLAN_SCORES, QUANTUM_SCORES, failures, main_metric, summarise, summarise_quantum, tabulate
 from qswm_hybrid.benchmark.runs import REFERENCE_SIMULATOR, TRIVIAL, TRUE_MODEL, UNTRAINED, Record, Task
 from qswm_hybrid.benchmark.specs import ModelSpec, Protocol, with_values
 from qswm_hybrid.benchmark.verdict import EXPLANATION, Pairs, as_text, headline, headline_scores, trivial_mark, verdicts
@@ -141,7 +141,7 @@ def _errors_by_step(table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     return rows.assign(**{_STEPS: rows["horizon"].astype(int), name: error}), name
 
 
-def _horizon(records: Sequence[Record]) -> Section:
+def _horizon(task: ForecastTask, records: Sequence[Record]) -> Section:
     errors, name = _errors_by_step(tabulate(record for record in records if record["rollout"]))
 
     def draw() -> Figure:
@@ -151,8 +151,23 @@ def _horizon(records: Sequence[Record]) -> Section:
         axes.set_ylim(0, min(axes.get_ylim()[1], 2 * trivial or np.inf))
         return figure
 
-    text = "Rollouts from all over the test data. A line is the mean over seeds, in a band from the best to the worst."
+    starts = "the start of each test episode" if task.physical else "all over the test data"
+    text = f"Rollouts from {starts}. A line is the mean over seeds, in a band from the best to the worst."
     return Section("Error over the horizon", text, figure=draw)
+
+
+def _quantum(records: Sequence[Record]) -> Section | None:
+    table = tabulate(record for record in records if record["rollout"])
+    if (rows := table[table["metric"].isin(list(QUANTUM_SCORES))]).empty:
+        return None
+    rows = rows.assign(**{_STEPS: rows["horizon"].astype(int)})
+    figure = partial(figures.lines, rows, x=_STEPS, y="value", by="model", panels="metric", colour=_colours(records))
+    text = (
+        "expectation_error is the mean absolute error of each site's X, Y and Z, against their exact values, and "
+        "divergence is that of Jensen and Shannon between those measurements' outcomes, in nats. Only a physical model "
+        "has a fidelity and a trace distance: any other's latent state is fixed only up to a change of basis."
+    )
+    return Section("Distance from the true state", text, summarise_quantum(table), numeric=True, figure=figure)
 
 
 def _against(setting: str, rows: pd.DataFrame, y: str, by: str, panels: str | None = None) -> Figure:
@@ -231,7 +246,7 @@ def _rollouts(task: ForecastTask, records: Sequence[Record]) -> Section | None:
     example = task.example()
     future = example.flat_observations[task.lead :]
     values = future.reshape(len(future), -1)
-    truth = values[:, :PICTURED_VALUES].double().numpy()
+    truth = task.pictured(future).numpy()
     rollouts: dict[str, np.ndarray] = {}
     for record in records:
         if record["rollout"] and record["model"] not in TRIVIAL:
@@ -241,7 +256,10 @@ def _rollouts(task: ForecastTask, records: Sequence[Record]) -> Section | None:
 
     space, columns = task.train.observation_space, example.columns
     given = f"the first {task.lead} observation(s)" + " and the actions" * (example.action_space is not None)
-    text = f"{len(truth)} steps of the longest test episode, from {given} alone, for one seed of each model."
+    text = f"{len(future)} steps of the longest test episode, from {given} alone, for one seed of each model."
+    if frames := task.frames(len(future)):
+        text += f" Wrong cells are orange, and at most {PICTURED_SIDE} rows and columns are shown."
+        return Section("Rollouts beside the truth", text, figure=partial(figures.film, truth, rollouts, frames))
     if isinstance(space, MultiBinary):
         shown, figure = PICTURED_VALUES, partial(figures.space_time, truth, rollouts)
         text += " Time runs down, and wrong cells are orange."
@@ -269,7 +287,7 @@ def _forecast_sections(
     task: ForecastTask, models: Sequence[ModelSpec], records: Sequence[Record]
 ) -> list[Section | None]:
     tables = _tables(_forecast_text(task, tabulate(records)), models, records)
-    return [*tables, _horizon(records), _rollouts(task, records)]
+    return [*tables, _horizon(task, records), _quantum(records), _rollouts(task, records)]
 
 
 @_task_sections.register(CountsTask)

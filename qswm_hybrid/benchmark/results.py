@@ -12,6 +12,8 @@ from qswm_hybrid.benchmark.verdict import EXPLANATION, Pairs, as_text, trivial_m
 COLUMNS = ["task", "model", "seed", "metric", "horizon", "value"]
 FAILED = "failed"
 COUNT_SCORES = {"deviance": ",.1f", "deviance_per_circuit": ",.3f", "circuits": ",.0f"}
+PLAN_SCORES = ("return", "success_rate", "final_fidelity")
+QUANTUM_SCORES = {"fidelity": ".4f", "trace_distance": "#.3g", "expectation_error": "#.3g", "divergence": "#.3g"}
 COSTS = {
     "parameters": ",.0f",
     "fit_seconds": ".1f",
@@ -105,7 +107,24 @@ def _forecast_columns(table: pd.DataFrame) -> dict[str, str]:
     names = [metric] + [f"{metric}@{horizon}" for horizon in (longest, "free") if horizon in horizons - {1}]
     # Four decimals would print an error in small units as zero.
     columns = dict.fromkeys(names, "#.3g" if metric == "rmse" else ".4f") | {"nll": "#.3g"}
+    if (table["metric"] == "fidelity").any():
+        columns[f"fidelity@{longest}"] = QUANTUM_SCORES["fidelity"]
+    for name in PLAN_SCORES:
+        columns |= {
+            f"{name}@{depth}": "#.4g" for depth in table.loc[table["metric"] == name, "horizon"].sort_values()[-1:]
+        }
     return columns | {"score": ".4f"} if (table["metric"] == "score").any() else columns
+
+
+def summarise_quantum(table: pd.DataFrame) -> pd.DataFrame:
+    """Like `summarise`, for those of `QUANTUM_SCORES` that one task has, at its longest horizon."""
+    table = table[table["metric"].isin(list(QUANTUM_SCORES))]
+    longest, present = table["horizon"].max(), set(table["metric"])
+    columns = {f"{name}@{longest}": digits for name, digits in QUANTUM_SCORES.items() if name in present}
+    return pd.DataFrame(
+        {"model": model} | {name: _cell(scores, name, digits) for name, digits in columns.items()}
+        for model, scores in table.groupby("model", sort=False)
+    )
 
 
 def summarise(table: pd.DataFrame) -> pd.DataFrame:

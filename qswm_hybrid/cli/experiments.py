@@ -47,6 +47,9 @@ def compare(
     dim: options.Dim = None,
     history: options.History = None,
     mode: options.Mode = None,
+    radius: options.Radius = None,
+    boundary: options.Boundary = None,
+    physical: options.Physical = None,
     epochs: options.Epochs = None,
     batch_size: options.BatchSize = None,
     learning_rate: options.LearningRate = None,
@@ -69,6 +72,13 @@ def compare(
             "amplitude_damping=0.01,readout=0.02. May be repeated.",
         ),
     ] = None,
+    depths: Annotated[
+        list[str] | None,
+        Option(metavar="A,B", help="For data from an env, the horizons to plan with; by default 1,5,15."),
+    ] = None,
+    episodes: Annotated[
+        int | None, Option(metavar="N", help="Episodes that each planner plays; by default 20.")
+    ] = None,
     device: Annotated[str | None, Option(metavar="NAME", help="Where tensors live: cpu, cuda or cuda:N.")] = None,
     workers: options.Workers = None,
     scheduler: options.Scheduler = None,
@@ -76,8 +86,8 @@ def compare(
 ) -> None:
     """Train several models on the same data, and compare them."""
     from qswm_hybrid.benchmark.experiment_file import is_experiment_file
+    from qswm_hybrid.benchmark.task_kinds import template_of
     from qswm_hybrid.benchmark.verdict import verdicts
-    from qswm_hybrid.data import Trajectories
 
     results, report = out.expanduser() / "results.csv", out.expanduser() / "report.html"
     for output in (results, report):
@@ -92,7 +102,7 @@ def compare(
         train = load(data, observations, actions, rewards=rewards, categorical=names(categorical), **layout)
         sources["data"] = train
         if test or test_observations or test_actions:
-            like = train if isinstance(train, Trajectories) else None
+            like = template_of(train, local=radius is not None or "radius=" in "".join(models or ()))
             named = like and test_observations and (test_actions or like.action_space is None)
             if same_file(data, test or data) and like and like.columns and not named:
                 raise QSWMError(
@@ -104,9 +114,11 @@ def compare(
     table = qswm_hybrid.compare(
         **sources,
         **given(models=model_list(models), dim=dim, history=history, mode=mode, ideal=ideal_gates(ideal)),
-        **given(epochs=epochs, batch_size=batch_size, learning_rate=learning_rate),
+        **given(radius=radius, boundary=boundary),
+        **given(physical=physical, epochs=epochs, batch_size=batch_size, learning_rate=learning_rate),
         **given(seeds=seeds, learning_rates=names(learning_rates), search=search, controls=controls),
         **given(simulators=names(simulator), shots=names(shots), noise=noise_list(noise), device=device),
+        **given(depths=names(depths), episodes=episodes),
         **given(reference=reference, out=out, workers=workers, scheduler=scheduler),
     )
     failures = table.attrs["failures"]

@@ -46,6 +46,9 @@ def fit(
     dim: options.Dim = None,
     history: options.History = None,
     mode: options.Mode = None,
+    radius: options.Radius = None,
+    boundary: options.Boundary = None,
+    physical: options.Physical = None,
     epochs: options.Epochs = None,
     batch_size: options.BatchSize = None,
     learning_rate: options.LearningRate = None,
@@ -63,7 +66,8 @@ def fit(
     refuse_overwriting(out, data)
     budget = given(epochs=epochs, batch_size=batch_size, learning_rate=learning_rate)
     settings = given(dim=dim, history=history, mode=mode, ideal=ideal_gates(ideal)) | budget
-    settings |= given(simulator=simulator, shots=shots, noise=noise)
+    settings |= given(radius=radius, boundary=boundary)
+    settings |= given(physical=physical, simulator=simulator, shots=shots, noise=noise)
     layout = {"episode": episode, "time": time, "decimal": decimal}
     train = load(data, observations, actions, rewards=rewards, categorical=names(categorical), **layout)
     out.parent.mkdir(parents=True, exist_ok=True)  # a path that can't be made fails now, and not after the training

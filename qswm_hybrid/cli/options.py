@@ -29,6 +29,13 @@ Decimal = Annotated[str | None, Option(metavar="MARK", help="The decimal mark, .
 Dim = Annotated[int | None, Option(metavar="N", help="The size of the latent space; 2^n for a circuit.")]
 History = Annotated[int | None, Option(metavar="N", help="The observations that a forecast starts from.")]
 Mode = Annotated[str | None, Option(metavar="NAME", help="How rollouts run: latent or reencode.")]
+Physical = Annotated[
+    bool | None, Option("--physical", help="For spins: learn only the dynamics, from a known preparation.")
+]
+Radius = Annotated[
+    int | None, Option(metavar="N", help="Give each site of a lattice its own register, fed by the sites this near.")
+]
+Boundary = Annotated[str | None, Option(metavar="NAME", help="With --radius, the edges: periodic, zeros or open.")]
 Epochs = Annotated[int | None, Option(metavar="N", help="Passes over the training data.")]
 BatchSize = Annotated[int | None, Option(metavar="N", help="Windows an update.")]
 LearningRate = Annotated[float | None, Option(metavar="RATE", help="The peak learning rate.")]

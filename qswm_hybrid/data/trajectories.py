@@ -11,6 +11,7 @@ from torch import Tensor
 
 from qswm_hybrid.data.columns import Columns
 from qswm_hybrid.data.spaces import as_tensor, conform, infer_space, supported
+from qswm_hybrid.data.true_states import TrueStates
 from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.quantum.processes import Process
 
@@ -97,6 +98,7 @@ class Trajectories:
     ) -> None:
         self.name, self.columns = name, columns
         self.truth: Process | None = None  # the process that a built-in task drew the data from
+        self.true_states: TrueStates | None = None  # those of a quantum world, which only scoring reads
         self.env: str | None = None  # the name from which `make_env` rebuilds the env that the data came from
         values, self.lengths = _concatenate(observations, "observations")
         if not len(self.lengths) or self.lengths.min() < 1:
@@ -137,6 +139,7 @@ class Trajectories:
             setattr(whole, name, torch.cat(recorded) if recorded else None)
         whole.env = first.env if all(part.env == first.env for part in parts) else None
         whole.truth = first.truth if all(part.truth is first.truth for part in parts) else None
+        whole.true_states = TrueStates.concatenate([part.true_states for part in parts])
         return whole
 
     def _transitions(self, episodes: Any, name: str) -> Tensor:
@@ -194,6 +197,8 @@ class Trajectories:
         part, first = copy.copy(self), self.offsets[episodes] + starts
         part.lengths = lengths
         part.flat_observations = self.flat_observations[_ranges(first, lengths)]
+        if self.true_states is not None:
+            part.true_states = self.true_states.pieces(episodes, starts, _ranges(first, lengths))
         between = _ranges(first - episodes, lengths - 1)
         part.flat_actions = None if self.flat_actions is None else self.flat_actions[between]
         part.flat_rewards = None if self.flat_rewards is None else self.flat_rewards[between]

@@ -1,1 +1,25 @@
-"""Worlds with exact dynamics, as batched generators and Gymnasium envs."""
+"""Worlds with exact dynamics, as batched generators and Gymnasium envs.
+
+Importing this package registers the envs, as in `gymnasium.make("qswm/Ising-v0", sites=6)`.
+"""
+
+from typing import Any
+
+import gymnasium
+
+# For each name, the class as "module:Class" within this package, and its fixed arguments.
+ENVS: dict[str, tuple[str, dict[str, Any]]] = {
+    "Ising-v0": ("spins:SpinsEnv", {"kind": "ising"}),
+    "Heisenberg-v0": ("spins:SpinsEnv", {"kind": "heisenberg"}),
+    "Circuit-v0": ("spins:SpinsEnv", {"kind": "circuit", "sites": 3}),
+    "KeyDoor-v0": ("key_door:make", {}),
+    "Machine-v0": ("machine:make", {}),
+    "TicTacToe-v0": ("tic_tac_toe:make", {}),
+    "Registers-v0": ("registers:make", {}),
+    "Particles-v0": ("particles:make", {}),
+    "Qubit-v0": ("qubit:make", {}),
+    "Bell-v0": ("bell:make", {}),
+}
+
+for _name, (_location, _arguments) in ENVS.items():
+    gymnasium.register(f"qswm/{_name}", f"{__name__}.{_location}", kwargs=_arguments)

@@ -1,7 +1,8 @@
 """Anything that forecasts observations, with the checks on what a user hands it."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 import torch
@@ -10,7 +11,8 @@ from torch import Tensor
 from torch.distributions import Distribution, Normal
 
 from qswm_hybrid.data import Batch, Trajectories, Windows
-from qswm_hybrid.data.spaces import as_tensor, conform
+from qswm_hybrid.data.sites import on_lattice
+from qswm_hybrid.data.spaces import as_tensor, conform, shape_of
 from qswm_hybrid.errors import QSWMError, unknown
 from qswm_hybrid.memory import require_memory
 from qswm_hybrid.networks.codecs import Codec
@@ -36,9 +38,33 @@ class Forecaster(ABC):
         return False
 
     @property
+    def physical(self) -> bool:
+        """Whether the latent state is the system's own, so that a history must start where its episode does."""
+        return False
+
+    def physical_states(self, batch: Batch, steps: Container[int]) -> dict[int, Tensor]:
+        """The system's density matrices that a `physical` model predicts, at each of `steps` ahead."""
+        return {}
+
+    @property
     @abstractmethod
     def codec(self) -> Codec:
-        """The codec of the observations."""
+        """The codec of the observations, or on a lattice of one site."""
+
+    @property
+    def lattice_axes(self) -> int:
+        """How many of an observation's first axes are a lattice, and so may have any length."""
+        return 0
+
+    def _space_for(self, values: Tensor, name: str, leading: int) -> Space:
+        """The observation space, on the lattice that `values` have after their `leading` axes."""
+        assert self.observation_space is not None
+        axes = 1 if self.physical else self.lattice_axes  # a backend that fits one length of chain refuses others
+        own, given = shape_of(self.observation_space), tuple(values.shape[leading:])
+        if axes and (len(given) != len(own) or given[axes:] != own[axes:] or 0 in given):
+            shape = ", ".join([*_AXES, *(["cells"] if axes == 1 else ["rows", "columns"]), *map(str, own[axes:])])
+            raise QSWMError(f"{name} must have shape ({shape}), but each observation has shape {given}.")
+        return on_lattice(self.observation_space, axes, given[:axes])
 
     @property
     def device(self) -> torch.device:
@@ -55,6 +81,10 @@ class Forecaster(ABC):
         """Batches of at most `limit` windows in all, each with its forecast."""
         return ((batch, self.forecast(*batch[:3], mode)) for batch in windows.chunks(limit=limit))
 
+    def terms(self, batch: Batch, mode: Mode | None) -> dict[str, Tensor]:
+        """The terms, for each window and step, of metrics on what it predicts besides observations."""
+        return {}
+
     def conformed(self, data: Trajectories) -> Trajectories:
         """`data` checked against this forecaster's spaces, and described by them."""
         if not isinstance(data, Trajectories):
@@ -62,12 +92,13 @@ class Forecaster(ABC):
         if (data.action_space is None) != (self.action_space is None):
             has = "the data has none" if data.action_space is None else "the data has some"
             raise QSWMError(f"The model takes {'no ' * (self.action_space is None)}actions, but {has}.")
-        if (data.observation_space, data.action_space) == (self.observation_space, self.action_space):
+        space = self._space_for(data.flat_observations, "The observations", 1)
+        if (data.observation_space, data.action_space) == (space, self.action_space):
             return data
-        spaces = {"observation_space": self.observation_space, "action_space": self.action_space}
+        spaces = {"observation_space": space, "action_space": self.action_space}
         arrays = data.observations, data.actions, data.rewards
         result = Trajectories(*arrays, terminated=data.terminated, **spaces, columns=data.columns, name=data.name)
-        result.env = data.env
+        result.env, result.true_states = data.env, data.true_states
         return result
 
     def _actions(self, actions: Any, name: str, episodes: int, steps: int) -> Tensor:
@@ -92,9 +123,8 @@ class Forecaster(ABC):
 
         An `opening` may be shorter than that.
         """
-        size = self.history
-        assert self.observation_space is not None
-        seen = conform(as_tensor(history, "history"), self.observation_space, "history", _AXES)
+        size, seen = self.history, as_tensor(history, "history")
+        seen = conform(seen, self._space_for(seen, "history", 2), "history", _AXES)
         episodes, length = seen.shape[:2]
         size = min(size, max(length, 1)) if opening else size
         if length < size or not episodes:
@@ -121,7 +151,8 @@ class Forecaster(ABC):
             horizon = self._actions(actions, "actions", len(seen), 1).shape[1]
         if not hasattr(horizon, "__index__") or horizon is None or horizon < 1:
             raise QSWMError(f"horizon must be a whole number of 1 or more, not {horizon!r}.")
-        require_memory(horizon * (1024 + 32 * len(seen) * self.codec.size), "This rollout", "Lower the horizon.")
+        sites = len(seen) * math.prod(seen.shape[2 : 2 + self.lattice_axes])
+        require_memory(horizon * (1024 + 32 * sites * self.codec.size), "This rollout", "Lower the horizon.")
         future = self._actions(actions, "actions", len(seen), horizon)
         if future.shape[1] < horizon:
             raise QSWMError(f"horizon={horizon} needs as many actions, but there are {future.shape[1]}.")

@@ -1,5 +1,6 @@
 """Forecast errors over the horizon."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import cast
@@ -11,11 +12,15 @@ from torch.distributions import Distribution
 from qswm_hybrid.data import Trajectories, Windows
 from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.evaluation.forecaster import Forecaster
+from qswm_hybrid.evaluation.states import quantum_scores
 from qswm_hybrid.networks.codecs import Bits, Categories, Codec, Reals
 from qswm_hybrid.pipeline import Mode
 
 HORIZONS = (1, 2, 3, 5, 10, 20, 50)
 MAX_WINDOWS = 50_000
+_MAX_VALUES = 2**22
+
+_Z95 = 1.959964  # standard deviations either way that hold 95% of a Gaussian
 
 
 def error_terms(codec: Codec, forecast: Distribution, targets: Tensor) -> dict[str, Tensor]:
@@ -24,11 +29,15 @@ def error_terms(codec: Codec, forecast: Distribution, targets: Tensor) -> dict[s
     surprise = -forecast.log_prob(codec.index(targets)).reshape(rows)
     miss = (codec.point(forecast).double() - targets.double()).reshape(rows)
     if isinstance(codec, Reals):
-        return {"rmse": miss.square().mean(-1), "nll": surprise.sum(-1)}
+        covered = miss.abs() <= _Z95 * forecast.stddev.reshape(rows)
+        return {"rmse": miss.square().mean(-1), "nll": surprise.sum(-1), "coverage": covered.double().mean(-1)}
     terms = {"accuracy": (miss == 0).double().mean(-1), "nll": surprise.sum(-1)}
+    confidence = forecast.log_prob(codec.index(codec.point(forecast))).exp().reshape(rows)
+    terms["overconfidence"] = confidence.mean(-1) - terms["accuracy"]
     if isinstance(codec, Bits):
         return terms | {"bce": surprise.mean(-1)}
-    return terms | {"score": 1 - terms["nll"] / cast(Categories, codec).guessing}
+    sites = miss.shape[-1] // math.prod(codec.shape)
+    return terms | {"score": 1 - terms["nll"] / (sites * cast(Categories, codec).guessing)}
 
 
 def _totals(
@@ -41,7 +50,8 @@ def _totals(
     for batch, forecast in forecaster.forecasts(windows, limit, mode):
         steps = batch.mask.shape[1]
         counts[:steps] += batch.mask.sum(0).cpu()
-        for name, terms in error_terms(forecaster.codec, forecast, batch.targets).items():
+        found = error_terms(forecaster.codec, forecast, batch.targets) | forecaster.terms(batch, mode)
+        for name, terms in found.items():
             totals[name][:steps] += torch.where(batch.mask, terms, 0).sum(0).cpu()
     return totals, counts
 
@@ -60,12 +70,17 @@ def score(
 ) -> dict[str, float]:
     """Metrics one step ahead, and as "name@k" at each of `horizons`.
 
-    Rollouts start from every window of the data (at most `limit`, evenly spread), or with `first` only from the first
-    of each episode. `accuracy` and `bce` are per element, `nll` per step, and `rmse` is in the data's own units.
+    Rollouts start from every window of the data (evenly spread, at most `limit` and as many as start from 4 million
+    values), or with `first` only from the first of each episode.
+    `accuracy` and `bce` are per element, `nll` per step, and `rmse` is in the data's own units.
     With `free`, `rmse@free` scores one run over each whole episode from its first window. For categories, `score` is
     1 - nll over the nll of guessing. No target is among the first `lead` observations of its episode.
+
+    A physical model is always scored from the start of each episode. A quantum world adds `quantum_scores`.
     """
     data = forecaster.conformed(data)
+    limit = min(limit, max(1, _MAX_VALUES // data.flat_observations[0].numel()))
+    history, first = (max(lead, 1), True) if forecaster.physical else (forecaster.history, first)
     if horizons is not None and (not len(horizons) or any(step != int(step) or step < 1 for step in horizons)):
         raise QSWMError(f"horizons must be whole numbers of 1 or more, not {horizons!r}.")
     steps = sorted({int(step) for step in (HORIZONS if horizons is None else horizons)})
@@ -75,17 +90,14 @@ def score(
             f"The data reaches only {reach} steps past its first window, so horizon {steps[-1]} has no score."
         )
     steps = [step for step in steps if step <= max(reach, 1)]
-    totals, counts = _totals(
-        forecaster, Windows(data, forecaster.history, steps[-1], first=first, lead=lead), limit, mode
-    )
+    windows = Windows(data, history, steps[-1], first=first, lead=lead)
+    totals, counts = _totals(forecaster, windows, limit, mode)
     metrics = {}
     for name, total in totals.items():
-        means = (total / counts).sqrt() if name == "rmse" else total / counts
+        means = (total / counts).sqrt() if name.endswith("rmse") else total / counts
         metrics[name] = float(means[0])
         metrics |= {f"{name}@{step}": float(means[step - 1]) for step in steps if step <= len(means)}
     if free and "rmse" in totals:
-        totals, counts = _totals(
-            forecaster, Windows(data, forecaster.history, reach, first=True, lead=lead), limit, mode
-        )
+        totals, counts = _totals(forecaster, Windows(data, history, reach, first=True, lead=lead), limit, mode)
         metrics["rmse@free"] = float((totals["rmse"].sum() / counts.sum()).sqrt())
-    return metrics
+    return metrics | quantum_scores(forecaster, windows, steps, limit, mode)

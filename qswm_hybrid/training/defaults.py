@@ -1,7 +1,10 @@
-"""Defaults that follow from the data's spaces and size. They are the same for every backend."""
+"""Defaults that follow from the data's spaces and size. They are the same for all backends without a `Budget`."""
+
+import math
 
 from gymnasium.spaces import Box, Space
 
+from qswm_hybrid.backends.base import Budget
 from qswm_hybrid.data import Trajectories
 from qswm_hybrid.networks.layers import Activation
 from qswm_hybrid.pipeline import Mode
@@ -21,6 +24,19 @@ def default_history(data: Trajectories | None) -> int:
     return 8 if isinstance(data.observation_space, Box) and length >= 256 else max(1, min(4, length // 2))
 
 
+def default_lattice_history(observation_space: Space, data: Trajectories | None) -> int:
+    """One observation, or two of real values, which shows their rates of change.
+
+    From more, a network learns what usually precedes a neighbourhood in its data, and that fails on other data.
+    """
+    return min(2 if isinstance(observation_space, Box) else 1, default_history(data))
+
+
+def default_lattice_horizon(observation_space: Space) -> int:
+    """The steps of a training rollout, each of which costs a pass over all sites."""
+    return 4 if isinstance(observation_space, Box) else 1
+
+
 def default_mode(observation_space: Space, action_space: Space | None) -> Mode:
     """Rounding to the nearest symbol removes errors, so a discrete world without actions is best encoded afresh."""
     return "latent" if isinstance(observation_space, Box) or action_space is not None else "reencode"
@@ -36,19 +52,35 @@ def default_horizon(observation_space: Space, mode: Mode, history: int, data: Tr
     return 64 if isinstance(observation_space, Box) and length >= 256 else max(1, min(16, length - history))
 
 
+def default_physical_horizon(data: Trajectories | None, budget: Budget | None) -> int:
+    """A physical model has one rollout an episode, so that takes in all of it, up to 50 steps."""
+    horizon = 20 if data is None else max(1, min(50, _typical_length(data) - 1))
+    return min(horizon, budget.horizon) if budget else horizon
+
+
 def default_consistency(observation_space: Space, mode: Mode, horizon: int) -> float:
     """Only long latent rollouts of real values have the time to drift."""
     return 0.1 if isinstance(observation_space, Box) and mode == "latent" and horizon >= 32 else 0.0
 
 
-def default_batch_size(horizon: int) -> int:
-    """Windows in a batch."""
+def default_batch_size(horizon: int, lattice: tuple[int, ...], budget: Budget | None) -> int:
+    """Windows in a batch; on a lattice, as many as have 1,024 sites."""
+    if budget:
+        return budget.batch_size
+    if lattice:
+        return max(1, 1024 // math.prod(lattice))
     return 128 if horizon < 32 else 64
 
 
-def default_epochs(batches: int, horizon: int) -> int:
+def default_epochs(batches: int, horizon: int, budget: Budget | None) -> int:
     """Enough passes for about 2,200 updates, or 800 of long rollouts; at most 200."""
-    return min(200, max(1, round((2200 if horizon < 32 else 800) / batches)))
+    updates = budget.updates if budget else 2200 if horizon < 32 else 800
+    return min(200, max(1, round(updates / batches)))
+
+
+def default_lattice_passes(batches: int) -> tuple[int, int]:
+    """The epochs, and the batches of each, for about 800 updates. Sites are so many that one pass may be cut short."""
+    return min(200, max(1, round(800 / batches))), min(batches, 800)
 
 
 def default_hidden(observation_size: int, data: Trajectories | None) -> tuple[int, ...]:

@@ -1,0 +1,120 @@
+"""The native backend in physical mode: a chain's own density operator under channels on neighbouring sites."""
+
+from typing import Annotated, Any, NamedTuple
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from qswm_hybrid.backends.base import Backend, TaskShape, require_sites
+from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.memory import require_memory
+from qswm_hybrid.networks.layers import weights
+from qswm_hybrid.quantum.channels import kraus_operators, transfer_matrix
+from qswm_hybrid.quantum.spins import kronecker, paulis
+from qswm_hybrid.quantum.states import normalise, to_complex, to_coordinates
+from qswm_hybrid.settings import checked
+
+MAX_SITES = 10
+
+
+class Chain(NamedTuple):
+    """The expectations of all Pauli strings, (batch, 4^sites), and the transfer matrices of each action's channels."""
+
+    strings: Tensor
+    transfers: Tensor
+
+
+class LocalChannel(Backend[Chain]):
+    """A step is `depth` layers of CPTP channels on pairs of sites: the even bonds, the odd bonds, the even again, ...
+
+    Every place in that brick wall has a channel of its own, for each discrete action. Any other action shifts the
+    weights linearly before they are whitened. The state is kept as the expectations of Pauli strings, on which a
+    channel is a real 16 x 16 matrix, and of which the measured values are a few.
+
+    Args:
+        depth: the layers. Three are enough for an error of third order in the time step.
+        kraus: Kraus operators a channel; 1 makes the step unitary.
+    """
+
+    @checked
+    def __init__(
+        self,
+        task: TaskShape,
+        *,
+        depth: Annotated[int, Field(ge=2, le=100)] = 3,
+        kraus: Annotated[int, Field(ge=1, le=16)] = 4,
+    ) -> None:
+        super().__init__()
+        if not task.sites or task.sites > MAX_SITES:
+            raise QSWMError(f"A physical channel has at most {MAX_SITES} sites, not {task.sites}. Use backend='mps'.")
+        self.sites, self.rate = task.sites, task.step_size
+        self.evidence_size = self.feature_size = 3 * self.sites
+        self.settings = {"depth": depth, "kraus": kraus}
+        self.bonds = [bond for layer in range(depth) for bond in range(layer % 2, self.sites - 1, 2)]
+        shape = (len(self.bonds), kraus, 4, 4, 2)
+        self.operators = weights(task.action_size if task.discrete_actions else 1, *shape, scale=0.05)
+        self.drives = weights(0 if task.discrete_actions else task.action_size, *shape, scale=0.01)
+
+    def _kraus(self, operators: Tensor) -> Tensor:
+        moves = self.rate * to_complex(operators)
+        first = torch.eye(4, device=moves.device) + moves[..., :1, :, :]
+        return kraus_operators(torch.cat([first, moves[..., 1:, :, :]], -3))
+
+    def kraus(self) -> Tensor:
+        """The Kraus operators on each of `bonds`, (discrete actions or 1, bonds, kraus, 4, 4)."""
+        return self._kraus(self.operators)
+
+    def _transfers(self, operators: Tensor) -> Tensor:
+        """tr(P_i E(P_j)) / 4, for the channels E and the Pauli strings P of two sites."""
+        single = paulis(operators)
+        basis = to_coordinates(torch.einsum("aij,bkl->abikjl", single, single).reshape(16, 4, 4)) / 2
+        return basis @ transfer_matrix(self._kraus(operators)) @ basis.T
+
+    def initial(self, batch: int) -> Chain:
+        copies = 3 + len(self.bonds) * torch.is_grad_enabled()
+        size = copies * batch * 4**self.sites * self.operators.element_size()
+        require_memory(size, f"A batch of {batch} states of {self.sites} sites", "Use fewer episodes at once.")
+        blank = Chain(self.operators.new_empty(0), self._transfers(self.operators))
+        return self.observe(blank, self.operators.new_tensor([0, 0, 1]).repeat(batch, self.sites))
+
+    def prepare(self, state: Chain, bloch: Tensor) -> Chain:
+        require_sites(bloch, self.sites)
+        return state._replace(strings=kronecker(torch.nn.functional.pad(bloch, (1, 0), value=1)))
+
+    def observe(self, state: Chain, evidence: Tensor) -> Chain:
+        return self.prepare(state, normalise(evidence.unflatten(-1, (-1, 3))))
+
+    def step(self, state: Chain, action: Tensor) -> Chain:
+        strings, transfers = state
+        if len(self.drives):
+            transfers = self._transfers(self.operators + torch.tensordot(action, self.drives, 1))
+        elif action.shape[-1]:
+            transfers = transfers[action.argmax(-1)]
+        for bond, transfer in zip(self.bonds, transfers.unbind(1), strict=True):
+            # With the pair's axis last, the whole register passes through one matrix product.
+            pairs = strings.reshape(len(strings), 4**bond, 16, -1).mT
+            strings = (pairs.reshape(len(transfer), -1, 16) @ transfer.mT).view(pairs.shape).mT
+        strings = strings.flatten(1)
+        return state._replace(strings=strings / strings.detach()[:, :1])  # the trace: 1, but for rounding
+
+    def expectations(self, state: Chain) -> Tensor:
+        places = 4 ** torch.arange(self.sites - 1, -1, -1)[:, None] * torch.arange(1, 4)
+        return state.strings[:, places]
+
+    def readout(self, state: Chain) -> Tensor:
+        return self.expectations(state).flatten(1)
+
+    def select(self, state: Chain, indices: Tensor) -> Chain:
+        return state._replace(strings=state.strings[indices])
+
+    def density_matrix(self, state: Chain) -> Tensor:
+        """The sum of the strings times their expectations, over 2^sites."""
+        rho, halves = state.strings[:, :, None, None] + 0j, paulis(state.strings) / 2
+        for _ in range(self.sites):
+            rho = torch.einsum("bpsij,pkl->bsikjl", rho.unflatten(1, (4, -1)), halves).flatten(4).flatten(2, 3)
+        return rho[:, 0]
+
+    def controls(self) -> dict[str, dict[str, Any]]:
+        """The step that can't dissipate."""
+        return {"unitary": {"kraus": 1}} if self.settings["kraus"] > 1 else {}
