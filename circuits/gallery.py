@@ -21,6 +21,7 @@ def write(folder: Path) -> None:
     export(true_model("four-symbol"), folder / "four-symbol", steps=2)
     export(true_model("tiger"), folder / "tiger", history=[[0]], actions=[[0]])
     export(untrained("channel", dim=2, kraus=2, outcomes=2), folder / "channel", [[[1, 0]]], [[0, 1]], steps=2)
+    export(untrained("pennylane", dim=4, depth=1, ancillas=0), folder / "hybrid", [[[1, 0]]], [[1]])
 
 
 if __name__ == "__main__":

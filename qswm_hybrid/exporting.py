@@ -85,6 +85,8 @@ def require_exportable(model: QSWM) -> Circuit | Channel | Instrument:
     """The model's backend, if that has a circuit."""
     if model.gate_set is not None:
         raise QSWMError("A model that was fitted to counts describes a device's gates, and has no circuit to export.")
+    if model.physical:
+        raise QSWMError("A physical model can't be exported. Run its circuit with model.on('qiskit.aer') instead.")
     if not isinstance(backend := model.backend, Circuit | Channel | Instrument):
         name = model.backend_name or type(backend).__name__
         raise QSWMError(f"Only pennylane, channel and instrument models have a circuit to export, and this is {name}.")
@@ -96,11 +98,13 @@ def _compile(model: QSWM, history: Any, actions: Any, steps: int, past_actions: 
     backend, core = require_exportable(model), cast(Pipeline, model.core)
     if not hasattr(steps, "__index__") or steps < 1:
         raise QSWMError(f"steps must be a whole number of 1 or more, not {steps!r}.")
-    step = backend.cost()
+    step = backend.cost(preparation=False) if isinstance(backend, Circuit) else backend.cost()
     if steps * (step.get("depth", 1) + step.get("two_qubit_gates", 0)) > MOST_GATES:
         raise QSWMError(f"steps={steps} makes a circuit of over {MOST_GATES:,} gates. Take fewer steps.")
     if history is None and past_actions is not None:
         raise QSWMError("past_actions are those within a history, but no history was given.")
+    if history is not None and model.lattice_axes:
+        raise QSWMError("With a radius, a history gives each site a circuit. Export the one they share, without data.")
     window = None if history is None else model.window(history, past_actions)
     if window is not None and len(window[0]) != 1:
         raise QSWMError(f"history must be one episode, of shape (1, time, ...), but it has {len(window[0])}.")
@@ -167,4 +171,8 @@ def _sequence_reading(model: QSWM, bits: int) -> dict[str, Any]:
 def _feature_reading(backend: Circuit | Channel, program: Program) -> dict[str, Any]:
     size = backend.feature_size
     rule = f"feature m is {size} p - 1, where p is the share of shots whose code mod {size} is m"
+    if isinstance(backend, Circuit) and backend.settings["readout"] != "probabilities":
+        rule = "the features are the mean of Z_i for each measured qubit in turn, the highest bit of the code first"
+        if backend.settings["readout"] == "zz":
+            rule += ", then that of Z_i Z_j for (i, j) = (0, 1), (0, 2), ..., (1, 2), ..."
     return {"measured_qubits": list(program.measured), "features": size, "rule": rule}

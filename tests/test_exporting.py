@@ -117,6 +117,9 @@ def test_an_instrument_takes_its_actions_after_its_history(history, tmp_path):
         ("channel", "discrete", {"dim": 3, "kraus": 2, "outcomes": 5}),
         ("channel", "real", {"dim": 2, "kraus": 3}),
         ("channel", "none", {"dim": 2, "kraus": 1, "dephased": True}),
+        ("pennylane", "discrete", {"dim": 4}),
+        ("pennylane", "real", {"dim": 4, "preparation": "reuploading", "ancillas": 0}),
+        ("pennylane", "none", {"dim": 8, "depth": 1}),
     ],
 )
 def test_a_parsed_file_gives_the_features_behind_the_models_forecast(backend, actions, settings, tmp_path):

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -9,27 +10,31 @@ from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from qswm_hybrid.backends.base import Backend, TaskShape
-from qswm_hybrid.circuits.ansatz import Ansatz
-from qswm_hybrid.circuits.register import as_density, prepare, probabilities, renormalise
-from qswm_hybrid.circuits.simulators import require_simulator, simulator_for
-from qswm_hybrid.circuits.step import Evolution
+from qswm_hybrid.circuits.ansatz import Ansatz, Entanglers, OwnStep, pairs
+from qswm_hybrid.circuits.engines import Engine, Weighted
+from qswm_hybrid.circuits.layout import Layout
+from qswm_hybrid.circuits.preparation import Amplitudes, Angles, PreparationName
+from qswm_hybrid.circuits.program import Program
+from qswm_hybrid.circuits.readout import ReadoutName, feature_count, features
+from qswm_hybrid.circuits.simulators import Simulation, is_qiskit
 from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.memory import require_memory
-from qswm_hybrid.settings import checked
+from qswm_hybrid.settings import checked, require_known
 
 MAX_QUBITS = 16
 MAX_DEPTH = 100
 
 
 class CircuitState(NamedTuple):
-    """Unit vectors, or density matrices where there are ancillas, and the step with its weights bound."""
+    """What the engine keeps of `batch` states. The register is None until something is observed."""
 
-    register: Tensor
-    evolve: Evolution
+    engine: Engine
+    batch: int
+    register: Any = None
 
 
 class Circuit(Backend[CircuitState]):
-    """A register of n qubits, stepped by a parameterised circuit.
+    """A register of n qubits, stepped by a parameterised circuit. By default,
 
         observe   psi = (x + i y) / |x + i y|, for evidence (x, y)
         step      rho' = Tr_ancillas[U (|0><0| x rho) U^H], with U = U2 D(a W) U1 for action a (see `Ansatz`)
@@ -40,12 +45,21 @@ class Circuit(Backend[CircuitState]):
     Args:
         task: the sizes of observations and actions.
         dim: 2^n. By default `TaskShape.default_dim`, and at most 16 with ancillas.
-        depth: the entangling layers in each of U1 and U2, at most 100; 2 by default.
+        depth: the entangling layers in each of U1 and U2, and the re-uploads; at most 100.
         ancillas: wires that are reset after each step, which lets it forget. By default 1 for a multi-step task,
             else 0. With the n qubits they number at most 16.
-        entangle: False drops every two-qubit gate.
+        preparation: "amplitude", or "angle" or "reuploading" (see `Angles`).
+        ansatz: where the CNOTs of a layer are: "ring", "chain" or "full" (see `pairs`).
+        readout: "probabilities", "z" or "zz" (see `features`).
+        step: a quantum function `step(weights, angles)` to use for U (see `OwnStep`).
+        weight_shape: of the weights that `step` takes; by default (depth, wires, 3).
+        entangle: False drops every two-qubit gate of the built-in step and of re-uploading.
         dephased: removes the coherences after preparation and after each step.
-        simulator: a name in `qswm_hybrid.circuits.SIMULATORS`.
+        simulator, shots, noise, gradient: see `Simulation`. The default simulator is the fastest that can run it all.
+        seed: of the shots; by default the one that torch's generator was given, which is the model's.
+
+    Attributes:
+        unsaved: the settings that are Python objects, which a saved file can't hold.
     """
 
     default_simulator = "fused"
@@ -56,106 +70,151 @@ class Circuit(Backend[CircuitState]):
         task: TaskShape,
         *,
         dim: int | None = None,
-        depth: PositiveInt | None = None,
+        depth: PositiveInt = 2,
         ancillas: NonNegativeInt | None = None,
+        preparation: PreparationName = "amplitude",
+        ansatz: Entanglers = "ring",
+        readout: ReadoutName = "probabilities",
+        step: Callable[..., Any] | None = None,
+        weight_shape: tuple[NonNegativeInt, ...] | None = None,
         entangle: bool = True,
         dephased: bool = False,
-        simulator: str = "fused",
+        simulator: Any = None,
+        shots: Any = None,
+        noise: Any = None,
+        gradient: Any = None,
+        seed: Any = None,
     ) -> None:
         super().__init__()
-        require_simulator(simulator)
         ancillas = int(task.multi_step) if ancillas is None else ancillas
-        depth = 2 if depth is None else depth
         if dim is None:
             dim = min(task.default_dim, 16) if ancillas else task.default_dim
-        if dim < 2 or dim.bit_count() != 1:
-            raise QSWMError(f"dim must be a power of two (2, 4, 8, ...) for a circuit, but it was {dim}.")
-        qubits = dim.bit_length() - 1
-        if qubits + ancillas > MAX_QUBITS:
-            raise QSWMError(
-                f"A circuit has at most {MAX_QUBITS} qubits, but dim={dim} and ancillas={ancillas} "
-                f"make {qubits + ancillas}."
-            )
+        qubits, driven = _qubits(dim, ancillas), task.action_size > 0
         if depth > MAX_DEPTH:
             raise QSWMError(f"depth must be at most {MAX_DEPTH}, but it was {depth}.")
-
-        self.dim = dim
-        self.evidence_size = 2 * dim
-        self.feature_size = dim
-        self.settings = {"dim": dim, "depth": depth, "ancillas": ancillas, "entangle": entangle}
-        self.settings |= {"dephased": dephased, "simulator": simulator}
-        self.ansatz = Ansatz(qubits, ancillas, depth, entangle, driven=task.action_size > 0)
-        self._require_memory(batch=1, itemsize=torch.get_default_dtype().itemsize)
+        self._shape: dict[str, Any] = {"dim": dim, "depth": depth, "ancillas": ancillas, "preparation": preparation}
+        self._shape |= {"ansatz": ansatz, "readout": readout, "entangle": entangle, "dephased": dephased}
+        if step is not None:
+            weight_shape = (depth, ancillas + qubits, 3) if weight_shape is None else weight_shape
+            self.ansatz: Ansatz | OwnStep = OwnStep(step, qubits, ancillas, weight_shape, driven)
+            self._shape |= {"step": step, "weight_shape": list(weight_shape)}
+            self.default_simulator = self.ansatz.simulator()
+        elif weight_shape is None:
+            self.ansatz = Ansatz(qubits, ancillas, depth, entangle, driven, ansatz)
+        else:
+            raise QSWMError("weight_shape is that of your own step, but no step was given.")
+        uploads = Angles(qubits, depth * (preparation == "reuploading"), pairs(ansatz, qubits) if entangle else ())
+        self.layout = Layout(Amplitudes(qubits) if preparation == "amplitude" else uploads, self.ansatz, dephased)
+        self.dim, self.evidence_size = dim, self.layout.preparation.evidence_size
+        self.feature_size = feature_count(readout, qubits)
 
         active = 1 if task.discrete_actions else max(1, task.action_size)
         gain = (0.1 if task.multi_step else 1.0) / math.sqrt(active)
         self.weights = nn.Parameter(self.ansatz.random_weights(near_identity=task.multi_step))
         self.action_weights = nn.Parameter(gain * torch.randn(task.action_size, self.ansatz.angle_count))
+        self.upload_weights = nn.Parameter(0.1 * torch.randn(uploads.weight_shape)) if uploads.repeats else None
+
+        self._seed = torch.initial_seed()
+        if simulator is None:
+            simulator = "qiskit.aer" if is_qiskit(noise) else self.default_simulator
+            simulator = "default.mixed" if noise is not None and simulator == "default.qubit" else simulator
+        self._move(simulator, shots=shots, noise=noise, gradient=gradient, seed=seed)
+
+    def _move(self, simulator: Any, *, seed: Any = None, **options: Any) -> None:
+        self.simulation = run = Simulation(
+            self._weighted, simulator, seed=self._seed if seed is None else seed, **options
+        )
+        if simulator == "fused" and self.default_simulator != "fused" and not run.mixed:
+            run.engine(self._weighted)  # says why the step can't be fused
+        self._require_memory(batch=1)
+        noise = run.noise if run.noise is None or is_qiskit(run.noise) else run.noise.model_dump()
+        chosen = {"simulator": simulator, "shots": run.shots, "noise": noise, "gradient": options.get("gradient")}
+        chosen["seed"] = None if seed is None else run.seed
+        given = self._shape | {name: value for name, value in chosen.items() if value is not None}
+        self.unsaved = [name for name, value in given.items() if not isinstance(value, str | int | list | dict)]
+        self.settings = {name: value for name, value in given.items() if name not in self.unsaved}
+
+    @property
+    def _weighted(self) -> Weighted:
+        uploads = self.weights.new_empty(0) if self.upload_weights is None else self.upload_weights
+        return Weighted(self.layout, uploads, self.weights)
 
     def initial(self, batch: int) -> CircuitState:
-        self._require_memory(batch, self.weights.element_size())
-        evolve = simulator_for(self.ansatz, self.settings["simulator"]).bind(self.weights)
-        ground = torch.eye(1, self.dim, dtype=self.weights.dtype.to_complex(), device=self.weights.device)
-        register = self._register(ground)
-        return CircuitState(register.expand(batch, *register.shape[1:]), evolve)
+        self._require_memory(batch)
+        return CircuitState(self.simulation.engine(self._weighted), batch)
 
     def observe(self, state: CircuitState, evidence: Tensor) -> CircuitState:
-        return CircuitState(self._register(prepare(evidence)), state.evolve)
+        return CircuitState(state.engine, len(evidence), state.engine.prepare(evidence))
+
+    def _register(self, state: CircuitState) -> Any:
+        if state.register is None:
+            return state.engine.prepare(self.weights.new_zeros(state.batch, self.evidence_size))
+        return state.register
 
     def step(self, state: CircuitState, action: Tensor) -> CircuitState:
-        register, angles = state.register, action @ self.action_weights
-        if register.ndim == 3 and not self.ansatz.ancillas:  # a mixture of basis states, each of which evolves purely
-            angles = angles if angles.shape[1] else angles[:1]
-            basis = torch.eye(self.dim).to(register).repeat(len(angles), 1)
-            moves = probabilities(state.evolve(basis, angles.repeat_interleave(self.dim, 0)))
-            after = (probabilities(register)[:, None] @ moves.unflatten(0, (-1, self.dim)))[:, 0]
-            return CircuitState(renormalise(torch.diag_embed(after + 0j)), state.evolve)
-        return CircuitState(renormalise(self._register(state.evolve(register, angles))), state.evolve)
+        return state._replace(register=state.engine.step(self._register(state), action @ self.action_weights))
 
     def readout(self, state: CircuitState) -> Tensor:
-        return self.dim * probabilities(state.register) - 1
+        return features(self._shape["readout"], state.engine.probabilities(self._register(state)))
 
     def select(self, state: CircuitState, indices: Tensor) -> CircuitState:
-        return CircuitState(state.register[indices], state.evolve)
+        rows = torch.arange(state.batch, device=self.weights.device)[indices]
+        return CircuitState(state.engine, len(rows), state.engine.select(self._register(state), rows))
 
     def density_matrix(self, state: CircuitState) -> Tensor:
-        """The state of the n qubits, (batch, dim, dim)."""
-        return as_density(state.register)
+        """The state of the n qubits, (batch, dim, dim), with the noise on gates. Shots don't affect it."""
+        return state.engine.density_matrix(self._register(state))
 
-    def on(self, simulator: str, **options: Any) -> Self:
-        """A copy with the same weights that runs on `simulator`."""
-        require_simulator(simulator)
-        if options:
-            raise QSWMError(f"The simulator {simulator!r} takes no options, but it was given {', '.join(options)}.")
+    def step_parameters(self) -> Iterator[nn.Parameter]:
+        return iter([self.weights, self.action_weights])
+
+    def on(self, simulator: Any, **options: Any) -> Self:
+        """A copy with the same weights that runs on `simulator`, with `shots`, `noise`, `seed` and `gradient` anew."""
+        require_known(options, None, also=("shots", "noise", "seed", "gradient"))
         twin = copy.deepcopy(self)
-        twin.settings["simulator"] = simulator
+        twin._move(simulator, **options)
         return twin
 
+    def program(self, evidence: Tensor, actions: Sequence[Tensor]) -> tuple[Program, Tensor]:
+        """The gates that prepare the state, step it by each action (batch, action_size) and measure the register.
+
+        Also gives the angles, (batch, slots), which are differentiable.
+        """
+        return self._weighted.program(evidence, [action @ self.action_weights for action in actions])
+
+    @torch.no_grad()
+    def cost(self, preparation: bool = True) -> dict[str, int]:
+        """Of the preparation and one step, or of the step alone. Empty for a step that can't be written as gates."""
+        if self.default_simulator == "default.mixed":
+            return {}
+        circuit, zeros = self._weighted, self.weights.new_zeros
+        opening = [circuit.opening(zeros(1, self.evidence_size))] if preparation else []
+        return self.layout.program([*opening, circuit.stepping(zeros(1, self.ansatz.angle_count))])[0].cost()
+
     def controls(self) -> dict[str, dict[str, Any]]:
-        """The circuit without coherences between steps, and without two-qubit gates."""
-        separable = {"no entangling gates": {"entangle": False}} if self.ansatz.wires > 1 else {}
-        return {"dephased": {"dephased": True}} | separable
+        """The circuit without coherences between steps, and the built-in one without two-qubit gates."""
+        entangled = isinstance(self.ansatz, Ansatz) and self.ansatz.wires > 1
+        return {"dephased": {"dephased": True}} | ({"no entangling gates": {"entangle": False}} if entangled else {})
 
-    def cost(self) -> dict[str, int]:
-        """The wires, depth and two-qubit gates of one step."""
-        import pennylane as qml
-
-        tape = qml.tape.make_qscript(self.ansatz)(self.weights.detach().cpu(), torch.zeros(self.ansatz.angle_count))
-        pairs = sum(len(gate.wires) == 2 for gate in tape.operations)
-        return {"qubits": self.ansatz.wires, "depth": tape.graph.get_depth(), "two_qubit_gates": pairs}
-
-    def _register(self, states: Tensor) -> Tensor:
-        if self.settings["dephased"]:
-            return torch.diag_embed(probabilities(states) + 0j)
-        return as_density(states) if self.ansatz.ancillas else states
-
-    def _require_memory(self, batch: int, itemsize: int) -> None:
-        ansatz = self.ansatz
-        amplitudes = batch * 2**ansatz.wires * (self.dim if ansatz.ancillas else 1)
+    def _require_memory(self, batch: int) -> None:
+        ancillas = self.ansatz.ancillas
+        amplitudes = batch * (self.dim << ancillas) * (self.dim if ancillas or self.layout.dephased else 1)
         # Backpropagation keeps about two copies for each layer.
-        copies = 4 * (ansatz.depth + 1) if torch.is_grad_enabled() else 4
+        copies = 4 * (self._shape["depth"] + 1) if torch.is_grad_enabled() else 4
         require_memory(
-            2 * itemsize * amplitudes * copies,
-            f"A circuit with dim={self.dim} and ancillas={ansatz.ancillas}, on a batch of {batch},",
+            2 * self.weights.element_size() * amplitudes * copies,
+            f"A circuit with dim={self.dim} and ancillas={ancillas}, on a batch of {batch},",
             "Lower dim, ancillas or the batch size.",
         )
+
+
+def _qubits(dim: int, ancillas: int) -> int:
+    if dim < 2 or dim.bit_count() != 1:
+        raise QSWMError(f"dim must be a power of two (2, 4, 8, ...) for a circuit, but it was {dim}.")
+    qubits = dim.bit_length() - 1
+    if qubits + ancillas > MAX_QUBITS:
+        raise QSWMError(
+            f"A circuit has at most {MAX_QUBITS} qubits, but dim={dim} and ancillas={ancillas} "
+            f"make {qubits + ancillas}."
+        )
+    return qubits

@@ -20,6 +20,7 @@ from torch import Tensor
 
 from qswm_hybrid.circuits.noise import Noise
 from qswm_hybrid.circuits.program import GATES, Program
+from qswm_hybrid.circuits.register import draw
 from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.memory import require_memory
 from qswm_hybrid.settings import checked
@@ -136,11 +137,7 @@ class Aer:
 
     def sample(self, probabilities: Tensor) -> Tensor:
         """The frequencies of `shots` draws from each row of exact probabilities, or without shots the same rows."""
-        if self.shots is None:
-            return probabilities
-        table = probabilities.detach().cpu().double().numpy()
-        counts = self._generator.multinomial(self.shots, table / table.sum(-1, keepdims=True))
-        return torch.from_numpy(counts / self.shots).to(probabilities)
+        return probabilities if self.shots is None else draw(probabilities, self.shots, self._generator)
 
     def _translate(self, program: Program) -> _Translation:
         if program in self._translations:

@@ -1,30 +1,51 @@
-"""The built-in step circuit."""
+"""Step circuits: the built-in one, and a user's own quantum function."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from itertools import combinations, pairwise
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
+from qswm_hybrid.errors import QSWMError
+
+Entanglers = Literal["ring", "chain", "full"]
+
 # Ancillas damp at second order in the distance from the identity, so the identity itself has no gradient to leave by.
 _IDENTITY_SPREAD = 0.05
+
+
+def pairs(entanglers: Entanglers, wires: int) -> tuple[tuple[int, int], ...]:
+    """The (control, target) of each CNOT in a layer, in order.
+
+    ring    each wire to the next, and the last to the first
+    chain   neighbours only, as brickwork: (0, 1), (2, 3), ..., then (1, 2), (3, 4), ...
+    full    every pair
+    """
+    neighbours = list(pairwise(range(wires)))
+    if entanglers == "ring":
+        return (*neighbours, (wires - 1, 0)) if neighbours else ()
+    return (*neighbours[::2], *neighbours[1::2]) if entanglers == "chain" else tuple(combinations(range(wires), 2))
 
 
 @dataclass(frozen=True)
 class Ansatz:
     """The step U = U2 D(angles) U1.
 
-    U1 is `depth + 1` layers of Rot on every wire with a CNOT ring between each two. U2 is the same with weights of
-    its own and the rings reversed, so that it can undo U1. D is diagonal: RZ on every wire, then IsingZZ on
+    U1 is `depth + 1` layers of Rot on every wire with CNOTs between each two. U2 is the same with weights of
+    its own and the CNOTs reversed, so that it can undo U1. D is diagonal: RZ on every wire, then IsingZZ on
     neighbours.
 
     Attributes:
         qubits: the wires that carry the state.
         ancillas: the wires that are reset after the step.
-        depth: the CNOT rings in each of U1 and U2.
+        depth: the layers of CNOTs in each of U1 and U2.
         entangle: whether there are any two-qubit gates.
         driven: whether there is a D, for actions to act through.
+        entanglers: where the CNOTs are.
     """
 
     qubits: int
@@ -32,6 +53,8 @@ class Ansatz:
     depth: int = 2
     entangle: bool = True
     driven: bool = True
+    entanglers: Entanglers = "ring"
+    unitary = True
 
     @property
     def wires(self) -> int:
@@ -53,22 +76,22 @@ class Ansatz:
     def __call__(self, weights: Any, angles: Any) -> None:
         import pennylane as qml
 
-        ring = [*self._neighbours, (self.wires - 1, 0)] if self._neighbours else []
+        cnots = pairs(self.entanglers, self.wires) if self.entangle else ()
 
-        def shared(layers: Any, pairs: list[tuple[int, int]]) -> None:
+        def shared(layers: Any, between: tuple[tuple[int, int], ...]) -> None:
             for index, layer in enumerate(layers):
-                for pair in pairs if index else []:
+                for pair in between if index else ():
                     qml.CNOT(pair)
                 for wire, euler in enumerate(layer):
                     qml.Rot(*euler, wires=wire)
 
-        shared(weights[0], ring)
+        shared(weights[0], cnots)
         if self.driven:
             for wire in range(self.wires):
                 qml.RZ(angles[wire], wires=wire)
             for index, pair in enumerate(self._neighbours, start=self.wires):
                 qml.IsingZZ(angles[index], wires=pair)
-        shared(weights[1], ring[::-1])
+        shared(weights[1], cnots[::-1])
 
     def random_weights(self, near_identity: bool) -> Tensor:
         """Uniform angles, from torch's global generator.
@@ -82,3 +105,64 @@ class Ansatz:
             inverse = -weights[0].flip(0, -1)
             weights[1] = inverse + _IDENTITY_SPREAD * torch.randn_like(inverse)
         return weights
+
+
+@dataclass(frozen=True)
+class OwnStep:
+    """`function(weights, angles)`, which queues PennyLane gates on wires 0 to `ancillas + qubits - 1`.
+
+    `angles` has one entry for each wire, linear in the action by learned weights, or none if the step isn't `driven`.
+    An entry may hold a whole batch, so the function must not branch on it.
+    """
+
+    function: Callable[..., Any]
+    qubits: int
+    ancillas: int
+    weight_shape: tuple[int, ...]
+    driven: bool
+
+    @property
+    def wires(self) -> int:
+        return self.ancillas + self.qubits
+
+    @property
+    def angle_count(self) -> int:
+        return self.wires if self.driven else 0
+
+    def __call__(self, weights: Any, angles: Any) -> None:
+        self.function(weights, angles)
+
+    def random_weights(self, near_identity: bool) -> Tensor:
+        """Uniform angles, or small ones, from torch's global generator."""
+        uniform = 2 * torch.rand(self.weight_shape) - 1
+        return (2 * _IDENTITY_SPREAD if near_identity else math.pi) * uniform
+
+    @cached_property
+    def unitary(self) -> bool:
+        """Raises if the function can't be called as a step."""
+        import pennylane as qml
+
+        try:
+            script = qml.tape.make_qscript(self)(torch.ones(self.weight_shape), torch.ones(self.angle_count, 2))
+        except (IndexError, TypeError, ValueError, RuntimeError) as error:
+            raise QSWMError(
+                f"step(weights, angles) must take weights of shape {self.weight_shape}, which weight_shape sets, and "
+                f"{self.angle_count} angles that each hold a batch, but it raised {error!r}."
+            ) from error
+        if strays := [wire for wire in script.wires if wire not in range(self.wires)]:
+            raise QSWMError(f"step must keep to wires 0 to {self.wires - 1}, but it uses wire {strays[0]!r}.")
+        if not script.operations:
+            raise QSWMError("step must be a plain quantum function that queues gates, but it queued none.")
+        return not any(isinstance(op, qml.operation.Channel | qml.ops.MidMeasure) for op in script.operations)
+
+    def simulator(self) -> str:
+        """The fastest that can run it."""
+        from qswm_hybrid.circuits.fused import fuse
+
+        if not self.unitary:
+            return "default.mixed"
+        try:
+            fuse(self)
+        except QSWMError:
+            return "default.qubit"
+        return "fused"

@@ -1,45 +1,129 @@
-"""Running a step circuit on a PennyLane device."""
+"""A PennyLane device: what it can do, and running gates on it. Tapes are made for each call and hold no weights."""
 
-from functools import partial
+import inspect
+import math
+from importlib.metadata import entry_points
 from typing import Any
 
+import numpy as np
 import pennylane as qml
 import torch
+from pennylane.devices import DefaultMixed, ExecutionConfig
+from pennylane.measurements import MeasurementProcess
+from pennylane.operation import Operator
+from pennylane.tape import QuantumScript
 from torch import Tensor
 
-from qswm_hybrid.circuits.register import reset_ancillas
-from qswm_hybrid.circuits.step import Evolution, StepCircuit
+from qswm_hybrid.circuits import SIMULATORS
+from qswm_hybrid.circuits.lowering import operators
+from qswm_hybrid.circuits.noise import Noise
+from qswm_hybrid.circuits.program import Program
+from qswm_hybrid.errors import QSWMError, unknown
 
-_AMPLITUDES_PER_CALL = 2**20
+NUMBERS_PER_CALL = 2**20
+_MOST_UNROLLED_WIRES = 24
 
 
-class DeviceSimulator:
-    """A state-vector device under backpropagation. Each step starts from the state that the last one left."""
+class Device:
+    """A device object, whose first wires are used, or a name, which is opened with as many wires as each call needs.
 
-    def __init__(self, circuit: StepCircuit, device: str) -> None:
-        self._circuit = circuit
-        wires = range(circuit.ancillas + circuit.qubits)
+    Attributes:
+        room: the most wires that it has.
+        shots: those that a device object was made with.
+        mixed: whether it simulates density matrices, and so has channels.
+        gradients: those of "backprop" and "adjoint" that it has.
+    """
 
-        def evolved(vectors: Tensor, weights: Tensor, angles: Tensor) -> Any:
-            qml.StatePrep(vectors, wires=wires)
-            circuit(weights, angles)
-            return qml.state()
+    def __init__(self, source: Any, wires: int) -> None:
+        named = isinstance(source, str)
+        if named and source not in qml.plugin_devices:
+            installed = (entry.name for entry in entry_points(group="pennylane.plugins"))
+            raise unknown("simulator", source, dict.fromkeys([*SIMULATORS, *installed]))
+        if not isinstance(source, str | qml.devices.Device):
+            raise QSWMError(f"simulator must be a name, or a device from qml.device(), not {source!r}.")
+        self._source = source
+        try:
+            device = self.opened(wires)
+        except (ImportError, TypeError, qml.exceptions.DeviceError) as error:
+            raise QSWMError(f"PennyLane can't open {source!r} from its name: {error} Pass a device object.") from error
+        self.name: str = source if named else device.name
+        self.room = math.inf if named or not device.wires else len(device.wires)
+        self.shots: int | None = None if named else device.shots.total_shots
+        self.mixed = isinstance(device, DefaultMixed)
+        methods = ("backprop", "adjoint")
+        self.gradients = [m for m in methods if device.supports_derivatives(ExecutionConfig(gradient_method=m))]
+        if wires > self.room:
+            raise QSWMError(f"The circuit needs {wires} qubits, and this {self.name} device has {self.room}.")
 
-        self._node = qml.QNode(evolved, qml.device(device, wires=wires), interface="torch", diff_method="backprop")
+    def opened(self, wires: int, seed: int | None = None) -> Any:
+        """The PennyLane object. One that was given keeps its own wires and its own generator."""
+        if not isinstance(self._source, str):
+            return self._source
+        seeded = seed is not None and "seed" in inspect.signature(qml.plugin_devices[self._source].load()).parameters
+        return qml.device(self._source, wires=wires, **({"seed": seed} if seeded else {}))
 
-    def bind(self, weights: Tensor) -> Evolution:
-        return partial(self._channel if self._circuit.ancillas else self._unitary, weights)
+    def check(self, program: Program, shots: int | None) -> None:
+        """Raise unless the device would give the outcomes of `program`. Nothing is run."""
+        program = self._fitted(program)
+        gates = operators(program.instructions, np.full(program.slots, 0.3))
+        if refusal := self._refusal(program.wires, gates, qml.probs(program.measured), shots):
+            raise QSWMError(f"{self.name} can't run this circuit{'' if shots else ' without shots'}: {refusal}")
 
-    def _unitary(self, weights: Tensor, vectors: Tensor, angles: Tensor) -> Tensor:
-        rows = max(1, _AMPLITUDES_PER_CALL // vectors.shape[-1])
-        chunks = zip(vectors.split(rows), angles.split(rows), strict=True)
-        results = [self._node(chunk, weights, turns.T).reshape(chunk.shape) for chunk, turns in chunks]
-        # The device may answer in double precision.
-        return torch.cat(results).to(vectors.dtype)
+    def probabilities(
+        self, shots: int | None, noise: Noise | None, generator: np.random.Generator, program: Program, angles: Tensor
+    ) -> Tensor:
+        """The device's own probabilities or frequencies, (batch, 2^bits), without gradients."""
+        program = self._fitted(program)
+        wires, measured = program.wires, program.measured
+        # Some exact devices, such as default.tensor, have a state and no probabilities.
+        by_state = not shots and not self.mixed and not self._refusal(wires, [], qml.state(), None)
+        misread = [qml.BitFlip(noise.readout, wire) for wire in measured] if noise and noise.readout else []
+        tables = []
+        for rows in angles.detach().cpu().double().split(max(1, NUMBERS_PER_CALL >> wires * (1 + self.mixed))):
+            gates = operators(program.instructions, rows.T.numpy() if len(rows) > 1 else rows[0].tolist(), noise)
+            device = self.opened(wires, int(generator.integers(2**31)))
+            tape = placed(device, wires, gates + misread, qml.state() if by_state else qml.probs(measured), shots)
+            table = np.asarray(qml.execute([tape], device)[0])
+            table = table.reshape(-1, table.shape[-1])
+            if by_state:
+                chances = (abs(table) ** 2).reshape(len(table), *[2] * wires, -1)
+                table = np.einsum(chances, [wires + 1, *range(wires + 1)], [wires + 1, *measured])
+            tables.append(np.broadcast_to(table.reshape(len(table), -1), (len(rows), 2**program.bits)))
+        return torch.from_numpy(np.concatenate(tables)).to(angles)
 
-    def _channel(self, weights: Tensor, rho: Tensor, angles: Tensor) -> Tensor:
-        dim = rho.shape[-1]
-        angles = angles if self._circuit.angle_count else angles[:1]
-        basis = torch.eye(dim, dim << self._circuit.ancillas, dtype=rho.dtype, device=rho.device)
-        images = self._unitary(weights, basis.repeat(len(angles), 1), angles.repeat_interleave(dim, dim=0))
-        return reset_ancillas(images.unflatten(0, (-1, dim)), rho)
+    def _fitted(self, program: Program) -> Program:
+        """A device with pure states has no reset, so a wire that is reset after use moves on to a fresh one."""
+        if self.mixed:
+            return program
+        place, used, gates = list(range(program.wires)), set[int](), []
+        for each in program.instructions:
+            wires = tuple(place[wire] for wire in each.wires)
+            if each.name != "reset":
+                gates.append(each._replace(wires=wires))
+                used.update(wires)
+            elif wires[0] in used:
+                place[each.wires[0]] = max(place) + 1
+        if max(place) >= (most := min(self.room, _MOST_UNROLLED_WIRES)):
+            raise QSWMError(
+                f"On {self.name} each reset takes a fresh wire, so this rollout needs {max(place) + 1} wires, and the "
+                f"most is {most}. Take fewer steps, or default.mixed or qiskit.aer, which reset."
+            )
+        return Program(max(place) + 1, tuple(gates), tuple(place[wire] for wire in program.measured))
+
+    def _refusal(self, wires: int, gates: list[Operator], measurement: MeasurementProcess, shots: int | None) -> str:
+        device = self.opened(wires)
+        try:
+            device.preprocess_transforms()([placed(device, wires, gates, measurement, shots)])
+        except qml.exceptions.DeviceError as error:
+            return str(error)
+        return ""
+
+
+def placed(
+    device: Any, wires: int, gates: list[Operator], measurement: MeasurementProcess, shots: int | None = None
+) -> QuantumScript:
+    """The tape on the device's first wires. Idle ones are named in it too, so that a state includes them."""
+    idle = set(range(wires)).difference(*(gate.wires for gate in gates))
+    tape = QuantumScript([*gates, *map(qml.Identity, sorted(idle))], [measurement], shots)
+    labels = dict(enumerate(device.wires[:wires] if device.wires else ()))
+    return tape if all(wire == label for wire, label in labels.items()) else qml.map_wires(tape, labels)[0][0]

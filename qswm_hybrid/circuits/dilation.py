@@ -8,7 +8,9 @@ from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cossin, hadamard, schur
+import torch
+from scipy.linalg import cossin, schur
+from torch import Tensor
 
 from qswm_hybrid.circuits.program import Instruction, Program
 from qswm_hybrid.errors import QSWMError
@@ -18,6 +20,7 @@ _Gate = tuple[str, Wires, np.ndarray | None]
 
 # An isometry from n qubits, with a ancillas, takes about 4 * 2^(a + 2 n) gates.
 _MOST_EXPONENT = 16
+_NEGLIGIBLE = 1e-15
 
 
 class Block(NamedTuple):
@@ -62,11 +65,33 @@ def purification(factors: np.ndarray, ancillas: Wires, system: Wires) -> Block:
     count = qubits_for(factors.shape[2])
     wires = ancillas[len(ancillas) - count :] + system
     amplitudes = _padded(factors.transpose(0, 2, 1), 2**count, 2 ** len(system)).reshape(len(factors), -1)
-    gates: list[_Gate] = []
-    for level, wire in enumerate(wires):
-        halves = np.linalg.norm(amplitudes.reshape(len(factors), 2**level, 2, -1), axis=-1)
-        gates += _multiplexed("ry", 2 * np.arctan2(halves[..., 1], halves[..., 0]), wires[:level], wire)
-    return _block([*gates, *_diagonal(np.angle(amplitudes), wires)])
+    angles = amplitude_angles(torch.from_numpy(amplitudes.astype(complex)))
+    return Block(amplitude_gates(wires), angles.numpy())
+
+
+@cache
+def amplitude_gates(wires: Wires) -> tuple[Instruction, ...]:
+    """From |0> to any state: multiplexed RYs set the sizes of the amplitudes, then multiplexed RZs their phases."""
+    levels = range(len(wires))
+    turns = [*(("ry", level) for level in levels), *(("rz", level) for level in reversed(levels))]
+    return _block(
+        gate for name, at in turns for gate in _gray_walk(name, np.zeros(2**at), wires[:at], wires[at])
+    ).instructions
+
+
+def amplitude_angles(amplitudes: Tensor) -> Tensor:
+    """The angles of `amplitude_gates` for states (rows, 2^wires). A zero amplitude has no phase, and no gradient."""
+    present = amplitudes.detach().abs() > _NEGLIGIBLE
+    safe = torch.where(present, amplitudes, 1)
+    sizes, angles = present * safe.abs(), safe.angle()
+    splits, turns = [], []
+    while sizes.shape[1] > 1:
+        empty = sizes[:, ::2] + sizes[:, 1::2] == 0
+        low, high = torch.where(empty, 1, sizes[:, ::2]), sizes[:, 1::2]
+        splits.append(2 * torch.atan2(high, low))
+        turns.append(angles[:, 1::2] - angles[:, ::2])
+        sizes, angles = ~empty * torch.hypot(low, high), (angles[:, 1::2] + angles[:, ::2]) / 2
+    return torch.cat([_gray_spectrum(each) for each in (*reversed(splits), *turns)], 1)
 
 
 def dilation(kraus: np.ndarray, ancillas: Wires, system: Wires) -> Block:
@@ -175,14 +200,21 @@ def _diagonal(angles: np.ndarray, wires: Wires) -> Iterator[_Gate]:
 
 def _multiplexed(name: str, angles: np.ndarray, controls: Wires, target: int) -> Iterator[_Gate]:
     """A rotation by `angles[..., c]` where the controls hold c, with Gray-code CNOTs (Mottonen et al. 2004)."""
-    size = angles.shape[-1]
-    spectrum, code = angles @ _walsh(size), [index ^ (index >> 1) for index in range(size)]
-    for now, following in zip(code, [*code[1:], 0], strict=True):
-        yield name, (target,), spectrum[..., now]
+    return _gray_walk(name, _gray_spectrum(torch.tensor(angles)).numpy(), controls, target)
+
+
+def _gray_walk(name: str, spectrum: np.ndarray, controls: Wires, target: int) -> Iterator[_Gate]:
+    code = [index ^ (index >> 1) for index in range(spectrum.shape[-1])]
+    for index, (now, following) in enumerate(zip(code, [*code[1:], 0], strict=True)):
+        yield name, (target,), spectrum[..., index]
         if controls:
             yield "cx", (controls[-(now ^ following).bit_length()], target), None
 
 
-@cache
-def _walsh(size: int) -> np.ndarray:
-    return hadamard(size) / size
+def _gray_spectrum(angles: Tensor) -> Tensor:
+    """The Walsh transform of the last axis, in the order of the Gray code."""
+    size = angles.shape[-1]
+    for _ in range(size.bit_length() - 1):
+        angles = torch.cat([angles[..., ::2] + angles[..., 1::2], angles[..., ::2] - angles[..., 1::2]], -1) / 2
+    index = torch.arange(size, device=angles.device)
+    return angles[..., index ^ (index >> 1)]

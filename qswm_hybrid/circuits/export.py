@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import NonNegativeInt, PositiveInt, SkipValidation
 from qiskit import QuantumCircuit, qasm3
+from qiskit.circuit.library import get_standard_gate_name_mapping
 
 from qswm_hybrid.circuits.program import Program
 from qswm_hybrid.errors import QSWMError
@@ -14,7 +15,6 @@ _MOST_DRAWN = 200
 # PennyLane follows every branch of every measurement, and holds a table of all outcomes for each.
 _MOST_BRANCHING = 10
 _MOST_TABULATED = 20
-_PENNYLANE = {"rx": "RX", "ry": "RY", "rz": "RZ", "rzz": "IsingZZ", "h": "H", "x": "X", "cx": "CNOT", "cz": "CZ"}
 
 
 def openqasm(circuit: QuantumCircuit) -> str:
@@ -24,10 +24,10 @@ def openqasm(circuit: QuantumCircuit) -> str:
 
 def diagram(circuit: QuantumCircuit) -> str:
     """The first 200 instructions, drawn 120 columns wide, with angles to three places."""
-    shown = circuit.copy_empty_like()
+    shown, operations = circuit.copy_empty_like(), get_standard_gate_name_mapping()
     for each in circuit.data[:_MOST_DRAWN]:
         angles = [round(float(angle), 3) + 0.0 for angle in each.params]
-        shown.append(each.operation.base_class(*angles), each.qubits, each.clbits)
+        shown.append(operations[each.name].base_class(*angles), each.qubits, each.clbits)
     hidden = len(circuit.data) - _MOST_DRAWN
     drawing = shown.draw("text", fold=120, idle_wires=True, cregbundle=True, reverse_bits=False)
     lines = [line.rstrip() for line in drawing.lines()]
@@ -44,6 +44,8 @@ def qnode(
 ) -> Any:
     """A QNode without arguments that gives the probability of each outcome, or with `shots` its frequency."""
     import pennylane as qml
+
+    from qswm_hybrid.circuits.lowering import OPERATORS
 
     early = program.bits > len(program.measured)
     resets = sum(each.name == "reset" for each in program.instructions)
@@ -68,7 +70,7 @@ def qnode(
             elif name == "reset":
                 qml.ResetError(1.0, 0.0, wires)
             else:
-                getattr(qml, _PENNYLANE[name])(*([] if slot is None else [angles[slot]]), wires=wires)
+                OPERATORS[name](*([] if slot is None else [angles[slot]]), wires=wires)
         return qml.probs(op=[*bits, *map(qml.measure, program.measured)]) if early else qml.probs(program.measured)
 
     @qml.transform

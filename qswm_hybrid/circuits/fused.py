@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from itertools import groupby
 
 import numpy as np
@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 
 from qswm_hybrid.circuits.gates import Fixed, read_gates
-from qswm_hybrid.circuits.register import reset_ancillas
+from qswm_hybrid.circuits.register import kron, reset_ancillas
 from qswm_hybrid.circuits.stages import Diagonal, Layer, Permutation, Stage, merge
 from qswm_hybrid.circuits.step import Evolution, StepCircuit
+from qswm_hybrid.circuits.sweep import Factors, Gather, Pass, Phases, Sweep, phase
 
 # Up to here, one dense matrix for a run of shared stages costs less to build than a batch costs to pass through them.
 _DENSE_WIRES = 6
@@ -20,9 +21,6 @@ _FACTOR_WIRES = 4
 
 Operation = Callable[[Tensor, Tensor], Tensor]
 """(vectors, angles) -> vectors, which lie along the last axis."""
-
-Shared = Callable[[Tensor], Tensor]
-"""A stage that the batch shares, on columns (2^wires, batch): with the batch last, no stage transposes its input."""
 
 
 class FusedSimulator:
@@ -35,8 +33,12 @@ class FusedSimulator:
         self._layers = _Layers([stage for stage in self._stages if isinstance(stage, Layer)], self._wires)
 
     def bind(self, weights: Tensor) -> Evolution:
+        """The step at these weights, differentiable in the weights, the states and the angles."""
         weights = weights.flatten()
-        operations = self._operations(weights)
+        factors = self._layers.factors(weights)
+        if self._wires > _DENSE_WIRES and not self._circuit.ancillas:
+            return _sweep(self._stages, weights, factors)
+        operations = self._operations(weights, factors)
         if not self._circuit.ancillas:
             return partial(_run, operations)
         basis = _identity(2**self._circuit.qubits, 2**self._wires, weights)[None]
@@ -44,21 +46,26 @@ class FusedSimulator:
             basis = operations.pop(0)(basis, weights.new_empty(0))
         return lambda rho, angles: reset_ancillas(_run(operations, basis, angles[:, None]), rho)
 
-    def _operations(self, weights: Tensor) -> list[Operation]:
+    def _operations(self, weights: Tensor, factors: Iterator[tuple[Tensor, ...]]) -> list[Operation]:
         """One operation for each run of driven stages, and one for each run of shared stages."""
-        factors = self._layers.factors(weights)
         operations: list[Operation] = []
         for driven, stages in groupby(self._stages, _is_driven):
             if driven:
                 rates = sum(stage.rates for stage in stages if isinstance(stage, Diagonal))
                 operations.append(partial(_drive, _constant(np.asarray(rates), weights)))
                 continue
-            run = partial(_apply_shared, [_shared(stage, weights, factors) for stage in stages])
+            run = _sweep(list(stages), weights, factors)
             if self._wires <= _DENSE_WIRES:
                 size = 2**self._wires
                 run = partial(_multiply, run(_identity(size, size, weights), weights.new_empty(0)))
             operations.append(run)
         return operations
+
+
+@lru_cache(maxsize=32)
+def fuse(circuit: StepCircuit) -> FusedSimulator:
+    """The simulator of `circuit`, built on first use. It holds no weights, so equal circuits share it."""
+    return FusedSimulator(circuit)
 
 
 class _Layers:
@@ -85,10 +92,10 @@ class _Layers:
 
     def factors(self, weights: Tensor) -> Iterator[tuple[Tensor, ...]]:
         """For each layer in turn, its Kronecker factors."""
-        phases = _phase(weights[_constant(self._sources, weights)][..., None] * _constant(self._rates, weights))
+        phases = phase(weights[_constant(self._sources, weights)][..., None] * _constant(self._rates, weights))
         gates = (phases[..., None, None] * _constant(self._terms, weights)).sum(-3)
         by_wire = reduce(torch.matmul, reversed(gates.unbind())).unbind()
-        factors = [reduce(_kron, [by_wire[wire] for wire in group]).unbind() for group in self._groups]
+        factors = [reduce(kron, [by_wire[wire] for wire in group]).unbind() for group in self._groups]
         return zip(*factors, strict=True)
 
 
@@ -96,21 +103,22 @@ def _is_driven(stage: Stage) -> bool:
     return isinstance(stage, Diagonal) and stage.driven
 
 
-def _shared(stage: Stage, weights: Tensor, factors: Iterator[tuple[Tensor, ...]]) -> Shared:
-    if isinstance(stage, Layer):
-        return partial(_multiply_factors, next(factors))
-    if isinstance(stage, Permutation):
-        return partial(torch.index_select, dim=0, index=_constant(stage.origins, weights))
-    turned = weights[_constant(stage.sources, weights)] @ _constant(stage.rates, weights)
-    return _phase(_constant(stage.offset, weights) + turned)[:, None].mul
-
-
-def _multiply_factors(factors: tuple[Tensor, ...], columns: Tensor) -> Tensor:
-    shape, blocks = columns.shape, 1
-    for factor in factors:
-        columns = torch.bmm(factor.expand(blocks, -1, -1), columns.reshape(blocks, len(factor), -1))
-        blocks *= len(factor)
-    return columns.reshape(shape)
+def _sweep(stages: list[Stage], weights: Tensor, factors: Iterator[tuple[Tensor, ...]]) -> Operation:
+    """The stages as passes. Input 0 is the angles, and the others come from the weights."""
+    passes, inputs = list[Pass](), list[Tensor]()
+    for stage in stages:
+        first = 1 + len(inputs)
+        if isinstance(stage, Layer):
+            inputs += next(factors)
+            passes.append(Factors(range(first, 1 + len(inputs))))
+        elif isinstance(stage, Permutation):
+            passes.append(Gather(_constant(stage.origins, weights), _constant(stage.destinations, weights)))
+        elif stage.driven:
+            passes.append(Phases(0, _constant(stage.rates, weights)))
+        else:
+            inputs.append(torch.cat([weights[_constant(stage.sources, weights)], weights.new_ones(1)])[None])
+            passes.append(Phases(first, _constant(np.vstack([stage.rates, stage.offset]), weights)))
+    return lambda vectors, angles: Sweep.apply(passes, vectors.flatten(0, -2), angles, *inputs).view(vectors.shape)
 
 
 def _run(operations: list[Operation], vectors: Tensor, angles: Tensor) -> Tensor:
@@ -120,27 +128,11 @@ def _run(operations: list[Operation], vectors: Tensor, angles: Tensor) -> Tensor
 
 
 def _drive(rates: Tensor, vectors: Tensor, angles: Tensor) -> Tensor:
-    return vectors * _phase(angles @ rates)
-
-
-def _apply_shared(stages: list[Shared], vectors: Tensor, _: Tensor) -> Tensor:
-    columns = vectors.flatten(0, -2).T.contiguous()
-    for stage in stages:
-        columns = stage(columns)
-    return columns.T.contiguous().reshape(vectors.shape)
+    return vectors * phase(angles @ rates)
 
 
 def _multiply(images: Tensor, vectors: Tensor, _: Tensor) -> Tensor:
     return vectors @ images
-
-
-def _kron(left: Tensor, right: Tensor) -> Tensor:
-    size = left.shape[-1] * right.shape[-1]
-    return (left[:, :, None, :, None] * right[:, None, :, None, :]).reshape(len(left), size, size)
-
-
-def _phase(angles: Tensor) -> Tensor:
-    return torch.complex(angles.cos(), angles.sin())
 
 
 def _identity(rows: int, columns: int, like: Tensor) -> Tensor:

@@ -1,8 +1,9 @@
 """Reading a quantum function into a list of simple gates, each with the source of its angle."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pennylane as qml
@@ -44,49 +45,70 @@ def is_permutation(unitary: np.ndarray) -> bool:
     return np.allclose(unitary, unitary.real > 0.5, rtol=0, atol=1e-14)
 
 
-def read_gates(circuit: StepCircuit) -> list[Gate]:
-    """The circuit's gates in order. Every gate angle must be c + s x for one weight or input angle x.
+def trace(circuit: StepCircuit, weights: Any, angles: Any, is_leaf: Callable[[Operator], bool]) -> list[Operator]:
+    """The circuit's operators, decomposed until each `is_leaf`."""
 
-    The function is run on plain numbers: zeros give c, ones give s, a ramp tells which x, and a random point
-    checks the result.
-    """
-    weights = math.prod(circuit.weight_shape)
-    size = weights + circuit.angle_count
-    point = np.random.default_rng(0).normal(size=size)
-    probes = [np.zeros(size), np.ones(size), np.arange(size, dtype=float), point]
+    def decompose(op: Operator) -> Iterator[Operator]:
+        if is_leaf(op):
+            yield op
+        elif op.has_decomposition and not isinstance(op, qml.operation.StatePrepBase):
+            for part in op.decomposition():
+                yield from decompose(part)
+        else:
+            raise QSWMError(f"{op.name} doesn't decompose into unitary gates")
+
     with qml.QueuingManager.stop_recording():
-        traces = [_trace(circuit, x[:weights].reshape(circuit.weight_shape), x[weights:]) for x in probes]
-        if len({tuple((op.name, op.wires) for op in trace) for trace in traces}) > 1:
-            raise _refusal("its gates change with the values of its weights or angles")
-        return [gate for ops in zip(*traces, strict=True) for gate in _identify(ops, point, weights)]
+        return [part for op in qml.tape.make_qscript(circuit)(weights, angles).operations for part in decompose(op)]
 
 
-def _refusal(reason: str) -> QSWMError:
-    return QSWMError(f"The fused simulator can't run this circuit: {reason}.")
+class Probes:
+    """A circuit run on plain numbers, to find for each gate angle c + s x, where x is one weight or input angle.
+
+    Zeros give c, ones give s, a ramp tells which x, and a random point checks the result.
+
+    Attributes:
+        weights: their number. Sources count the flattened weights, and then the angles.
+        operators: each operator, as it was at each probe.
+        steady: whether it took plain numbers, and had the same gates at every probe.
+    """
+
+    def __init__(self, circuit: StepCircuit, is_leaf: Callable[[Operator], bool]) -> None:
+        self.weights = count = math.prod(circuit.weight_shape)
+        size = count + circuit.angle_count
+        self._point = np.random.default_rng(0).normal(size=size)
+        probes = [np.zeros(size), np.ones(size), np.arange(size, dtype=float), self._point]
+        try:
+            traces = [trace(circuit, x[:count].reshape(circuit.weight_shape), x[count:], is_leaf) for x in probes]
+        except (TypeError, AttributeError):  # from torch's functions, given plain numbers
+            traces = []
+        self.steady = len({tuple((op.name, op.wires) for op in each) for each in traces}) == 1
+        self.operators = list(zip(*traces, strict=True)) if self.steady else []
+
+    def line(self, ops: tuple[Operator, ...]) -> tuple[float, float, int] | None:
+        """c, s and the source of one of `operators`, which is -1 for a constant. None if its angle is no such line."""
+        offset, at_ones, at_ramp, at_point = angles = [float(op.data[0]) if op.data else 0.0 for op in ops]
+        if len(set(angles)) == 1:
+            return offset, 0.0, -1
+        scale = at_ones - offset
+        source = round((at_ramp - offset) / scale) if scale and np.isfinite(angles).all() else -1
+        fits = 0 <= source < len(self._point) and abs(offset + scale * self._point[source] - at_point) < 1e-9
+        return (offset, scale, source) if fits else None
 
 
-def _trace(circuit: StepCircuit, weights: np.ndarray, angles: np.ndarray) -> list[Operator]:
-    script = qml.tape.make_qscript(circuit)(weights, angles)
-    wires = range(circuit.ancillas + circuit.qubits)
-    if strays := [wire for wire in script.wires if wire not in wires]:
-        raise _refusal(f"it uses wire {strays[0]!r}, and the wires are 0 to {wires[-1]}")
-    return [part for op in script.operations for part in _decompose(op)]
-
-
-def _decompose(op: Operator) -> Iterator[Operator]:
-    if isinstance(op, qml.GlobalPhase):
-        # The same gate as exp(-i x I) on any one wire.
-        yield qml.PauliRot(2 * op.data[0], "I", wires=0)
-    elif _is_simple(op):
-        yield op
-    elif op.has_decomposition and not isinstance(op, qml.operation.StatePrepBase):
-        for part in op.decomposition():
-            yield from _decompose(part)
-    else:
-        raise _refusal(f"{op.name} doesn't decompose into unitary gates")
+def read_gates(circuit: StepCircuit) -> list[Gate]:
+    """The circuit's gates in order, up to a global phase. Every gate angle must be one that `Probes` can tell."""
+    try:
+        probes = Probes(circuit, _is_simple)
+        if not probes.steady:
+            raise QSWMError("it needs tensors, or its gates change with the values of its weights or angles")
+        return [gate for ops in probes.operators for gate in _identify(ops, probes)]
+    except QSWMError as error:
+        raise QSWMError(f"The fused simulator can't run this circuit: {error}.") from None
 
 
 def _is_simple(op: Operator) -> bool:
+    if isinstance(op, qml.GlobalPhase):
+        return True
     if op.num_params == 0 and op.has_matrix:
         return len(op.wires) == 1 or is_permutation(op.matrix()) or is_diagonal(op.matrix())
     if op.num_params == 1 and op.has_generator:
@@ -98,20 +120,16 @@ def _generator(op: Operator) -> np.ndarray:
     return qml.matrix(op.generator(), wire_order=op.wires)
 
 
-def _identify(ops: tuple[Operator, ...], point: np.ndarray, weights: int) -> Iterator[Gate]:
+def _identify(ops: tuple[Operator, ...], probes: Probes) -> Iterator[Gate]:
     """The gates that make up one operator, given as it was at each probe."""
-    op = ops[0]
-    wires = tuple(op.wires)
-    angles = [float(each.data[0]) for each in ops if each.data]
-    if len(set(angles)) <= 1:
-        yield Fixed(wires, op.matrix())
+    op, wires = ops[0], tuple(ops[0].wires)
+    if isinstance(op, qml.GlobalPhase):
         return
-    offset, at_ones, at_ramp, at_point = angles
-    scale = at_ones - offset
-    source = round((at_ramp - offset) / scale) if scale else -1
-    if not 0 <= source < len(point) or not math.isclose(offset + scale * point[source], at_point, abs_tol=1e-12):
-        raise _refusal(f"the angle of {op.name} on wires {list(wires)} isn't linear in one weight or input angle")
-    if offset:
+    if (line := probes.line(ops)) is None:
+        raise QSWMError(f"the angle of {op.name} on wires {list(wires)} isn't linear in one weight or input angle")
+    offset, scale, source = line
+    if offset or not scale:
         yield Fixed(wires, op.matrix())
-    driven = source >= weights
-    yield Rotation(wires, scale * _generator(op), source - weights if driven else source, driven)
+    if scale:
+        driven = source >= probes.weights
+        yield Rotation(wires, scale * _generator(op), source - driven * probes.weights, driven)

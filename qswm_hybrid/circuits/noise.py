@@ -13,7 +13,7 @@ from qswm_hybrid.settings import Settings
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 
-_PAULIS = np.array([[[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]])
+PAULIS = np.array([[[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]])
 
 
 class Noise(Settings):
@@ -58,7 +58,7 @@ class Noise(Settings):
     def kraus(self) -> np.ndarray:
         """Kraus operators of the three channels together, (at most 4, 2, 2)."""
         p, gamma, lam = self.depolarising, self.amplitude_damping, self.phase_damping
-        depolarise = np.sqrt([1 - p, p / 3, p / 3, p / 3])[:, None, None] * _PAULIS
+        depolarise = np.sqrt([1 - p, p / 3, p / 3, p / 3])[:, None, None] * PAULIS
         decay = np.array([[[1, 0], [0, math.sqrt(1 - gamma)]], [[0, math.sqrt(gamma)], [0, 0]]])
         dephase = np.array([[[1, 0], [0, math.sqrt(1 - lam)]], [[0, 0], [0, math.sqrt(lam)]]])
         products = np.einsum("aij,bjk,ckl->abcil", dephase, decay, depolarise).reshape(-1, 4)

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import torch
+from torch import Tensor
+
 ROTATIONS = ("rx", "ry", "rz", "rzz")
 """exp(-i x P / 2), for the Pauli product P in the name."""
 
@@ -15,6 +18,29 @@ class Instruction(NamedTuple):
     name: str
     wires: tuple[int, ...]
     slot: int | None = None
+
+
+def shifted(instructions: tuple[Instruction, ...], wires: int = 0, slots: int = 0) -> tuple[Instruction, ...]:
+    """With these added to each wire and to each slot."""
+    if not wires and not slots:
+        return instructions
+    return tuple(
+        Instruction(name, tuple(wire + wires for wire in on) if wires else on, None if slot is None else slot + slots)
+        for name, on, slot in instructions
+    )
+
+
+class Segment(NamedTuple):
+    """Instructions with differentiable angles: first the slots that a batch shares, then (batch, the other slots)."""
+
+    instructions: tuple[Instruction, ...]
+    shared: Tensor
+    rows: Tensor
+
+    @property
+    def table(self) -> Tensor:
+        """All the angles of each row, (batch, slots)."""
+        return torch.cat([self.shared.expand(len(self.rows), -1), self.rows], 1)
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,20 @@
-"""Preparing, resetting and measuring a register: vectors (batch, dim) or density matrices (batch, dim, dim)."""
+"""Resetting and measuring a register: vectors (batch, dim) or density matrices (batch, dim, dim)."""
 
+from typing import Any
+
+import numpy as np
 import torch
 from torch import Tensor
 
-_BLANK = 1e-12
+
+def ground(dim: int, like: Tensor) -> Tensor:
+    """|0> as one row, at the precision of the real tensor `like` and on its device."""
+    return torch.eye(1, dim, dtype=like.dtype.to_complex(), device=like.device)
 
 
-def prepare(evidence: Tensor) -> Tensor:
-    """Amplitude preparation: (batch, 2 dim) real parts, then imaginary parts, to unit vectors. Zeros give |0>."""
-    largest = evidence.detach().abs().amax(-1, keepdim=True)
-    blank = largest < _BLANK
-    ground = torch.eye(1, evidence.shape[-1], dtype=evidence.dtype, device=evidence.device)
-    # Scaled first, so that the squares can't overflow.
-    parts = torch.where(blank, ground, evidence / largest.clamp_min(_BLANK))
-    parts = parts / torch.linalg.vector_norm(parts, dim=-1, keepdim=True)
-    return torch.complex(*parts.chunk(2, dim=-1))
+def kron(left: Tensor, right: Tensor) -> Tensor:
+    """The Kronecker product of square matrices, broadcast over the leading axes."""
+    return (left[..., :, None, :, None] * right[..., None, :, None, :]).flatten(-4, -3).flatten(-2)
 
 
 def as_density(states: Tensor) -> Tensor:
@@ -22,9 +22,29 @@ def as_density(states: Tensor) -> Tensor:
     return states if states.ndim == 3 else states[:, :, None] * states.conj()[:, None, :]
 
 
+class _Born(torch.autograd.Function):
+    """|psi|^2, without the half-dozen copies of psi that autograd would make."""
+
+    @staticmethod
+    def forward(ctx: Any, vectors: Tensor) -> Tensor:
+        ctx.save_for_backward(vectors)
+        return vectors.real.square().addcmul_(vectors.imag, vectors.imag)
+
+    @staticmethod
+    def backward(ctx: Any, slopes: Tensor) -> Tensor:
+        return slopes.to(ctx.saved_tensors[0].dtype).mul_(2).mul_(ctx.saved_tensors[0])
+
+
 def probabilities(states: Tensor) -> Tensor:
     """The outcome probabilities in the computational basis, (batch, dim)."""
-    return (states.diagonal(dim1=1, dim2=2) if states.ndim == 3 else states * states.conj()).real
+    return states.diagonal(dim1=1, dim2=2).real if states.ndim == 3 else _Born.apply(states)
+
+
+def draw(chances: Tensor, shots: int, generator: np.random.Generator) -> Tensor:
+    """The frequencies of `shots` draws from each row of probabilities. A row that isn't finite stays so."""
+    table = chances.detach().cpu().double().numpy().clip(min=0)
+    table = table / table.sum(-1, keepdims=True)
+    return torch.from_numpy(generator.multinomial(shots, np.nan_to_num(table)) / shots + 0 * table).to(chances)
 
 
 def renormalise(states: Tensor) -> Tensor:

@@ -18,9 +18,10 @@ class Layer:
 
 @dataclass(frozen=True)
 class Permutation:
-    """psi'[j] = psi[origins[j]]."""
+    """psi'[j] = psi[origins[j]], and psi[j] = psi'[destinations[j]]."""
 
     origins: np.ndarray
+    destinations: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ def _permutation(gates: list[Fixed], wires: int) -> Permutation:
     for gate in gates:
         indices = _by_local_state(gate, wires)
         origins[indices] = origins[indices[gate.matrix.real.argmax(axis=1)]]
-    return Permutation(origins)
+    return Permutation(origins, origins.argsort())
 
 
 def _diagonal(gates: list[Gate], wires: int, angle_count: int, driven: bool) -> Diagonal:

@@ -32,12 +32,9 @@ class StepCircuit(Protocol):
     @property
     def angle_count(self) -> int: ...
 
+    @property
+    def unitary(self) -> bool:
+        """Whether it has neither channels nor measurements."""
+
     def __call__(self, weights: Any, angles: Any) -> None:
         """Queue the gates. `weights` are shared by the batch; `angles[i]` is a scalar or has one entry per row."""
-
-
-class Simulator(Protocol):
-    """A way to run one step circuit. It holds no weights."""
-
-    def bind(self, weights: Tensor) -> Evolution:
-        """The step at these weights, differentiable in the weights, the states and the angles."""

@@ -1,5 +1,3 @@
-import copy
-import io
 import json
 import subprocess
 import sys
@@ -11,12 +9,10 @@ import torch
 
 from qswm_hybrid.backends.base import HasDensityMatrix, Simulated, TaskShape
 from qswm_hybrid.backends.pennylane import Circuit
-from qswm_hybrid.circuits import SIMULATORS
 from qswm_hybrid.errors import QSWMError
 
 DRIVEN = TaskShape(observation_size=3, action_size=2)
 MULTI_STEP = TaskShape(observation_size=1, action_size=2, multi_step=True)
-each_simulator = pytest.mark.parametrize("simulator", SIMULATORS)
 
 
 @pytest.fixture(autouse=True)
@@ -95,18 +91,6 @@ def test_preparation_and_readout_in_closed_form():
     torch.testing.assert_close(backend.readout(roll(backend, evidence, [])), expected.expand(3, -1))
 
 
-@each_simulator
-@pytest.mark.parametrize("task", [DRIVEN, MULTI_STEP])
-def test_zero_rows_and_zero_amplitudes_have_finite_gradients(task, simulator):
-    backend = Circuit(task, simulator=simulator)
-    evidence = torch.zeros(2, 8)
-    evidence[1, 2] = 1
-    ground = backend.density_matrix(backend.initial(1))[0]
-    torch.testing.assert_close(backend.density_matrix(roll(backend, evidence, []))[0], ground)
-    backend.readout(roll(backend, evidence.requires_grad_(), torch.ones(1, 2, 2))).square().sum().backward()
-    assert all(leaf.grad.isfinite().all() for leaf in (evidence, *backend.parameters()))
-
-
 @pytest.mark.parametrize("scale", [0, 1e-3, 1, 1e4, None])
 @pytest.mark.parametrize("settings", [{"ancillas": 0}, {"ancillas": 1}, {"ancillas": 1, "entangle": False}])
 def test_states_stay_physical_for_1000_steps(settings, scale):
@@ -159,7 +143,7 @@ def test_a_product_state_stays_one_only_without_entanglers(entangle):
 @pytest.mark.parametrize("batch", [1, 3000])
 @pytest.mark.parametrize("task", [DRIVEN, MULTI_STEP])
 def test_default_qubit_takes_any_batch(task, batch, monkeypatch):
-    monkeypatch.setattr("qswm_hybrid.circuits.device._AMPLITUDES_PER_CALL", 2**13)
+    monkeypatch.setattr("qswm_hybrid.circuits.device_steps.NUMBERS_PER_CALL", 2**13)
     backend = Circuit(task, depth=1)
     given = inputs(backend, batch, steps=1)
     with torch.no_grad():
@@ -174,20 +158,6 @@ def test_selected_rows_step_as_they_would_have(task):
     rows = torch.tensor([2, 0, 2, 2])
     picked = backend.step(backend.select(roll(backend, evidence, actions[:1]), rows), actions[1, rows])
     torch.testing.assert_close(backend.readout(picked), backend.readout(roll(backend, evidence, actions))[rows])
-
-
-@each_simulator
-def test_copies_use_their_own_weights(simulator):
-    backend = Circuit(DRIVEN, simulator=simulator)
-    given = inputs(backend)
-    expected = backend.readout(roll(backend, *given))
-    twins = [copy.deepcopy(backend), backend.on("fused"), backend.on("default.qubit")]
-    torch.save(backend, io.BytesIO())  # Worker processes need it to serialise.
-    torch.nn.init.normal_(backend.weights)
-    assert backend.settings["simulator"] == simulator
-    assert not torch.allclose(backend.readout(roll(backend, *given)), expected, atol=0.01)
-    for twin in twins:
-        torch.testing.assert_close(twin.readout(roll(twin, *given)), expected)
 
 
 def test_a_change_of_precision_keeps_the_model():
@@ -218,7 +188,15 @@ def test_settings_rebuild_the_backend():
         ({"ancillas": -1}, "ancillas=-1"),
         ({"depth": 0}, "depth=0"),
         ({"depth": 10**9}, "depth must be at most"),
-        ({"simulator": "fuse"}, "Did you mean 'fused'"),
+        ({"preparation": "basis"}, "'amplitude', 'angle' or 'reuploading'"),
+        ({"ansatz": "tree"}, "ansatz='tree'"),
+        ({"readout": "x"}, "readout='x'"),
+        ({"weight_shape": (3,)}, "no step"),
+        ({"step": "mine"}, "callable"),
+        ({"step": lambda w, a: qml.X(2)}, "uses wire 2"),
+        ({"step": lambda w, a: qml.RX(a[5], 0)}, "2 angles"),
+        ({"step": lambda w: qml.X(0)}, "must take weights"),
+        ({"step": lambda w, a: None}, "queued none"),
     ],
 )
 def test_bad_settings_are_refused(settings, message):
@@ -237,8 +215,105 @@ def test_sizes_beyond_memory_are_refused(monkeypatch):
 def test_on_refuses_what_it_cannot_honour():
     with pytest.raises(QSWMError, match="Unknown simulator"):
         Circuit(DRIVEN).on("abacus")
-    with pytest.raises(QSWMError, match="shots"):
-        Circuit(DRIVEN).on("default.qubit", shots=100)
+    with pytest.raises(QSWMError, match="Did you mean 'shots'"):
+        Circuit(DRIVEN).on("default.qubit", shot=100)
+
+
+def test_pauli_readouts_of_a_product_state_in_closed_form():
+    evidence = torch.randn(2, 6)
+    z = evidence[:, :3].cos()
+    expected = torch.cat([z, z[:, [0, 0, 1]] * z[:, [1, 2, 2]]], 1)
+    for readout, size in (("z", 3), ("zz", 6)):
+        backend = Circuit(DRIVEN, dim=8, preparation="angle", readout=readout)
+        assert backend.feature_size == size
+        torch.testing.assert_close(backend.readout(roll(backend, evidence, [])), expected[:, :size])
+
+
+@pytest.mark.parametrize(
+    ("settings", "preparing", "cnots"),
+    [
+        ({}, 2**5 - 4, 4),
+        ({"preparation": "angle", "ansatz": "chain"}, 0, 3),
+        ({"preparation": "reuploading", "ansatz": "full"}, 2 * 6, 6),
+    ],
+)
+def test_the_cost_counts_the_preparation(settings, preparing, cnots):
+    backend = Circuit(DRIVEN, dim=16, depth=2, **settings)
+    step, whole = backend.cost(preparation=False), backend.cost()
+    assert step["two_qubit_gates"] == 4 * cnots + 3
+    assert whole["two_qubit_gates"] == step["two_qubit_gates"] + preparing
+    assert whole["depth"] > step["depth"]
+
+
+def test_a_chain_has_gates_on_neighbours_only():
+    backend = Circuit(MULTI_STEP, dim=16, preparation="reuploading", ansatz="chain")
+    program, _ = backend.program(*inputs(backend))
+    assert {each.wires for each in program.instructions if len(each.wires) == 2} == {(0, 1), (1, 2), (2, 3), (3, 4)}
+
+
+def template(weights, angles):
+    qml.AngleEmbedding(qml.math.transpose(angles), wires=range(2))
+    qml.StronglyEntanglingLayers(weights, wires=range(2))
+
+
+def curved(weights, angles):
+    qml.RY(torch.tanh(weights[0, 0, 0]) * angles[0], 0)
+    qml.CRX(weights[1, 1, 1] + angles[1], [0, 1])
+
+
+def damped(weights, angles):
+    template(weights, angles)
+    qml.AmplitudeDamping(0.3, 1)
+
+
+def measured(weights, angles):
+    template(weights, angles)
+    qml.cond(qml.measure(0), qml.RY)(weights[0, 0, 0], 1)
+    qml.Hadamard(0)
+
+
+@pytest.mark.parametrize(
+    ("step", "default", "others"),
+    [
+        (template, "fused", ["default.qubit", "qiskit.aer"]),
+        (curved, "default.qubit", ["default.mixed", "lightning.qubit", "qiskit.aer"]),
+        (damped, "default.mixed", []),
+        (measured, "default.mixed", []),
+    ],
+)
+def test_a_users_own_step_runs_on_the_fastest_simulator_that_can(step, default, others):
+    backend = Circuit(DRIVEN, step=step).double()
+    assert (backend.simulation.simulator, backend.unsaved) == (default, ["step"])
+    json.dumps(backend.settings)
+    evidence, actions = inputs(backend, batch=1)
+
+    @qml.qnode(qml.device("default.mixed", wires=4))
+    def two_steps():
+        qml.StatePrep(torch.complex(*evidence[0].chunk(2)), wires=[0, 1], normalize=True)
+        for action in actions:
+            step(backend.weights, action[0] @ backend.action_weights)
+        return qml.probs([0, 1])
+
+    def with_slopes(features, owner):
+        return features, *torch.autograd.grad(features[0], [evidence, *owner.parameters()])
+
+    expected = with_slopes(4 * two_steps() - 1, backend)
+    for each in (backend, *map(backend.on, others)):
+        torch.testing.assert_close(with_slopes(each.readout(roll(each, evidence, actions))[0], each), expected)
+
+
+@pytest.mark.parametrize(
+    ("step", "simulator", "message"),
+    [
+        (curved, "fused", "fused simulator can't run"),
+        (damped, "fused", "AmplitudeDamping"),
+        (damped, "qiskit.aer", "AmplitudeDamping"),
+        (damped, "default.qubit", "needs 'default.mixed'"),
+    ],
+)
+def test_a_simulator_that_cannot_run_a_step_says_so(step, simulator, message):
+    with pytest.raises(QSWMError, match=message):
+        Circuit(DRIVEN, step=step, simulator=simulator)
 
 
 def test_imports_are_lazy():

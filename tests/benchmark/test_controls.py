@@ -39,8 +39,8 @@ def test_each_control_lacks_what_it_says(backend, kind):
         assert rho.shape[-1] == 2 * original.backend.dim
         assert not rho.imag.any()
     if backend == "pennylane":
-        assert original.backend.cost()["two_qubit_gates"] > 0
-        assert twins["no entangling gates"].backend.cost()["two_qubit_gates"] == 0
+        assert original.backend.cost(preparation=False)["two_qubit_gates"] > 0
+        assert twins["no entangling gates"].backend.cost(preparation=False)["two_qubit_gates"] == 0
 
 
 def test_a_classical_model_has_no_controls():

@@ -6,8 +6,11 @@ import pennylane as qml
 import pytest
 import torch
 
-from qswm_hybrid.circuits.register import as_density, prepare
-from qswm_hybrid.circuits.simulators import simulator_for
+from qswm_hybrid.circuits.device import Device
+from qswm_hybrid.circuits.device_steps import bind
+from qswm_hybrid.circuits.fused import fuse
+from qswm_hybrid.circuits.lowering import lower, operators
+from qswm_hybrid.circuits.register import as_density
 from qswm_hybrid.errors import QSWMError
 
 
@@ -64,19 +67,38 @@ def no_layers(w, a):
 )
 def test_any_circuit_of_common_gates_agrees_with_default_qubit(circuit):
     torch.manual_seed(0)
-    shapes = [(6,), (4, 3), (4, 2 ** (circuit.qubits + 1))]
+    shapes = [(6,), (4, 3), (4, 2**circuit.qubits, 2)]
     weights, angles, evidence = leaves = [torch.randn(s, dtype=torch.float64, requires_grad=True) for s in shapes]
     results = []
-    for name in ("fused", "default.qubit"):
-        states = as_density(prepare(evidence)) if circuit.ancillas else prepare(evidence)
-        states = simulator_for(circuit, name).bind(weights)(states, angles)
+    for evolve in (fuse(circuit).bind(weights), bind(Device("default.qubit", 1), "backprop", circuit, weights)):
+        states = torch.view_as_complex(evidence / evidence.square().sum((1, 2), keepdim=True).sqrt())
+        states = evolve(as_density(states) if circuit.ancillas else states, angles)
+        if not circuit.ancillas:  # a global phase is free
+            states = states * states[:, :1].sgn().conj()
         probe = torch.randn(states.shape, dtype=states.dtype, generator=torch.Generator().manual_seed(1))
         results.append([states, *torch.autograd.grad((states * probe).real.sum(), leaves)])
     torch.testing.assert_close(*results, atol=1e-10, rtol=0)
 
 
+def products(w, a):
+    qml.Rot(w[0] * a[0], qml.math.sin(w[1]), 0.4, 1)
+    qml.CRY(w[2] + a[1], [1, 2])
+
+
+@pytest.mark.parametrize("gates", [common_gates, no_layers, products])
+def test_lowering_keeps_the_unitary(gates):
+    torch.manual_seed(0)
+    weights, angles = torch.randn(6).double(), torch.randn(2, 3).double()
+    segment = lower(Custom(gates))(weights, angles)
+    for row, slots in zip(angles, segment.table, strict=True):
+        lowered = qml.matrix(qml.tape.QuantumScript(operators(segment.instructions, slots.tolist())), range(3))
+        assert abs(np.vdot(lowered, qml.matrix(gates, range(3))(weights.numpy(), row.numpy()))) == pytest.approx(
+            8, abs=1e-6
+        )
+
+
 def test_wire_zero_is_the_most_significant_bit():
-    evolve = simulator_for(Custom(lambda w, a: qml.RY(w[0], 0)), "fused").bind(torch.full((6,), np.pi / 3))
+    evolve = fuse(Custom(lambda w, a: qml.RY(w[0], 0))).bind(torch.full((6,), np.pi / 3))
     state = evolve(torch.eye(1, 8, dtype=torch.complex64), torch.zeros(1, 3))
     torch.testing.assert_close(state[0].real, torch.tensor([0.75**0.5, 0, 0, 0, 0.5, 0, 0, 0]))
 
@@ -85,9 +107,9 @@ def test_first_use_in_inference_mode_leaves_training_possible():
     circuit = Custom(lambda w, a: common_gates(w, a))
     given = torch.eye(1, 8, dtype=torch.complex64), torch.ones(1, 3)
     with torch.inference_mode():
-        simulator_for(circuit, "fused").bind(torch.ones(6))(*given)
+        fuse(circuit).bind(torch.ones(6))(*given)
     weights = torch.ones(6, requires_grad=True)
-    simulator_for(circuit, "fused").bind(weights)(*given).real.sum().backward()
+    fuse(circuit).bind(weights)(*given).real.sum().backward()
     assert weights.grad.abs().max() > 0
 
 
@@ -98,7 +120,6 @@ def test_first_use_in_inference_mode_leaves_training_possible():
         (lambda w, a: qml.RX(w[0] + w[2], 0), "isn't linear"),
         (lambda w, a: qml.RX(np.sin(w[1]), 0), "isn't linear"),
         (lambda w, a: qml.X(0) if w[0] > 0 else qml.Z(0), "gates change"),
-        (lambda w, a: qml.X(3), "wire 3"),
         (lambda w, a: qml.BitFlip(0.1, 0), "BitFlip"),
         (lambda w, a: qml.BasisState(np.array([1]), 0), "BasisState"),
         (lambda w, a: qml.measure(0), "unitary gates"),
@@ -106,4 +127,4 @@ def test_first_use_in_inference_mode_leaves_training_possible():
 )
 def test_a_circuit_that_cannot_be_fused_is_refused(gates, message):
     with pytest.raises(QSWMError, match=message):
-        simulator_for(Custom(gates), "fused")
+        fuse(Custom(gates))

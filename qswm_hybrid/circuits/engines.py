@@ -1,0 +1,149 @@
+"""The two ways to roll a circuit out: carry its state from step to step, or run it from the start at each reading."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from qswm_hybrid.circuits.layout import Layout
+from qswm_hybrid.circuits.program import Program, Segment
+from qswm_hybrid.circuits.register import as_density, ground, probabilities, renormalise
+from qswm_hybrid.circuits.step import Evolution
+from qswm_hybrid.errors import QSWMError
+
+MixedRun = Callable[[Segment, Tensor], Tensor]
+"""Gates on density matrices of the register. The ancillas enter in |0> and are discarded."""
+
+Recipe = tuple[Segment, ...]
+
+
+class Engine(Protocol):
+    """A circuit with its weights and its simulator. A register is whatever it keeps of a batch of states."""
+
+    def prepare(self, evidence: Tensor) -> Any: ...
+
+    def step(self, register: Any, angles: Tensor) -> Any: ...
+
+    def select(self, register: Any, indices: Tensor) -> Any: ...
+
+    def probabilities(self, register: Any) -> Tensor:
+        """Of each outcome, (batch, dim), or with shots its frequency."""
+
+    def density_matrix(self, register: Any) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class Weighted:
+    """A layout with the weights of its preparation and of its step."""
+
+    layout: Layout
+    preparation: Tensor
+    step: Tensor
+
+    def opening(self, evidence: Tensor) -> Segment:
+        return self.layout.opening(self.preparation, evidence)
+
+    def stepping(self, angles: Tensor) -> Segment:
+        return self.layout.stepping(self.step, angles)
+
+    def program(self, evidence: Tensor, angles: Sequence[Tensor]) -> tuple[Program, Tensor]:
+        return self.layout.program([self.opening(evidence), *map(self.stepping, angles)])
+
+    def blank(self, batch: int) -> Tensor:
+        """|0><0| of the register, for each row."""
+        return as_density(ground(2**self.layout.step.qubits, self.step)).expand(batch, -1, -1)
+
+
+@dataclass(frozen=True)
+class Carried:
+    """The register is the state itself, as vectors or density matrices, so a rollout is linear in its length.
+
+    Attributes:
+        measure: from exact probabilities to what is recorded, after readout error and shots.
+    """
+
+    prepare: Callable[[Tensor], Tensor]
+    evolve: Evolution
+    measure: Callable[[Tensor], Tensor]
+
+    def step(self, register: Tensor, angles: Tensor) -> Tensor:
+        return renormalise(self.evolve(register, angles))
+
+    def select(self, register: Tensor, indices: Tensor) -> Tensor:
+        return register[indices]
+
+    def probabilities(self, register: Tensor) -> Tensor:
+        return self.measure(probabilities(register))
+
+    def density_matrix(self, register: Tensor) -> Tensor:
+        return as_density(register)
+
+
+def noiseless(circuit: Weighted, evolve: Evolution, mixed: bool, measure: Callable[[Tensor], Tensor]) -> Carried:
+    """The prepared state is handed to `evolve`, which takes density matrices if `mixed`, and else vectors."""
+    layout = circuit.layout
+
+    def held(states: Tensor) -> Tensor:
+        if layout.dephased:
+            return torch.diag_embed(probabilities(states) + 0j)
+        return as_density(states) if mixed else states
+
+    def prepare(evidence: Tensor) -> Tensor:
+        return held(layout.preparation.state(circuit.preparation, evidence))
+
+    if layout.dephased and not mixed:
+        return Carried(prepare, lambda rho, angles: _hop(evolve, rho, angles), measure)
+    return Carried(prepare, lambda states, angles: held(evolve(states, angles)), measure)
+
+
+def _hop(evolve: Evolution, rho: Tensor, angles: Tensor) -> Tensor:
+    """A dephased unitary step of a mixture of basis states, each of which evolves purely."""
+    dim, angles = rho.shape[-1], angles if angles.shape[1] else angles[:1]
+    basis = torch.eye(dim).to(rho).repeat(len(angles), 1)
+    moves = probabilities(evolve(basis, angles.repeat_interleave(dim, 0))).unflatten(0, (-1, dim))
+    return torch.diag_embed((probabilities(rho)[:, None] @ moves)[:, 0] + 0j)
+
+
+def noisy(circuit: Weighted, run: MixedRun, measure: Callable[[Tensor], Tensor]) -> Carried:
+    """Everything is gates, the preparation too, and `run` adds the noise."""
+    return Carried(
+        lambda evidence: run(circuit.opening(evidence), circuit.blank(len(evidence))),
+        lambda rho, angles: run(circuit.stepping(angles), rho),
+        measure,
+    )
+
+
+@dataclass(frozen=True)
+class Replayed:
+    """The register is the recipe: the gates so far. Each reading runs them all, as a device must.
+
+    Attributes:
+        run: a program at a batch of angles -> outcomes, with a gradient.
+        exact: gives the state that the same gates leave, or is None where the noise is Qiskit's.
+    """
+
+    circuit: Weighted
+    run: Callable[[Program, Tensor], Tensor]
+    exact: MixedRun | None
+
+    def prepare(self, evidence: Tensor) -> Recipe:
+        return (self.circuit.opening(evidence),)
+
+    def step(self, register: Recipe, angles: Tensor) -> Recipe:
+        return (*register, self.circuit.stepping(angles))
+
+    def select(self, register: Recipe, indices: Tensor) -> Recipe:
+        return tuple(segment._replace(rows=segment.rows[indices]) for segment in register)
+
+    def probabilities(self, register: Recipe) -> Tensor:
+        return self.run(*self.circuit.layout.program(register))
+
+    def density_matrix(self, register: Recipe) -> Tensor:
+        if self.exact is None:
+            raise QSWMError("Under Qiskit's noise a circuit gives outcomes, not a density matrix. Use on('fused').")
+        rho = self.circuit.blank(len(register[0].rows))
+        for segment in register:
+            rho = self.exact(segment, rho)
+        return rho

@@ -1,0 +1,58 @@
+"""A hybrid model's whole circuit: a preparation, any number of steps, and a measurement of the register."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from qswm_hybrid.circuits.dilation import dephasing, on_each
+from qswm_hybrid.circuits.preparation import Amplitudes, Angles
+from qswm_hybrid.circuits.program import Instruction, Program, Segment, shifted
+from qswm_hybrid.circuits.step import StepCircuit
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The circuit without its weights. The ancillas are the first wires, and the register the last.
+
+    Attributes:
+        dephased: whether the register loses its coherences after the preparation and after each step. As gates, that
+            takes an ancilla.
+    """
+
+    preparation: Amplitudes | Angles
+    step: StepCircuit
+    dephased: bool = False
+
+    @property
+    def wires(self) -> int:
+        return max(self.step.ancillas, self.dephased) + self.step.qubits
+
+    @property
+    def register(self) -> tuple[int, ...]:
+        return tuple(range(self.wires - self.step.qubits, self.wires))
+
+    def opening(self, weights: Tensor, evidence: Tensor) -> Segment:
+        """The gates of the preparation."""
+        return self._placed(self.preparation.segment(weights, evidence), ancillas=0)
+
+    def stepping(self, weights: Tensor, angles: Tensor) -> Segment:
+        """The gates of a step, which starts by resetting its ancillas."""
+        from qswm_hybrid.circuits.lowering import lower
+
+        return self._placed(lower(self.step)(weights, angles), self.step.ancillas)
+
+    def program(self, segments: Sequence[Segment]) -> tuple[Program, Tensor]:
+        """The segments one after another, then the measurement. Also gives the angles, (batch, slots)."""
+        instructions, tables, first = list[Instruction](), [segment.table for segment in segments], 0
+        for segment, table in zip(segments, tables, strict=True):
+            instructions += shifted(segment.instructions, slots=first)
+            first += table.shape[1]
+        return Program(self.wires, tuple(instructions), self.register), torch.cat(tables, 1)
+
+    def _placed(self, segment: Segment, ancillas: int) -> Segment:
+        resets = on_each("reset", tuple(range(ancillas))).instructions
+        gates = shifted(segment.instructions, wires=self.register[0] - ancillas)
+        forgetting = dephasing(self.register, 0).instructions if self.dephased else ()
+        return segment._replace(instructions=resets + gates + forgetting)

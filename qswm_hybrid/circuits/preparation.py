@@ -1,0 +1,101 @@
+"""From the encoder's output to the state of the register, as a vector and as the gates that make it."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from qswm_hybrid.circuits.dilation import amplitude_angles, amplitude_gates
+from qswm_hybrid.circuits.program import Segment
+from qswm_hybrid.circuits.register import ground
+from qswm_hybrid.quantum.states import normalise
+
+PreparationName = Literal["amplitude", "angle", "reuploading"]
+
+
+@dataclass(frozen=True)
+class Amplitudes:
+    """psi = (x + i y) / |x + i y|, for evidence (x, y). Zeros give |0>. It takes 2^(n + 1) - 4 CNOTs."""
+
+    qubits: int
+
+    @property
+    def weight_shape(self) -> tuple[int, ...]:
+        return (0,)
+
+    @property
+    def evidence_size(self) -> int:
+        return 2 << self.qubits
+
+    def state(self, weights: Tensor, evidence: Tensor) -> Tensor:
+        """Unit vectors, (batch, 2^qubits)."""
+        return torch.complex(*normalise(evidence).chunk(2, dim=-1))
+
+    def segment(self, weights: Tensor, evidence: Tensor) -> Segment:
+        """The gates that make `state` from |0>, up to a global phase."""
+        angles = amplitude_angles(self.state(weights, evidence))
+        return Segment(amplitude_gates(tuple(range(self.qubits))), angles.new_empty(0), angles)
+
+
+@dataclass(frozen=True)
+class Angles:
+    """RY(x_i), then RZ(y_i), on each wire i, for evidence (x, y).
+
+    Re-uploading follows that `repeats` times by a learned Rot on each wire, CNOTs on `pairs`, and the same again.
+    """
+
+    qubits: int
+    repeats: int = 0
+    pairs: tuple[tuple[int, int], ...] = ()
+    ancillas = 0
+    unitary = True
+
+    @property
+    def weight_shape(self) -> tuple[int, ...]:
+        return (self.repeats, self.qubits, 3)
+
+    @property
+    def evidence_size(self) -> int:
+        return 2 * self.qubits
+
+    @property
+    def angle_count(self) -> int:
+        return self.evidence_size
+
+    def __call__(self, weights: Any, angles: Any) -> None:
+        import pennylane as qml
+
+        for layer in [None, *weights]:
+            if layer is not None:
+                for wire, euler in enumerate(layer):
+                    qml.Rot(*euler, wires=wire)
+                for pair in self.pairs:
+                    qml.CNOT(pair)
+            for gate, first in ((qml.RY, 0), (qml.RZ, self.qubits)):
+                for wire in range(self.qubits):
+                    gate(angles[first + wire], wires=wire)
+
+    def state(self, weights: Tensor, evidence: Tensor) -> Tensor:
+        """Unit vectors, (batch, 2^qubits)."""
+        if self.repeats:
+            from qswm_hybrid.circuits.fused import fuse
+
+            return fuse(self).bind(weights)(ground(2**self.qubits, evidence).expand(len(evidence), -1), evidence)
+        x, y = (evidence / 2).chunk(2, dim=-1)
+        sizes, phases = torch.stack([x.cos(), x.sin()], -1), torch.stack([-y, y], -1)
+        return _product(torch.complex(sizes * phases.cos(), sizes * phases.sin()))
+
+    def segment(self, weights: Tensor, evidence: Tensor) -> Segment:
+        """The gates that make `state` from |0>."""
+        from qswm_hybrid.circuits.lowering import lower
+
+        return lower(self)(weights, evidence)
+
+
+def _product(qubits: Tensor) -> Tensor:
+    """The tensor product of (batch, wires, 2). It is taken by halves, so that only the last product is large."""
+    if qubits.shape[1] == 1:
+        return qubits[:, 0]
+    high, low = map(_product, qubits.chunk(2, dim=1))
+    return (high[:, :, None] @ low[:, None, :]).flatten(1)
