@@ -1,6 +1,5 @@
 """An experiment as a TOML file, or as the dict that such a file holds."""
 
-import inspect
 import os
 import re
 import tomllib
@@ -19,7 +18,7 @@ from qswm_hybrid.data import Counts, Trajectories
 from qswm_hybrid.data.tables import TableOptions
 from qswm_hybrid.errors import QSWMError, unknown
 from qswm_hybrid.settings import Settings
-from qswm_hybrid.tasks import TASKS, load_data
+from qswm_hybrid.tasks import TASKS, keys_of_task, load_data
 
 
 class _Contents(Settings):
@@ -102,7 +101,7 @@ def plan_experiment(
     contents = _Contents(**{key: merged.pop(key) for key in _Contents.model_fields if key in merged})
     entries = [_TaskEntry.read(entry) for entry in contents.tasks]
 
-    task_keys = {key for entry in entries for key in _keys(entry.data)} - {"seed"}
+    task_keys = {key for entry in entries for key in keys_of_task(entry.data)} - {"seed"}
     sweep = {key: values for key, values in contents.sweep.items() if key not in task_keys and key not in merged}
     points: list[tuple[_TaskEntry, dict[str, Any]]] = []
     for entry in entries:
@@ -121,20 +120,14 @@ def _is_built_in(source: str) -> bool:
     return source.partition(":")[0] in TASKS
 
 
-def _keys(source: str) -> list[str]:
-    """The keys of a built-in task. A file has none."""
-    task = TASKS.get(source.partition(":")[0])
-    return list(inspect.signature(task.generator).parameters) if task else []
-
-
 def _open_keys(source: str) -> set[str]:
-    return set(_keys(source)) - set(re.findall(r"(\w+)\s*=", source))
+    return set(keys_of_task(source)) - set(re.findall(r"(\w+)\s*=", source))
 
 
 def _require_sweepable(entry: _TaskEntry) -> None:
     for key in entry.sweep:
-        if key not in _keys(entry.data):
-            raise unknown(f"key to sweep in {entry.data},", key, _keys(entry.data))
+        if key not in keys_of_task(entry.data):
+            raise unknown(f"key to sweep in {entry.data},", key, keys_of_task(entry.data))
         if key not in _open_keys(entry.data):
             raise QSWMError(f"{entry.data} both sets and sweeps {key}. Do one or the other.")
 
