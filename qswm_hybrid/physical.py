@@ -128,7 +128,7 @@ class Physical(Core):
         return Windows(data, 1, horizon, first=True)
 
     def loss(self, batch: Batch) -> Tensor:
-        """The mean squared error of a rollout.
+        """The root mean squared error of a rollout, whose gradient, unlike the square's, lasts as the fit gets exact.
 
         In training, a step counts less the larger the errors before it, since a state that has gone astray says
         nothing about the step that follows. So the rollouts in effect lengthen as the model improves.
@@ -136,10 +136,9 @@ class Physical(Core):
         batch = batch.to(self.weight.device)
         means = self._means(batch.history, batch.past_actions, batch.actions)
         squares = torch.where(batch.mask, (means - batch.targets.to(means)).square().mean((-2, -1)), 0).sum(0)
-        if not (self.training and torch.is_grad_enabled()):
-            return squares.sum() / batch.mask.sum()
-        counts = batch.mask.sum(0)
-        errors = squares.detach() / counts.clamp(min=1)
-        self.observations.track(errors)
-        shares = torch.exp(-_CAUSALITY * (errors.cumsum(0) - errors))
-        return (shares * squares).sum() / (shares * counts).sum()
+        counts, shares = batch.mask.sum(0), torch.ones_like(squares)
+        if self.training and torch.is_grad_enabled():
+            errors = squares.detach() / counts.clamp(min=1)
+            self.observations.track(errors)
+            shares = torch.exp(-_CAUSALITY * (errors.cumsum(0) - errors))
+        return ((shares * squares).sum() / (shares * counts).sum()).clamp(min=1e-30).sqrt()

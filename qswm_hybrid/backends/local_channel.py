@@ -48,7 +48,7 @@ class LocalChannel(Backend[Chain]):
         super().__init__()
         if not task.sites or task.sites > MAX_SITES:
             raise QSWMError(f"A physical channel has at most {MAX_SITES} sites, not {task.sites}. Use backend='mps'.")
-        self.sites, self.rate = task.sites, task.step_size
+        self.sites, self.rate = task.sites, 1.0 if task.discrete_actions else 0.5  # gates lie far from the identity
         self.evidence_size = self.feature_size = 3 * self.sites
         self.settings = {"depth": depth, "kraus": kraus}
         self.bonds = [bond for layer in range(depth) for bond in range(layer % 2, self.sites - 1, 2)]

@@ -133,7 +133,8 @@ class LocalCircuit(Backend[Qubits]):
         if not task.sites or task.sites > MAX_SITES:
             raise QSWMError(f"A physical circuit has at most {MAX_SITES} sites, not {task.sites}. Use backend='mps'.")
         self.ansatz = Trotter(task.sites, depth or (9 if task.action_size else 5), entangle, task.action_size > 0)
-        self.layout, self.rate = Layout(Angles(task.sites), self.ansatz), task.step_size
+        self.layout = Layout(Angles(task.sites), self.ansatz)
+        self.rate = 2.0 if task.discrete_actions else 0.5  # gates lie far from the identity
         self.evidence_size, self.feature_size = 2 * task.sites, 3 * task.sites
         self.weights = nn.Parameter(0.05 * torch.randn(self.ansatz.size))
         self.action_weights = nn.Parameter(0.05 * torch.randn(task.action_size, self.ansatz.angle_count))

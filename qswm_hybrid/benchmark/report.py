@@ -20,10 +20,20 @@ from qswm_hybrid.benchmark import figures
 from qswm_hybrid.benchmark.counts_task import CountsTask
 from qswm_hybrid.benchmark.experiment import Experiment
 from qswm_hybrid.benchmark.forecast_task import CONDITION_WINDOWS, PICTURED_SIDE, PICTURED_VALUES, ForecastTask
-from qswm_hybrid.benchmark.results import COSTS, PLAN_SCORES, QUANTUM_SCORES, failures, main_metric, summarise, summarise_quantum, tabulate
+from qswm_hybrid.benchmark.results import (
+    COSTS,
+    PLAN_SCORES,
+    QUANTUM_SCORES,
+    failures,
+    main_metric,
+    summarise,
+    summarise_quantum,
+    tabulate,
+)
 from qswm_hybrid.benchmark.runs import REFERENCE_SIMULATOR, TRIVIAL, TRUE_MODEL, UNTRAINED, Record, Task
 from qswm_hybrid.benchmark.specs import ModelSpec, Protocol, with_values
 from qswm_hybrid.benchmark.verdict import EXPLANATION, Pairs, as_text, headline, headline_scores, trivial_mark, verdicts
+from qswm_hybrid.benchmark.world_task import COUNTERFACTUAL, WorldTask
 from qswm_hybrid.data import Trajectories
 
 _STEPS = "steps ahead"
@@ -288,6 +298,41 @@ def _forecast_sections(
 ) -> list[Section | None]:
     tables = _tables(_forecast_text(task, tabulate(records)), models, records)
     return [*tables, _horizon(task, records), _quantum(records), _rollouts(task, records)]
+
+
+def _by_step(title: str, text: str, x: str, rows: pd.DataFrame) -> Section | None:
+    """Some metrics against their horizon, a panel each."""
+    rows = rows.assign(**{x: rows["horizon"].astype(int)})
+    figure = partial(figures.lines, rows, x=x, y="value", by="model", panels="metric")
+    return None if rows.empty else Section(title, text, figure=figure)
+
+
+def _means(title: str, text: str, rows: pd.DataFrame) -> Section | None:
+    means = rows.pivot_table("value", "model", "metric", sort=False).map("{:#.3g}".format, na_action="ignore")
+    return None if rows.empty else Section(title, text, means.fillna("-").reset_index(), numeric=True)
+
+
+@_task_sections.register(WorldTask)
+def _world_sections(task: WorldTask, models: Sequence[ModelSpec], records: Sequence[Record]) -> list[Section | None]:
+    table = tabulate(records)
+    metric, main = table["metric"], main_metric(table)
+    plans = (
+        "Every planner plays the same episodes in the real env, and has only their observations. With true dynamics, "
+        "the same search has the exact rules and the hidden state, but no value head to see past its depth."
+    )
+    others = "After each of 100 histories, five copies of the env take other random actions."
+    probes = "A linear map from the latent state, on rows it wasn't fitted to: accuracy for classes, else R squared."
+    drift = "The mean absolute change of a conserved quantity in imagined rollouts without control."
+    shifts = "One step ahead, in envs whose initial states or constants differ from those of the training data."
+    shifted = metric.isin([main, *(f"{main}[{label}]" for label in task.shifted)]) & (table["horizon"] == 1)
+    return [
+        *_forecast_sections(task, models, records),
+        _by_step("Plans against their depth", plans, "depth", table[metric.isin(PLAN_SCORES)]),
+        _by_step("Counterfactuals", others, _STEPS, table[metric == f"{main}[{COUNTERFACTUAL}]"]),
+        _means("Probes", probes, table[metric.str.startswith("probe_")]),
+        _by_step("Drift of conserved quantities", drift, _STEPS, table[metric.str.endswith("_drift")]),
+        _means("Shifted worlds", shifts, table[shifted]) if task.shifted else None,
+    ]
 
 
 @_task_sections.register(CountsTask)
