@@ -35,8 +35,9 @@ class Experiment:
         cls, data: Source, test: Source | None, models: Models | None, shared: Mapping[str, Any], protocol: Protocol
     ) -> Self:
         """An experiment on one task."""
-        train = loaded(data)
-        task = kind_of(train).of(train.name, train, None if test is None else loaded(test, train), None, {})
+        train, local = loaded(data), shared.get("radius") is not None
+        held_out = None if test is None else loaded(test, train, local=local)
+        task = kind_of(train).of(train.name, train, held_out, None, {})
         files = tuple(Path(source).expanduser() for source in (data, test) if isinstance(source, str | os.PathLike))
         task = replace(task, files=tuple(filter(os.path.exists, files)))
         return cls.of([task], model_specs(task, models, shared, {}, {}), protocol, search=protocol.controls)

@@ -153,7 +153,7 @@ def _task(entry: _TaskEntry, swept: dict[str, Any], folder: Path) -> Task:
         other = _Data.read(given)
         source = locate(other.data or entry.data)
         layout = {"decimal": entry.decimal} if isinstance(source, Path) and entry.decimal else {}
-        data = loaded(source, train, **layout | other.columns)
+        data = loaded(source, train, local=False, **layout | other.columns)
         if (
             source == origin
             and other.observations

@@ -230,7 +230,7 @@ def _cut(values: np.ndarray, lengths: np.ndarray) -> np.ndarray | list[np.ndarra
 
 def to_trajectories(table: Table, options: TableOptions, like: Template | None, name: str) -> Trajectories:
     """One step a row. The action and the reward in an episode's last row lead nowhere, and aren't read."""
-    if like is not None and getattr(like, "lattice_axes", 0):
+    if like is not None and getattr(like, "lattice_axes", 0) > 0:
         like = _as_wide_as(table, options, like)
     roles = _assign_roles(table, options, like)
     marks: set[str] = {options.decimal} if options.decimal else decimal_marks(table)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from qswm_hybrid.data import Trajectories, Windows
+from qswm_hybrid.data.sites import on_lattice, to_sites
 from qswm_hybrid.evaluation.metrics import MAX_WINDOWS, error_terms
 from qswm_hybrid.networks.codecs import codec_for
 from qswm_hybrid.networks.layers import perceptron
@@ -17,16 +18,25 @@ class Encoding(Protocol):
     @property
     def history(self) -> int: ...
 
+    @property
+    def lattice_axes(self) -> int: ...
+
     def encode_latent(self, history: Any, past_actions: Any = None) -> Tensor: ...
 
 
 def _pairs(model: Encoding, data: Trajectories, most: int | None, seed: int) -> tuple[Tensor, Tensor]:
-    """Latent features and the last observation of each window, both with a time axis of one."""
+    """Latent features and the last observation of each window, both with a time axis of one.
+
+    On a lattice, each window lends one site, taken in turn.
+    """
     features, targets = [], []
     for batch in Windows(data, model.history, 1).sample(most, seed).chunks(limit=MAX_WINDOWS):
         past = None if data.action_space is None else batch.past_actions
-        features.append(model.encode_latent(batch.history, past).float().cpu())
-        targets.append(batch.history[:, -1:])
+        latent, windows = model.encode_latent(batch.history, past).flatten(0, -2), torch.arange(len(batch.history))
+        sites = len(latent) // len(windows)
+        rows = windows * sites + windows % sites
+        features.append(latent[rows].float().cpu())
+        targets.append(to_sites(batch.history[:, -1:], model.lattice_axes)[rows])
     return torch.cat(features)[:, None], torch.cat(targets)
 
 
@@ -38,7 +48,8 @@ def linear_probe(
     The map trains for 10 epochs of Adam at 0.001 in batches of 128, on at most `windows` windows an episode.
     """
     features, targets = _pairs(model, train, windows, seed)
-    codec, mask = codec_for(train.observation_space), torch.ones(len(features), 1, dtype=torch.bool)
+    codec = codec_for(on_lattice(train.observation_space, model.lattice_axes))
+    mask = torch.ones(len(features), 1, dtype=torch.bool)
     codec.calibrate(targets[:, 0])
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.default_generator.manual_seed(seed)

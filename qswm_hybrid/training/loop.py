@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Annotated, Literal
 
 import torch
@@ -17,7 +18,7 @@ from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.memory import require_memory
 from qswm_hybrid.pipeline import Core, Pipeline
 from qswm_hybrid.settings import Settings
-from qswm_hybrid.training.defaults import default_batch_size, default_epochs
+from qswm_hybrid.training.defaults import default_batch_size, default_epochs, default_lattice_passes
 from qswm_hybrid.training.values import fit_values
 
 _VALIDATION_WINDOWS = 20_000
@@ -119,9 +120,12 @@ def _one_cycle(done: float) -> float:
 def train(core: Core, data: Windows, validation: Windows | None, settings: Training, seed: int) -> TrainingLog:
     """Minimise the loss on `data`, and leave `core` with the weights that did best on `validation`."""
     started, log = time.perf_counter(), TrainingLog()
-    batch_size = min(settings.batch_size or default_batch_size(data.horizon), len(data))
+    lattice = data.data.flat_observations.shape[1 : 1 + core.lattice_axes]
+    batch_size = min(settings.batch_size or default_batch_size(data.horizon, lattice, core.backend.budget), len(data))
     batches = math.ceil(len(data) / batch_size)
-    epochs = settings.epochs or default_epochs(batches, data.horizon)
+    epochs = settings.epochs or default_epochs(batches, data.horizon, core.backend.budget)
+    if lattice and not settings.epochs:
+        epochs, batches = default_lattice_passes(batches)
     _require_room(core.eval(), data, batch_size)
     optimiser, generator = _optimiser(core, settings), torch.Generator().manual_seed(seed)
     trained = [weight for group in optimiser.param_groups for weight in group["params"]]
@@ -158,7 +162,7 @@ def train(core: Core, data: Windows, validation: Windows | None, settings: Train
         with bar:
             for epoch in range(epochs):
                 core.train()
-                log.train_loss.append(_mean_loss(data.shuffled(batch_size, generator), update))
+                log.train_loss.append(_mean_loss(islice(data.shuffled(batch_size, generator), batches), update))
                 core.eval()
                 _exchange(trained, means)
                 loss = log.train_loss[-1]
