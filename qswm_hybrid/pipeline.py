@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import torch
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
-from qswm_hybrid.backends.base import Backend
+from qswm_hybrid.backends.base import Backend, Truncates
 from qswm_hybrid.data import Batch, Trajectories, Windows
 from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.networks.codecs import Codec
@@ -54,6 +54,14 @@ class Core(nn.Module, ABC):
     def outcomes(self, history: Tensor, past_actions: Tensor, actions: Tensor) -> Outcome:
         """The reward of each of `actions` and the probability that it ends the episode, given that none has so far."""
         raise QSWMError("The model has no reward or termination head. Train it on data that records those.")
+
+    def discarded_weight(self, history: Tensor, past_actions: Tensor, actions: Tensor) -> Tensor:
+        """What a backend that truncates has discarded after each of `actions` in a latent rollout, (batch, horizon)."""
+        state, weights = self.state(history, past_actions), []
+        for action in self.actions.encode(actions, self.weight.dtype).unbind(1):
+            state = self.backend.step(state, action)
+            weights.append(cast(Truncates, self.backend).discarded_weight(state))
+        return torch.stack(weights, 1)
 
     @abstractmethod
     def forecast(

@@ -16,7 +16,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from qswm_hybrid.benchmark.runs import TRIVIAL, TRUE_MODEL, UNTRAINED
+from qswm_hybrid.benchmark.runs import TRUE_DYNAMICS, TRUE_MODEL, UNTRAINED
 
 MAX_CHANNELS = 4
 _WIDTH, _LEGEND_COLUMNS, _LABEL_WIDTH = 10.5, 4, 80
@@ -30,7 +30,9 @@ _CELLS = {"0": "#eef0f5", "1": _INK, "0 where the truth is 1": "#ffc9a3", "1 whe
 def colours(models: Sequence[str]) -> dict[str, str]:
     """A colour for each model, the same in every picture; the trivial predictors are grey, and the true model black."""
     trained = [model for model in models if model not in UNTRAINED]
-    return dict(zip(trained, cycle(_PALETTE))) | dict.fromkeys(TRIVIAL, _GREY) | {TRUE_MODEL: _INK}
+    return (
+        dict(zip(trained, cycle(_PALETTE))) | dict.fromkeys(UNTRAINED, _GREY) | {TRUE_MODEL: _INK, TRUE_DYNAMICS: _INK}
+    )
 
 
 def _tidy(axes: Axes) -> None:
@@ -83,7 +85,7 @@ def lines(
     colour = colour or colours(names)
     order = {name: place for place, name in enumerate(name for name in colour if name not in UNTRAINED)}
     dashes = {name: _DASHES[place // len(_PALETTE) % len(_DASHES)] for name, place in order.items()}
-    dashes |= dict(zip(UNTRAINED, ("--", ":", "--"), strict=True))
+    dashes |= dict(zip(UNTRAINED, ("--", ":", "--", ":", "--"), strict=True))
     places, labels = frame[x].infer_objects(), None
     if not pd.api.types.is_any_real_numeric_dtype(places) or places.isna().any():
         codes, labels = pd.factorize(np.array([str(value) for value in frame[x]]))
@@ -151,6 +153,22 @@ def space_time(truth: np.ndarray, rollouts: Mapping[str, np.ndarray]) -> Figure:
         axes.imshow(image, cmap=palette, vmin=0, vmax=3, aspect="auto", interpolation="nearest")
         axes.set_title(name, loc="left", fontsize=10, parse_math=False)
         axes.set_axis_off()
+    _legend(figure, {meaning: Patch(color=colour) for meaning, colour in _CELLS.items()})
+    return figure
+
+
+def film(truth: np.ndarray, rollouts: Mapping[str, np.ndarray], steps: Sequence[int]) -> Figure:
+    """Grids of bits, (frames, rows, columns), a row a model and a column for each of `steps`, wrong cells in orange."""
+    grids = {model: bits.reshape(truth.shape) for model, bits in rollouts.items()}
+    strips = [("truth", truth), *((model, bits + 2 * (bits != truth)) for model, bits in grids.items())]
+    figure = Figure(figsize=(_WIDTH, 2.1 * len(strips) + 0.4), layout="constrained")
+    palette = ListedColormap(list(_CELLS.values()))
+    for row, (name, strip) in zip(figure.subplots(len(strips), len(steps), squeeze=False), strips, strict=True):
+        for axes, step, image in zip(row, steps, strip, strict=True):
+            axes.imshow(image, cmap=palette, vmin=0, vmax=3, interpolation="nearest")
+            axes.set(xticks=[], yticks=[], frame_on=False)
+            axes.set_xlabel(f"step {step}", fontsize=9)
+        row[0].set_title(name, loc="left", fontsize=10, parse_math=False)
     _legend(figure, {meaning: Patch(color=colour) for meaning, colour in _CELLS.items()})
     return figure
 

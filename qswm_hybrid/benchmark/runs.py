@@ -16,7 +16,8 @@ from qswm_hybrid.training.loop import Training
 
 TRIVIAL = ("last value", "constant")
 TRUE_MODEL = "true model"
-UNTRAINED = (*TRIVIAL, TRUE_MODEL)
+RANDOM_POLICY, TRUE_DYNAMICS = "random policy", "true dynamics"
+UNTRAINED = (*TRIVIAL, TRUE_MODEL, RANDOM_POLICY, TRUE_DYNAMICS)
 REFERENCE_SIMULATOR = "default.qubit"
 
 _TORCH = threading.Lock()

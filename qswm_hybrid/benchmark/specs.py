@@ -43,6 +43,9 @@ class Protocol(Settings):
         reference: whether to score a circuit's weights again on PennyLane's default.qubit.
         simulators, shots, noise: values to score each trained circuit under, in every combination. `noise` is written
             as `Noise.parse` reads it.
+        depths: for data from an env, the horizons to plan with there. With none, nothing is played.
+        episodes: those that each planner plays, the same for all.
+        candidates, iterations: of the planners' search.
         device: where tensors live, "cpu" or "cuda".
         workers: local processes; by default one a core.
         scheduler: the address of a Dask scheduler, whose workers then do the runs.
@@ -61,6 +64,10 @@ class Protocol(Settings):
     simulators: Annotated[tuple[str, ...], _Several] = ()
     shots: Annotated[tuple[PositiveInt, ...], _Several] = ()
     noise: Annotated[tuple[Annotated[float | str, Field(union_mode="left_to_right")], ...], _Several] = ()
+    depths: Annotated[tuple[Annotated[int, Field(ge=1, le=1000)], ...], _Several] = (1, 5, 15)
+    episodes: Annotated[int, Field(ge=1, le=10_000)] = 20
+    candidates: Annotated[int, Field(ge=2, le=100_000)] | None = None
+    iterations: Annotated[int, Field(ge=1, le=1000)] | None = None
     device: str = "cpu"
     workers: PositiveInt | None = None
     scheduler: Annotated[str, Field(min_length=1)] | None = None
@@ -96,7 +103,7 @@ def grid(sweep: object) -> list[dict[str, Any]]:
 def with_values(name: str, values: Mapping[str, Any]) -> str:
     """`name` with more settings, in the form "name:key=value,key=value"."""
     pairs = ",".join(f"{key}={value}" for key, value in values.items())
-    return f"{name}{',' if ':' in name else ':'}{pairs}" if pairs else name
+    return f"{name.rstrip(':')}{',' if '=' in name else ':'}{pairs}" if pairs else name
 
 
 @dataclass(frozen=True)

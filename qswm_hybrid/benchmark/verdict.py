@@ -41,6 +41,8 @@ def headline(table: pd.DataFrame) -> Headline:
     metrics = set(table["metric"].unique())
     if "deviance" in metrics:
         return Headline("deviance", None)
+    if "return" in metrics and (table["metric"] == "return")[~table["model"].isin(list(UNTRAINED))].any():
+        return Headline("return", int(table.loc[table["metric"] == "return", "horizon"].max()), higher_is_better=True)
     if "rmse" in metrics:
         return Headline("rmse", "free")
     if "bce" in metrics:
@@ -81,7 +83,7 @@ def _finding(found: Difference, pair: pd.DataFrame, judged: Headline) -> str:
         return "no difference shown"
     if found.mean:
         return "no difference shown: the same gap in every seed, but too few seeds to rule out chance"
-    if (pair.dropna() == (1 if judged.higher_is_better else 0)).all(axis=None):
+    if judged.metric != "return" and (pair.dropna() == (1 if judged.higher_is_better else 0)).all(axis=None):
         return "no difference shown: both are perfect, so this task can't tell them apart"
     return "no difference shown: the same score in every seed"
 

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 import qswm_hybrid
-from qswm_hybrid.cli import experiments, export, models, options
+from qswm_hybrid.cli import experiments, export, models, options, plans
 from qswm_hybrid.cli.terminal import show_json, show_table
 
 app = Typer(
@@ -32,7 +32,15 @@ def qswm(
     """Train quantum-structured world models, and compare them with classical ones."""
 
 
-for command in (experiments.compare, experiments.paper, models.fit, models.evaluate, models.predict, export.export):
+for command in (
+    experiments.compare,
+    experiments.paper,
+    models.fit,
+    models.evaluate,
+    models.predict,
+    plans.plan,
+    export.export,
+):
     app.command()(command)
 
 

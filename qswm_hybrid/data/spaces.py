@@ -81,7 +81,7 @@ def conform(values: Tensor, space: Space, name: str, axes: tuple[str, ...]) -> T
     if values.ndim < len(axes) or (given != shape and {given, shape} != {(), (1,)}):
         expected = ", ".join([*axes, *map(str, shape)])
         raise QSWMError(f"{name} must have shape ({expected}), not {tuple(values.shape)}.")
-    values = values.reshape(*leading, *shape)
+    values = values.reshape((*leading, *shape))
     wrong, rule = ~torch.isfinite(values), "must be finite, with no NaN"
     if not wrong.any() and not isinstance(space, Box) and values.dtype != torch.bool:
         start, count = (bound.to(values.device) for bound in categories(space))

@@ -27,12 +27,15 @@ class Signals(nn.Module):
     `training.values` has fitted it.
     """
 
+    value_range: Tensor
+
     def __init__(
         self, features: int, actions: int, activation: Activation, *, rewards: bool, termination: bool, discount: float
     ) -> None:
         super().__init__()
         self.rewards, self.termination, self.discount = rewards, termination, discount
         self.scale = Reals(())
+        self.register_buffer("value_range", torch.zeros(2))
         self.head = perceptron([features + actions, _WIDTH, 2], activation)
         self.critic = perceptron([features, _WIDTH, _WIDTH, 1], "silu") if rewards and actions else None
         with torch.no_grad():
@@ -48,17 +51,12 @@ class Signals(nn.Module):
         mean, spread = self.scale.moments.to(reward)[:, 0]
         return Outcome((reward * spread + mean) * self.rewards, logit.sigmoid() * self.termination)
 
-    @property
-    def value_unit(self) -> Tensor:
-        """What the critic's outputs are multiples of: a return that is typical of the training rewards."""
-        mean, spread = self.scale.moments[:, 0]
-        return (mean.abs() + spread) / (1 - self.discount)
-
     def value(self, features: Tensor) -> Tensor:
-        """The discounted return of acting best from a state on."""
+        """The discounted return of acting best from a state on. The critic gives it in quarters of `value_range`."""
         if self.critic is None:
             return features.new_zeros(features.shape[:-1])
-        return self.critic(features)[..., 0] * self.value_unit.to(features)
+        low, high = self.value_range
+        return (self.critic(features)[..., 0] * (high - low) / 4).clamp(low, high)
 
     def loss(self, features: Tensor, actions: Tensor, batch: Batch) -> Tensor:
         """The squared error of standardised rewards and the cross entropy of termination, where the batch has them."""

@@ -4,7 +4,7 @@ import torch
 from gymnasium.spaces import Discrete, Space
 from torch import Tensor
 
-from qswm_hybrid.data import Windows
+from qswm_hybrid.data import Trajectories, Windows
 from qswm_hybrid.networks.signals import Outcome, Signals
 from qswm_hybrid.pipeline import Pipeline
 
@@ -46,6 +46,18 @@ def _transitions(core: Pipeline, signals: Signals, windows: Windows, generator: 
     return [torch.cat(parts) for parts in zip(*found, strict=True)]
 
 
+def _value_range(data: Trajectories, rewards: Tensor, discount: float) -> Tensor:
+    """The least and the greatest return that the recorded rewards allow. One that ends an episode is had only once.
+
+    Without this bound, small errors add up to a value above that of the goal, and a planner never finishes.
+    """
+    last = torch.zeros(len(rewards), dtype=torch.bool)
+    if data.terminated is not None:
+        last[((data.lengths - 1).cumsum(0) - 1)[data.terminated & (data.lengths > 1)]] = True
+    returns = torch.where(last, rewards, rewards / (1 - discount))
+    return torch.stack([returns.min().clamp(max=0), returns.max().clamp(min=0)])
+
+
 def fit_values(core: Pipeline, windows: Windows, sweeps: int, seed: int) -> None:
     """Fit V(s) = max_a [r + discount (1 - termination) V(s')] to the model's own steps. Only the critic changes."""
     signals = core.signals
@@ -60,16 +72,17 @@ def fit_values(core: Pipeline, windows: Windows, sweeps: int, seed: int) -> None
     generator = torch.Generator().manual_seed(seed)
     features, after, *outcome = _transitions(core, signals, windows, generator)
     reward, termination = Outcome(*outcome)
-    low, high = (float(bound) for bound in windows.data.flat_rewards.aminmax())
-    bounds = min(low, 0) / (1 - signals.discount), max(high, 0) / (1 - signals.discount)
-    optimiser, unit = torch.optim.Adam(signals.critic.parameters(), fused=True), signals.value_unit.to(features)
+    reward = reward.clamp(*map(float, windows.data.flat_rewards.aminmax()))
+    signals.value_range.copy_(_value_range(windows.data, windows.data.flat_rewards, signals.discount))
+    if not (unit := signals.value_range.diff() / 4):
+        return
+    optimiser = torch.optim.Adam(signals.critic.parameters(), fused=True)
     for sweep in range(sweeps):
         with torch.no_grad():
-            onward = signals.discount * (1 - termination) * signals.value(after).clamp(*bounds)
-            targets = (reward.clamp(low, high) + onward).amax(1)
+            targets = (reward + signals.discount * (1 - termination) * signals.value(after)).amax(1) / unit
         optimiser.param_groups[0]["lr"] = 0.005 * (1 - sweep / sweeps)
         for rows in torch.randint(len(features), (_UPDATES, _BATCH), generator=generator):
             optimiser.zero_grad()
-            ((signals.value(features[rows]) - targets[rows]) / unit).square().mean().backward()
+            (signals.critic(features[rows])[:, 0] - targets[rows]).square().mean().backward()
             optimiser.step()
     optimiser.zero_grad()

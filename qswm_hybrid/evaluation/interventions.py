@@ -1,0 +1,90 @@
+"""What only an env can test: other actions after one history, hidden variables, and conserved quantities."""
+
+import copy
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+from gymnasium.spaces import Box
+from gymnasium.vector.utils import batch_space
+
+from qswm_hybrid.data import Trajectories
+from qswm_hybrid.envs.world import World
+from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.evaluation.forecaster import Forecaster
+from qswm_hybrid.evaluation.probes import Encoding, least_squares_probe
+
+_PROBED = 4000
+
+
+def _run(env: gymnasium.Env, actions: list[Any]) -> tuple[list[np.ndarray], bool]:
+    """The observations after each action, as far as the episode lasts, and whether it is over."""
+    seen = []
+    for action in actions:
+        observation, _, terminated, truncated, _ = env.step(action)
+        seen.append(np.array(observation))
+        if terminated or truncated:
+            return seen, True
+    return seen, False
+
+
+def counterfactuals(
+    env: gymnasium.Env, history: int, *, horizon: int = 10, histories: int = 100, branches: int = 5, seed: int = 0
+) -> Trajectories:
+    """Episodes that share their first `history` observations, and then take other random actions in copies of the env.
+
+    Score them with `model.evaluate(episodes, first=True)`.
+    """
+    env, observations, actions = copy.deepcopy(env), [], []
+    space = copy.deepcopy(env.action_space)
+    space.seed(seed)
+    for index in range(histories):
+        first, past = np.array(env.reset(seed=seed + index)[0]), [space.sample() for _ in range(history - 1)]
+        seen, over = _run(env, past)
+        for future in ([space.sample() for _ in range(horizon)] for _ in range(0 if over else branches)):
+            after, _ = _run(copy.deepcopy(env), future)
+            observations.append(np.array([first, *seen, *after]))
+            actions.append(np.array(past + future[: len(after)]))
+    if not observations:
+        raise QSWMError(f"No random episode outlasted a history of {history} observations. Use a shorter history.")
+    spaces = {"observation_space": env.observation_space, "action_space": env.action_space}
+    return Trajectories(observations, actions, **spaces, name="counterfactuals")
+
+
+def _simulate(world: World, actions: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For actions (episodes, steps, ...): the observations, the last states, and which episodes are still running."""
+    states, running = world.start(len(actions), rng), np.ones(len(actions), dtype=bool)
+    seen = [world.see(states, rng)]
+    for action in actions.swapaxes(0, 1):
+        states, _, terminated = world.move(states, action, rng)
+        running &= ~terminated
+        seen.append(world.see(states, rng))
+    return np.stack(seen, 1), states, running
+
+
+def hidden_probes(model: Encoding, world: World, seed: int = 0) -> dict[str, float]:
+    """`probe_NAME`: how well a linear map reads each hidden variable from the state after a random history."""
+    space = batch_space(batch_space(world.action_space, max(model.history - 1, min(world.steps // 2, 8))), _PROBED)
+    space.seed(seed)
+    actions = space.sample()
+    seen, states, running = _simulate(world, actions, np.random.default_rng(seed))
+    if running.sum() < _PROBED / 10 or not (hidden := world.hidden(states[running])):
+        return {}
+    features = model.encode_latent(seen[running], actions[running]).cpu()
+    return {f"probe_{name}": least_squares_probe(features, torch.tensor(values)) for name, values in hidden.items()}
+
+
+def drifts(forecaster: Forecaster, world: World, horizons: list[int], seed: int = 0) -> dict[str, float]:
+    """`NAME_drift@k`: the mean absolute change of each conserved quantity over k imagined steps without control."""
+    rng, space, size = np.random.default_rng(seed), world.action_space, forecaster.history
+    if not isinstance(space, Box) or not world.conserved(world.see(world.start(1, rng), rng)):
+        return {}
+    idle = np.zeros((500, size - 1 + max(horizons), *space.shape), space.dtype)
+    seen, _, _ = _simulate(world, idle[:, : size - 1], rng)
+    imagined = forecaster.rollout(seen, None, idle[:, size - 1 :], idle[:, : size - 1]).cpu().numpy()
+    return {
+        f"{name}_drift@{step}": float(np.abs(world.conserved(imagined[:, step - 1])[name] - start).mean())
+        for name, start in world.conserved(seen[:, -1]).items()
+        for step in horizons
+    }

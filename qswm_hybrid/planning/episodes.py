@@ -1,0 +1,157 @@
+"""Running a planner in the real env, and learning from what it meets."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+import torch
+from pydantic import NonNegativeInt, PositiveInt
+
+from qswm_hybrid.data import Trajectories
+from qswm_hybrid.data.spaces import supported
+from qswm_hybrid.envs.world import make_env, state_of
+from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.planning.planner import Planner, env_action
+from qswm_hybrid.planning.true_dynamics import TruePlanner
+from qswm_hybrid.settings import checked
+
+EVALUATION_SEED = 1_000_000  # far from the seeds that data is collected with
+
+
+class Episodes(NamedTuple):
+    """What happened, and the `info` of each episode's last step."""
+
+    data: Trajectories
+    infos: list[dict[str, Any]]
+
+    @property
+    def returns(self) -> list[float]:
+        """Each episode's sum of rewards."""
+        assert self.data.rewards is not None
+        return [float(rewards.sum()) for rewards in self.data.rewards]
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The mean `return`, and `success_rate` and `final_fidelity` where the env reports those."""
+        metrics = {"return": float(np.mean(self.returns))}
+        for key, name in [("success", "success_rate"), ("is_success", "success_rate"), ("fidelity", "final_fidelity")]:
+            if any(key in info for info in self.infos):
+                metrics[name] = float(np.mean([info.get(key, 0) for info in self.infos]))
+        return metrics
+
+
+class _Episode:
+    """A copy of an env, and the record of what has happened in it."""
+
+    def __init__(self, env: gymnasium.Env, seed: int) -> None:
+        self.env = copy.deepcopy(env)
+        self.env.action_space.seed(seed)
+        observation, self.info = self.env.reset(seed=seed)
+        self.observations, self.terminated, self.over = [np.array(observation)], False, False
+        self.actions: list[Any] = []
+        self.rewards: list[float] = []
+
+    def step(self, action: Any) -> None:
+        observation, reward, self.terminated, truncated, self.info = self.env.step(action)
+        self.observations.append(np.array(observation))
+        self.actions.append(action)
+        self.rewards.append(float(reward))
+        self.over = self.terminated or truncated
+
+
+def _decide(planner: Planner | TruePlanner, running: list[_Episode]) -> torch.Tensor:
+    if isinstance(planner, TruePlanner):
+        return planner.plan(np.stack([state_of(each.env) for each in running]))[:, 0]
+    time = len(running[0].actions)
+    start = 0 if planner.model.whole_history else max(0, time + 1 - planner.model.history)
+    past = np.array([each.actions[start:] for each in running]) if time > start else None
+    return planner.plan(np.array([each.observations[start:] for each in running]), past)[:, 0]
+
+
+@checked
+def play(
+    planner: Planner | TruePlanner | None,
+    env: str | gymnasium.Env,
+    *,
+    episodes: PositiveInt = 10,
+    seed: NonNegativeInt = EVALUATION_SEED,
+    steps: PositiveInt = 1000,
+    explore: float = 0.0,
+) -> Episodes:
+    """Run episodes side by side in copies of an env, with one batch of decisions for each step.
+
+    Args:
+        planner: a `Planner`, which sees observations and actions alone; a `TruePlanner`; or None for random actions.
+        env: an env, or a name such as "Pendulum-v1".
+        episodes: how many.
+        seed: episode i starts from `reset(seed=seed + i)`.
+        steps: where an episode is cut off, if the env has no time limit of its own.
+        explore: the probability of a random action in place of the planned one. Actions are also random while the
+            history is too short for a model that has not learned from openings.
+    """
+    env = make_env(env) if isinstance(env, str) else env
+    spaces = {
+        name: supported(getattr(env, name), f"The env's {name}") for name in ("observation_space", "action_space")
+    }
+    if not 0 <= explore <= 1:
+        raise QSWMError(f"explore must be a probability, not {explore}.")
+    least = planner.least_history if isinstance(planner, Planner) else 1
+    every = running = [_Episode(env, seed + index) for index in range(episodes)]
+    rng = np.random.default_rng(seed)
+    if planner is not None:
+        planner.search.plan = None
+    for time in range((env.spec and env.spec.max_episode_steps) or steps):
+        planned = _decide(planner, running) if planner is not None and time + 1 >= least else None
+        for index, each in enumerate(running):
+            random = planned is None or rng.random() < explore
+            each.step(each.env.action_space.sample() if random else env_action(env.action_space, planned[index]))  # type: ignore[index]
+        if planner is not None:
+            planner.search.keep(torch.tensor([not each.over for each in running]))
+        if not (running := [each for each in running if not each.over]):
+            break
+    arrays = ([np.array(getattr(each, part)) for each in every] for part in ("observations", "actions", "rewards"))
+    data = Trajectories(
+        *arrays, terminated=[each.terminated for each in every], **spaces, name="the planner's episodes"
+    )
+    return Episodes(data, [each.info for each in every])
+
+
+def improve(
+    planner: Planner,
+    env: str | gymnasium.Env,
+    data: Trajectories,
+    *,
+    rounds: int = 3,
+    episodes: int = 10,
+    explore: float = 0.1,
+    seed: int = 0,
+    **training: Any,
+) -> Iterator[Episodes]:
+    """Alternate playing and training the planner's model, in place, on `data` and all that was played since.
+
+    Each round's episodes are yielded once the model has learned from them. A tenth of each part validates, in every
+    round. `training` holds the settings of `fit`.
+    """
+    if rounds < 1 or episodes < 2:
+        raise QSWMError(f"It takes a round or more of two episodes or more, not {rounds} of {episodes}.")
+    model = planner.model
+    parts = [_bare(model.conformed(data)).split(0.9)]
+    for index in range(rounds):
+        first = 2 * EVALUATION_SEED + (seed * rounds + index) * episodes
+        played = play(planner, env, episodes=episodes, seed=first, explore=explore)
+        parts.append(model.conformed(played.data).split(0.9))
+        train, validation = (Trajectories.concatenate(each) for each in zip(*parts, strict=True))
+        model.fit(train, validation=validation, **training)
+        yield played
+
+
+def _bare(data: Trajectories) -> Trajectories:
+    """Data that joins with played episodes: no column names, and no episode terminal unless it says so."""
+    if data.flat_rewards is None:
+        raise QSWMError(f"To train on alongside played episodes, {data.name} needs rewards.")
+    bare = copy.copy(data)
+    bare.columns = None
+    bare.terminated = torch.zeros(len(data), dtype=torch.bool) if data.terminated is None else data.terminated
+    return bare

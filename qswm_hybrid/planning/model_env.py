@@ -1,0 +1,68 @@
+"""A trained model as a Gymnasium env."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Discrete
+from pydantic import PositiveInt
+from torch import Tensor
+
+from qswm_hybrid.data import Trajectories
+from qswm_hybrid.data.spaces import as_tensor, conform
+from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.model import QSWM
+from qswm_hybrid.settings import checked
+
+
+class ModelEnv(gymnasium.Env[Any, Any]):
+    """Episodes that open as a random one of `starts` did, and go on as the model imagines.
+
+    Each observation is drawn from the model's forecast and joins the history. The reward is the reward head's, or 0,
+    and the episode ends with the termination head's probability. A model without actions takes the one action 0.
+
+    Args:
+        model: a fitted model.
+        starts: recorded episodes, of which only the first observation is used, or the first window for a model that
+            has no reward or termination head.
+        steps: where episodes are truncated; by default the length of the longest of `starts`.
+    """
+
+    @checked
+    def __init__(self, model: QSWM, starts: Trajectories, *, steps: PositiveInt | None = None) -> None:
+        starts = model.conformed(starts)
+        self.model, self.steps = model, steps or int(starts.lengths.max()) - 1
+        self.observation_space, self.action_space = starts.observation_space, model.action_space or Discrete(1)
+        size = 1 if model._built.signals else model.history
+        episodes = (starts.lengths >= size).nonzero()[:, 0]
+        if not len(episodes):
+            raise QSWMError(f"The model starts from {size} observations, and no episode of {starts.name} has as many.")
+        self.starts = starts.pieces(episodes, torch.zeros_like(episodes), torch.full_like(episodes, size))
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        start = self.starts[int(self.np_random.integers(len(self.starts)))]
+        self._seen, self._taken = self.model.window(start.observations, start.actions, opening=True)
+        self._time = 0
+        return self._shown(self._seen[0, -1]), {}
+
+    @torch.no_grad()
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        model, core = self.model, self.model._built
+        taken = self._taken.new_zeros(1, 1, 0)
+        if model.action_space is not None:
+            taken = conform(as_tensor(action, "action"), model.action_space, "action", ())[None, None].to(model.device)
+        generator = torch.Generator().manual_seed(int(self.np_random.integers(2**62)))
+        drawn = core.sample(self._seen, self._taken, taken, None, generator)
+        reward, termination = map(float, core.outcomes(self._seen, self._taken, taken)) if core.signals else (0.0, 0.0)
+        self._seen, self._taken = torch.cat([self._seen, drawn], 1), torch.cat([self._taken, taken], 1)
+        if not model.whole_history and self._seen.shape[1] > model.history:
+            self._seen, self._taken = self._seen[:, 1:], self._taken[:, 1:]
+        self._time += 1
+        return self._shown(drawn[0, 0]), reward, self.np_random.random() < termination, self._time >= self.steps, {}
+
+    def _shown(self, observation: Tensor) -> Any:
+        space, values = self.observation_space, observation.cpu().numpy()
+        values = np.clip(values, space.low, space.high) if isinstance(space, Box) else values
+        return values.astype(space.dtype)[()] if isinstance(space, Discrete) else np.array(values, space.dtype)

@@ -1,0 +1,141 @@
+"""Model-predictive control in a model's latent space."""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Discrete, Space
+from torch import Tensor
+
+from qswm_hybrid.data.spaces import as_tensor, shape_of
+from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.model import QSWM
+from qswm_hybrid.planning.search import Search, SearchSettings
+
+Reward = Callable[[Tensor, Tensor], Any]
+
+
+def env_action(space: Space, action: Tensor) -> Any:
+    """One action as `env.step` takes it."""
+    return int(action) if isinstance(space, Discrete) else action.numpy().astype(space.dtype)
+
+
+def _obstacle(model: QSWM, reward: Reward | None) -> str | None:
+    core = model._built
+    if model.action_space is None:
+        return "The model was trained without actions, so there is nothing to plan."
+    if core.mode != "latent" or not core.plans:
+        return "Planning steps a latent state from any history, so it needs mode='latent', without radius or physical."
+    if reward is None and not (core.signals and core.signals.rewards):
+        return (
+            "The model has no reward head, and no reward function was given. Train on data with rewards, or pass "
+            "Planner(model, reward=...)."
+        )
+    return None
+
+
+class Planner:
+    """Chooses the first action of the plan a_1 ... a_H with the highest imagined return,
+
+        sum_t g^(t-1) c_(t-1) r_t + g^H c_H V(s_H),
+
+    where g is the model's discount, c_t the probability that the episode outlasts step t, and V the value head.
+    A history is encoded once, and all candidates step as one batch in the latent space.
+
+    Args:
+        model: one with actions, trained for latent rollouts.
+        horizon: the steps of a plan; by default those of a training rollout, and at most 15.
+        reward: `reward(observations, actions)`, in place of the reward and value heads. It is given tensors of shape
+            (rollouts, ...), the most likely observations and the actions that led to them, and gives (rollouts,).
+        value: whether the value head adds what may be had after the horizon.
+        action_space: bounds for real actions, where the model's own space has none or others.
+        **settings: those of `SearchSettings`: `method`, `candidates`, `iterations`, `temperature` and `seed`.
+
+    >>> from qswm_hybrid import QSWM, load_data
+    >>> data = load_data("gym:Pendulum-v1:steps=400")
+    >>> model = QSWM("complex")
+    >>> log = model.fit(data, epochs=1, sweeps=1, progress=False)
+    >>> Planner(model, horizon=5).act(data.observations[0, :4], past_actions=data.actions[0, :3]).shape
+    torch.Size([1])
+    """
+
+    def __init__(
+        self,
+        model: QSWM,
+        horizon: int | None = None,
+        *,
+        reward: Reward | None = None,
+        value: bool = True,
+        action_space: Space | None = None,
+        **settings: Any,
+    ) -> None:
+        self.model, self.core, self.reward, self.value = model, model._built, reward, value and reward is None
+        if obstacle := _obstacle(model, reward):
+            raise QSWMError(obstacle)
+        own = cast(Space, model.action_space)
+        space = own if action_space is None else action_space
+        boxes = isinstance(space, Box) and isinstance(own, Box)
+        if space != own and not (boxes and shape_of(space) == shape_of(own)):
+            raise QSWMError(f"The model's actions are {own}, so it can't plan in {space}.")
+        horizon = min(model.architecture.horizon or 15, 15) if horizon is None else horizon
+        self.search = Search(space, SearchSettings(horizon=horizon, **settings))
+
+    @staticmethod
+    def takes(model: QSWM) -> bool:
+        """Whether a model can plan by its own reward head."""
+        return _obstacle(model, None) is None
+
+    @property
+    def least_history(self) -> int:
+        """The observations that a decision needs."""
+        return 1 if self.core.signals else self.model.history
+
+    def reset(self) -> None:
+        """Forget the last plan, as at the start of an episode."""
+        self.search.plan = None
+
+    def act(self, history: Any, past_actions: Any = None) -> Tensor:
+        """The action to take after one episode's observations, (time, ...), and the actions between them.
+
+        A model with a reward head has learned from the openings of episodes, so one observation is enough for it.
+        """
+        past = None if past_actions is None or not len(past_actions) else _batched(past_actions, "past_actions")
+        return self.plan(_batched(history, "history"), past)[0, 0]
+
+    @torch.no_grad()
+    def plan(self, history: Any, past_actions: Any = None) -> Tensor:
+        """The best plan found for each of a batch of histories, of shape (episodes, horizon, ...)."""
+        seen, taken = self.model.window(history, past_actions, opening=self.least_history == 1)
+        state = self.core.state(seen, taken)
+        return self.search.decide(lambda rows, plans: self._returns(state, rows, plans), len(seen))
+
+    def _returns(self, state: Any, rows: Tensor, plans: Tensor) -> Tensor:
+        core, backend, signals = self.core, self.core.backend, self.core.signals
+        actions = plans.flatten(0, 1).to(self.model.device)
+        state = backend.select(state, rows.repeat_interleave(plans.shape[1]).to(actions.device))
+        total, weight = core.weight.new_zeros(len(actions)), core.weight.new_ones(len(actions))
+        for action, encoded in zip(actions.unbind(1), core.actions.encode(actions, total.dtype).unbind(1), strict=True):
+            state = backend.step(state, encoded)
+            features = backend.readout(state)
+            reward, termination = signals(features, encoded) if signals else (0, 0)
+            total += weight * (reward if self.reward is None else self._own_reward(self.reward, features, action))
+            weight *= self.model.architecture.discount * (1 - termination)
+        if self.value and signals:
+            total += weight * signals.value(features)
+        if not total.isfinite().all():
+            raise QSWMError("An imagined return is not finite. Check the reward function, or lower the horizon.")
+        return total.reshape(plans.shape[:2]).cpu()
+
+    def _own_reward(self, reward: Reward, features: Tensor, actions: Tensor) -> Tensor:
+        codec = self.core.observations
+        observations = codec.point(codec.distribution(self.core.decode(features[:, None])))[:, 0]
+        rewards = torch.as_tensor(reward(observations, actions)).to(features)
+        if rewards.shape != (len(actions),):
+            raise QSWMError(f"reward must give one number a rollout, ({len(actions)},), not {tuple(rewards.shape)}.")
+        return rewards
+
+
+def _batched(episode: Any, name: str) -> Tensor:
+    steps = [np.asarray(step) for step in episode] if isinstance(episode, list | tuple) else episode
+    return as_tensor(steps, name)[None]
