@@ -31,6 +31,7 @@ from qswm_hybrid.settings import checked, require_known
 from qswm_hybrid.tomography import GateSet
 from qswm_hybrid.training.likelihood import maximise
 from qswm_hybrid.training.loop import Training, TrainingLog, train
+from qswm_hybrid.training.resumption import Resumption
 
 # The backends that can model counts, with the gates that each has by default.
 _GATES = {"channel": "cptp", "instrument": "cptp", "hmm": "classical"}
@@ -176,9 +177,11 @@ class QSWM(nn.Module, Forecaster):
             self.columns.require_match(data.columns)
         return data
 
-    def _windows(self, data: Trajectories, most: int | None = None) -> Windows:
+    def _windows(self, data: Trajectories, training: Training | None = None) -> Windows:
         windows = self._built.windows(self.conformed(data), self.architecture.horizon or 1)
-        return windows.sample(most, self.architecture.seed)
+        if training and training.from_start:
+            return Windows(windows.data, windows.history, windows.horizon, first=True)
+        return windows.sample(training.windows if training else None, self.architecture.seed)
 
     def _calibrate(self, data: Trajectories) -> None:
         """Standardise by the first data that the model trains on, and by nothing else."""
@@ -191,7 +194,12 @@ class QSWM(nn.Module, Forecaster):
             self.columns, self.calibrated = data.columns, True
 
     def fit(
-        self, data: Trajectories | Counts, *, validation: float | Trajectories | None = 0.1, **settings: Any
+        self,
+        data: Trajectories | Counts,
+        *,
+        validation: float | Trajectories | None = 0.1,
+        checkpoint: str | os.PathLike[str] | None = None,
+        **settings: Any,
     ) -> TrainingLog:
         """Train on rollouts, and keep the weights that did best on held-out data. A second call trains on from there.
 
@@ -199,6 +207,8 @@ class QSWM(nn.Module, Forecaster):
             data: the trajectories to learn from, or a device's counts, which are all fitted.
             validation: the share of `data` to hold out (its last episodes, or the end of one record), or other
                 trajectories. With None or 0, all data trains and the last weights are kept.
+            checkpoint: a file that holds the training's state while it runs. After a kill or Ctrl-C, the same call
+                goes on from there. Fits by likelihood (`instrument`, `hmm` and counts) write none.
             **settings: those of `Training`, such as `epochs` and `learning_rate`. Counts take `ideal`, the
                 intended unitary of each gate that has no standard name.
         """
@@ -214,9 +224,9 @@ class QSWM(nn.Module, Forecaster):
             validation.name = f"the validation part of {data.name}"
         before = (self.core, self.architecture, self.observation_space, self.action_space, self.calibrated)
         try:
-            windows = self.build_for(data)._windows(data, training.windows)
+            windows = self.build_for(data)._windows(data, training)
             self._calibrate(windows.data)
-            held_out = self._windows(validation, training.windows) if isinstance(validation, Trajectories) else None
+            held_out = self._windows(validation, training) if isinstance(validation, Trajectories) else None
             if isinstance(self.core, Filter):
                 return maximise(
                     self.core,
@@ -225,13 +235,22 @@ class QSWM(nn.Module, Forecaster):
                     training,
                     self.architecture.seed,
                 )
-            return train(self._built, windows, held_out, training, self.architecture.seed)
+            resumption = (
+                None if checkpoint is None else Resumption(checkpoint, self._course(windows, held_out, training))
+            )
+            return train(self._built, windows, held_out, training, self.architecture.seed, resumption)
         except QSWMError:  # a model whose first fit failed must not pass for a fitted one
             self.core, self.architecture, self.observation_space, self.action_space, self.calibrated = before
             self.columns = self.columns if self.calibrated else None
             raise
         finally:
             self.train(self.training)
+
+    def _course(self, windows: Windows, held_out: Windows | None, training: Training) -> list[object]:
+        """All that makes two calls of `fit` the same training."""
+        model = [self._label, self.architecture, getattr(self.backend, "settings", None), self.precision]
+        data = [None if each is None else each.data.digest() for each in (windows, held_out)]
+        return [*model, *data, training.model_dump(exclude={"progress"})]
 
     @checked
     def _fit_counts(self, data: Counts, *, ideal: dict[str, Any] | None = None, progress: bool = True) -> TrainingLog:
@@ -310,7 +329,7 @@ class QSWM(nn.Module, Forecaster):
         """The weight that truncation has discarded by each step of a latent `rollout`, (episodes, horizon)."""
         if not isinstance(self.backend, Truncates):
             raise QSWMError(f"The {self._label} backend truncates nothing, so it has no discarded weight.")
-        if self.lattice_axes:
+        if self.architecture.radius is not None:
             raise QSWMError("A model with a radius has no latent rollout, so it has no discarded weight to report.")
         return self._built.discarded_weight(*self.request(history, horizon, actions, past_actions, "latent"))
 
@@ -407,6 +426,8 @@ class QSWM(nn.Module, Forecaster):
         """Read a saved model. No code comes from the file, so a `backend` of your own must be passed again."""
         tensors, description = read_checkpoint(path)
         try:
+            if "training" in description:
+                raise QSWMError("it is the checkpoint of an unfinished training. Repeat that fit to finish it.")
             if "gate_set" in description:
                 model = cls(description["backend"], gates=description["gates"])
                 model.gate_set = GateSet.from_description(description["gate_set"])

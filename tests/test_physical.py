@@ -175,3 +175,10 @@ def test_compare_scores_all_models_from_the_start(history, data, tmp_path):
     found = table.query("model == 'last value' and metric == 'expectation_error' and horizon == 3").value.item()
     assert found == pytest.approx(float((seen[:, last + 3] - seen[:, last]).abs().mean()))
     assert history or "trace_distance@5" in (tmp_path / "report.html").read_text()
+
+
+def test_from_start_trains_any_model_on_the_first_windows_alone(data):
+    reordered = Trajectories(data.observations[:, [0, 1, 2, 5, 4, 3]])
+    models = [QSWM("linear", history=1, horizon=2) for _ in range(2)]
+    logs = [m.fit(d, from_start=True, epochs=2, progress=False) for m, d in zip(models, [data, reordered], strict=True)]
+    assert logs[0].train_loss == pytest.approx(logs[1].train_loss, rel=1e-5)

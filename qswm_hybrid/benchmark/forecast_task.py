@@ -21,7 +21,6 @@ from qswm_hybrid.benchmark.controls import controls_for
 from qswm_hybrid.benchmark.runs import REFERENCE_SIMULATOR, TRIVIAL, TRUE_MODEL, Record, Run, Task, catching
 from qswm_hybrid.benchmark.specs import Models, ModelSpec, Protocol
 from qswm_hybrid.data import Trajectories
-from qswm_hybrid.data.spaces import space_to_json
 from qswm_hybrid.errors import QSWMError, unknown
 from qswm_hybrid.evaluation import Constant, LastValue, score
 from qswm_hybrid.evaluation.forecaster import Forecaster
@@ -31,7 +30,7 @@ from qswm_hybrid.hardware import torch_device
 from qswm_hybrid.model import QSWM
 from qswm_hybrid.physical import directions
 from qswm_hybrid.settings import require_known
-from qswm_hybrid.training.defaults import default_history, default_lattice_history
+from qswm_hybrid.training.defaults import default_history, default_lattice_history, default_physical_horizon
 from qswm_hybrid.training.loop import Training, TrainingLog
 
 DEFAULT_MODELS = ("classical", "complex", "density", "pennylane", "channel")
@@ -90,8 +89,8 @@ class ForecastTask(Task):
 
     @cached_property
     def digest(self) -> str:
-        parts = [None if data is None else _digest(data) for data in (self.train, self.test, self.validation)]
-        shifted = {label: _digest(data) for label, data in self.shifted.items()}
+        parts = [None if data is None else data.digest() for data in (self.train, self.test, self.validation)]
+        shifted = {label: data.digest() for label, data in self.shifted.items()}
         return hashlib.sha256(repr((parts, shifted, self.lead, self.physical)).encode()).hexdigest()
 
     def test_for(self, history: int, shift: str | None = None) -> Trajectories:
@@ -145,8 +144,15 @@ class ForecastTask(Task):
         require_known(given, source if isinstance(source, type) else None, also=also)
         return replace(model, settings=model.settings | {"backend": backend})
 
+    def _from_start(self, model: ModelSpec) -> ModelSpec:
+        """Beside a physical model, another is scored on whole episodes from their start, so it trains on those too."""
+        settings = {"horizon": default_physical_horizon(self.train, None)} | model.settings
+        return replace(model, settings=settings, training={"from_start": True} | model.training)
+
     def lineup(self, models: Sequence[ModelSpec], controls: bool) -> tuple[ModelSpec, ...]:
-        lineup, usual = [], 1 if any(map(_is_physical, models)) else default_history(self.train)
+        lineup, usual = [], default_history(self.train)
+        if any(map(_is_physical, models)):
+            usual, models = 1, [model if _is_physical(model) else self._from_start(model) for model in models]
         for model in models:
             local = default_lattice_history(self.train.observation_space, self.train)
             history = model.settings.get("history") or (usual if model.settings.get("radius") is None else local)
@@ -265,16 +271,6 @@ class ForecastTask(Task):
 
 def _is_physical(model: ModelSpec) -> bool:
     return Architecture(physical=model.settings.get("physical") or False).physical
-
-
-def _digest(data: Trajectories) -> str:
-    spaces = [space_to_json(space) for space in (data.observation_space, data.action_space) if space is not None]
-    digest = hashlib.sha256(repr((spaces, data.true_states and data.true_states.world)).encode())
-    for values in (data.lengths, data.flat_observations, data.flat_actions, data.flat_rewards, data.terminated):
-        digest.update(repr(None if values is None else (values.dtype, values.shape)).encode())
-        if values is not None:
-            digest.update(values.contiguous().numpy().data)
-    return digest.hexdigest()
 
 
 class _Fit(NamedTuple):

@@ -1,11 +1,13 @@
 """The training loop."""
 
+import copy
 import math
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict, dataclass, field
 from itertools import islice
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
@@ -19,6 +21,7 @@ from qswm_hybrid.memory import require_memory
 from qswm_hybrid.pipeline import Core, Pipeline
 from qswm_hybrid.settings import Settings
 from qswm_hybrid.training.defaults import default_batch_size, default_epochs, default_lattice_passes
+from qswm_hybrid.training.resumption import Resumption
 from qswm_hybrid.training.values import fit_values
 
 _VALIDATION_WINDOWS = 20_000
@@ -31,6 +34,7 @@ class Training(Settings):
     Attributes:
         epochs: passes over all windows; by default, as many as a fixed number of updates needs.
         windows: the most windows to take from an episode, drawn once at random; by default all.
+        from_start: whether to take only the first window of each episode, as a physical model always does.
         batch_size: windows an update.
         learning_rate: Adam's rate, at its peak.
         schedule: "cycle" warms up and then anneals to zero; "constant" does neither.
@@ -45,6 +49,7 @@ class Training(Settings):
 
     epochs: PositiveInt | None = None
     windows: PositiveInt | None = None
+    from_start: bool = False
     batch_size: PositiveInt | None = None
     learning_rate: PositiveFloat = 0.01
     schedule: Literal["cycle", "constant"] = "cycle"
@@ -117,70 +122,145 @@ def _one_cycle(done: float) -> float:
     return done / 0.1 if done < 0.1 else (1 + math.cos(math.pi * (done - 0.1) / 0.9)) / 2
 
 
-def train(core: Core, data: Windows, validation: Windows | None, settings: Training, seed: int) -> TrainingLog:
-    """Minimise the loss on `data`, and leave `core` with the weights that did best on `validation`."""
-    started, log = time.perf_counter(), TrainingLog()
-    lattice = data.data.flat_observations.shape[1 : 1 + core.lattice_axes]
-    batch_size = min(settings.batch_size or default_batch_size(data.horizon, lattice, core.backend.budget), len(data))
-    batches = math.ceil(len(data) / batch_size)
-    epochs = settings.epochs or default_epochs(batches, data.horizon, core.backend.budget)
-    if lattice and not settings.epochs:
-        epochs, batches = default_lattice_passes(batches)
-    _require_room(core.eval(), data, batch_size)
-    optimiser, generator = _optimiser(core, settings), torch.Generator().manual_seed(seed)
-    trained = [weight for group in optimiser.param_groups for weight in group["params"]]
-    best = {name: value.clone() for name, value in core.state_dict().items()}
-    means, span = [weight.detach().clone() for weight in trained], max(1, settings.average * epochs * batches)
-    bar = progress_bar(settings)
-    task, updates, ceiling = bar.add_task("Training", total=epochs * batches), 0, math.inf
+@dataclass
+class _Tally:
+    """The counts of a training in progress. `total` and `steps` give the mean loss of the current epoch."""
 
-    def update(batch: Batch) -> Tensor:
-        nonlocal updates, ceiling
-        loss = core.loss(batch)
-        if not loss < ceiling:
+    updates: int = 0
+    total: float = 0.0
+    steps: int = 0
+    ceiling: float = math.inf
+
+
+class _Trainer:
+    """A training that can be written down after any update, and taken up again from there."""
+
+    def __init__(self, core: Core, data: Windows, validation: Windows | None, settings: Training, seed: int) -> None:
+        self.core, self.data, self.validation, self.settings = core, data, validation, settings
+        lattice, budget = data.data.flat_observations.shape[1 : 1 + core.lattice_axes], core.backend.budget
+        self.batch_size = min(settings.batch_size or default_batch_size(data.horizon, lattice, budget), len(data))
+        self.batches = math.ceil(len(data) / self.batch_size)
+        self.epochs = settings.epochs or default_epochs(self.batches, data.horizon, budget)
+        if lattice and not settings.epochs:
+            self.epochs, self.batches = default_lattice_passes(self.batches)
+        _require_room(core.eval(), data, self.batch_size)
+        self.optimiser, self.order = _optimiser(core, settings), torch.Generator().manual_seed(seed).get_state()
+        self.trained = [weight for group in self.optimiser.param_groups for weight in group["params"]]
+        self.means = [weight.detach().clone() for weight in self.trained]
+        self.best, self.log, self.tally = copy.deepcopy(core.state_dict()), TrainingLog(), _Tally()
+
+    def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        groups: dict[str, Any] = {
+            "weights": self.core.state_dict(),
+            "best": self.best,
+            "means": dict(enumerate(self.means)),
+        }
+        groups |= {f"adam{index}": state for index, state in self.optimiser.state_dict()["state"].items()}
+        tensors = {f"{group}/{name}": value for group, values in groups.items() for name, value in values.items()}
+        return tensors | {"order/state": self.order}, {"log": asdict(self.log), "tally": asdict(self.tally)}
+
+    def resume(self, tensors: dict[str, Tensor], progress: dict[str, Any]) -> None:
+        groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
+        for key, value in tensors.items():
+            group, _, name = key.partition("/")
+            groups[group][name] = value
+        self.core.load_state_dict(groups["weights"])
+        self.best, self.order = groups["best"], groups["order"]["state"]
+        self.means = [groups["means"][str(index)].to(weight) for index, weight in enumerate(self.trained)]
+        moments = {int(group.removeprefix("adam")): state for group, state in groups.items() if "adam" in group}
+        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
+        self.log, self.tally = TrainingLog(**progress["log"]), _Tally(**progress["tally"])
+
+    def updates(self) -> Iterator[None]:
+        """Train to the end, and pause after each update."""
+        for epoch in range(len(self.log.train_loss), self.epochs):
+            generator = torch.Generator().set_state(self.order)
+            self.core.train()
+            done = self.tally.updates - epoch * self.batches
+            for batch in islice(self.data.shuffled(self.batch_size, generator), done, self.batches):
+                self._update(batch)
+                yield
+            self.order = generator.get_state()
+            self.end_epoch()
+
+    def _update(self, batch: Batch) -> None:
+        settings, tally, planned = self.settings, self.tally, self.epochs * self.batches
+        loss, steps = self.core.loss(batch), int(batch.mask.sum())
+        if not loss < tally.ceiling:
             raise QSWMError(
-                f"Training diverged: the loss was {loss.item():.3g} at update {updates + 1}. "
+                f"Training diverged: the loss was {loss.item():.3g} at update {tally.updates + 1}. "
                 f"Lower learning_rate from {settings.learning_rate:g}."
             )
-        if not updates:
-            ceiling = _DIVERGED * max(loss.item(), 1)
-        optimiser.zero_grad()
+        if not tally.updates:
+            tally.ceiling = _DIVERGED * max(loss.item(), 1)
+        self.optimiser.zero_grad()
         loss.backward()
         if settings.clip:
-            torch.nn.utils.clip_grad_norm_(trained, settings.clip, foreach=True)
-        share = _one_cycle((updates + 0.5) / (epochs * batches)) if settings.schedule == "cycle" else 1
-        for group in optimiser.param_groups:
+            torch.nn.utils.clip_grad_norm_(self.trained, settings.clip, foreach=True)
+        share = _one_cycle((tally.updates + 0.5) / planned) if settings.schedule == "cycle" else 1
+        for group in self.optimiser.param_groups:
             group["lr"] = share * settings.learning_rate
-        optimiser.step()
-        updates += 1
+        self.optimiser.step()
+        tally.updates, tally.total, tally.steps = (
+            tally.updates + 1,
+            tally.total + steps * loss.item(),
+            tally.steps + steps,
+        )
         with torch.no_grad():
-            torch._foreach_lerp_(means, trained, 1 / min(span, updates))
-        bar.advance(task)
-        return loss
+            torch._foreach_lerp_(self.means, self.trained, 1 / min(max(1, settings.average * planned), tally.updates))
 
+    def end_epoch(self) -> None:
+        """Validate the averaged weights, and keep them if they are the best so far."""
+        core, log, tally = self.core.eval(), self.log, self.tally
+        loss = trained = tally.total / tally.steps
+        _exchange(self.trained, self.means)
+        try:
+            if self.validation is not None:
+                with torch.no_grad():
+                    loss = _mean_loss(self.validation.chunks(limit=_VALIDATION_WINDOWS), core.loss)
+                log.validation_loss.append(loss)
+            if loss < min(tally.ceiling, math.inf if self.validation is None else log.best_loss):
+                self.best, log.best_epoch, log.best_loss = copy.deepcopy(core.state_dict()), len(log.train_loss), loss
+        finally:
+            _exchange(self.trained, self.means)
+        log.train_loss.append(trained)
+        tally.total, tally.steps = 0.0, 0
+
+
+def train(
+    core: Core,
+    data: Windows,
+    validation: Windows | None,
+    settings: Training,
+    seed: int,
+    resumption: Resumption | None = None,
+) -> TrainingLog:
+    """Minimise the loss on `data`, and leave `core` with the weights that did best on `validation`."""
+    started, trainer = time.perf_counter(), _Trainer(core, data, validation, settings, seed)
+    if resumption is not None and (state := resumption.read()):
+        trainer.resume(*state)
+    log = trainer.log
     try:
-        with bar:
-            for epoch in range(epochs):
-                core.train()
-                log.train_loss.append(_mean_loss(islice(data.shuffled(batch_size, generator), batches), update))
-                core.eval()
-                _exchange(trained, means)
-                loss = log.train_loss[-1]
-                if validation is not None:
-                    with torch.no_grad():
-                        loss = _mean_loss(validation.chunks(limit=_VALIDATION_WINDOWS), core.loss)
-                    log.validation_loss.append(loss)
-                if loss < min(ceiling, math.inf if validation is None else log.best_loss):
-                    log.best_epoch, log.best_loss = epoch, loss
-                    best = {name: value.clone() for name, value in core.state_dict().items()}
-                _exchange(trained, means)
-                bar.update(task, description=f"Epoch {epoch + 1}/{epochs}, loss {loss:.4g}")
+        with progress_bar(settings) as bar:
+            task = bar.add_task("Training", total=trainer.epochs * trainer.batches)
+            for _ in trainer.updates():
+                text = f"Epoch {len(log.train_loss) + 1}/{trainer.epochs}, best loss {log.best_loss:.4g}"
+                bar.update(task, completed=trainer.tally.updates, description=text)
+                if resumption is not None and resumption.due:
+                    resumption.write(*trainer.state())
+    except KeyboardInterrupt:
+        if trainer.tally.steps:  # a large data set has few epochs, or one
+            trainer.end_epoch()
+        raise
     finally:  # on Ctrl-C and on divergence too
-        core.load_state_dict(best)
+        core.load_state_dict(trainer.best)
         core.zero_grad()
     if log.best_epoch < 0:
+        loss = (log.validation_loss or log.train_loss)[-1]
         raise QSWMError(f"Training diverged: the validation loss was {loss:.3g}. Lower learning_rate.")
     if isinstance(core, Pipeline):
         fit_values(core, data, settings.sweeps, seed)
+    if resumption is not None:
+        resumption.path.unlink(missing_ok=True)
     log.seconds = time.perf_counter() - started
     return log
