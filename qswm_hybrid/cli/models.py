@@ -97,7 +97,17 @@ def _fit_forecaster(spec: "ModelSpec", train: "Trajectories", seed: int, out: Pa
     from qswm_hybrid.hardware import torch_device
 
     model = qswm_hybrid.QSWM(**spec.settings, seed=seed).to(torch_device(device))
-    log = model.fit(train, **spec.training)
+    checkpoint = out.with_name(f"{out.name}.checkpoint")
+    if checkpoint.exists():
+        tell(f"Going on from {checkpoint}")
+    try:
+        log = model.fit(train, checkpoint=checkpoint, **spec.training)
+    except KeyboardInterrupt:
+        if model.calibrated:
+            kept = out.with_name(f"{out.stem}.interrupted{out.suffix}") if out.exists() else out
+            model.save(kept)
+            tell(f"Interrupted. Wrote the best weights so far to {kept}")
+        raise
     model.save(out)
     facts = {
         "parameters": model.parameter_count,

@@ -1,6 +1,7 @@
 """Episodes of observations, actions and rewards."""
 
 import copy
+import hashlib
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -10,7 +11,7 @@ from gymnasium.spaces import Box, Space
 from torch import Tensor
 
 from qswm_hybrid.data.columns import Columns
-from qswm_hybrid.data.spaces import as_tensor, conform, infer_space, supported
+from qswm_hybrid.data.spaces import as_tensor, conform, infer_space, space_to_json, supported
 from qswm_hybrid.data.true_states import TrueStates
 from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.quantum.processes import Process
@@ -218,6 +219,16 @@ class Trajectories:
             return self[:cut], self[cut:]
         zero, middle = torch.tensor([0]), torch.tensor([cut])
         return self.pieces(zero, zero, middle), self.pieces(zero, middle, total - middle)
+
+    def digest(self) -> str:
+        """A hash of the spaces and the values, without any name."""
+        spaces = [space_to_json(space) for space in (self.observation_space, self.action_space) if space is not None]
+        digest = hashlib.sha256(repr((spaces, self.true_states and self.true_states.world)).encode())
+        for values in (self.lengths, self.flat_observations, self.flat_actions, self.flat_rewards, self.terminated):
+            digest.update(repr(None if values is None else (values.dtype, values.shape)).encode())
+            if values is not None:
+                digest.update(values.contiguous().numpy().data)
+        return digest.hexdigest()
 
     def __repr__(self) -> str:
         return (

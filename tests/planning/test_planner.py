@@ -115,7 +115,7 @@ def test_any_model_passes_gymnasiums_checks(task, backend):
 
 def test_playing_and_training_in_turn_finds_the_goal(env):
     few = collect(env, steps=150, seed=1)
-    planner = Planner(QSWM("classical", history=1, horizon=2).build_for(few))
+    planner = Planner(QSWM("classical", history=1, horizon=2, discount=0.8).build_for(few))
     rounds = list(improve(planner, env, few, rounds=2, explore=0.5, epochs=100, sweeps=10, progress=False))
     assert len(rounds) == 2
     assert play(planner, env).metrics["success_rate"] == 1
