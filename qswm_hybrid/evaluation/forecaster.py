@@ -59,8 +59,7 @@ class Forecaster(ABC):
     def _space_for(self, values: Tensor, name: str, leading: int) -> Space:
         """The observation space, on the lattice that `values` have after their `leading` axes."""
         assert self.observation_space is not None
-        axes = 1 if self.physical else self.lattice_axes  # a backend that fits one length of chain refuses others
-        own, given = shape_of(self.observation_space), tuple(values.shape[leading:])
+        axes, own, given = self.lattice_axes, shape_of(self.observation_space), tuple(values.shape[leading:])
         if axes and (len(given) != len(own) or given[axes:] != own[axes:] or 0 in given):
             shape = ", ".join([*_AXES, *(["cells"] if axes == 1 else ["rows", "columns"]), *map(str, own[axes:])])
             raise QSWMError(f"{name} must have shape ({shape}), but each observation has shape {given}.")

@@ -141,7 +141,7 @@ class _Trainer:
         self.batch_size = min(settings.batch_size or default_batch_size(data.horizon, lattice, budget), len(data))
         self.batches = math.ceil(len(data) / self.batch_size)
         self.epochs = settings.epochs or default_epochs(self.batches, data.horizon, budget)
-        if lattice and not settings.epochs:
+        if lattice and not (settings.epochs or budget):
             self.epochs, self.batches = default_lattice_passes(self.batches)
         _require_room(core.eval(), data, self.batch_size)
         self.optimiser, self.order = _optimiser(core, settings), torch.Generator().manual_seed(seed).get_state()

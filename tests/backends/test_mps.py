@@ -23,7 +23,8 @@ def starts(episodes, sites):
 @pytest.fixture(scope="module")
 def trained():
     model = QSWM("mps", physical=True)
-    model.fit(load_data("ising:sites=5"), progress=False)
+    log = model.fit(load_data("ising:sites=5"), progress=False)
+    assert (model.architecture.horizon, len(log.train_loss)) == (4, 10)  # its own budget, not the usual one
     return model
 
 
