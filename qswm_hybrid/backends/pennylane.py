@@ -23,6 +23,7 @@ from qswm_hybrid.settings import checked, require_known
 
 MAX_QUBITS = 16
 MAX_DEPTH = 100
+_FEW_ROWS = 256
 
 
 class CircuitState(NamedTuple):
@@ -114,7 +115,7 @@ class Circuit(Backend[CircuitState]):
         self.action_weights = nn.Parameter(gain * torch.randn(task.action_size, self.ansatz.angle_count))
         self.upload_weights = nn.Parameter(0.1 * torch.randn(uploads.weight_shape)) if uploads.repeats else None
 
-        self._seed = torch.initial_seed()
+        self._seed, self._multi_step = torch.initial_seed(), task.multi_step
         if simulator is None:
             simulator = "qiskit.aer" if is_qiskit(noise) else self.default_simulator
             simulator = "default.mixed" if noise is not None and simulator == "default.qubit" else simulator
@@ -141,7 +142,9 @@ class Circuit(Backend[CircuitState]):
 
     def initial(self, batch: int) -> CircuitState:
         self._require_memory(batch)
-        return CircuitState(self.simulation.engine(self._weighted), batch)
+        # One step of a small batch is the rule only in training, and there only without latent rollouts.
+        often = self._multi_step or batch > _FEW_ROWS or not torch.is_grad_enabled()
+        return CircuitState(self.simulation.engine(self._weighted, often), batch)
 
     def observe(self, state: CircuitState, evidence: Tensor) -> CircuitState:
         return CircuitState(state.engine, len(evidence), state.engine.prepare(evidence))
@@ -201,11 +204,10 @@ class Circuit(Backend[CircuitState]):
         amplitudes = batch * (self.dim << ancillas) * (self.dim if ancillas or self.layout.dephased else 1)
         # Backpropagation keeps about two copies for each layer.
         copies = 4 * (self._shape["depth"] + 1) if torch.is_grad_enabled() else 4
-        require_memory(
-            2 * self.weights.element_size() * amplitudes * copies,
-            f"A circuit with dim={self.dim} and ancillas={ancillas}, on a batch of {batch},",
-            "Lower dim, ancillas or the batch size.",
-        )
+        size = 2 * self.weights.element_size() * amplitudes * copies
+        if size > 2**27:  # asking the system takes as long as a small step
+            purpose = f"A circuit with dim={self.dim} and ancillas={ancillas}, on a batch of {batch},"
+            require_memory(size, purpose, "Lower dim, ancillas or the batch size.")
 
 
 def _qubits(dim: int, ancillas: int) -> int:

@@ -114,7 +114,7 @@ class _Adjoint(torch.autograd.Function):
             return torch.from_numpy(np.ravel(opened.compute_derivatives(tape, config))[np.argsort(slots)])
 
         def of_vector(g: np.ndarray, x: np.ndarray) -> Tensor:
-            size = np.linalg.norm(g)
+            size = float(np.linalg.norm(g))
             return size * _evolved(device, g / size, operators(gates[::-1], -x)) if size else torch.from_numpy(g)
 
         of_psi, of_x = ctx.needs_input_grad[:2]

@@ -1,23 +1,21 @@
 """The fused simulator: a few tensor products for each layer of a circuit, whatever the number of gates in it."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import lru_cache, partial, reduce
-from itertools import groupby
+from itertools import count, groupby
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from qswm_hybrid.circuits.gates import Fixed, read_gates
-from qswm_hybrid.circuits.register import kron, reset_ancillas
+from qswm_hybrid.circuits.register import reset_ancillas
 from qswm_hybrid.circuits.stages import Diagonal, Layer, Permutation, Stage, merge
 from qswm_hybrid.circuits.step import Evolution, StepCircuit
 from qswm_hybrid.circuits.sweep import Factors, Gather, Pass, Phases, Sweep, phase
 
-# Up to here, one dense matrix for a run of shared stages costs less to build than a batch costs to pass through them.
+# Up to here, one dense matrix for a run of shared stages is quicker to apply than the stages are.
 _DENSE_WIRES = 6
-_FACTOR_WIRES = 4
 
 Operation = Callable[[Tensor, Tensor], Tensor]
 """(vectors, angles) -> vectors, which lie along the last axis."""
@@ -32,13 +30,14 @@ class FusedSimulator:
         self._stages = merge(read_gates(circuit), self._wires, circuit.angle_count)
         self._layers = _Layers([stage for stage in self._stages if isinstance(stage, Layer)], self._wires)
 
-    def bind(self, weights: Tensor) -> Evolution:
-        """The step at these weights, differentiable in the weights, the states and the angles."""
-        weights = weights.flatten()
-        factors = self._layers.factors(weights)
-        if self._wires > _DENSE_WIRES and not self._circuit.ancillas:
-            return _sweep(self._stages, weights, factors)
-        operations = self._operations(weights, factors)
+    def bind(self, weights: Tensor, often: bool = False) -> Evolution:
+        """The step at these weights. A narrow one that will be taken `often` is first made into dense matrices."""
+        # The padding in the table of layers reads weight 0, which a circuit may lack.
+        weights = weights.flatten() if weights.numel() else weights.new_zeros(1)
+        gates = self._layers.gates(weights)
+        if not (self._circuit.ancillas or (often and self._wires <= _DENSE_WIRES)):
+            return _sweep(self._stages, weights, gates)
+        operations = self._operations(weights, gates)
         if not self._circuit.ancillas:
             return partial(_run, operations)
         basis = _identity(2**self._circuit.qubits, 2**self._wires, weights)[None]
@@ -46,7 +45,7 @@ class FusedSimulator:
             basis = operations.pop(0)(basis, weights.new_empty(0))
         return lambda rho, angles: reset_ancillas(_run(operations, basis, angles[:, None]), rho)
 
-    def _operations(self, weights: Tensor, factors: Iterator[tuple[Tensor, ...]]) -> list[Operation]:
+    def _operations(self, weights: Tensor, gates: Tensor) -> list[Operation]:
         """One operation for each run of driven stages, and one for each run of shared stages."""
         operations: list[Operation] = []
         for driven, stages in groupby(self._stages, _is_driven):
@@ -54,7 +53,10 @@ class FusedSimulator:
                 rates = sum(stage.rates for stage in stages if isinstance(stage, Diagonal))
                 operations.append(partial(_drive, _constant(np.asarray(rates), weights)))
                 continue
-            run = _sweep(list(stages), weights, factors)
+            shared = list(stages)
+            layers = sum(isinstance(stage, Layer) for stage in shared)
+            own, gates = gates.split([layers, len(gates) - layers])
+            run = _sweep(shared, weights, own)
             if self._wires <= _DENSE_WIRES:
                 size = 2**self._wires
                 run = partial(_multiply, run(_identity(size, size, weights), weights.new_empty(0)))
@@ -73,7 +75,7 @@ class _Layers:
 
     def __init__(self, layers: list[Layer], wires: int) -> None:
         length = max((len(gates) for layer in layers for gates in layer.gates), default=1)
-        shape = (length, wires, len(layers))
+        shape = (length, len(layers), wires)
         self._sources = np.zeros(shape, dtype=np.int64)
         self._rates = np.zeros((*shape, 2))
         self._terms = np.zeros((*shape, 2, 2, 2), dtype=complex)
@@ -81,44 +83,40 @@ class _Layers:
         for index, layer in enumerate(layers):
             for wire, gates in enumerate(layer.gates):
                 for position, gate in enumerate(gates):
-                    at = (position, wire, index)
+                    at = (position, index, wire)
                     if isinstance(gate, Fixed):
                         self._terms[at][0] = gate.matrix
                     else:
                         self._sources[at] = gate.source
                         self._rates[at], vectors = np.linalg.eigh(gate.generator)
                         self._terms[at] = np.einsum("ik,jk->kij", vectors, vectors.conj())
-        self._groups = np.array_split(np.arange(wires), math.ceil(wires / _FACTOR_WIRES))
 
-    def factors(self, weights: Tensor) -> Iterator[tuple[Tensor, ...]]:
-        """For each layer in turn, its Kronecker factors."""
-        phases = phase(weights[_constant(self._sources, weights)][..., None] * _constant(self._rates, weights))
-        gates = (phases[..., None, None] * _constant(self._terms, weights)).sum(-3)
-        by_wire = reduce(torch.matmul, reversed(gates.unbind())).unbind()
-        factors = [reduce(kron, [by_wire[wire] for wire in group]).unbind() for group in self._groups]
-        return zip(*factors, strict=True)
+    def gates(self, weights: Tensor) -> Tensor:
+        """The product of each layer's gates on each wire, (layers, wires, 2, 2)."""
+        turned = weights[_constant(self._sources[..., None, None, None], weights)]
+        phases = (turned * _constant(1j * self._rates[..., None, None], weights)).exp()
+        gates = (phases * _constant(self._terms, weights)).sum(-3).flatten(1, 2)
+        return reduce(torch.bmm, reversed(gates.unbind())).view(*self._sources.shape[1:], 2, 2)
 
 
 def _is_driven(stage: Stage) -> bool:
     return isinstance(stage, Diagonal) and stage.driven
 
 
-def _sweep(stages: list[Stage], weights: Tensor, factors: Iterator[tuple[Tensor, ...]]) -> Operation:
-    """The stages as passes. Input 0 is the angles, and the others come from the weights."""
-    passes, inputs = list[Pass](), list[Tensor]()
+def _sweep(stages: list[Stage], weights: Tensor, gates: Tensor) -> Operation:
+    """The stages as passes. The first of the turns is the angles, and the others come from the weights."""
+    passes, turns, layers = list[Pass](), list[Tensor](), count()
     for stage in stages:
-        first = 1 + len(inputs)
         if isinstance(stage, Layer):
-            inputs += next(factors)
-            passes.append(Factors(range(first, 1 + len(inputs))))
+            passes.append(Factors(next(layers)))
         elif isinstance(stage, Permutation):
             passes.append(Gather(_constant(stage.origins, weights), _constant(stage.destinations, weights)))
         elif stage.driven:
             passes.append(Phases(0, _constant(stage.rates, weights)))
         else:
-            inputs.append(torch.cat([weights[_constant(stage.sources, weights)], weights.new_ones(1)])[None])
-            passes.append(Phases(first, _constant(np.vstack([stage.rates, stage.offset]), weights)))
-    return lambda vectors, angles: Sweep.apply(passes, vectors.flatten(0, -2), angles, *inputs).view(vectors.shape)
+            turns.append(torch.cat([weights[_constant(stage.sources, weights)], weights.new_ones(1)])[None])
+            passes.append(Phases(len(turns), _constant(np.vstack([stage.rates, stage.offset]), weights)))
+    return lambda vectors, angles: Sweep.apply(passes, vectors.flatten(0, -2), gates, angles, *turns).view_as(vectors)
 
 
 def _run(operations: list[Operation], vectors: Tensor, angles: Tensor) -> Tensor:

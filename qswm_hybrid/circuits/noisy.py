@@ -30,7 +30,7 @@ def run_noisy(wires: int, noise: Noise, segment: Segment, rho: Tensor) -> Tensor
     terms = [*_harmonics(segment.shared).unbind(), *_harmonics(segment.rows).unbind(1)]
     identity = torch.eye(4).to(segment.rows)
     waiting = [identity] * wires
-    ancillas = segment.rows.new_tensor(reduce(np.kron, [_GROUND] * (wires - qubits), np.ones(1)))
+    ancillas = reduce(torch.kron, [identity.new_tensor(_GROUND)] * (wires - qubits), identity.new_ones(1))
     state = (ancillas[:, None] * _expectations(rho, qubits)[:, None]).reshape(batch, *[4] * wires)
     for name, on, slot in segment.instructions:
         matrix = tables[name] if slot is None else (terms[slot] @ tables[name]).unflatten(-1, (4 ** len(on), -1))
@@ -40,7 +40,7 @@ def run_noisy(wires: int, noise: Noise, segment: Segment, rho: Tensor) -> Tensor
             state = _apply(matrix @ kron(waiting[on[0]], waiting[on[1]]), on, state)
             waiting[on[0]] = waiting[on[1]] = identity
     # Every gate keeps the trace, so what waits on an ancilla changes nothing.
-    state = state[(slice(None), *[0] * (wires - qubits))]
+    state = state.reshape(batch, -1, *[4] * qubits)[:, 0]
     for wire, matrix in enumerate(waiting[wires - qubits :]):
         state = _apply(matrix, (wire,), state)
     return _density(state, qubits)

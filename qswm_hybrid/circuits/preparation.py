@@ -1,5 +1,6 @@
 """From the encoder's output to the state of the register, as a vector and as the gates that make it."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -82,9 +83,9 @@ class Angles:
             from qswm_hybrid.circuits.fused import fuse
 
             return fuse(self).bind(weights)(ground(2**self.qubits, evidence).expand(len(evidence), -1), evidence)
-        x, y = (evidence / 2).chunk(2, dim=-1)
-        sizes, phases = torch.stack([x.cos(), x.sin()], -1), torch.stack([-y, y], -1)
-        return _product(torch.complex(sizes * phases.cos(), sizes * phases.sin()))
+        x, y = (evidence / 2).reshape(len(evidence), 2, self.qubits, 1).unbind(1)
+        sizes = (x - x.new_tensor([0, math.pi / 2])).cos()
+        return _product((sizes * (y * torch.tensor([-1j, 1j], device=y.device)).exp()).unbind(1))
 
     def segment(self, weights: Tensor, evidence: Tensor) -> Segment:
         """The gates that make `state` from |0>."""
@@ -93,9 +94,9 @@ class Angles:
         return lower(self)(weights, evidence)
 
 
-def _product(qubits: Tensor) -> Tensor:
-    """The tensor product of (batch, wires, 2). It is taken by halves, so that only the last product is large."""
-    if qubits.shape[1] == 1:
-        return qubits[:, 0]
-    high, low = map(_product, qubits.chunk(2, dim=1))
-    return (high[:, :, None] @ low[:, None, :]).flatten(1)
+def _product(qubits: tuple[Tensor, ...]) -> Tensor:
+    """The tensor product of states (batch, 2). It is taken by halves, so that only the last product is large."""
+    if len(qubits) == 1:
+        return qubits[0]
+    high, low = _product(qubits[: len(qubits) // 2]), _product(qubits[len(qubits) // 2 :])
+    return torch.bmm(high.unsqueeze(2), low.unsqueeze(1)).flatten(1)

@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+_FEW_AMPLITUDES = 2**14
+
 
 def ground(dim: int, like: Tensor) -> Tensor:
     """|0> as one row, at the precision of the real tensor `like` and on its device."""
@@ -23,7 +25,7 @@ def as_density(states: Tensor) -> Tensor:
 
 
 class _Born(torch.autograd.Function):
-    """|psi|^2, without the half-dozen copies of psi that autograd would make."""
+    """|psi|^2, without the half-dozen copies of a large psi that autograd would make."""
 
     @staticmethod
     def forward(ctx: Any, vectors: Tensor) -> Tensor:
@@ -37,7 +39,9 @@ class _Born(torch.autograd.Function):
 
 def probabilities(states: Tensor) -> Tensor:
     """The outcome probabilities in the computational basis, (batch, dim)."""
-    return states.diagonal(dim1=1, dim2=2).real if states.ndim == 3 else _Born.apply(states)
+    if states.ndim == 3:
+        return states.diagonal(dim1=1, dim2=2).real
+    return _Born.apply(states) if states.numel() > _FEW_AMPLITUDES else (states * states.conj()).real
 
 
 def draw(chances: Tensor, shots: int, generator: np.random.Generator) -> Tensor:
@@ -49,9 +53,10 @@ def draw(chances: Tensor, shots: int, generator: np.random.Generator) -> Tensor:
 
 def renormalise(states: Tensor) -> Tensor:
     """Remove rounding drift from the norm or trace. That is 1 for all weights, so no gradient passes through it."""
-    total = probabilities(states.detach()).sum(-1, keepdim=True)
     if states.ndim == 2:
-        return states * total.rsqrt()
+        parts = torch.view_as_real(states.detach()).flatten(1)
+        return states * torch.linalg.vecdot(parts, parts).rsqrt_().to(states.dtype)[:, None]
+    total = probabilities(states.detach()).sum(-1, keepdim=True)
     # A state at rest is rounded the same way at every step, which would walk its zero eigenvalues below zero.
     identity = torch.eye(states.shape[-1], dtype=states.dtype, device=states.device)
     return torch.add(states * total.reciprocal()[:, None], identity, alpha=torch.finfo(total.dtype).eps / 2)

@@ -2,7 +2,7 @@
 
 from copy import deepcopy
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import torch
@@ -18,12 +18,10 @@ from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.memory import require_memory
 from qswm_hybrid.settings import checked
 
-if TYPE_CHECKING:
-    from qswm_hybrid.circuits.device import Device
-
 Gradient = Literal["backprop", "adjoint", "parameter-shift", "spsa"]
 Shots = Annotated[int, Field(gt=0, le=10**8)]
 
+_PERFECT = Noise()
 _ESTIMATES = ("parameter-shift", "spsa")
 # With shots and more angles than this in one step and its preparation, the default is SPSA.
 _MOST_SHIFTED = 32
@@ -58,7 +56,7 @@ class Simulation:
     ) -> None:
         self.simulator, self.shots, self.seed = simulator, shots, seed
         self.noise = noise if noise is None or is_qiskit(noise) else Noise.parse(noise)
-        self.noise = None if self.noise == Noise() else self.noise
+        self.noise = None if self.noise == _PERFECT else self.noise
         self._generator = np.random.default_rng([seed, 1])  # apart from Aer's
         self._aer, self._device = None, None
         name, methods, takes_noise = simulator, ["backprop"], True
@@ -77,12 +75,10 @@ class Simulation:
             raise QSWMError(f"{name} has no noise. Use 'fused', 'default.mixed' or 'qiskit.aer'.")
         if gradient not in (None, *methods, *_ESTIMATES):
             raise QSWMError(f"{name} has no gradient={gradient!r}. It has {', '.join([*methods, *_ESTIMATES])}.")
-        self.gradient = gradient or next(iter(methods), "parameter-shift")
+        self.gradient: str = gradient or [*methods, *_ESTIMATES][0]
         self._check(circuit)
         if not gradient and not methods and self.shots and _one_step(circuit)[0].slots > _MOST_SHIFTED:
             self.gradient = "spsa"
-
-    _device: "Device | None"
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """A copy goes on with generators of its own. It shares a device object, as few of those can be copied."""
@@ -120,23 +116,23 @@ class Simulation:
             name = self._device.name
             raise QSWMError(f"The step has channels or measurements, so it needs 'default.mixed', not {name!r}.")
 
-    def engine(self, circuit: Weighted) -> Engine:
-        """The circuit at its present weights, on this simulator."""
+    def engine(self, circuit: Weighted, often: bool = False) -> Engine:
+        """The circuit at its present weights, on this simulator. `often` says that it will take many steps or rows."""
         from qswm_hybrid.circuits import device_steps
         from qswm_hybrid.circuits.fused import fuse
         from qswm_hybrid.circuits.noisy import run_noisy
 
         layout, device = circuit.layout, self._device
-        exact = None if is_qiskit(self.noise) else partial(run_noisy, layout.wires, self.noise or Noise())
+        exact = partial(run_noisy, layout.wires, self.noise if isinstance(self.noise, Noise) else _PERFECT)
         if self.gradient in _ESTIMATES:
-            return Replayed(circuit, partial(self._estimated, circuit, exact), exact)
-        if exact and self._on_gates:
+            return Replayed(circuit, partial(self._estimated, circuit, exact), None if is_qiskit(self.noise) else exact)
+        if self._on_gates:
             run = partial(device_steps.run_noisy, device, layout.wires, self.noise) if device else exact
             return noisy(circuit, run, self._measure)
         if device:
             evolve = device_steps.bind(device, self.gradient, layout.step, circuit.step)
         else:
-            evolve = fuse(layout.step).bind(circuit.step)
+            evolve = fuse(layout.step).bind(circuit.step, often or layout.dephased)
         return noiseless(circuit, evolve, self.mixed or layout.step.ancillas > 0, self._measure)
 
     def _measure(self, exact: Tensor) -> Tensor:

@@ -36,5 +36,7 @@ class StepCircuit(Protocol):
     def unitary(self) -> bool:
         """Whether it has neither channels nor measurements."""
 
+    def __hash__(self) -> int: ...
+
     def __call__(self, weights: Any, angles: Any) -> None:
         """Queue the gates. `weights` are shared by the batch; `angles[i]` is a scalar or has one entry per row."""

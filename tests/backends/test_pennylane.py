@@ -84,6 +84,17 @@ def test_gradients_match_finite_differences(ancillas):
     assert torch.autograd.gradcheck(lambda *given: backend.readout(roll(backend, *given)), inputs(backend, batch=1))
 
 
+def test_a_large_batch_has_the_gradients_of_its_parts():
+    backend = Circuit(DRIVEN, dim=256, depth=1).double()
+    evidence, actions = inputs(backend, batch=600, steps=1)
+    found = []
+    for size in (600, 60):
+        parts = zip(evidence.split(size), actions.split(size, 1), strict=True)
+        loss = sum(backend.readout(roll(backend, *part)).sin().sum() for part in parts)
+        found.append(torch.autograd.grad(loss, [evidence, actions, *backend.parameters()]))
+    torch.testing.assert_close(*found)
+
+
 def test_preparation_and_readout_in_closed_form():
     backend = Circuit(DRIVEN, dim=4)
     evidence = torch.tensor([0.0, 3, 0, 0, 0, 0, 0, 4]) * torch.tensor([[1.0], [1e30], [1e-9]])

@@ -65,12 +65,15 @@ def no_layers(w, a):
     "circuit",
     [Custom(common_gates), Custom(common_gates, 2, 1), Custom(common_gates, 7), Custom(wide, 11), Custom(no_layers)],
 )
-def test_any_circuit_of_common_gates_agrees_with_default_qubit(circuit):
+@pytest.mark.parametrize(("kept", "often"), [(0, False), (2**20, True)])
+def test_any_circuit_of_common_gates_agrees_with_default_qubit(circuit, kept, often, monkeypatch):
+    monkeypatch.setattr("qswm_hybrid.circuits.sweep._MOST_KEPT_AMPLITUDES", kept)
+    monkeypatch.setattr("qswm_hybrid.circuits.sweep._AMPLITUDES_PER_BLOCK", 3 * 2**7)
     torch.manual_seed(0)
     shapes = [(6,), (4, 3), (4, 2**circuit.qubits, 2)]
     weights, angles, evidence = leaves = [torch.randn(s, dtype=torch.float64, requires_grad=True) for s in shapes]
     results = []
-    for evolve in (fuse(circuit).bind(weights), bind(Device("default.qubit", 1), "backprop", circuit, weights)):
+    for evolve in (fuse(circuit).bind(weights, often), bind(Device("default.qubit", 1), "backprop", circuit, weights)):
         states = torch.view_as_complex(evidence / evidence.square().sum((1, 2), keepdim=True).sqrt())
         states = evolve(as_density(states) if circuit.ancillas else states, angles)
         if not circuit.ancillas:  # a global phase is free

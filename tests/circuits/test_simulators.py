@@ -13,7 +13,7 @@ from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit_aer.noise import NoiseModel, depolarizing_error
 from scipy.stats import chisquare
 
-from qswm_hybrid import QSWM, QSWMError, load_data
+from qswm_hybrid import QSWM, QSWMError, Trajectories
 from qswm_hybrid.backends.base import TaskShape
 from qswm_hybrid.backends.pennylane import Circuit
 from qswm_hybrid.circuits import SIMULATORS, shifts
@@ -327,7 +327,10 @@ def test_a_model_that_was_made_with_a_device_can_move_on():
 
 @pytest.mark.parametrize("options", [{"noise": NOISE}, {"simulator": "qiskit.aer", "shots": 1024}])
 def test_a_model_learns_from_scratch_under_noise_and_from_shots(options):
-    train, test = load_data("eca:rule=170,cells=2,episodes=60,steps=3").split(0.5)
-    model = QSWM("pennylane", dim=4, depth=1, history=1, **options)
-    model.fit(train, validation=None, epochs=4, batch_size=4, learning_rate=0.03, progress=False)
-    assert model.evaluate(test, [1])["accuracy"] == 1
+    first = torch.arange(24) % 2 == 0
+    train, test = Trajectories(torch.stack([first, ~first], 1)[..., None]).split(0.5)
+    model = QSWM("pennylane", dim=2, depth=1, history=1, **options).build_for(train)
+    before = model.backend.weights.detach().clone()
+    model.fit(train, validation=None, epochs=6, batch_size=2, learning_rate=0.03, progress=False)
+    assert model.evaluate(test, [1])["bce"] < 0.05
+    assert (model.backend.weights - before).abs().max() > 0.05
