@@ -155,7 +155,7 @@ def test_noise_makes_the_circuits_state_mixed(data):
         ({"radius": 1}, "radius=1"),
         ({"dim": 4}, "Unknown setting 'dim'"),
         ({"observation_space": Box(-1, 1, (12,))}, r"\(sites, 3\)"),
-        ({"observation_space": Box(-1, 1, (48, 3))}, "at most 10 sites"),
+        ({"observation_space": Box(-1, 1, (48, 3))}, "at most 8 sites"),
         ({"observation_space": Box(-1, 1, (48, 3)), "backend": "pennylane"}, "at most 16 sites"),
     ],
 )
@@ -182,3 +182,13 @@ def test_from_start_trains_any_model_on_the_first_windows_alone(data):
     models = [QSWM("linear", history=1, horizon=2) for _ in range(2)]
     logs = [m.fit(d, from_start=True, epochs=2, progress=False) for m, d in zip(models, [data, reordered], strict=True)]
     assert logs[0].train_loss == pytest.approx(logs[1].train_loss, rel=1e-5)
+
+
+def test_a_channel_learns_damping_and_a_unitary_cannot():
+    train, test = load_data("ising:sites=2,damping=0.5,episodes=80,steps=6").split(0.8)
+    models = [QSWM("channel", physical=True, kraus=kraus) for kraus in (4, 1)]
+    for model in models:
+        model.fit(train, **QUICK)
+    channel, unitary = (model.evaluate(test)["fidelity@5"] for model in models)
+    assert channel > 0.99
+    assert unitary < 0.9

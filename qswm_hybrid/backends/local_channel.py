@@ -15,7 +15,7 @@ from qswm_hybrid.quantum.spins import kronecker, paulis
 from qswm_hybrid.quantum.states import normalise, to_complex, to_coordinates
 from qswm_hybrid.settings import checked
 
-MAX_SITES = 10
+MAX_SITES = 8
 
 
 class Chain(NamedTuple):

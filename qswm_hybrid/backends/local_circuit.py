@@ -163,8 +163,8 @@ class LocalCircuit(Backend[Qubits]):
         turns = [
             replace(circuit, layout=replace(self.layout, step=Towards(sites, axis)), step=quarter) for axis in "XY"
         ]
-        blank = Qubits(self.simulation.engine(circuit), tuple(map(self.simulation.engine, turns)), 0, None)
-        return self.observe(blank, self.weights.new_zeros(batch, self.evidence_size))
+        engine, *bases = (self.simulation.engine(each, often=True) for each in (circuit, *turns))
+        return self.observe(Qubits(engine, tuple(bases), 0, None), self.weights.new_zeros(batch, self.evidence_size))
 
     def observe(self, state: Qubits, evidence: Tensor) -> Qubits:
         return state._replace(batch=len(evidence), register=state.engine.prepare(evidence))

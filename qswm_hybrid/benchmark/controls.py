@@ -49,8 +49,9 @@ def controls_for(settings: dict[str, Any], train: Trajectories) -> dict[str, dic
     if isinstance(backend, SequenceBackend):
         return _without_networks(model)
     if model.physical:  # it has no networks to match, and none to train around a frozen step
-        rebuilt = isinstance(backend, HasControls) and not isinstance(settings["backend"], Backend)
-        return {label: settings | changes for label, changes in backend.controls().items()} if rebuilt else {}
+        if not isinstance(backend, HasControls) or isinstance(settings["backend"], Backend):
+            return {}
+        return {label: settings | changes for label, changes in backend.controls().items()}
     shared = {key: value for key, value in settings.items() if key in Architecture.model_fields}
     controls = {"matched classical": _matched(model, shared, train)}
     if isinstance(backend, HasControls) and not isinstance(settings["backend"], Backend):

@@ -1,7 +1,7 @@
 """The quantum states behind a world's observations, for scoring alone."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Protocol, Self
 
 import torch
@@ -39,8 +39,8 @@ class TrueStates:
 
     def pieces(self, episodes: Tensor, starts: Tensor, rows: Tensor) -> Self:
         """Those of the pieces that are cut from `episodes` at `starts`, and have these `rows` of the observations."""
-        runs = {"prepared": self.prepared[episodes], "actions": self.actions[episodes]}
-        return replace(self, **runs, skipped=self.skipped[episodes] + starts, expectations=self.expectations[rows])
+        run = self.prepared[episodes], self.actions[episodes], self.skipped[episodes] + starts
+        return type(self)(self.world, *run, self.expectations[rows])
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self | None]) -> Self | None:

@@ -65,7 +65,7 @@ def quantum_scores(
             parts += [_state_terms(forecaster, truth, windows, some, scored) for some in few]
         for name, step, values in (term for part in parts for term in part):
             found[name][step].append(values)
-    metrics = {}
+    metrics: dict[str, float] = {}
     for name, by_step in found.items():
         means = {step: float(torch.cat(values).mean()) for step, values in by_step.items()}
         metrics |= {name: means[1]} | {f"{name}@{step}": mean for step, mean in means.items() if step in steps}

@@ -6,7 +6,7 @@ Site 0 is the most significant bit of a basis state's index, and |0> has Z = 1.
 import torch
 from torch import Tensor
 
-PAULIS = torch.tensor([[[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]]).cdouble()
+PAULIS = torch.tensor([[[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]]).to(torch.cdouble)
 """I, X, Y and Z."""
 
 
