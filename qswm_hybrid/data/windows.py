@@ -38,7 +38,7 @@ class Batch(NamedTuple):
     known: Tensor | None = None
 
     def to(self, device: torch.device) -> "Batch":
-        return self._make(None if part is None else part.to(device) for part in self)
+        return self._replace(**{name: part.to(device) for name, part in self._asdict().items() if part is not None})
 
     def cropped(self, horizon: int) -> "Batch":
         """With at most `horizon` steps of the future."""
