@@ -202,6 +202,7 @@ class Circuit(Backend[CircuitState]):
     def _require_memory(self, batch: int) -> None:
         ancillas = self.ansatz.ancillas
         amplitudes = batch * (self.dim << ancillas) * (self.dim if ancillas or self.layout.dephased else 1)
+        amplitudes = batch * 4**self.layout.wires if self.simulation.mixed else amplitudes
         # Backpropagation keeps about two copies for each layer.
         copies = 4 * (self._shape["depth"] + 1) if torch.is_grad_enabled() else 4
         size = 2 * self.weights.element_size() * amplitudes * copies

@@ -64,7 +64,7 @@ def trace(circuit: StepCircuit, weights: Any, angles: Any, is_leaf: Callable[[Op
 class Probes:
     """A circuit run on plain numbers, to find for each gate angle c + s x, where x is one weight or input angle.
 
-    Zeros give c, ones give s, a ramp tells which x, and a random point checks the result.
+    Zeros give c, ones give s, a ramp tells which x, and a far point and its opposite check the result.
 
     Attributes:
         weights: their number. Sources count the flattened weights, and then the angles.
@@ -75,8 +75,8 @@ class Probes:
     def __init__(self, circuit: StepCircuit, is_leaf: Callable[[Operator], bool]) -> None:
         self.weights = count = math.prod(circuit.weight_shape)
         size = count + circuit.angle_count
-        self._point = np.random.default_rng(0).normal(size=size)
-        probes = [np.zeros(size), np.ones(size), np.arange(size, dtype=float), self._point]
+        self._point = np.random.default_rng(0).normal(scale=30, size=size)
+        probes = [np.zeros(size), np.ones(size), np.arange(size, dtype=float), self._point, -self._point]
         try:
             traces = [trace(circuit, x[:count].reshape(circuit.weight_shape), x[count:], is_leaf) for x in probes]
         except (TypeError, AttributeError):  # from torch's functions, given plain numbers
@@ -86,13 +86,15 @@ class Probes:
 
     def line(self, ops: tuple[Operator, ...]) -> tuple[float, float, int] | None:
         """c, s and the source of one of `operators`, which is -1 for a constant. None if its angle is no such line."""
-        offset, at_ones, at_ramp, at_point = angles = [float(op.data[0]) if op.data else 0.0 for op in ops]
+        offset, at_ones, at_ramp, *far = angles = [float(op.data[0]) if op.data else 0.0 for op in ops]
         if len(set(angles)) == 1:
             return offset, 0.0, -1
         scale = at_ones - offset
         source = round((at_ramp - offset) / scale) if scale and np.isfinite(angles).all() else -1
-        fits = 0 <= source < len(self._point) and abs(offset + scale * self._point[source] - at_point) < 1e-9
-        return (offset, scale, source) if fits else None
+        if not 0 <= source < len(self._point):
+            return None
+        reach = scale * self._point[source]
+        return (offset, scale, source) if math.dist(far, [offset + reach, offset - reach]) < 1e-9 else None
 
 
 def read_gates(circuit: StepCircuit) -> list[Gate]:
