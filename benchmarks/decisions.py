@@ -1,6 +1,6 @@
 """The time of one decision with 512 candidates at horizon 15, beside a classical model with as many parameters.
 
-Run with `python benchmarks/decisions.py`. Models have Pendulum's spaces and default settings. Times are CPU time on one
+Run with `python benchmarks/decisions.py`. Models have Pendulum's spaces. Times are CPU time on one
 thread, the least of 15 decisions taken in turn with the classical model's.
 """
 
@@ -10,6 +10,7 @@ import torch
 
 from qswm_hybrid import QSWM, load_data
 from qswm_hybrid.benchmark.controls import controls_for
+from qswm_hybrid.benchmark.specs import ModelSpec
 from qswm_hybrid.planning import Planner
 
 
@@ -24,13 +25,14 @@ def main() -> None:
     data = load_data("gym:Pendulum-v1:steps=6000")
     window = data.observations[0, :4], data.actions[0, :3]
     print("backend | parameters | ms | classical parameters | ms | ratio")
-    for backend in ("complex", "density", "pennylane", "channel"):
-        twin = controls_for({"backend": backend}, data)["matched classical"]
-        models = [QSWM(backend).build_for(data), QSWM(**twin).build_for(data)]
+    for name in ("complex", "density", "pennylane:ancillas=0", "pennylane", "channel"):
+        settings = ModelSpec.parse(name, {}).settings
+        twin = controls_for(settings, data)["matched classical"]
+        models = [QSWM(**settings).build_for(data), QSWM(**twin).build_for(data)]
         planners = [Planner(model, 15, candidates=512, iterations=1) for model in models]
         own, peer = map(min, zip(*([milliseconds(each, *window) for each in planners] for _ in range(15)), strict=True))
         sizes = [model.parameter_count for model in models]
-        print(f"{backend} | {sizes[0]:,} | {own:.1f} | {sizes[1]:,} | {peer:.1f} | {own / peer:.1f}")
+        print(f"{name} | {sizes[0]:,} | {own:.1f} | {sizes[1]:,} | {peer:.1f} | {own / peer:.1f}")
 
 
 if __name__ == "__main__":

@@ -143,7 +143,9 @@ def assemble(
         pipeline = Pipeline(backend, observations, actions, **layout)
         layout |= (heads := _heads(given, data))
         if any(heads.values()):
-            pipeline.signals = Signals(backend.feature_size, actions.size, activation, discount=given.discount, **heads)
+            pipeline.signals = Signals(
+                backend.feature_size, observations.size, actions.size, activation, discount=given.discount, **heads
+            )
     for weight in backend.step_parameters() if given.frozen else ():
         weight.requires_grad_(False)
     return pipeline, given.model_copy(update=layout | {"horizon": horizon})

@@ -51,6 +51,10 @@ class Core(nn.Module, ABC):
         """The backend's readout as what the observations' codec takes."""
         return features
 
+    def expected(self, features: Tensor) -> Tensor:
+        """The encoding of the most likely observation."""
+        return self.observations.feedback(self.decode(features))
+
     def outcomes(self, history: Tensor, past_actions: Tensor, actions: Tensor) -> Outcome:
         """The reward of each of `actions` and the probability that it ends the episode, given that none has so far."""
         raise QSWMError("The model has no reward or termination head. Train it on data that records those.")
@@ -152,7 +156,7 @@ class Pipeline(Core):
         blank, (seen, taken) = backend.initial(len(history)), self._window(history, past_actions, known)
         for action in future:
             if results:
-                seen = torch.cat([seen[:, 1:], self.observations.feedback(self.head(results[-1]))[:, None]], 1)
+                seen = torch.cat([seen[:, 1:], self.expected(results[-1])[:, None]], 1)
             results.append(backend.readout(backend.step(self._observe(blank, seen, taken), action)))
             taken = torch.cat([taken, action[:, None]], 1)[:, 1:]
         return torch.stack(results, 1)

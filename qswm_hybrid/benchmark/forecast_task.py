@@ -340,7 +340,7 @@ def _fit(task: ForecastTask, run: Run, rate: float) -> _Fit:
     model = QSWM(**copy.deepcopy(run.model.settings), seed=run.seed)  # a backend instance is trained in place
     model.to(torch_device(run.protocol.device))
     validation = run.protocol.validation if task.validation is None else task.validation
-    training = run.model.training | {"learning_rate": rate, "progress": False}
+    training: dict[str, Any] = run.model.training | {"learning_rate": rate, "progress": False}
     start = time.perf_counter()
     log = model.fit(task.train, validation=validation, **training)
     return _Fit(model, log, rate, time.perf_counter() - start)

@@ -54,7 +54,7 @@ class WorldTask(ForecastTask):
 
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(f"{ForecastTask.digest.func(self)} {self.train.env}".encode()).hexdigest()
+        return hashlib.sha256(f"{super().digest} {self.train.env}".encode()).hexdigest()
 
     @cached_property
     def _counterfactuals(self) -> Trajectories:
@@ -71,7 +71,7 @@ class WorldTask(ForecastTask):
         if isinstance(forecaster, QSWM):
             scores |= hidden_probes(forecaster, world, EVALUATION_SEED) if world else {}
             for depth in protocol.depths if Planner.takes(forecaster) else ():
-                search = _search(protocol) | {"seed": forecaster.architecture.seed}
+                search: dict[str, Any] = _search(protocol) | {"seed": forecaster.architecture.seed}
                 scores |= _played(Planner(forecaster, depth, **search), env, depth, protocol)
         return scores
 

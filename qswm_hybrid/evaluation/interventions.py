@@ -48,7 +48,7 @@ def counterfactuals(
             actions.append(np.array(past + future[: len(after)]))
     if not observations:
         raise QSWMError(f"No random episode outlasted a history of {history} observations. Use a shorter history.")
-    spaces = {"observation_space": env.observation_space, "action_space": env.action_space}
+    spaces: dict[str, Any] = {"observation_space": env.observation_space, "action_space": env.action_space}
     return Trajectories(observations, actions, **spaces, name="counterfactuals")
 
 

@@ -30,14 +30,22 @@ class Signals(nn.Module):
     value_range: Tensor
 
     def __init__(
-        self, features: int, actions: int, activation: Activation, *, rewards: bool, termination: bool, discount: float
+        self,
+        features: int,
+        observations: int,
+        actions: int,
+        activation: Activation,
+        *,
+        rewards: bool,
+        termination: bool,
+        discount: float,
     ) -> None:
         super().__init__()
         self.rewards, self.termination, self.discount = rewards, termination, discount
         self.scale = Reals(())
         self.register_buffer("value_range", torch.zeros(2))
         self.head = perceptron([features + actions, _WIDTH, 2], activation)
-        self.critic = perceptron([features, _WIDTH, _WIDTH, 1], "silu") if rewards and actions else None
+        self.critic = perceptron([observations, _WIDTH, _WIDTH, 1], "silu") if rewards and actions else None
         with torch.no_grad():
             self.head[-1].get_parameter("bias")[1] = -4  # few steps end an episode
             for weight in self.critic[-1].parameters() if self.critic else ():
@@ -51,12 +59,16 @@ class Signals(nn.Module):
         mean, spread = self.scale.moments.to(reward)[:, 0]
         return Outcome((reward * spread + mean) * self.rewards, logit.sigmoid() * self.termination)
 
-    def value(self, features: Tensor) -> Tensor:
-        """The discounted return of acting best from a state on. The critic gives it in quarters of `value_range`."""
+    def value(self, expected: Tensor) -> Tensor:
+        """The discounted return of acting best from a state on, given the encoded observation that the state expects.
+
+        Latent states stray in directions that no loss sees, and a planner would seek out a critic's errors there.
+        The critic gives the return in quarters of `value_range`.
+        """
         if self.critic is None:
-            return features.new_zeros(features.shape[:-1])
+            return expected.new_zeros(expected.shape[:-1])
         low, high = self.value_range
-        return (self.critic(features)[..., 0] * (high - low) / 4).clamp(low, high)
+        return (self.critic(expected)[..., 0] * (high - low) / 4).clamp(low, high)
 
     def loss(self, features: Tensor, actions: Tensor, batch: Batch) -> Tensor:
         """The squared error of standardised rewards and the cross entropy of termination, where the batch has them."""

@@ -92,7 +92,7 @@ def play(
             history is too short for a model that has not learned from openings.
     """
     env = make_env(env) if isinstance(env, str) else env
-    spaces = {
+    spaces: dict[str, Any] = {
         name: supported(getattr(env, name), f"The env's {name}") for name in ("observation_space", "action_space")
     }
     if not 0 <= explore <= 1:

@@ -122,7 +122,7 @@ class Planner:
             total += weight * (reward if self.reward is None else self._own_reward(self.reward, features, action))
             weight *= self.model.architecture.discount * (1 - termination)
         if self.value and signals:
-            total += weight * signals.value(features)
+            total += weight * signals.value(core.expected(features))
         if not total.isfinite().all():
             raise QSWMError("An imagined return is not finite. Check the reward function, or lower the horizon.")
         return total.reshape(plans.shape[:2]).cpu()

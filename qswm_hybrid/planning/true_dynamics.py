@@ -15,10 +15,11 @@ from qswm_hybrid.planning.search import Search, SearchSettings
 class TruePlanner:
     """A reference to score planners against. It sees hidden variables and rewards without noise, and has no value head.
 
-    Where the rules are random, each candidate is scored on one draw. `settings` are those of `SearchSettings`.
+    So that it sees as far as it can, its discount is slight. Where the rules are random, each candidate is scored on
+    one draw. `settings` are those of `SearchSettings`.
     """
 
-    def __init__(self, env: gymnasium.Env, horizon: int = 15, *, discount: float = 0.95, **settings: Any) -> None:
+    def __init__(self, env: gymnasium.Env, horizon: int = 15, *, discount: float = 0.99, **settings: Any) -> None:
         world = world_of(env)
         if world is None:
             raise QSWMError(f"The exact rules of {env.unwrapped} aren't known, so there is no true-dynamics planner.")

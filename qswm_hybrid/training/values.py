@@ -24,7 +24,7 @@ def _choices(core: Pipeline, windows: Windows, space: Space | None, count: int, 
 
 @torch.no_grad()
 def _transitions(core: Pipeline, signals: Signals, windows: Windows, generator: torch.Generator) -> list[Tensor]:
-    """Features (states, features), and for each state and action the features after it, reward and termination.
+    """What some states expect to observe, and for each state and action the same after it, reward and termination.
 
     The states lie all along imagined rollouts of recorded actions, as those that a planner values do.
     """
@@ -41,7 +41,8 @@ def _transitions(core: Pipeline, signals: Signals, windows: Windows, generator: 
             choices = _choices(core, windows, windows.data.action_space, len(rows), generator)
             each = backend.select(state, rows.repeat_interleave(choices.shape[1]))
             after = backend.readout(backend.step(each, choices.flatten(0, 1))).unflatten(0, choices.shape[:2])
-            found.append((backend.readout(backend.select(state, rows)), after, *signals(after, choices)))
+            before = backend.readout(backend.select(state, rows))
+            found.append((core.expected(before), core.expected(after), *signals(after, choices)))
         state = backend.step(state, action)
     return [torch.cat(parts) for parts in zip(*found, strict=True)]
 
@@ -70,7 +71,7 @@ def fit_values(core: Pipeline, windows: Windows, sweeps: int, seed: int) -> None
     ):
         return
     generator = torch.Generator().manual_seed(seed)
-    features, after, *outcome = _transitions(core, signals, windows, generator)
+    before, after, *outcome = _transitions(core, signals, windows, generator)
     reward, termination = Outcome(*outcome)
     reward = reward.clamp(*map(float, windows.data.flat_rewards.aminmax()))
     signals.value_range.copy_(_value_range(windows.data, windows.data.flat_rewards, signals.discount))
@@ -81,8 +82,8 @@ def fit_values(core: Pipeline, windows: Windows, sweeps: int, seed: int) -> None
         with torch.no_grad():
             targets = (reward + signals.discount * (1 - termination) * signals.value(after)).amax(1) / unit
         optimiser.param_groups[0]["lr"] = 0.005 * (1 - sweep / sweeps)
-        for rows in torch.randint(len(features), (_UPDATES, _BATCH), generator=generator):
+        for rows in torch.randint(len(before), (_UPDATES, _BATCH), generator=generator):
             optimiser.zero_grad()
-            (signals.critic(features[rows])[:, 0] - targets[rows]).square().mean().backward()
+            (signals.critic(before[rows])[:, 0] - targets[rows]).square().mean().backward()
             optimiser.step()
     optimiser.zero_grad()
