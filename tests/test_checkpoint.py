@@ -39,6 +39,13 @@ def test_format_1_goes_on_opening(name):
     assert torch.allclose(result, torch.tensor(case["result"], dtype=result.dtype), atol=1e-5)
 
 
+def test_format_1_keeps_heads_and_gate_sets():
+    outcomes = QSWM.load(SAVED / "format-1-heads.qswm").outcomes(**EXPECTED["heads"]["arguments"])
+    assert torch.allclose(torch.stack(outcomes), torch.tensor(EXPECTED["heads"]["outcomes"]), atol=1e-5)
+    device = QSWM.load(SAVED / "format-1-gate-set.qswm").gate_set
+    assert device.probabilities(["(Gx)^3"])[0].tolist() == pytest.approx([0.52189605, 0.47810395])
+
+
 def test_every_backend_has_a_saved_file():
     assert set(BACKENDS) <= set(EXPECTED)
 
