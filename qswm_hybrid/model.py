@@ -118,7 +118,8 @@ class QSWM(nn.Module, Forecaster):
         return self
 
     @property
-    def _built(self) -> Core:
+    def built(self) -> Core:
+        """`core`, or an error that says why there is none."""
         if self.gate_set is not None:
             raise QSWMError(
                 "This model was fitted to counts. It forecasts with model.gate_set.probabilities(circuits)."
@@ -130,15 +131,15 @@ class QSWM(nn.Module, Forecaster):
     @property
     def backend(self) -> Backend:
         """The latent backend."""
-        return self._built.backend
+        return self.built.backend
 
     @property
     def history(self) -> int:
-        return self._built.history
+        return self.built.history
 
     @property
     def whole_history(self) -> bool:
-        return self._built.whole_history
+        return self.built.whole_history
 
     @property
     def physical(self) -> bool:
@@ -149,11 +150,11 @@ class QSWM(nn.Module, Forecaster):
 
     @property
     def lattice_axes(self) -> int:
-        return self._built.lattice_axes
+        return self.built.lattice_axes
 
     @property
     def codec(self) -> Codec:
-        return self._built.observations
+        return self.built.observations
 
     @property
     def device(self) -> torch.device:
@@ -168,17 +169,17 @@ class QSWM(nn.Module, Forecaster):
         """The real numbers that training changes."""
         if self.gate_set is not None:
             return self.gate_set.parameter_count
-        return sum(weight.numel() for weight in self._built.parameters() if weight.requires_grad)
+        return sum(weight.numel() for weight in self.built.parameters() if weight.requires_grad)
 
     def conformed(self, data: Trajectories) -> Trajectories:
-        self._built  # noqa: B018  refuses an unfitted model
+        self.built  # noqa: B018  refuses an unfitted model
         data = super().conformed(data)
         if self.columns is not None and data.columns is not None:
             self.columns.require_match(data.columns)
         return data
 
     def _windows(self, data: Trajectories, training: Training | None = None) -> Windows:
-        windows = self._built.windows(self.conformed(data), self.architecture.horizon or 1)
+        windows = self.built.windows(self.conformed(data), self.architecture.horizon or 1)
         if training and training.from_start:
             return Windows(windows.data, windows.history, windows.horizon, first=True)
         return windows.sample(training.windows if training else None, self.architecture.seed)
@@ -186,11 +187,11 @@ class QSWM(nn.Module, Forecaster):
     def _calibrate(self, data: Trajectories) -> None:
         """Standardise by the first data that the model trains on, and by nothing else."""
         if not self.calibrated:
-            self._built.observations.calibrate(data.flat_observations)
+            self.built.observations.calibrate(data.flat_observations)
             if data.flat_actions is not None:
-                self._built.actions.calibrate(data.flat_actions)
-            if self._built.signals is not None and data.flat_rewards is not None:
-                self._built.signals.scale.calibrate(data.flat_rewards)
+                self.built.actions.calibrate(data.flat_actions)
+            if self.built.signals is not None and data.flat_rewards is not None:
+                self.built.signals.scale.calibrate(data.flat_rewards)
             self.columns, self.calibrated = data.columns, True
 
     def fit(
@@ -238,7 +239,7 @@ class QSWM(nn.Module, Forecaster):
             resumption = (
                 None if checkpoint is None else Resumption(checkpoint, self._course(windows, held_out, training))
             )
-            return train(self._built, windows, held_out, training, self.architecture.seed, resumption)
+            return train(self.built, windows, held_out, training, self.architecture.seed, resumption)
         except QSWMError:  # a model whose first fit failed must not pass for a fitted one
             self.core, self.architecture, self.observation_space, self.action_space, self.calibrated = before
             self.columns = self.columns if self.calibrated else None
@@ -277,20 +278,20 @@ class QSWM(nn.Module, Forecaster):
             if self.training and torch.is_grad_enabled():
                 self._calibrate(windows.data)
             batch = windows[:]
-        return self._built.loss(batch)
+        return self.built.loss(batch)
 
     forward = loss
 
     def forecast(
         self, history: Tensor, past_actions: Tensor, actions: Tensor, mode: Mode | None = None
     ) -> Distribution:
-        return self._built.forecast(history, past_actions, actions, mode)
+        return self.built.forecast(history, past_actions, actions, mode)
 
     def forecasts(self, windows: Windows, limit: int, mode: Mode | None) -> Iterator[tuple[Batch, Distribution]]:
-        return self._built.forecasts(windows, limit, mode)
+        return self.built.forecasts(windows, limit, mode)
 
     def terms(self, batch: Batch, mode: Mode | None) -> dict[str, Tensor]:
-        core = self._built
+        core = self.built
         terms = {} if core.signals is None else core.signals.terms(core.outcomes(*batch[:3]), batch)
         if isinstance(core.backend, Truncates) and (mode or core.mode) == "latent":
             terms["discarded_weight"] = core.discarded_weight(*batch[:3])
@@ -313,14 +314,14 @@ class QSWM(nn.Module, Forecaster):
         an observation, so its steps are drawn independently, each with the spread of its own distance ahead.
         """
         generator = torch.Generator().manual_seed(int(torch.randint(2**62, ())) if seed is None else seed)
-        return self._built.sample(*self.request(history, horizon, actions, past_actions, mode), mode, generator)
+        return self.built.sample(*self.request(history, horizon, actions, past_actions, mode), mode, generator)
 
     @torch.no_grad()
     def outcomes(
         self, history: Any, horizon: int | None = None, actions: Any = None, past_actions: Any = None
     ) -> Outcome:
         """Each step's expected `reward` and probability of `termination`, (episodes, horizon). See `rollout`."""
-        return self._built.outcomes(*self.request(history, horizon, actions, past_actions, None))
+        return self.built.outcomes(*self.request(history, horizon, actions, past_actions, None))
 
     @torch.no_grad()
     def discarded_weight(
@@ -331,12 +332,12 @@ class QSWM(nn.Module, Forecaster):
             raise QSWMError(f"The {self._label} backend truncates nothing, so it has no discarded weight.")
         if self.architecture.radius is not None:
             raise QSWMError("A model with a radius has no latent rollout, so it has no discarded weight to report.")
-        return self._built.discarded_weight(*self.request(history, horizon, actions, past_actions, "latent"))
+        return self.built.discarded_weight(*self.request(history, horizon, actions, past_actions, "latent"))
 
     @torch.no_grad()
     def log_likelihood(self, data: Trajectories) -> float:
         """The exact log-probability of all the observations given the actions, in nats, for `instrument` and `hmm`."""
-        core = self._built
+        core = self.built
         if not isinstance(core, Filter):
             raise QSWMError(f"The {self._label} backend has no exact likelihood. Use evaluate(data)['nll'].")
         return float(core.likelihood(core.words(self.conformed(data)))(core.backend.operators()).sum())
@@ -360,7 +361,7 @@ class QSWM(nn.Module, Forecaster):
     @torch.no_grad()
     def encode_latent(self, history: Any, past_actions: Any = None) -> Tensor:
         """The real features of the state before the step, of shape (episodes, *lattice, features)."""
-        return self._of_state(self._built.features, history, past_actions)
+        return self._of_state(self.built.features, history, past_actions)
 
     @torch.no_grad()
     def density_matrix(self, history: Any, past_actions: Any = None) -> Tensor:
@@ -368,13 +369,13 @@ class QSWM(nn.Module, Forecaster):
         if not isinstance(self.backend, HasDensityMatrix):
             raise QSWMError(f"The {self._label} backend holds no dense quantum state, so it has no density matrix.")
         if self.physical:  # its sites share one state
-            return self.backend.density_matrix(self._built.state(*self.window(history, past_actions)))
+            return self.backend.density_matrix(self.built.state(*self.window(history, past_actions)))
         return self._of_state(self.backend.density_matrix, history, past_actions)
 
     def _of_state(self, view: Callable[[Any], Tensor], history: Any, past_actions: Any) -> Tensor:
         """A view of the state after a history. Only a model with a radius has axes for a lattice."""
         seen, taken = self.window(history, past_actions)
-        return view(self._built.state(seen, taken)).unflatten(0, (-1, *seen.shape[2 : 2 + self.lattice_axes]))
+        return view(self.built.state(seen, taken)).unflatten(0, (-1, *seen.shape[2 : 2 + self.lattice_axes]))
 
     @property
     def _label(self) -> str:
@@ -419,7 +420,7 @@ class QSWM(nn.Module, Forecaster):
             "columns": self.columns and self.columns.model_dump(mode="json"),
             "calibrated": self.calibrated,
         }
-        write_checkpoint(path, self._built.state_dict(), description)
+        write_checkpoint(path, self.built.state_dict(), description)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], backend: Backend | type[Backend] | None = None) -> Self:
@@ -442,7 +443,7 @@ class QSWM(nn.Module, Forecaster):
             spaces: dict[str, Any] = {name: space_from_json(space) for name, space in description["spaces"].items()}
             model = cls(source, **spaces, **settings)
             model.to(next(tensor.dtype for tensor in tensors.values() if tensor.is_floating_point()))
-            model._built.load_state_dict(tensors)
+            model.built.load_state_dict(tensors)
             model.columns = description["columns"] and Columns(**description["columns"])
             model.calibrated = description["calibrated"]
         except (KeyError, TypeError, ValueError, RuntimeError, StopIteration) as error:

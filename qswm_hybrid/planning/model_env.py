@@ -34,7 +34,7 @@ class ModelEnv(gymnasium.Env[Any, Any]):
         starts = model.conformed(starts)
         self.model, self.steps = model, steps or int(starts.lengths.max()) - 1
         self.observation_space, self.action_space = starts.observation_space, model.action_space or Discrete(1)
-        size = 1 if model._built.signals else model.history
+        size = 1 if model.built.signals else model.history
         episodes = (starts.lengths >= size).nonzero()[:, 0]
         if not len(episodes):
             raise QSWMError(f"The model starts from {size} observations, and no episode of {starts.name} has as many.")
@@ -49,7 +49,7 @@ class ModelEnv(gymnasium.Env[Any, Any]):
 
     @torch.no_grad()
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        model, core = self.model, self.model._built
+        model, core = self.model, self.model.built
         taken = self._taken.new_zeros(1, 1, 0)
         if model.action_space is not None:
             taken = conform(as_tensor(action, "action"), model.action_space, "action", ())[None, None].to(model.device)

@@ -22,7 +22,7 @@ def env_action(space: Space, action: Tensor) -> Any:
 
 
 def _obstacle(model: QSWM, reward: Reward | None) -> str | None:
-    core = model._built
+    core = model.built
     if model.action_space is None:
         return "The model was trained without actions, so there is nothing to plan."
     if core.mode != "latent" or not core.plans:
@@ -70,7 +70,7 @@ class Planner:
         action_space: Space | None = None,
         **settings: Any,
     ) -> None:
-        self.model, self.core, self.reward, self.value = model, model._built, reward, value and reward is None
+        self.model, self.core, self.reward, self.value = model, model.built, reward, value and reward is None
         if obstacle := _obstacle(model, reward):
             raise QSWMError(obstacle)
         own = cast(Space, model.action_space)
