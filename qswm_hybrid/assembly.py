@@ -50,7 +50,7 @@ class Architecture(Settings):
     history: PositiveInt | None = None
     mode: Mode | None = None
     horizon: PositiveInt | None = None
-    hidden: tuple[PositiveInt, ...] | None = None
+    hidden: Annotated[tuple[PositiveInt, ...], Field(max_length=100)] | None = None
     activation: Activation | None = None
     consistency: NonNegativeFloat | None = None
     rewards: bool | None = None

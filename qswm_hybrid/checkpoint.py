@@ -54,7 +54,7 @@ def read_checkpoint(path: str | os.PathLike[str]) -> tuple[dict[str, Tensor], di
         raise QSWMError(f"{path} is a safetensors file, but not a model saved by qswm_hybrid.")
     try:
         header = json.loads(text)
-    except json.JSONDecodeError:
+    except (ValueError, RecursionError):
         header = None
     match header:
         case {"format": int(version)} if version > FORMAT:

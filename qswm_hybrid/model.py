@@ -16,6 +16,7 @@ from qswm_hybrid.backends import backend_class
 from qswm_hybrid.backends.base import Backend, HasDensityMatrix, Simulated, Truncates
 from qswm_hybrid.backends.instrument import Instrument
 from qswm_hybrid.checkpoint import read_checkpoint, write_checkpoint
+from qswm_hybrid.circuits import SIMULATORS
 from qswm_hybrid.data import Batch, Columns, Counts, Trajectories, Windows
 from qswm_hybrid.data.spaces import space_from_json, space_to_json
 from qswm_hybrid.errors import QSWMError
@@ -23,6 +24,7 @@ from qswm_hybrid.evaluation import score
 from qswm_hybrid.evaluation.forecaster import Forecaster
 from qswm_hybrid.filtering import Filter
 from qswm_hybrid.networks.codecs import Codec
+from qswm_hybrid.networks.layers import rebuilding
 from qswm_hybrid.networks.signals import Outcome
 from qswm_hybrid.physical import Physical
 from qswm_hybrid.pipeline import Core, Mode
@@ -35,6 +37,10 @@ from qswm_hybrid.training.resumption import Resumption
 
 # The backends that can model counts, with the gates that each has by default.
 _GATES = {"channel": "cptp", "instrument": "cptp", "hmm": "classical"}
+# What the constructors raise for a description that `save` didn't write.
+_MALFORMED = (
+    ArithmeticError, AssertionError, AttributeError, LookupError, RuntimeError, StopIteration, TypeError, ValueError
+)  # fmt: skip
 
 
 class QSWM(nn.Module, Forecaster):
@@ -403,7 +409,10 @@ class QSWM(nn.Module, Forecaster):
         self.calibrated = bool(state)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the weights, settings, spaces, scaling and column names to one file, atomically."""
+        """Write the weights, settings, spaces, scaling and column names to one file, atomically.
+
+        A simulator that isn't built in is left out, so that the model loads on its default one.
+        """
         if self.gate_set is not None:
             device = {"backend": self.backend_name, "gates": self.gates, "gate_set": self.gate_set.description()}
             return write_checkpoint(path, self.gate_set.state_dict(), device)
@@ -413,9 +422,12 @@ class QSWM(nn.Module, Forecaster):
                 "Save model.on('fused') where that runs it, or else keep model.state_dict()."
             )
         spaces = {"observation_space": self.observation_space, "action_space": self.action_space}
+        settings = self.architecture.model_dump(mode="json") | getattr(self.backend, "settings", {})
+        if settings.get("simulator", "fused") not in SIMULATORS:
+            settings = {name: value for name, value in settings.items() if name not in ("simulator", "gradient")}
         description = {
             "backend": self.backend_name,
-            "settings": self.architecture.model_dump(mode="json") | getattr(self.backend, "settings", {}),
+            "settings": settings,
             "spaces": {name: space_to_json(space) for name, space in spaces.items() if space is not None},
             "columns": self.columns and self.columns.model_dump(mode="json"),
             "calibrated": self.calibrated,
@@ -440,12 +452,15 @@ class QSWM(nn.Module, Forecaster):
             settings = description["settings"]
             if isinstance(source, Backend):
                 settings = {name: settings[name] for name in Architecture.model_fields}
+            if (simulator := settings.get("simulator", "fused")) not in SIMULATORS:  # it might be remote hardware
+                raise QSWMError(f"a file may name only the simulators {', '.join(SIMULATORS)}, not {simulator!r}.")
             spaces: dict[str, Any] = {name: space_from_json(space) for name, space in description["spaces"].items()}
-            model = cls(source, **spaces, **settings)
+            with rebuilding(sum(tensor.numel() for tensor in tensors.values())):
+                model = cls(source, **spaces, **settings)
             model.to(next(tensor.dtype for tensor in tensors.values() if tensor.is_floating_point()))
             model.built.load_state_dict(tensors)
             model.columns = description["columns"] and Columns(**description["columns"])
             model.calibrated = description["calibrated"]
-        except (KeyError, TypeError, ValueError, RuntimeError, StopIteration) as error:
+        except _MALFORMED as error:
             raise QSWMError(f"Can't load {path}: {error}") from error
         return model

@@ -12,6 +12,7 @@ import torch
 from qswm_hybrid import QSWM, QSWMError, load_data
 from qswm_hybrid.backends import BACKENDS
 from qswm_hybrid.backends.classical import Linear
+from qswm_hybrid.checkpoint import read_checkpoint, write_checkpoint
 
 # Files written by released versions, with what they predicted then. They are never written again.
 SAVED = Path(__file__).parent / "saved"
@@ -97,3 +98,57 @@ def test_a_backend_of_ones_own_must_be_passed_again(data, tmp_path):
     with pytest.raises(QSWMError, match="backend of your own"):
         QSWM.load(tmp_path / "own.qswm")
     assert QSWM.load(tmp_path / "own.qswm", Linear).evaluate(data) == model.evaluate(data)
+
+
+def altered(name, folder, part, **changes):
+    """A kept file with another description, and a checksum to match."""
+    tensors, description = read_checkpoint(SAVED / f"format-1-{name}.qswm")
+    write_checkpoint(folder / "altered.qswm", tensors, description | {part: description[part] | changes})
+    return folder / "altered.qswm"
+
+
+@pytest.mark.parametrize("name", ["pennylane", "physical-pennylane"])
+def test_loading_opens_no_device_but_the_built_in_simulators(name, tmp_path, monkeypatch):
+    model = QSWM.load(SAVED / f"format-1-{name}.qswm").on("reference.qubit", shots=64)
+    model.save(tmp_path / "plugin.qswm")
+    monkeypatch.setattr("pennylane.device", lambda *_, **__: pytest.fail("A device was opened."))
+    settings = QSWM.load(tmp_path / "plugin.qswm").backend.settings
+    assert (settings["simulator"], settings["shots"]) == ("fused", 64)
+    with pytest.raises(QSWMError, match="only the simulators"):
+        QSWM.load(altered(name, tmp_path, "settings", simulator="reference.qubit"))
+
+
+@pytest.mark.parametrize(
+    ("name", "part", "changes"),
+    [
+        ("linear", "settings", {"hidden": [200] * 50}),
+        ("linear", "settings", {"history": 100_000}),
+        ("heads", "settings", {"horizon": 1_000_000}),
+        ("lattice", "settings", {"radius": 1000, "history": 100}),
+        ("gru", "settings", {"dim": 1000}),
+        ("instrument", "settings", {"kraus": 100_000}),
+        ("mps", "settings", {"sites": 100_000}),
+        ("hmm", "spaces", {"observation_space": {"type": "Discrete", "n": 1_000_000, "start": 0}}),
+        ("pennylane", "spaces", {"action_space": {"type": "MultiBinary", "n": 1_000_000}}),
+    ],
+)
+def test_declared_sizes_are_checked_against_the_file_before_weights_are_made(name, part, changes, tmp_path):
+    with pytest.raises(QSWMError, match="more weights than the file holds"):
+        QSWM.load(altered(name, tmp_path, part, **changes))
+
+
+@pytest.mark.parametrize(
+    ("name", "part", "changes", "message"),
+    [
+        ("linear", "settings", {"hidden": [1] * 1000}, "hidden"),
+        ("mps", "settings", {"bond": 10**6}, "bond"),
+        ("pennylane", "settings", {"depth": 10**6}, "depth"),
+        ("gate-set", "gate_set", {"qubits": 20}, "qubits"),
+        ("hmm", "spaces", {"action_space": {"type": "Box", "low": 0, "high": 1, "dtype": "U99999"}}, "describe"),
+        ("hmm", "spaces", {"observation_space": {"type": "Discrete", "n": 10**30, "start": 0}}, "Can't load"),
+        ("hmm", "spaces", {"observation_space": {"type": "MultiBinary", "n": 0}}, "Can't load"),
+    ],
+)
+def test_a_description_past_the_limits_gets_a_clear_error(name, part, changes, message, tmp_path):
+    with pytest.raises(QSWMError, match=message):
+        QSWM.load(altered(name, tmp_path, part, **changes))

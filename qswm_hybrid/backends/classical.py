@@ -53,7 +53,7 @@ class Gated(RealVector):
     @checked
     def __init__(self, task: TaskShape, *, dim: PositiveInt | None = None) -> None:
         super().__init__(task, dim)
-        require_weights(3 * self.dim, self.dim)
+        require_weights(3 * self.dim, self.dim + task.action_size)
         self.cell = nn.GRUCell(task.action_size, self.dim)
         with torch.no_grad():
             self.cell.bias_hh[self.dim : 2 * self.dim] += 2  # the update gate starts by keeping the state

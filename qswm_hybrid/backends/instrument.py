@@ -12,7 +12,7 @@ from qswm_hybrid.backends.dilated import Dilated, as_array, fold
 from qswm_hybrid.backends.sequence import Branches, Operators, SequenceBackend
 from qswm_hybrid.circuits.dilation import Block, Wires, dilation, dilation_cost, join, on_each, purification, qubits_for
 from qswm_hybrid.circuits.program import Program
-from qswm_hybrid.networks.layers import require_weights, weights
+from qswm_hybrid.networks.layers import require_trainable, weights
 from qswm_hybrid.quantum.channels import kraus_operators, transfer_matrix
 from qswm_hybrid.quantum.processes import Process
 from qswm_hybrid.quantum.states import from_coordinates, mixture, normalise, to_complex, to_coordinates
@@ -51,7 +51,7 @@ class Instrument(Dilated, SequenceBackend):
     def __init__(self, task: TaskShape, *, dim: PositiveInt = 2, kraus: PositiveInt | None = None) -> None:
         super().__init__(task)
         self.dim, self.settings = dim, {"dim": dim, "kraus": kraus or dim}
-        require_weights(self.instruments, self.feature_size, dim**2, dim**2)
+        require_trainable(self.instruments, self.feature_size, dim**2, dim**2)
         self.start = weights(dim, dim, 2, scale=1)
         self.moves = weights(self.instruments, self.feature_size, kraus or dim, dim, dim, 2, scale=1)
         self._simulated: tuple[Tensor, Operators] | None = None

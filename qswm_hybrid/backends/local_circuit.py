@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple, Self
 
 import torch
 from pydantic import Field
-from torch import Tensor, nn
+from torch import Tensor
 
 from qswm_hybrid.backends.base import Backend, TaskShape, require_sites
 from qswm_hybrid.circuits.ansatz import pairs
@@ -19,6 +19,7 @@ from qswm_hybrid.circuits.readout import features
 from qswm_hybrid.circuits.simulators import Simulation, is_qiskit
 from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.memory import require_memory
+from qswm_hybrid.networks.layers import weights
 from qswm_hybrid.settings import checked, require_known
 
 MAX_SITES = 16
@@ -136,8 +137,8 @@ class LocalCircuit(Backend[Qubits]):
         self.layout = Layout(Angles(task.sites), self.ansatz)
         self.rate = 2.0 if task.discrete_actions else 0.5  # gates lie far from the identity
         self.evidence_size, self.feature_size = 2 * task.sites, 3 * task.sites
-        self.weights = nn.Parameter(0.05 * torch.randn(self.ansatz.size))
-        self.action_weights = nn.Parameter(0.05 * torch.randn(task.action_size, self.ansatz.angle_count))
+        self.weights = weights(self.ansatz.size, scale=0.05)
+        self.action_weights = weights(task.action_size, self.ansatz.angle_count, scale=0.05)
         self._seed = torch.initial_seed()
         simulator = simulator or ("qiskit.aer" if is_qiskit(noise) else self.default_simulator)
         self._move(simulator, shots=shots, noise=noise, gradient=gradient, seed=seed)

@@ -19,6 +19,7 @@ from qswm_hybrid.circuits.readout import ReadoutName, feature_count, features
 from qswm_hybrid.circuits.simulators import Simulation, is_qiskit
 from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.memory import require_memory
+from qswm_hybrid.networks.layers import weights
 from qswm_hybrid.settings import checked, require_known
 
 MAX_QUBITS = 16
@@ -112,7 +113,7 @@ class Circuit(Backend[CircuitState]):
         active = 1 if task.discrete_actions else max(1, task.action_size)
         gain = (0.1 if task.multi_step else 1.0) / math.sqrt(active)
         self.weights = nn.Parameter(self.ansatz.random_weights(near_identity=task.multi_step))
-        self.action_weights = nn.Parameter(gain * torch.randn(task.action_size, self.ansatz.angle_count))
+        self.action_weights = weights(task.action_size, self.ansatz.angle_count, scale=gain)
         self.upload_weights = nn.Parameter(0.1 * torch.randn(uploads.weight_shape)) if uploads.repeats else None
 
         self._seed, self._multi_step = torch.initial_seed(), task.multi_step

@@ -110,7 +110,7 @@ def space_to_json(space: Space) -> dict[str, Any]:
 def space_from_json(description: dict[str, Any]) -> Space:
     """The inverse of `space_to_json`."""
     match description:
-        case {"type": "Box", "low": low, "high": high, "dtype": dtype}:
+        case {"type": "Box", "low": low, "high": high, "dtype": str(dtype)} if np.dtype(dtype).kind in "biuf":
             return Box(np.array(low, dtype), np.array(high, dtype), dtype=np.dtype(dtype).type)
         case {"type": "MultiBinary", "n": n}:
             return MultiBinary(n)

@@ -1,13 +1,16 @@
 """Weights and perceptrons, refused before they are allocated if they could never be trained."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import pairwise
 from typing import Literal
 
 import torch
 from torch import nn
 
+from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.memory import require_memory
 
 Activation = Literal["silu", "relu", "tanh"]
@@ -16,11 +19,32 @@ _ACTIVATIONS = {"silu": nn.SiLU, "relu": nn.ReLU, "tanh": nn.Tanh}
 # Training holds a weight, its gradient, Adam's two moments and the best copy so far, and needs room to work.
 _BYTES_A_WEIGHT = 4 * 8
 
+_allowance: ContextVar[float] = ContextVar("allowance", default=math.inf)
+
+
+@contextmanager
+def rebuilding(stored: int) -> Iterator[None]:
+    """While a model is built to take `stored` numbers from a file, refuse sizes that ask for far more in all."""
+    token = _allowance.set(2 * stored + 2**16)  # not everything that is counted is stored
+    try:
+        yield
+    finally:
+        _allowance.reset(token)
+
+
+def require_trainable(*shape: int) -> None:
+    """Refuse a tensor that is too large to train on this machine."""
+    count = min(math.prod(shape), 10**300)
+    require_memory(count * _BYTES_A_WEIGHT, f"Training {count:.3g} weights", "Choose a smaller dim, history or hidden.")
+
 
 def require_weights(*shape: int) -> None:
-    """Refuse a tensor of weights that is too large to train on this machine."""
-    size = min(math.prod(shape) * _BYTES_A_WEIGHT, 10**300)
-    require_memory(size, f"Training weights of shape {shape}", "Choose a smaller dim, history or hidden.")
+    """Refuse weights that are about to be made, if they can't be trained, or outgrow a file (see `rebuilding`)."""
+    if (left := _allowance.get()) < math.inf:
+        if math.prod(shape) > left:
+            raise QSWMError("its settings and spaces ask for more weights than the file holds.")
+        _allowance.set(left - math.prod(shape))
+    require_trainable(*shape)
 
 
 def weights(*shape: int, scale: float) -> nn.Parameter:
@@ -31,8 +55,7 @@ def weights(*shape: int, scale: float) -> nn.Parameter:
 
 def perceptron(sizes: Sequence[int], activation: Activation = "silu") -> nn.Sequential:
     """Linear layers of the given widths, from input to output, with an activation between each two."""
-    for shape in pairwise(sizes):
-        require_weights(*shape)
+    require_weights(sum(map(math.prod, pairwise(sizes))))
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(sizes):
         layers += [nn.Linear(inputs, outputs), _ACTIVATIONS[activation]()]
