@@ -189,7 +189,7 @@ def predict(
 ) -> None:
     """Print forecasts from the end of each episode, or the outcome probabilities of each circuit, as CSV."""
     from qswm_hybrid.cli.devices import probability_table
-    from qswm_hybrid.cli.forecasts import forecast_table, held_actions, planned_actions
+    from qswm_hybrid.predictions import forecast_table, held_actions, planned_actions
 
     fitted = _load(model, device, given(simulator=simulator, shots=shots, noise=noise))
     layout = {"episode": episode, "time": time, "decimal": decimal}
@@ -203,7 +203,9 @@ def predict(
     past = fitted.conformed(cast("Trajectories", recorded))  # which refuses counts
     planned = None if future_actions is None else planned_actions(future_actions, past, decimal)
     steps = horizon or (1 if planned is None else planned.shape[1])
-    future = held_actions(data, past, steps, decimal) if planned is None else planned
+    future, notes = held_actions(data, past, steps, decimal) if planned is None else (planned, [])
+    for note in notes:
+        tell(note)
     _print_rows(forecast_table(fitted, data, past, steps, future), json)
 
 

@@ -2,6 +2,7 @@ import io
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import torch
 
 from qswm_hybrid import QSWM, __version__, load_data
 from qswm_hybrid.cli.options import model_list
+from qswm_hybrid.quantum.processes import Process
 
 TASK = "eca:cells=6,steps=8,episodes=20"
 QUICK = "--seeds 1 --epochs 1 --workers 1"
@@ -92,6 +94,26 @@ def test_predict_prints_the_labels_of_episodes_and_categories(qswm):
     table = pd.read_csv(io.StringIO(qswm("predict log.qswm log.csv").out))
     assert list(table) == ["run", "step", "'=1+1"]
     assert dict(zip(table.run, table["'=1+1"], strict=True)) == {"z": "'=on", "a": "off", "m": "'=on"}
+
+
+def test_predict_filters_the_whole_of_each_episode(qswm):
+    # 2 is silent about a state that never changes, so only an episode's first symbol tells 0 from 1.
+    emissions = [[0.6, 0, 0.4], [0, 0.6, 0.4]]
+    QSWM.from_process(Process.from_hmm([0.7, 0.3], np.eye(2), emissions)).save("exact.qswm")
+    runs = {"a": [1, 2, 2, 2, 2], "b": [0, 2], "c": [1], "d": [0, 2, 2, 2, 2], "e": [1, 2]}
+    rows = [(name, symbol) for name in runs for symbol in runs[name]]
+    pd.DataFrame(rows, columns=["episode", "symbol"]).to_csv("log.csv", index=False)
+    table = json.loads(qswm("predict exact.qswm log.csv --horizon 2 --json").out)
+    assert table["rows"] == [[name, step, runs[name][0]] for name in runs for step in (1, 2)]
+
+
+def test_predict_takes_no_action_from_another_episode(qswm, tank):
+    qswm("fit tank.csv --observations level --actions pump --backend linear --history 1 --epochs 1 --out one.qswm")
+    Path("now.csv").write_text("level,pump\n0.5,2\n")
+    expected = QSWM.load("one.qswm").predict([[[0.5]]], [[2.0]]).item()
+    assert json.loads(qswm("predict one.qswm now.csv --json").out)["rows"] == [[0, 1, pytest.approx(expected)]]
+    Path("now.csv").write_text("episode,level,pump\na,0.1,3\na,0.2,\nb,0.5,\n")
+    assert "Episode b has one observation" in qswm("predict one.qswm now.csv", code=2).err
 
 
 def test_predict_on_a_task_prints_bits(qswm):

@@ -1,4 +1,4 @@
-"""The table that `qswm predict` prints, and the future actions that it is given."""
+"""Forecasts from the end of each recorded episode as a table, and the future actions that they are made for."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -9,7 +9,6 @@ import torch
 from gymnasium.spaces import Space
 from torch import Tensor
 
-from qswm_hybrid.cli.terminal import tell
 from qswm_hybrid.data import Columns, Trajectories
 from qswm_hybrid.data.cells import read_cells
 from qswm_hybrid.data.values import to_codes
@@ -45,20 +44,26 @@ def planned_actions(path: Path, data: Trajectories, decimal: str | None) -> Tens
     return plan.flat_observations.expand(len(data), *plan.flat_observations.shape)
 
 
-def held_actions(source: str, data: Trajectories, horizon: int, decimal: str | None) -> Tensor | None:
-    """Each episode's last recorded action, `horizon` times over."""
+def held_actions(source: str, data: Trajectories, horizon: int, decimal: str | None) -> tuple[Tensor | None, list[str]]:
+    """Each episode's last recorded action, `horizon` times over, and notes on which action that is."""
     if data.flat_actions is None:
-        return None
-    last, which = data.flat_actions[(data.lengths - 1).cumsum(0) - 1], "the action that led to its last observation"
+        return None, []
+    notes, last, which = [], None, "the action in its last row"
     if data.columns is not None:
         order = {"episode": data.columns.episode or "", "time": data.columns.time or ""}
         try:
             rows = _read_actions(source, data, decimal=decimal, **order)
-            last, which = rows.flat_observations[rows.lengths.cumsum(0) - 1], "the action in its last row"
+            last = rows.flat_observations[rows.lengths.cumsum(0) - 1]
         except QSWMError as error:  # all other rows have been read already, and a last row may leave its action out
-            tell(f"The last row's action is not used. {error}")
-    tell(f"Each episode goes on with {which}. Give other actions with --future-actions FILE.")
-    return last[:, None].expand(-1, horizon, *last.shape[1:])
+            notes.append(f"The last row's action is not used. {error}")
+    if last is None:
+        if data.lengths.min() < 2:
+            episode = _episode_labels(source, data)[int(data.lengths.argmin())]
+            problem = f"Episode {episode} has one observation and no action to hold, so give --future-actions FILE."
+            raise QSWMError(" ".join([*notes, problem]))
+        last, which = data.flat_actions[(data.lengths - 1).cumsum(0) - 1], "the action that led to its last observation"
+    notes.append(f"Each episode goes on with {which}. Give other actions with --future-actions FILE.")
+    return last[:, None].expand(-1, horizon, *last.shape[1:]), notes
 
 
 def _episode_labels(source: str, data: Trajectories) -> np.ndarray:
