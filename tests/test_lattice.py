@@ -9,6 +9,7 @@ import torch
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 
 from qswm_hybrid import QSWM, QSWMError, Trajectories, compare, load_data
+from qswm_hybrid.benchmark.experiment_file import plan_experiment
 from qswm_hybrid.cli import main
 from qswm_hybrid.envs import eca, life
 from qswm_hybrid.evaluation import Constant, LastValue, score
@@ -207,3 +208,37 @@ def test_the_commands_take_files_of_another_size(suffix, tmp_path, monkeypatch, 
     line = f"compare small.{suffix} --test large.{suffix} --models complex {budget} --seeds 1 --workers 1 --json"
     scores = pd.DataFrame(json.loads(qswm(line))["results"]).query("metric == 'accuracy'").groupby("model")["value"]
     assert scores.min()["complex"] == 1 > scores.max()["last value"]
+
+
+def cells_table(cells, seed):
+    rows = load_data(f"eca:cells={cells},episodes=6,steps=4,seed={seed}").flat_observations.int()
+    return pd.DataFrame(rows.numpy()).add_prefix("c").assign(episode=np.arange(6).repeat(4)), rows
+
+
+@pytest.mark.parametrize(
+    "description",
+    [
+        {"models": ["linear:radius=1"]},
+        {"models": [{"backend": "linear", "sweep": {"radius": [1, 2]}}]},
+        {"models": ["linear"], "settings": {"radius": 1}},
+        {"sweep": {"radius": [1]}},
+    ],
+)
+def test_an_experiment_keeps_every_cell_of_a_wider_table(description, tmp_path):
+    (small, _), (large, rows) = cells_table(5, 0), cells_table(12, 1)
+    small.to_csv(tmp_path / "small.csv", index=False)
+    large.to_csv(tmp_path / "large.csv", index=False)
+    tasks = [{"data": "small.csv", "test": "large.csv"}]
+    [task] = plan_experiment(description | {"tasks": tasks}, folder=tmp_path).tasks
+    assert torch.equal(task.test.flat_observations.int(), rows)
+
+
+def test_compare_scores_every_cell_of_a_wider_table_in_the_order_of_their_numbers():
+    (small, _), (large, rows) = cells_table(5, 0), cells_table(12, 1)
+    large = large.rename(columns=str.upper).sort_index(axis=1)  # C0, C1, C10, C11, C2, ...
+    table = compare(small, ["linear:radius=1"], test=large, seeds=1, workers=1, **QUICK)
+    score = table.query("model == 'last value' and metric == 'accuracy' and horizon == 1")["value"].item()
+    assert score == pytest.approx((rows.reshape(6, 4, 12).diff(dim=1) == 0).double().mean().item())
+    model = QSWM("linear", radius=1)
+    model.fit(load_data(small), **QUICK)
+    assert torch.equal(load_data(large, like=model).flat_observations.int(), rows)

@@ -35,7 +35,7 @@ class Experiment:
         cls, data: Source, test: Source | None, models: Models | None, shared: Mapping[str, Any], protocol: Protocol
     ) -> Self:
         """An experiment on one task."""
-        train, local = loaded(data), shared.get("radius") is not None
+        train, local = loaded(data), any_radius(models, shared, {})
         held_out = None if test is None else loaded(test, train, local=local)
         task = kind_of(train).of(train.name, train, held_out, None, {})
         files = tuple(Path(source).expanduser() for source in (data, test) if isinstance(source, str | os.PathLike))
@@ -134,16 +134,32 @@ def model_specs(
     task: Task, models: Models | None, shared: Mapping[str, Any], sweep: Mapping[str, Any], backends: Mapping[str, type]
 ) -> list[ModelSpec]:
     """The listed models, or the task's own, over the `shared` settings and `sweep`. See `Task.resolved`."""
-    given = {key: value for key, value in shared.items() if value is not None}
+    given = _given(shared)
     models = task.default_models([*given, *sweep]) if models is None else models
-    listed = [models] if isinstance(models, str | Mapping) else models
-    if not isinstance(listed, Sequence) or not listed:
-        raise QSWMError(f"models must be a list of one model or more, not {models!r}.")
     specs: list[ModelSpec] = []
-    for model in listed:
+    for model in _listed(models):
         specs += [task.resolved(spec, backends) for spec in ModelSpec.expand(model, given, sweep)]
         require_few(len(specs))
     return specs
+
+
+def any_radius(models: Models | None, shared: Mapping[str, Any], sweep: Mapping[str, Any]) -> bool:
+    """Whether some model has a radius, so that a held-out table is to be read with all of its own cells."""
+    if models is None:
+        return shared.get("radius") is not None or "radius" in sweep
+    specs = (spec for model in _listed(models) for spec in ModelSpec.expand(model, _given(shared), sweep))
+    return any(spec.settings.get("radius") is not None for spec in specs)
+
+
+def _given(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if value is not None}
+
+
+def _listed(models: Models) -> Models:
+    listed = [models] if isinstance(models, str | Mapping) else models
+    if not isinstance(listed, Sequence) or not listed:
+        raise QSWMError(f"models must be a list of one model or more, not {models!r}.")
+    return listed
 
 
 def _learning_rates(protocol: Protocol, models: Sequence[ModelSpec], search: bool) -> tuple[float, ...] | None:

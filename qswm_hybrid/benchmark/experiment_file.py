@@ -5,12 +5,13 @@ import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import Field
 
-from qswm_hybrid.benchmark.experiment import DEFAULT_TASK, Experiment, model_specs
+from qswm_hybrid.benchmark.experiment import DEFAULT_TASK, Experiment, any_radius, model_specs
 from qswm_hybrid.benchmark.runs import Task
 from qswm_hybrid.benchmark.specs import PLACEMENT, Protocol, grid, require_few, with_values
 from qswm_hybrid.benchmark.task_kinds import kind_of, loaded
@@ -110,10 +111,12 @@ def plan_experiment(
         _require_sweepable(entry)
         points += [(entry, swept) for swept in grid(shared | entry.sweep)]
         require_few(len(points) * protocol.seeds)
-    first = _task(*points[0], folder)
-    models = model_specs(first, contents.models, contents.settings | merged, sweep, backends or {})
+    settings = contents.settings | merged
+    task = partial(_task, folder=folder, local=any_radius(contents.models, settings, sweep))
+    first = task(*points[0])
+    models = model_specs(first, contents.models, settings, sweep, backends or {})
     require_few(len(points) * len(models) * protocol.seeds)
-    return Experiment.of([first, *(_task(*point, folder) for point in points[1:])], models, protocol, search=True)
+    return Experiment.of([first, *(task(*point) for point in points[1:])], models, protocol, search=True)
 
 
 def _is_built_in(source: str) -> bool:
@@ -132,7 +135,7 @@ def _require_sweepable(entry: _TaskEntry) -> None:
             raise QSWMError(f"{entry.data} both sets and sweeps {key}. Do one or the other.")
 
 
-def _task(entry: _TaskEntry, swept: dict[str, Any], folder: Path) -> Task:
+def _task(entry: _TaskEntry, swept: dict[str, Any], folder: Path, local: bool) -> Task:
     files: list[Path] = []
 
     def locate(source: str) -> str | Path:
@@ -153,7 +156,7 @@ def _task(entry: _TaskEntry, swept: dict[str, Any], folder: Path) -> Task:
         other = _Data.read(given)
         source = locate(other.data or entry.data)
         layout = {"decimal": entry.decimal} if isinstance(source, Path) and entry.decimal else {}
-        data = loaded(source, train, local=False, **layout | other.columns)
+        data = loaded(source, train, local=local, **layout | other.columns)
         if (
             source == origin
             and other.observations

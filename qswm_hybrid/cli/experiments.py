@@ -85,6 +85,7 @@ def compare(
     json: options.Json = False,
 ) -> None:
     """Train several models on the same data, and compare them."""
+    from qswm_hybrid.benchmark.experiment import any_radius
     from qswm_hybrid.benchmark.experiment_file import is_experiment_file
     from qswm_hybrid.benchmark.task_kinds import template_of
     from qswm_hybrid.benchmark.verdict import verdicts
@@ -102,7 +103,7 @@ def compare(
         train = load(data, observations, actions, rewards=rewards, categorical=names(categorical), **layout)
         sources["data"] = train
         if test or test_observations or test_actions:
-            like = template_of(train, local=radius is not None or "radius=" in "".join(models or ()))
+            like = template_of(train, local=any_radius(model_list(models), {"radius": radius}, {}))
             named = like and test_observations and (test_actions or like.action_space is None)
             if same_file(data, test or data) and like and like.columns and not named:
                 raise QSWMError(

@@ -205,14 +205,26 @@ def _inherit_categories(like: Template, role: str, names: Sequence[str]) -> Cate
     return {name: known[old] for name, old in zip(names, getattr(like.columns, role), strict=False) if old in known}
 
 
+def _unnumbered(name: str) -> str:
+    return re.sub(r"\d+", "0", fold(name))
+
+
+def _number_order(name: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", name)))
+
+
 def _as_wide_as(table: Table, options: TableOptions, like: Template) -> Template:
     """A lattice's template with this table's cells: those named, or else all that are numbered as its own were."""
     known, space = like.columns, like.observation_space
     if known is None or space is None or len(spaces.shape_of(space)) != 1:
         return like
-    first, *others = (re.sub(r"\d+", "0", name) for name in known.observations)
+    first, *others = map(_unnumbered, known.observations)
     spare = _spare(table, options.roles(like) | {"observations": ()})
-    numbered = [name for name in spare if re.sub(r"\d+", "0", name) == first] if set(others) <= {first} else []
+    numbered = [name for name in spare if _unnumbered(name) == first] if set(others) <= {first} else []
+    for falling in (False, True):  # where the numbers gave the cells' order, the order of the columns doesn't
+        if tuple(sorted(known.observations, key=_number_order, reverse=falling)) == known.observations:
+            numbered.sort(key=_number_order, reverse=falling)
+            break
     cells = tuple(options.observations or numbered)
     if len(cells) in (0, len(known.observations)):
         return like
