@@ -1,26 +1,26 @@
 """The hybrid backend in physical mode: one qubit a spin, under gates on neighbouring wires."""
 
-import copy
 import math
 from dataclasses import dataclass, replace
 from itertools import cycle
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple
 
 import torch
 from pydantic import Field
 from torch import Tensor
 
 from qswm_hybrid.backends.base import Backend, TaskShape, require_sites
+from qswm_hybrid.backends.movable import Movable
 from qswm_hybrid.circuits.ansatz import pairs
 from qswm_hybrid.circuits.engines import Engine, Weighted
 from qswm_hybrid.circuits.layout import Layout
 from qswm_hybrid.circuits.preparation import Angles
 from qswm_hybrid.circuits.readout import features
-from qswm_hybrid.circuits.simulators import Simulation, is_qiskit
+from qswm_hybrid.circuits.simulators import is_qiskit
 from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.memory import require_memory
 from qswm_hybrid.networks.layers import weights
-from qswm_hybrid.settings import checked, require_known
+from qswm_hybrid.settings import checked
 
 MAX_SITES = 16
 
@@ -99,7 +99,7 @@ class Qubits(NamedTuple):
     register: Any
 
 
-class LocalCircuit(Backend[Qubits]):
+class LocalCircuit(Movable, Backend[Qubits]):
     """RY and RZ prepare each spin, a `Trotter` circuit steps them, and three runs measure all along X, Y and Z.
 
     The step is unitary. Every gate has an angle of its own, which is affine in the action.
@@ -110,12 +110,7 @@ class LocalCircuit(Backend[Qubits]):
         entangle: False drops every two-qubit gate.
         simulator, shots, noise, gradient: see `Simulation`. `shots` are taken in each of the three runs.
         seed: of the shots; by default the model's.
-
-    Attributes:
-        unsaved: the settings that are Python objects, which a saved file can't hold.
     """
-
-    default_simulator = "fused"
 
     @checked
     def __init__(
@@ -139,18 +134,10 @@ class LocalCircuit(Backend[Qubits]):
         self.evidence_size, self.feature_size = 2 * task.sites, 3 * task.sites
         self.weights = weights(self.ansatz.size, scale=0.05)
         self.action_weights = weights(task.action_size, self.ansatz.angle_count, scale=0.05)
+        self._shape = {"depth": self.ansatz.depth, "entangle": entangle}
         self._seed = torch.initial_seed()
         simulator = simulator or ("qiskit.aer" if is_qiskit(noise) else self.default_simulator)
         self._move(simulator, shots=shots, noise=noise, gradient=gradient, seed=seed)
-
-    def _move(self, simulator: Any, *, seed: Any = None, **options: Any) -> None:
-        run = Simulation(self._weighted, simulator, seed=self._seed if seed is None else seed, **options)
-        given = {"depth": self.ansatz.depth, "entangle": self.ansatz.entangle, "simulator": simulator}
-        given |= {"shots": run.shots, "gradient": options.get("gradient"), "seed": None if seed is None else run.seed}
-        given["noise"] = run.noise if run.noise is None or is_qiskit(run.noise) else run.noise.model_dump()
-        self.settings = {name: value for name, value in given.items() if isinstance(value, str | int | dict)}
-        self.unsaved = [name for name, value in given.items() if value is not None and name not in self.settings]
-        self.simulation = run
 
     @property
     def _weighted(self) -> Weighted:
@@ -194,13 +181,6 @@ class LocalCircuit(Backend[Qubits]):
     def density_matrix(self, state: Qubits) -> Tensor:
         """The state of the spins, with the noise on gates. Shots don't affect it."""
         return state.engine.density_matrix(state.register)
-
-    def on(self, simulator: Any, **options: Any) -> Self:
-        """A copy with the same weights that runs on `simulator`, with `shots`, `noise`, `seed` and `gradient` anew."""
-        require_known(options, None, also=("shots", "noise", "seed", "gradient"))
-        twin = copy.deepcopy(self)
-        twin._move(simulator, **options)
-        return twin
 
     @torch.no_grad()
     def cost(self) -> dict[str, int]:

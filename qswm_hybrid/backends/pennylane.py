@@ -1,26 +1,26 @@
 """The hybrid backend: state preparation, an action-conditioned circuit and measured statistics."""
 
-import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple
 
 import torch
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from qswm_hybrid.backends.base import Backend, TaskShape
+from qswm_hybrid.backends.movable import Movable
 from qswm_hybrid.circuits.ansatz import Ansatz, Entanglers, OwnStep, pairs
 from qswm_hybrid.circuits.engines import Engine, Weighted
 from qswm_hybrid.circuits.layout import Layout
 from qswm_hybrid.circuits.preparation import Amplitudes, Angles, PreparationName
 from qswm_hybrid.circuits.program import Program
 from qswm_hybrid.circuits.readout import ReadoutName, feature_count, features
-from qswm_hybrid.circuits.simulators import Simulation, is_qiskit
+from qswm_hybrid.circuits.simulators import is_qiskit
 from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.memory import require_memory
 from qswm_hybrid.networks.layers import weights
-from qswm_hybrid.settings import checked, require_known
+from qswm_hybrid.settings import checked
 
 MAX_QUBITS = 16
 MAX_DEPTH = 100
@@ -35,7 +35,7 @@ class CircuitState(NamedTuple):
     register: Any = None
 
 
-class Circuit(Backend[CircuitState]):
+class Circuit(Movable, Backend[CircuitState]):
     """A register of n qubits, stepped by a parameterised circuit. By default,
 
         observe   psi = (x + i y) / |x + i y|, for evidence (x, y)
@@ -48,6 +48,7 @@ class Circuit(Backend[CircuitState]):
         task: the sizes of observations and actions.
         dim: 2^n. By default `TaskShape.default_dim`, and at most 16 with ancillas.
         depth: the entangling layers in each of U1 and U2, and the re-uploads; at most 100.
+        blocks: the number of U2 D U1 in a step, so of places where the action enters; at most 100.
         ancillas: wires that are reset after each step, which lets it forget. By default 1 for a multi-step task,
             else 0. With the n qubits they number at most 16.
         preparation: "amplitude", or "angle" or "reuploading" (see `Angles`).
@@ -59,12 +60,7 @@ class Circuit(Backend[CircuitState]):
         dephased: removes the coherences after preparation and after each step.
         simulator, shots, noise, gradient: see `Simulation`. The default simulator is the fastest that can run it all.
         seed: of the shots; by default the one that torch's generator was given, which is the model's.
-
-    Attributes:
-        unsaved: the settings that are Python objects, which a saved file can't hold.
     """
-
-    default_simulator = "fused"
 
     @checked
     def __init__(
@@ -73,6 +69,7 @@ class Circuit(Backend[CircuitState]):
         *,
         dim: int | None = None,
         depth: PositiveInt = 2,
+        blocks: Annotated[int, Field(ge=1, le=MAX_DEPTH)] = 1,
         ancillas: NonNegativeInt | None = None,
         preparation: PreparationName = "amplitude",
         ansatz: Entanglers = "ring",
@@ -94,15 +91,18 @@ class Circuit(Backend[CircuitState]):
         qubits, driven = _qubits(dim, ancillas), task.action_size > 0
         if depth > MAX_DEPTH:
             raise QSWMError(f"depth must be at most {MAX_DEPTH}, but it was {depth}.")
-        self._shape: dict[str, Any] = {"dim": dim, "depth": depth, "ancillas": ancillas, "preparation": preparation}
+        self._shape = {"dim": dim, "depth": depth, "ancillas": ancillas, "preparation": preparation}
         self._shape |= {"ansatz": ansatz, "readout": readout, "entangle": entangle, "dephased": dephased}
         if step is not None:
+            if blocks > 1:
+                raise QSWMError(f"blocks={blocks} repeats the built-in step, so it can't apply to your own.")
             weight_shape = (depth, ancillas + qubits, 3) if weight_shape is None else weight_shape
             self.ansatz: Ansatz | OwnStep = OwnStep(step, qubits, ancillas, weight_shape, driven)
             self._shape |= {"step": step, "weight_shape": list(weight_shape)}
             self.default_simulator = self.ansatz.simulator()
         elif weight_shape is None:
-            self.ansatz = Ansatz(qubits, ancillas, depth, entangle, driven, ansatz)
+            self.ansatz = Ansatz(qubits, ancillas, depth, entangle, driven, ansatz, blocks)
+            self._shape["blocks"] = blocks
         else:
             raise QSWMError("weight_shape is that of your own step, but no step was given.")
         uploads = Angles(qubits, depth * (preparation == "reuploading"), pairs(ansatz, qubits) if entangle else ())
@@ -111,41 +111,39 @@ class Circuit(Backend[CircuitState]):
         self.feature_size = feature_count(readout, qubits)
 
         active = 1 if task.discrete_actions else max(1, task.action_size)
-        gain = (0.1 if task.multi_step else 1.0) / math.sqrt(active)
+        gain = (0.1 if task.multi_step else 1.0) / math.sqrt(active * blocks)
         self.weights = nn.Parameter(self.ansatz.random_weights(near_identity=task.multi_step))
         self.action_weights = weights(task.action_size, self.ansatz.angle_count, scale=gain)
         self.upload_weights = nn.Parameter(0.1 * torch.randn(uploads.weight_shape)) if uploads.repeats else None
 
+        self._few_actions = task.discrete_actions and task.action_size <= _FEW_ROWS and ancillas > 0
         self._seed, self._multi_step = torch.initial_seed(), task.multi_step
         if simulator is None:
             simulator = "qiskit.aer" if is_qiskit(noise) else self.default_simulator
             simulator = "default.mixed" if noise is not None and simulator == "default.qubit" else simulator
         self._move(simulator, shots=shots, noise=noise, gradient=gradient, seed=seed)
 
-    def _move(self, simulator: Any, *, seed: Any = None, **options: Any) -> None:
-        self.simulation = run = Simulation(
-            self._weighted, simulator, seed=self._seed if seed is None else seed, **options
-        )
-        if simulator == "fused" and self.default_simulator != "fused" and not run.mixed:
-            run.engine(self._weighted)  # says why the step can't be fused
+    def _move(self, simulator: Any, **options: Any) -> None:
+        super()._move(simulator, **options)
+        if simulator == "fused" and self.default_simulator != "fused" and not self.simulation.mixed:
+            self.simulation.engine(self._weighted)  # says why the step can't be fused
         self._require_memory(batch=1)
-        noise = run.noise if run.noise is None or is_qiskit(run.noise) else run.noise.model_dump()
-        chosen = {"simulator": simulator, "shots": run.shots, "noise": noise, "gradient": options.get("gradient")}
-        chosen["seed"] = None if seed is None else run.seed
-        given = self._shape | {name: value for name, value in chosen.items() if value is not None}
-        self.unsaved = [name for name, value in given.items() if not isinstance(value, str | int | list | dict)]
-        self.settings = {name: value for name, value in given.items() if name not in self.unsaved}
 
     @property
     def _weighted(self) -> Weighted:
         uploads = self.weights.new_empty(0) if self.upload_weights is None else self.upload_weights
         return Weighted(self.layout, uploads, self.weights)
 
+    @property
+    def _tabulated(self) -> bool:
+        return self._few_actions and self.simulation.takes_choices
+
     def initial(self, batch: int) -> CircuitState:
         self._require_memory(batch)
         # One step of a small batch is the rule only in training, and there only without latent rollouts.
         often = self._multi_step or batch > _FEW_ROWS or not torch.is_grad_enabled()
-        return CircuitState(self.simulation.engine(self._weighted, often), batch)
+        choices = self.action_weights if self._tabulated else None
+        return CircuitState(self.simulation.engine(self._weighted, often, choices), batch)
 
     def observe(self, state: CircuitState, evidence: Tensor) -> CircuitState:
         return CircuitState(state.engine, len(evidence), state.engine.prepare(evidence))
@@ -156,7 +154,8 @@ class Circuit(Backend[CircuitState]):
         return state.register
 
     def step(self, state: CircuitState, action: Tensor) -> CircuitState:
-        return state._replace(register=state.engine.step(self._register(state), action @ self.action_weights))
+        drive = action if self._tabulated else action @ self.action_weights
+        return state._replace(register=state.engine.step(self._register(state), drive))
 
     def readout(self, state: CircuitState) -> Tensor:
         return features(self._shape["readout"], state.engine.probabilities(self._register(state)))
@@ -171,13 +170,6 @@ class Circuit(Backend[CircuitState]):
 
     def step_parameters(self) -> Iterator[nn.Parameter]:
         return iter([self.weights, self.action_weights])
-
-    def on(self, simulator: Any, **options: Any) -> Self:
-        """A copy with the same weights that runs on `simulator`, with `shots`, `noise`, `seed` and `gradient` anew."""
-        require_known(options, None, also=("shots", "noise", "seed", "gradient"))
-        twin = copy.deepcopy(self)
-        twin._move(simulator, **options)
-        return twin
 
     def program(self, evidence: Tensor, actions: Sequence[Tensor]) -> tuple[Program, Tensor]:
         """The gates that prepare the state, step it by each action (batch, action_size) and measure the register.
@@ -205,7 +197,7 @@ class Circuit(Backend[CircuitState]):
         amplitudes = batch * (self.dim << ancillas) * (self.dim if ancillas or self.layout.dephased else 1)
         amplitudes = batch * 4**self.layout.wires if self.simulation.mixed else amplitudes
         # Backpropagation keeps about two copies for each layer.
-        copies = 4 * (self._shape["depth"] + 1) if torch.is_grad_enabled() else 4
+        copies = 4 * (self._shape["depth"] + 1) * self._shape.get("blocks", 1) if torch.is_grad_enabled() else 4
         size = 2 * self.weights.element_size() * amplitudes * copies
         if size > 2**27:  # asking the system takes as long as a small step
             purpose = f"A circuit with dim={self.dim} and ancillas={ancillas}, on a batch of {batch},"
