@@ -332,7 +332,7 @@ def _warm_up(task: ForecastTask, run: Run) -> None:
     longest = train.lengths.argmax()[None]
     window = train.pieces(longest, torch.zeros_like(longest), train.lengths[longest].clamp(max=task.lead + 1))
     with suppress(QSWMError):  # the real fit will say what is wrong in terms of the real data
-        QSWM(**copy.deepcopy(run.model.settings)).fit(window, validation=None, epochs=1, progress=False)
+        QSWM(**copy.deepcopy(run.model.settings)).fit(window, validation=None, epochs=1, sweeps=1, progress=False)
 
 
 def _fit(task: ForecastTask, run: Run, rate: float) -> _Fit:

@@ -71,7 +71,7 @@ def hidden_probes(model: Encoding, world: World, seed: int = 0) -> dict[str, flo
     seen, states, running = _simulate(world, actions, np.random.default_rng(seed))
     if running.sum() < _PROBED / 10 or not (hidden := world.hidden(states[running])):
         return {}
-    features = model.encode_latent(seen[running], actions[running]).cpu()
+    features = model.encode_latent(seen[running], actions[running]).flatten(1).cpu()  # of all sites, on a lattice
     return {f"probe_{name}": least_squares_probe(features, torch.tensor(values)) for name, values in hidden.items()}
 
 

@@ -5,7 +5,7 @@ import torch
 from qswm_hybrid import QSWM, Trajectories, load_data
 from qswm_hybrid.envs.world import make_env, world_of
 from qswm_hybrid.evaluation import Constant, LastValue
-from qswm_hybrid.evaluation.interventions import counterfactuals, drifts
+from qswm_hybrid.evaluation.interventions import counterfactuals, drifts, hidden_probes
 from qswm_hybrid.evaluation.probes import least_squares_probe
 
 
@@ -43,3 +43,10 @@ def test_intervals_cover_the_noise_that_was_trained_on_and_not_twice_as_much():
 def test_the_true_model_is_calibrated():
     data = load_data("hmm:episodes=10,steps=2000")
     assert QSWM.from_process(data.truth).evaluate(data, [1])["overconfidence"] == pytest.approx(0, abs=0.01)
+
+
+def test_hidden_variables_are_probed_in_all_registers_of_a_lattice():
+    world = world_of(make_env("key-door"))
+    spaces = {"observation_space": world.observation_space, "action_space": world.action_space}
+    local, whole = (hidden_probes(QSWM("linear", dim=2, radius=radius, **spaces), world) for radius in (0, None))
+    assert local.keys() == whole.keys() != set()
