@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from pydantic import NonNegativeInt, PositiveInt
 
-from qswm_hybrid.data import Trajectories
+from qswm_hybrid.data import Columns, Trajectories
 from qswm_hybrid.data.spaces import supported
+from qswm_hybrid.envs.rules import time_limit
 from qswm_hybrid.envs.world import make_env, state_of
 from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.planning.planner import Planner, env_action
@@ -70,6 +71,16 @@ def _decide(planner: Planner | TruePlanner, running: list[_Episode]) -> torch.Te
     return planner.plan(np.array([each.observations[start:] for each in running]), past)[:, 0]
 
 
+def _require_own_codes(columns: Columns | None) -> None:
+    """A model of a table knows a category by its place among the labels, and an env by a number of its own."""
+    for name, labels in columns.categories.items() if columns else ():
+        if labels != tuple(map(str, range(len(labels)))):
+            raise QSWMError(
+                f"To play in an env, the categories of {name!r} must be the env's own codes 0, 1, 2, ..., not "
+                f"{', '.join(labels[:20])}. Train on a table that has all of those, or on arrays with the env's spaces."
+            )
+
+
 @checked
 def play(
     planner: Planner | TruePlanner | None,
@@ -97,12 +108,14 @@ def play(
     }
     if not 0 <= explore <= 1:
         raise QSWMError(f"explore must be a probability, not {explore}.")
+    if isinstance(planner, Planner):
+        _require_own_codes(planner.model.columns)
     least = planner.least_history if isinstance(planner, Planner) else 1
     every = running = [_Episode(env, seed + index) for index in range(episodes)]
     rng = np.random.default_rng(seed)
     if planner is not None:
         planner.search.plan = None
-    for time in range((env.spec and env.spec.max_episode_steps) or steps):
+    for time in range(time_limit(env) or steps):
         planned = _decide(planner, running) if planner is not None and time + 1 >= least else None
         for index, each in enumerate(running):
             random = planned is None or rng.random() < explore

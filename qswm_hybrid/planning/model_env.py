@@ -29,6 +29,8 @@ class ModelEnv(gymnasium.Env[Any, Any]):
         steps: where episodes are truncated; by default the length of the longest of `starts`.
     """
 
+    _time: int | None = None
+
     @checked
     def __init__(self, model: QSWM, starts: Trajectories, *, steps: PositiveInt | None = None) -> None:
         starts = model.conformed(starts)
@@ -49,6 +51,8 @@ class ModelEnv(gymnasium.Env[Any, Any]):
 
     @torch.no_grad()
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        if self._time is None:
+            raise QSWMError("The env must be reset before its first step.")
         model, core = self.model, self.model.built
         taken = self._taken.new_zeros(1, 1, 0)
         if model.action_space is not None:

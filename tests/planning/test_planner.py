@@ -1,6 +1,7 @@
 import copy
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from gymnasium.spaces import Box, Discrete
@@ -62,7 +63,9 @@ def test_heads_learn_reward_and_termination(model, data):
 def test_the_value_is_the_discounted_reward_of_the_shortest_way(model):
     places = torch.arange(1, GOAL)
     features = model.encode_latent(torch.stack([places - 1, places], 1), torch.ones(GOAL - 1, 1).long())
-    assert model.core.signals.value(model.core.expected(features)).detach() == pytest.approx(3 * 0.8 ** (GOAL - 1 - places), abs=0.25)
+    assert model.core.signals.value(model.core.expected(features)).detach() == pytest.approx(
+        3 * 0.8 ** (GOAL - 1 - places), abs=0.25
+    )
 
 
 def test_the_value_head_extends_a_short_horizon(model, env):
@@ -143,3 +146,26 @@ def test_what_cannot_plan_is_refused(data, model):
         Planner(model, action_space=Box(-1, 1, (1,)))
     with pytest.raises(QSWMError, match="must have shape"):
         play(Planner(model), "CartPole-v1")
+
+
+def test_a_model_of_a_table_plays_only_if_its_codes_are_the_envs(env):
+    def planner(moves):
+        table = pd.DataFrame({"place": [0, 1, 2, 3, 4, 5] * 2, "move": moves * 6, "gain": range(12)})
+        data = load_data(table, observations="place", actions="move", rewards="gain", categorical=["place", "move"])
+        model = QSWM("linear", history=1)
+        model.fit(data, validation=None, epochs=1, sweeps=1, progress=False)
+        return Planner(model, 1)
+
+    assert len(play(planner([0, 1]), env, episodes=1).returns) == 1
+    with pytest.raises(QSWMError, match="own codes"):
+        play(planner(["west", "east"]), env)
+
+
+def test_an_episode_lasts_to_the_envs_own_time_limit():
+    assert play(None, "machine:time_limit=7", episodes=1, steps=3).data.lengths.tolist() == [8]
+
+
+def test_a_model_as_an_env_must_be_reset_first():
+    starts = Trajectories(torch.zeros(1, 6, 1))
+    with pytest.raises(QSWMError, match="reset"):
+        ModelEnv(QSWM("linear").build_for(starts), starts).step(0)
