@@ -312,6 +312,22 @@ def _means(title: str, text: str, rows: pd.DataFrame) -> Section | None:
     return None if rows.empty else Section(title, text, means.fillna("-").reset_index(), numeric=True)
 
 
+def _abilities(models: Sequence[ModelSpec], table: pd.DataFrame) -> Iterator[Section]:
+    """What only an env can test against each swept setting, so that it shows from which size on a model can do it."""
+    names = rf"probe_.*|.*_drift|.*\[{COUNTERFACTUAL}\]|success_rate|final_fidelity"
+    rows = table[table["metric"].str.fullmatch(names)]
+    rows = rows.assign(horizon=[step or 1 for step in rows["horizon"]])
+    rows = rows[rows["horizon"] == rows.groupby("metric")["horizon"].transform("max")]
+    rows = rows.assign(ability=rows["metric"] + [f"@{step}" * (step > 1) for step in rows["horizon"]])
+    for setting in dict.fromkeys(setting for model in models for setting in model.swept):
+        swept = [(model.name, model.base, model.swept[setting]) for model in models if setting in model.swept]
+        runs = pd.DataFrame(swept, columns=["model", "base", setting], dtype=object).merge(rows)
+        if not runs.empty:
+            text = "A line is the mean over the runs that have the score, in a band from the best to the worst."
+            figure = partial(_against, setting, runs, "value", "base", "ability")
+            yield Section(f"Abilities against {setting}", text, figure=figure)
+
+
 @_task_sections.register(WorldTask)
 def _world_sections(task: WorldTask, models: Sequence[ModelSpec], records: Sequence[Record]) -> list[Section | None]:
     table = tabulate(records)
@@ -332,6 +348,7 @@ def _world_sections(task: WorldTask, models: Sequence[ModelSpec], records: Seque
         _means("Probes", probes, table[metric.str.startswith("probe_")]),
         _by_step("Drift of conserved quantities", drift, _STEPS, table[metric.str.endswith("_drift")]),
         _means("Shifted worlds", shifts, table[shifted]) if task.shifted else None,
+        *_abilities(models, table),
     ]
 
 
