@@ -41,7 +41,8 @@ def write_checkpoint(path: str | os.PathLike[str], tensors: dict[str, Tensor], d
 
 def read_checkpoint(path: str | os.PathLike[str]) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """The tensors and the description that `write_checkpoint` was given."""
-    if not Path(path).is_file():
+    path = Path(path).expanduser()
+    if not path.is_file():
         raise QSWMError(f"There is no model file {os.fspath(path)!r}.")
     try:
         with safetensors.safe_open(path, "pt") as file:

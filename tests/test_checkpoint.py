@@ -100,6 +100,14 @@ def test_a_backend_of_ones_own_must_be_passed_again(data, tmp_path):
     assert QSWM.load(tmp_path / "own.qswm", Linear).evaluate(data) == model.evaluate(data)
 
 
+def test_a_path_may_start_at_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    QSWM.load(SAVED / "format-1-linear.qswm").save("~/model.qswm")
+    assert list(tmp_path.iterdir()) == [tmp_path / "model.qswm"]
+    assert QSWM.load("~/model.qswm").backend_name == "linear"
+
+
 def altered(name, folder, part, **changes):
     """A kept file with another description, and a checksum to match."""
     tensors, description = read_checkpoint(SAVED / f"format-1-{name}.qswm")
@@ -125,6 +133,7 @@ def test_loading_opens_no_device_but_the_built_in_simulators(name, tmp_path, mon
         ("linear", "settings", {"history": 100_000}),
         ("heads", "settings", {"horizon": 1_000_000}),
         ("lattice", "settings", {"radius": 1000, "history": 100}),
+        ("pennylane", "settings", {"dim": 2**15, "simulator": "qiskit.aer"}),
         ("gru", "settings", {"dim": 1000}),
         ("instrument", "settings", {"kraus": 100_000}),
         ("mps", "settings", {"sites": 100_000}),

@@ -19,7 +19,7 @@ from qswm_hybrid.circuits.readout import ReadoutName, feature_count, features
 from qswm_hybrid.circuits.simulators import is_qiskit
 from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.memory import require_memory
-from qswm_hybrid.networks.layers import weights
+from qswm_hybrid.networks.layers import require_weights, weights
 from qswm_hybrid.settings import checked
 
 MAX_QUBITS = 16
@@ -109,6 +109,7 @@ class Circuit(Movable, Backend[CircuitState]):
         self.layout = Layout(Amplitudes(qubits) if preparation == "amplitude" else uploads, self.ansatz, dephased)
         self.dim, self.evidence_size = dim, self.layout.preparation.evidence_size
         self.feature_size = feature_count(readout, qubits)
+        require_weights(self.evidence_size)  # the encoder's least, before a simulator lays out a gate for each
 
         active = 1 if task.discrete_actions else max(1, task.action_size)
         gain = (0.1 if task.multi_step else 1.0) / math.sqrt(active * blocks)

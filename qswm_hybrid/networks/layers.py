@@ -25,7 +25,7 @@ _allowance: ContextVar[float] = ContextVar("allowance", default=math.inf)
 @contextmanager
 def rebuilding(stored: int) -> Iterator[None]:
     """While a model is built to take `stored` numbers from a file, refuse sizes that ask for far more in all."""
-    token = _allowance.set(2 * stored + 2**16)  # not everything that is counted is stored
+    token = _allowance.set(2 * stored + 2**12)  # not everything that is counted is stored
     try:
         yield
     finally:
