@@ -134,6 +134,7 @@ def test_loading_opens_no_device_but_the_built_in_simulators(name, tmp_path, mon
         ("heads", "settings", {"horizon": 1_000_000}),
         ("lattice", "settings", {"radius": 1000, "history": 100}),
         ("pennylane", "settings", {"dim": 2**15, "simulator": "qiskit.aer"}),
+        ("pennylane", "settings", {"depth": 100, "blocks": 100}),
         ("gru", "settings", {"dim": 1000}),
         ("instrument", "settings", {"kraus": 100_000}),
         ("mps", "settings", {"sites": 100_000}),

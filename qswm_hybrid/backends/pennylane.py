@@ -110,6 +110,7 @@ class Circuit(Movable, Backend[CircuitState]):
         self.dim, self.evidence_size = dim, self.layout.preparation.evidence_size
         self.feature_size = feature_count(readout, qubits)
         require_weights(self.evidence_size)  # the encoder's least, before a simulator lays out a gate for each
+        require_weights(*self.ansatz.weight_shape)
 
         active = 1 if task.discrete_actions else max(1, task.action_size)
         gain = (0.1 if task.multi_step else 1.0) / math.sqrt(active * blocks)
