@@ -187,7 +187,7 @@ class QSWM(nn.Module, Forecaster):
     def _windows(self, data: Trajectories, training: Training | None = None) -> Windows:
         windows = self.built.windows(self.conformed(data), self.architecture.horizon or 1)
         if training and training.from_start:
-            return Windows(windows.data, windows.history, windows.horizon, first=True)
+            return Windows(windows.data, windows.history, windows.horizon, first=True, openings=windows.openings)
         return windows.sample(training.windows if training else None, self.architecture.seed)
 
     def _calibrate(self, data: Trajectories) -> None:

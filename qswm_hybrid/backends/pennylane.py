@@ -47,8 +47,10 @@ class Circuit(Movable, Backend[CircuitState]):
     Args:
         task: the sizes of observations and actions.
         dim: 2^n. By default `TaskShape.default_dim`, and at most 16 with ancillas.
-        depth: the entangling layers in each of U1 and U2, and the re-uploads; at most 100.
-        blocks: the number of U2 D U1 in a step, so of places where the action enters; at most 100.
+        depth: the entangling layers in each of U1 and U2, and the re-uploads; at most 100. By default 2, or 1 in
+            each of more than four blocks.
+        blocks: the number of U2 D U1 in a step, so of places where the action enters; at most 100. By default 1,
+            or 12 for a multi-step task with discrete actions and ancillas, where each action needs a channel of its own.
         ancillas: wires that are reset after each step, which lets it forget. By default 1 for a multi-step task,
             else 0. With the n qubits they number at most 16.
         preparation: "amplitude", or "angle" or "reuploading" (see `Angles`).
@@ -68,8 +70,8 @@ class Circuit(Movable, Backend[CircuitState]):
         task: TaskShape,
         *,
         dim: int | None = None,
-        depth: PositiveInt = 2,
-        blocks: Annotated[int, Field(ge=1, le=MAX_DEPTH)] = 1,
+        depth: PositiveInt | None = None,
+        blocks: Annotated[int, Field(ge=1, le=MAX_DEPTH)] | None = None,
         ancillas: NonNegativeInt | None = None,
         preparation: PreparationName = "amplitude",
         ansatz: Entanglers = "ring",
@@ -89,6 +91,9 @@ class Circuit(Movable, Backend[CircuitState]):
         if dim is None:
             dim = min(task.default_dim, 16) if ancillas else task.default_dim
         qubits, driven = _qubits(dim, ancillas), task.action_size > 0
+        switched = task.multi_step and task.discrete_actions and ancillas > 0 and step is None
+        blocks = blocks or (12 if switched else 1)
+        depth = depth or (1 if blocks > 4 else 2)
         if depth > MAX_DEPTH:
             raise QSWMError(f"depth must be at most {MAX_DEPTH}, but it was {depth}.")
         self._shape = {"dim": dim, "depth": depth, "ancillas": ancillas, "preparation": preparation}

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations, pairwise
+from itertools import combinations, count, pairwise
 from typing import Any, Literal
 
 import torch
@@ -33,7 +33,7 @@ def pairs(entanglers: Entanglers, wires: int) -> tuple[tuple[int, int], ...]:
 
 @dataclass(frozen=True)
 class Ansatz:
-    """The step U = U2 D(angles) U1.
+    """The step U = U2 D(angles) U1, or several such `blocks` in a row, each with weights and angles of its own.
 
     U1 is `depth + 1` layers of Rot on every wire with CNOTs between each two. U2 is the same with weights of
     its own and the CNOTs reversed, so that it can undo U1. D is diagonal: RZ on every wire, then IsingZZ on
@@ -46,6 +46,7 @@ class Ansatz:
         entangle: whether there are any two-qubit gates.
         driven: whether there is a D, for actions to act through.
         entanglers: where the CNOTs are.
+        blocks: how many times the action enters.
     """
 
     qubits: int
@@ -54,6 +55,7 @@ class Ansatz:
     entangle: bool = True
     driven: bool = True
     entanglers: Entanglers = "ring"
+    blocks: int = 1
     unitary = True
 
     @property
@@ -62,12 +64,12 @@ class Ansatz:
 
     @property
     def weight_shape(self) -> tuple[int, ...]:
-        """(half, layer, wire, Euler angle)."""
-        return (2, self.depth + 1, self.wires, 3)
+        """(half of a block, layer, wire, Euler angle)."""
+        return (2 * self.blocks, self.depth + 1, self.wires, 3)
 
     @property
     def angle_count(self) -> int:
-        return self.wires + len(self._neighbours) if self.driven else 0
+        return self.blocks * (self.wires + len(self._neighbours)) if self.driven else 0
 
     @property
     def _neighbours(self) -> list[tuple[int, int]]:
@@ -85,13 +87,15 @@ class Ansatz:
                 for wire, euler in enumerate(layer):
                     qml.Rot(*euler, wires=wire)
 
-        shared(weights[0], cnots)
-        if self.driven:
-            for wire in range(self.wires):
-                qml.RZ(angles[wire], wires=wire)
-            for index, pair in enumerate(self._neighbours, start=self.wires):
-                qml.IsingZZ(angles[index], wires=pair)
-        shared(weights[1], cnots[::-1])
+        slots = count()
+        for block in range(self.blocks):
+            shared(weights[2 * block], cnots)
+            if self.driven:
+                for wire in range(self.wires):
+                    qml.RZ(angles[next(slots)], wires=wire)
+                for pair in self._neighbours:
+                    qml.IsingZZ(angles[next(slots)], wires=pair)
+            shared(weights[2 * block + 1], cnots[::-1])
 
     def random_weights(self, near_identity: bool) -> Tensor:
         """Uniform angles, from torch's global generator.
@@ -102,8 +106,8 @@ class Ansatz:
         weights = math.pi * (2 * torch.rand(self.weight_shape) - 1)
         if near_identity:
             # Rot(a, b, c)^-1 = Rot(-c, -b, -a).
-            inverse = -weights[0].flip(0, -1)
-            weights[1] = inverse + _IDENTITY_SPREAD * torch.randn_like(inverse)
+            inverse = -weights[::2].flip(1, -1)
+            weights[1::2] = inverse + _IDENTITY_SPREAD / math.sqrt(self.blocks) * torch.randn_like(inverse)
         return weights
 
 

@@ -30,8 +30,12 @@ class FusedSimulator:
         self._stages = merge(read_gates(circuit), self._wires, circuit.angle_count)
         self._layers = _Layers([stage for stage in self._stages if isinstance(stage, Layer)], self._wires)
 
-    def bind(self, weights: Tensor, often: bool = False) -> Evolution:
-        """The step at these weights. A narrow one that will be taken `often` is first made into dense matrices."""
+    def bind(self, weights: Tensor, often: bool = False, choices: Tensor | None = None) -> Evolution:
+        """The step at these weights. A narrow one that will be taken `often` is first made into dense matrices.
+
+        A circuit with ancillas may be given the angles of each of a few `choices`. It is then multiplied out once for
+        each, whatever its depth, and the step takes a one-hot choice in place of angles.
+        """
         # The padding in the table of layers reads weight 0, which a circuit may lack.
         weights = weights.flatten() if weights.numel() else weights.new_zeros(1)
         gates = self._layers.gates(weights)
@@ -43,7 +47,10 @@ class FusedSimulator:
         basis = _identity(2**self._circuit.qubits, 2**self._wires, weights)[None]
         if self._stages and not _is_driven(self._stages[0]):
             basis = operations.pop(0)(basis, weights.new_empty(0))
-        return lambda rho, angles: reset_ancillas(_run(operations, basis, angles[:, None]), rho)
+        if choices is None:
+            return lambda rho, angles: reset_ancillas(_run(operations, basis, angles[:, None]), rho)
+        images = _run(operations, basis, choices[:, None])
+        return lambda rho, chosen: reset_ancillas(torch.tensordot(chosen.to(images), images, 1), rho)
 
     def _operations(self, weights: Tensor, gates: Tensor) -> list[Operation]:
         """One operation for each run of driven stages, and one for each run of shared stages."""

@@ -116,8 +116,13 @@ class Simulation:
             name = self._device.name
             raise QSWMError(f"The step has channels or measurements, so it needs 'default.mixed', not {name!r}.")
 
-    def engine(self, circuit: Weighted, often: bool = False) -> Engine:
-        """The circuit at its present weights, on this simulator. `often` says that it will take many steps or rows."""
+    @property
+    def takes_choices(self) -> bool:
+        """Whether this is the fused simulator without noise on gates, which can multiply out a step for each action."""
+        return self.simulator == "fused" and not self.mixed
+
+    def engine(self, circuit: Weighted, often: bool = False, choices: Tensor | None = None) -> Engine:
+        """The circuit at its present weights, on this simulator. See `FusedSimulator.bind` for the other arguments."""
         from qswm_hybrid.circuits import device_steps
         from qswm_hybrid.circuits.fused import fuse
         from qswm_hybrid.circuits.noisy import run_noisy
@@ -132,7 +137,7 @@ class Simulation:
         if device:
             evolve = device_steps.bind(device, self.gradient, layout.step, circuit.step)
         else:
-            evolve = fuse(layout.step).bind(circuit.step, often or layout.dephased)
+            evolve = fuse(layout.step).bind(circuit.step, often or layout.dephased, choices)
         return noiseless(circuit, evolve, self.mixed or layout.step.ancillas > 0, self._measure)
 
     def _measure(self, exact: Tensor) -> Tensor:

@@ -63,6 +63,18 @@ def test_simulators_agree_on_values_and_gradients(task, settings, dtype, toleran
     torch.testing.assert_close(*results, atol=tolerance, rtol=0)
 
 
+@pytest.mark.parametrize("dephased", [False, True])
+def test_blocks_multiplied_out_for_each_action_agree_with_gate_by_gate(dephased):
+    fused = Circuit(TaskShape(1, 3, discrete_actions=True, multi_step=True), blocks=3, dephased=dephased).double()
+    evidence, actions = inputs(fused)[0], torch.eye(3).double()[torch.tensor([[0, 1, 2], [2, 2, 0]])]
+    results = []
+    for backend in (fused, fused.on("default.qubit")):
+        features = backend.readout(roll(backend, evidence, actions))
+        results.append([features, *torch.autograd.grad(features.square().sum(), [*backend.parameters()])])
+    torch.testing.assert_close(*results, atol=1e-10, rtol=0)
+    assert fused.cost(False)["two_qubit_gates"] > Circuit(MULTI_STEP, dim=4).cost(False)["two_qubit_gates"]
+
+
 def test_ancillas_are_traced_out_as_on_a_mixed_state_device():
     backend = Circuit(DRIVEN, dim=4, ancillas=1).double()
     evidence, actions = inputs(backend, batch=1)
