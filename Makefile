@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint gallery install
+.PHONY: demo test notebooks lint gallery install
 
 demo: install
 	$(BIN)/qswm compare
 
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto
+
+notebooks: install
+	printf '%s\n' notebooks/*.ipynb | OMP_NUM_THREADS=1 xargs -n 1 -P 2 $(BIN)/jupyter execute --timeout=180
 
 lint: install
 	$(BIN)/ruff check .
