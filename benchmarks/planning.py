@@ -21,19 +21,21 @@ from qswm_hybrid.planning.true_dynamics import TruePlanner
 EPISODES = 100
 BACKENDS = ("classical", "complex", "pennylane", "channel")
 
-# The circuit for each world; all else is default. A world that never forgets needs no ancilla, which is much quicker.
+# The circuit for each world. A world that never forgets needs no ancilla, which is much quicker.
 UNITARY, FORGETFUL = {"ancillas": 0}, {"dim": 8}
 WORLDS = {
     "gym:Pendulum-v1": UNITARY,
     "key-door": FORGETFUL,
     "machine:model=6": FORGETFUL,
-    "qubit": {"dim": 4},
+    "qubit": {"dim": 4, "blocks": 4},
     "gym:CartPole-v1": UNITARY,
     "particles": UNITARY,
-    "bell": UNITARY,
+    "bell": UNITARY | {"blocks": 4},
     "registers": FORGETFUL,
     "tic-tac-toe": FORGETFUL,
 }
+# For every backend. All else is default.
+SHARED = {"qubit": {"history": 1}}
 
 
 def summary(played: Episodes) -> str:
@@ -49,7 +51,8 @@ def main(worlds: list[str]) -> None:
         for name, reference in [("random policy", None), ("true dynamics", TruePlanner(env))]:
             print(f"{world} | {name} | {summary(play(reference, env, episodes=EPISODES))}", flush=True)
         for backend in BACKENDS:
-            model, start = QSWM(backend, **WORLDS[world] if backend == "pennylane" else {}), time.process_time()
+            settings = SHARED.get(world, {}) | (WORLDS[world] if backend == "pennylane" else {})
+            model, start = QSWM(backend, **settings), time.process_time()
             model.fit(data, progress=False)
             seconds = time.process_time() - start
             scores = model.evaluate(counterfactuals(env, model.history, seed=EVALUATION_SEED), first=True)
