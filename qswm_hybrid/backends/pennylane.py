@@ -50,7 +50,7 @@ class Circuit(Movable, Backend[CircuitState]):
         depth: the entangling layers in each of U1 and U2, and the re-uploads; at most 100. By default 2, or 1 in
             each of more than four blocks.
         blocks: the number of U2 D U1 in a step, so of places where the action enters; at most 100. By default 1,
-            or 12 for a multi-step task with discrete actions and ancillas, where each action needs a channel of its own.
+            or 12 for a multi-step task with discrete actions and ancillas, to give each action its own channel.
         ancillas: wires that are reset after each step, which lets it forget. By default 1 for a multi-step task,
             else 0. With the n qubits they number at most 16.
         preparation: "amplitude", or "angle" or "reuploading" (see `Angles`).

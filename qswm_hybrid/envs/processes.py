@@ -87,7 +87,7 @@ def random_hmm(
 
 @checked
 def tiger(*, episodes: PositiveInt = 300, steps: PositiveInt = 100, seed: NonNegativeInt = 0) -> Trajectories:
-    """A tiger behind one of two doors. Action 0 listens, and is right 85% of the time; 1 and 2 open a door and reset."""
+    """A tiger behind one of two doors. Action 0 listens, right 85% of the time; 1 and 2 open a door and reset."""
     even = [[0.5, 0.5], [0.5, 0.5]]
     process = Process.from_pomdp([0.5, 0.5], [[[1, 0], [0, 1]], even, even], [[[0.85, 0.15], [0.15, 0.85]], even, even])
     return record(process, episodes, steps, seed)
