@@ -5,7 +5,7 @@ Each planner then plays the same 100 episodes with its default search. A cell ha
 error, the env's own measure of success, the counterfactual score at ten steps, and the CPU seconds of the fit.
 """
 
-import sys
+import argparse
 import time
 from statistics import stdev
 
@@ -36,6 +36,8 @@ WORLDS = {
 }
 # For every backend. All else is default.
 SHARED = {"qubit": {"history": 1}}
+# A second backend of a family, where the first falls short.
+FURTHER = {"key-door": ("gru",), "qubit": ("density",)}
 
 
 def summary(played: Episodes) -> str:
@@ -44,13 +46,13 @@ def summary(played: Episodes) -> str:
     return f"return {metrics['return']:.3f} ± {stdev(played.returns) / EPISODES**0.5:.3f}{others}"
 
 
-def main(worlds: list[str]) -> None:
+def main(worlds: list[str], backends: list[str] | None) -> None:
     torch.set_num_threads(1)
     for world in worlds:
         data, env = load_data(world), make_env(world)
         for name, reference in [("random policy", None), ("true dynamics", TruePlanner(env))]:
             print(f"{world} | {name} | {summary(play(reference, env, episodes=EPISODES))}", flush=True)
-        for backend in BACKENDS:
+        for backend in backends or BACKENDS + FURTHER.get(world, ()):
             settings = SHARED.get(world, {}) | (WORLDS[world] if backend == "pennylane" else {})
             model, start = QSWM(backend, **settings), time.process_time()
             model.fit(data, progress=False)
@@ -62,4 +64,7 @@ def main(worlds: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or list(WORLDS))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("worlds", nargs="*", default=list(WORLDS))
+    parser.add_argument("--backends", nargs="+")
+    main(**vars(parser.parse_args()))
