@@ -72,9 +72,9 @@ def default_batch_size(horizon: int, lattice: tuple[int, ...], budget: Budget | 
     return 128 if horizon < 32 else 64
 
 
-def default_epochs(batches: int, horizon: int, budget: Budget | None) -> int:
-    """Enough passes for about 2,200 updates, or 800 of long rollouts; at most 200."""
-    updates = budget.updates if budget else 2200 if horizon < 32 else 800
+def default_epochs(batches: int, budget: Budget | None) -> int:
+    """Enough passes for about 2,200 updates, and at most 200."""
+    updates = budget.updates if budget else 2200
     return min(200, max(1, round(updates / batches)))
 
 
