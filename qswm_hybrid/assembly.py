@@ -1,5 +1,7 @@
 """From a model's settings and spaces to its parts."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 import torch
@@ -65,6 +67,22 @@ class Architecture(Settings):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
 
 
+@contextmanager
+def _seeded_backend(
+    source: Backend | type[Backend], options: dict[str, Any], task: TaskShape, given: Architecture
+) -> Iterator[Backend]:
+    """The backend, with torch's generator at the model's seed while the parts around it are made too.
+
+    Its step is frozen last, so that a backend instance which is refused meanwhile stays as it was.
+    """
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(given.seed)
+        backend = source if isinstance(source, Backend) else source(task, **options)
+        yield backend
+    for weight in backend.step_parameters() if given.frozen else ():
+        weight.requires_grad_(False)
+
+
 def _heads(given: Architecture, data: Trajectories | None) -> dict[str, bool]:
     """Which of the heads `rewards` and `termination` a model has."""
     recorded = {"rewards": data and data.flat_rewards, "termination": data and data.terminated}
@@ -95,10 +113,8 @@ def _physical(
             raise QSWMError(f"A physical model has a step and no networks, so {name}={value!r} can't apply.")
     actions = codec_for(action_space)
     task = TaskShape(3 * sites, actions.size, isinstance(action_space, Discrete), multi_step=True, sites=sites)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(given.seed)
-        backend = source if isinstance(source, Backend) else source(task, **options)
-    horizon = given.horizon or defaults.default_physical_horizon(data, backend.budget)
+    with _seeded_backend(source, options, task, given) as backend:
+        horizon = given.horizon or defaults.default_physical_horizon(data, backend.budget)
     return Physical(backend, Expectations(horizon), actions), given.model_copy(update={"horizon": horizon})
 
 
@@ -131,9 +147,7 @@ def assemble(
     consistency = defaults.default_consistency(observation_space, mode, horizon)
     layout["consistency"] = consistency if given.consistency is None else given.consistency
     task = TaskShape(observations.size, actions.size, isinstance(action_space, Discrete), mode == "latent")
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(given.seed)
-        backend = source if isinstance(source, Backend) else source(task, **options)
+    with _seeded_backend(source, options, task, given) as backend:
         if isinstance(backend, SequenceBackend):
             if not isinstance(observation_space, Discrete):
                 raise QSWMError(f"A model without networks needs Discrete observations, not {observation_space}.")
@@ -146,8 +160,6 @@ def assemble(
             pipeline.signals = Signals(
                 backend.feature_size, observations.size, actions.size, activation, discount=given.discount, **heads
             )
-    for weight in backend.step_parameters() if given.frozen else ():
-        weight.requires_grad_(False)
     return pipeline, given.model_copy(update=layout | {"horizon": horizon})
 
 
@@ -176,12 +188,8 @@ def _assemble_lattice(
     layout["hidden"] = defaults.default_hidden(seen, None) if given.hidden is None else given.hidden
     layout["activation"] = given.activation or defaults.default_activation(observation_space)
     task = TaskShape(site.size, actions.size, isinstance(action_space, Discrete))
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(given.seed)
-        backend = source if isinstance(source, Backend) else source(task, **options)
+    with _seeded_backend(source, options, task, given) as backend:
         if isinstance(backend, SequenceBackend):
             raise QSWMError(f"A model without networks has no encoder, so it can't take radius={given.radius}.")
         lattice = Lattice(backend, site, actions, **layout)
-    for weight in backend.step_parameters() if given.frozen else ():
-        weight.requires_grad_(False)
     return lattice, given.model_copy(update=layout | {"mode": "reencode", "horizon": horizon})

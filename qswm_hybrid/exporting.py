@@ -117,11 +117,7 @@ def _compile(model: QSWM, history: Any, actions: Any, steps: int, past_actions: 
         program, angles = backend.program(rho, [backend.instruments - 1] * opening + chosen)
         reading = _sequence_reading(model, program.bits // steps)
     else:
-        evidence = core.weight.new_zeros(1, backend.evidence_size)
-        if window is not None:
-            codecs = core.observations, core.actions
-            parts = [codec.encode(part, model.precision).flatten(1) for codec, part in zip(codecs, window, strict=True)]
-            evidence = core.encoder(torch.cat(parts, 1))
+        evidence = core.weight.new_zeros(1, backend.evidence_size) if window is None else core.evidence(*window)
         program, angles = backend.program(evidence, core.actions.encode(future, model.precision).unbind(1))
         reading = _feature_reading(backend, program)
     if not angles.isfinite().all():

@@ -116,9 +116,8 @@ class Pipeline(Core):
         self.encoder = perceptron([inputs, *hidden, backend.evidence_size], activation)
         self.head = perceptron([backend.feature_size, *reversed(hidden), observations.size], activation)
 
-    def _observe(self, state: Any, history: Tensor, past_actions: Tensor) -> Any:
-        window = torch.cat([history.flatten(1), past_actions.flatten(1)], 1)
-        return self.backend.observe(state, self.encoder(window))
+    def _encode(self, seen: Tensor, taken: Tensor) -> Tensor:
+        return self.encoder(torch.cat([seen.flatten(1), taken.flatten(1)], 1))
 
     def _window(self, history: Tensor, past_actions: Tensor, known: Tensor | None) -> tuple[Tensor, Tensor]:
         """The encoded observations and actions, with zeros for those that aren't `known` or precede a short history."""
@@ -130,8 +129,12 @@ class Pipeline(Core):
             seen, taken = (nn.functional.pad(part, (0, 0, missing, 0)) for part in (seen, taken))
         return seen, taken
 
+    def evidence(self, history: Tensor, past_actions: Tensor, known: Tensor | None = None) -> Tensor:
+        """What the encoder gives the backend for a history."""
+        return self._encode(*self._window(history, past_actions, known))
+
     def state(self, history: Tensor, past_actions: Tensor, known: Tensor | None = None) -> Any:
-        return self._observe(self.backend.initial(len(history)), *self._window(history, past_actions, known))
+        return self.backend.observe(self.backend.initial(len(history)), self.evidence(history, past_actions, known))
 
     def decode(self, features: Tensor) -> Tensor:
         return self.head(features)
@@ -157,7 +160,7 @@ class Pipeline(Core):
         for action in future:
             if results:
                 seen = torch.cat([seen[:, 1:], self.expected(results[-1])[:, None]], 1)
-            results.append(backend.readout(backend.step(self._observe(blank, seen, taken), action)))
+            results.append(backend.readout(backend.step(backend.observe(blank, self._encode(seen, taken)), action)))
             taken = torch.cat([taken, action[:, None]], 1)[:, 1:]
         return torch.stack(results, 1)
 

@@ -3,14 +3,16 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterable
-from typing import Any, ParamSpec, TypeVar
+from typing import Annotated, Any, ParamSpec, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError, validate_call
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, validate_call
 
 from qswm_hybrid.errors import QSWMError, unknown
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+Probability = Annotated[float, Field(ge=0, le=1)]
 
 
 def _explain(error: ValidationError, known: list[str]) -> QSWMError:

@@ -182,11 +182,9 @@ class LocalCircuit(Movable, Backend[Qubits]):
         """The state of the spins, with the noise on gates. Shots don't affect it."""
         return state.engine.density_matrix(state.register)
 
-    @torch.no_grad()
     def cost(self) -> dict[str, int]:
         """Of the preparation and one step."""
-        zeros = self.weights.new_zeros
-        return self._weighted.program(zeros(1, self.evidence_size), [zeros(1, self.ansatz.angle_count)])[0].cost()
+        return self._weighted.one_step().cost()
 
     def controls(self) -> dict[str, dict[str, Any]]:
         """The circuit without two-qubit gates."""

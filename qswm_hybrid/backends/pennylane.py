@@ -185,14 +185,11 @@ class Circuit(Movable, Backend[CircuitState]):
         """
         return self._weighted.program(evidence, [action @ self.action_weights for action in actions])
 
-    @torch.no_grad()
     def cost(self, preparation: bool = True) -> dict[str, int]:
         """Of the preparation and one step, or of the step alone. Empty for a step that can't be written as gates."""
         if self.default_simulator == "default.mixed":
             return {}
-        circuit, zeros = self._weighted, self.weights.new_zeros
-        opening = [circuit.opening(zeros(1, self.evidence_size))] if preparation else []
-        return self.layout.program([*opening, circuit.stepping(zeros(1, self.ansatz.angle_count))])[0].cost()
+        return self._weighted.one_step(preparation).cost()
 
     def controls(self) -> dict[str, dict[str, Any]]:
         """The circuit without coherences between steps, and the built-in one without two-qubit gates."""

@@ -153,8 +153,8 @@ class ForecastTask(Task):
         lineup, usual = [], default_history(self.train)
         if any(map(_is_physical, models)):
             usual, models = 1, [model if _is_physical(model) else self._from_start(model) for model in models]
+        local = default_lattice_history(self.train.observation_space, self.train)
         for model in models:
-            local = default_lattice_history(self.train.observation_space, self.train)
             history = model.settings.get("history") or (usual if model.settings.get("radius") is None else local)
             lineup.append(spec := replace(model, settings=model.settings | {"history": history}))
             if controls:

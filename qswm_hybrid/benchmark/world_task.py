@@ -72,17 +72,17 @@ class WorldTask(ForecastTask):
             scores |= hidden_probes(forecaster, world, EVALUATION_SEED) if world else {}
             for depth in protocol.depths if Planner.takes(forecaster) else ():
                 search: dict[str, Any] = _search(protocol) | {"seed": forecaster.architecture.seed}
-                scores |= _played(Planner(forecaster, depth, **search), env, depth, protocol)
+                scores |= _at(depth, _played(Planner(forecaster, depth, **search), env, protocol))
         return scores
 
     def untrained(self, protocol: Protocol) -> list[Record]:
         env, rows = self.env(), dict[str, dict[str, float]]()
+        random = _played(None, env, protocol) if protocol.depths else {}
         for depth in protocol.depths:
-            planners = {RANDOM_POLICY: None} | (
-                {TRUE_DYNAMICS: TruePlanner(env, depth, **_search(protocol))} if world_of(env) else {}
-            )
-            for name, planner in planners.items():
-                rows.setdefault(name, {}).update(_played(planner, env, depth, protocol))
+            rows.setdefault(RANDOM_POLICY, {}).update(_at(depth, random))
+            if world_of(env):
+                planner = TruePlanner(env, depth, **_search(protocol))
+                rows.setdefault(TRUE_DYNAMICS, {}).update(_at(depth, _played(planner, env, protocol)))
         own = [self.record(name, seed, scores=rows[name]) for name in rows for seed in range(protocol.seeds)]
         return super().untrained(protocol) + own
 
@@ -91,8 +91,9 @@ def _search(protocol: Protocol) -> dict[str, Any]:
     return protocol.model_dump(include={"candidates", "iterations"}, exclude_none=True)
 
 
-def _played(
-    planner: Planner | TruePlanner | None, env: gymnasium.Env, depth: int, protocol: Protocol
-) -> dict[str, float]:
-    metrics = play(planner, env, episodes=protocol.episodes).metrics
+def _played(planner: Planner | TruePlanner | None, env: gymnasium.Env, protocol: Protocol) -> dict[str, float]:
+    return play(planner, env, episodes=protocol.episodes).metrics
+
+
+def _at(depth: int, metrics: dict[str, float]) -> dict[str, float]:
     return {f"{name}@{depth}": value for name, value in metrics.items()}

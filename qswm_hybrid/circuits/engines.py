@@ -51,6 +51,13 @@ class Weighted:
     def program(self, evidence: Tensor, angles: Sequence[Tensor]) -> tuple[Program, Tensor]:
         return self.layout.program([self.opening(evidence), *map(self.stepping, angles)])
 
+    @torch.no_grad()
+    def one_step(self, preparation: bool = True) -> Program:
+        """The gates of the preparation and one step, or of the step alone."""
+        layout, zeros = self.layout, self.step.new_zeros
+        opening = [self.opening(zeros(1, layout.preparation.evidence_size))] if preparation else []
+        return layout.program([*opening, self.stepping(zeros(1, layout.step.angle_count))])[0]
+
     def blank(self, batch: int) -> Tensor:
         """|0><0| of the register, for each row."""
         return as_density(ground(2**self.layout.step.qubits, self.step)).expand(batch, -1, -1)

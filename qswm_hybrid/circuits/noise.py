@@ -2,18 +2,16 @@
 
 import math
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
 import numpy as np
-from pydantic import Field
 from torch import Tensor
 
 from qswm_hybrid.errors import QSWMError
-from qswm_hybrid.settings import Settings
+from qswm_hybrid.quantum import spins
+from qswm_hybrid.settings import Probability, Settings
 
-Probability = Annotated[float, Field(ge=0, le=1)]
-
-PAULIS = np.array([[[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]])
+PAULIS = spins.PAULIS.numpy()
 
 
 class Noise(Settings):

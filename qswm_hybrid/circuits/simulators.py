@@ -77,7 +77,7 @@ class Simulation:
             raise QSWMError(f"{name} has no gradient={gradient!r}. It has {', '.join([*methods, *_ESTIMATES])}.")
         self.gradient: str = gradient or [*methods, *_ESTIMATES][0]
         self._check(circuit)
-        if not gradient and not methods and self.shots and _one_step(circuit)[0].slots > _MOST_SHIFTED:
+        if not gradient and not methods and self.shots and circuit.one_step().slots > _MOST_SHIFTED:
             self.gradient = "spsa"
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -107,9 +107,9 @@ class Simulation:
             purpose = f"A density matrix of {layout.wires} qubits"
             require_memory(8 * 16 * 4**layout.wires, purpose, "Lower dim or ancillas, or take shots on 'qiskit.aer'.")
         if self._aer:
-            self._aer.check(_one_step(circuit)[0])
+            self._aer.check(circuit.one_step())
         elif self._device and self.gradient in _ESTIMATES:
-            self._device.check(_one_step(circuit)[0], self.shots)
+            self._device.check(circuit.one_step(), self.shots)
         elif self._on_gates or self.gradient != "backprop":
             circuit.stepping(circuit.step.new_zeros(1, layout.step.angle_count))
         elif self._device and not self._device.mixed and not layout.step.unitary:
@@ -160,9 +160,3 @@ class Simulation:
         return Estimated.apply(
             angles, run, partial(spsa, self._generator) if self.gradient == "spsa" else parameter_shift
         )
-
-
-@torch.no_grad()
-def _one_step(circuit: Weighted) -> tuple[Program, Tensor]:
-    layout, zeros = circuit.layout, circuit.step.new_zeros
-    return circuit.program(zeros(1, layout.preparation.evidence_size), [zeros(1, layout.step.angle_count)])

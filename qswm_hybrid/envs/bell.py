@@ -8,16 +8,11 @@ from gymnasium.spaces import Box, Discrete
 from pydantic import Field, PositiveInt
 
 from qswm_hybrid.envs.base import env_maker
-from qswm_hybrid.envs.measured import MeasuredWorld, Probability, Shots
-from qswm_hybrid.settings import checked
+from qswm_hybrid.envs.measured import MeasuredWorld, Shots
+from qswm_hybrid.quantum.spins import PAULIS
+from qswm_hybrid.settings import Probability, checked
 
-_SINGLE = {
-    "I": np.eye(2),
-    "X": np.array([[0, 1], [1, 0]]),
-    "Y": np.array([[0, -1j], [1j, 0]]),
-    "Z": np.diag([1, -1]),
-    "H": np.array([[1, 1], [1, -1]]) / math.sqrt(2),
-}
+_SINGLE = dict(zip("IXYZ", PAULIS.numpy(), strict=True)) | {"H": np.array([[1, 1], [1, -1]]) / math.sqrt(2)}
 
 
 def _pairs(*names: str) -> np.ndarray:

@@ -1,18 +1,17 @@
 """Elementary cellular automata on a ring, in Wolfram's numbering."""
 
-from typing import Annotated, Any
+from functools import partial
+from typing import Annotated
 
-import gymnasium
 import numpy as np
-from gymnasium.spaces import Discrete, MultiBinary
+from gymnasium.spaces import MultiBinary
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from qswm_hybrid.data.trajectories import Trajectories
-from qswm_hybrid.memory import require_memory
-from qswm_hybrid.settings import checked
+from qswm_hybrid.envs.automata import AutomatonEnv, record
+from qswm_hybrid.settings import Probability, checked
 
 Rule = Annotated[int, Field(ge=0, le=255)]
-Probability = Annotated[float, Field(ge=0, le=1)]
 
 
 def evolve(rows: np.ndarray, rule: int) -> np.ndarray:
@@ -33,31 +32,13 @@ def eca(
     seed: NonNegativeInt = 0,
 ) -> Trajectories:
     """Episodes (episodes, steps, cells) of one rule. Each cell of the first row is 1 with probability `density`."""
-    # Per cell: the history, the copies that Trajectories makes to check it, and one float64 draw.
-    require_memory(episodes * cells * (5 * steps + 8), "This automaton", "Ask for fewer episodes, steps or cells.")
-    history = np.empty((episodes, steps, cells), dtype=bool)
-    history[:, 0] = np.random.default_rng(seed).random((episodes, cells)) < density
-    for step in range(1, steps):
-        history[:, step] = evolve(history[:, step - 1], rule)
-    return Trajectories(history, observation_space=MultiBinary(cells), name="eca")
+    step = partial(evolve, rule=rule)
+    return record(step, MultiBinary(cells), steps=steps, episodes=episodes, density=density, seed=seed, name="eca")
 
 
-class ECAEnv(gymnasium.Env[np.ndarray, np.int64]):
-    """One ring as a Gymnasium env. Its only action lets time pass; there is no reward and no end."""
+class ECAEnv(AutomatonEnv):
+    """One ring as a Gymnasium env."""
 
     @checked
     def __init__(self, *, rule: Rule = 30, cells: PositiveInt = 32, density: Probability = 0.5) -> None:
-        self.rule, self.cells, self.density = rule, cells, density
-        self.observation_space = MultiBinary(cells)
-        self.action_space = Discrete(1)
-
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[np.ndarray, dict[str, Any]]:
-        super().reset(seed=seed)
-        self._row = self.np_random.random(self.cells) < self.density
-        return self._row.astype(np.int8), {}
-
-    def step(self, action: np.int64) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        self._row = evolve(self._row, self.rule)
-        return self._row.astype(np.int8), 0.0, False, False, {}
+        super().__init__(partial(evolve, rule=rule), MultiBinary(cells), density)

@@ -1,16 +1,14 @@
 """Conway's Life on a torus."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
-import gymnasium
 import numpy as np
-from gymnasium.spaces import Discrete, MultiBinary
+from gymnasium.spaces import MultiBinary
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from qswm_hybrid.data.trajectories import Trajectories
-from qswm_hybrid.envs.eca import Probability
-from qswm_hybrid.memory import require_memory
-from qswm_hybrid.settings import checked
+from qswm_hybrid.envs.automata import AutomatonEnv, record
+from qswm_hybrid.settings import Probability, checked
 
 
 def evolve(grids: np.ndarray) -> np.ndarray:
@@ -31,31 +29,13 @@ def life(
     seed: NonNegativeInt = 0,
 ) -> Trajectories:
     """Episodes (episodes, steps, size, size). Each cell of the first grid is alive with probability `density`."""
-    # Per cell: the history, the copies that Trajectories makes to check it, and one float64 draw.
-    require_memory(episodes * size**2 * (5 * steps + 8), "This game", "Ask for fewer episodes or steps, or less size.")
-    history = np.empty((episodes, steps, size, size), dtype=bool)
-    history[:, 0] = np.random.default_rng(seed).random((episodes, size, size)) < density
-    for step in range(1, steps):
-        history[:, step] = evolve(history[:, step - 1])
-    return Trajectories(history, observation_space=MultiBinary((size, size)), name="life")
+    space = MultiBinary((size, size))
+    return record(evolve, space, steps=steps, episodes=episodes, density=density, seed=seed, name="life")
 
 
-class LifeEnv(gymnasium.Env[np.ndarray, np.int64]):
-    """One grid as a Gymnasium env. Its only action lets time pass; there is no reward and no end."""
+class LifeEnv(AutomatonEnv):
+    """One grid as a Gymnasium env."""
 
     @checked
     def __init__(self, *, size: PositiveInt = 16, density: Probability = 0.5) -> None:
-        self.size, self.density = size, density
-        self.observation_space = MultiBinary((size, size))
-        self.action_space = Discrete(1)
-
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[np.ndarray, dict[str, Any]]:
-        super().reset(seed=seed)
-        self._grid = self.np_random.random((self.size, self.size)) < self.density
-        return self._grid.astype(np.int8), {}
-
-    def step(self, action: np.int64) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        self._grid = evolve(self._grid)
-        return self._grid.astype(np.int8), 0.0, False, False, {}
+        super().__init__(evolve, MultiBinary((size, size)), density)

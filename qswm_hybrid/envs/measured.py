@@ -9,7 +9,6 @@ from pydantic import Field
 from qswm_hybrid.envs.base import Move, World
 
 Shots = Annotated[int, Field(ge=1, le=10**12)]
-Probability = Annotated[float, Field(ge=0, le=1)]
 
 
 class MeasuredWorld(World):

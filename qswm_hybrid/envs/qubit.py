@@ -8,8 +8,8 @@ from gymnasium.spaces import Box
 from pydantic import Field, PositiveInt
 
 from qswm_hybrid.envs.base import env_maker
-from qswm_hybrid.envs.measured import MeasuredWorld, Probability, Shots
-from qswm_hybrid.settings import checked
+from qswm_hybrid.envs.measured import MeasuredWorld, Shots
+from qswm_hybrid.settings import Probability, checked
 
 
 class Qubit(MeasuredWorld):

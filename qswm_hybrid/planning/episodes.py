@@ -11,10 +11,11 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from qswm_hybrid.data import Columns, Trajectories
 from qswm_hybrid.data.spaces import supported
+from qswm_hybrid.envs.base import as_action
 from qswm_hybrid.envs.rules import time_limit
 from qswm_hybrid.envs.world import make_env, state_of
 from qswm_hybrid.errors import QSWMError
-from qswm_hybrid.planning.planner import Planner, env_action
+from qswm_hybrid.planning.planner import Planner
 from qswm_hybrid.planning.true_dynamics import TruePlanner
 from qswm_hybrid.settings import checked
 
@@ -118,8 +119,10 @@ def play(
     for time in range(time_limit(env) or steps):
         planned = _decide(planner, running) if planner is not None and time + 1 >= least else None
         for index, each in enumerate(running):
-            random = planned is None or rng.random() < explore
-            each.step(each.env.action_space.sample() if random else env_action(env.action_space, planned[index]))  # type: ignore[index]
+            if planned is None or rng.random() < explore:
+                each.step(each.env.action_space.sample())
+            else:
+                each.step(as_action(planned[index].numpy(), env.action_space)[()])
         if planner is not None:
             planner.search.keep(torch.tensor([not each.over for each in running]))
         if not (running := [each for each in running if not each.over]):

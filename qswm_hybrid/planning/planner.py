@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box, Discrete, Space
+from gymnasium.spaces import Box, Space
 from torch import Tensor
 
 from qswm_hybrid.data.spaces import as_tensor, shape_of
@@ -14,11 +14,6 @@ from qswm_hybrid.model import QSWM
 from qswm_hybrid.planning.search import Search, SearchSettings
 
 Reward = Callable[[Tensor, Tensor], Any]
-
-
-def env_action(space: Space, action: Tensor) -> Any:
-    """One action as `env.step` takes it."""
-    return int(action) if isinstance(space, Discrete) else action.numpy().astype(space.dtype)
 
 
 def _obstacle(model: QSWM, reward: Reward | None) -> str | None:

@@ -201,11 +201,9 @@ class _Trainer:
         for group in self.optimiser.param_groups:
             group["lr"] = share * settings.learning_rate
         self.optimiser.step()
-        tally.updates, tally.total, tally.steps = (
-            tally.updates + 1,
-            tally.total + steps * loss.item(),
-            tally.steps + steps,
-        )
+        tally.updates += 1
+        tally.total += steps * loss.item()
+        tally.steps += steps
         with torch.no_grad():
             torch._foreach_lerp_(self.means, self.trained, 1 / min(max(1, settings.average * planned), tally.updates))
 

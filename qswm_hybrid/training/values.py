@@ -1,25 +1,26 @@
 """Fitted value iteration inside a trained model, so that a planner can see past its horizon."""
 
+from collections.abc import Callable
+
 import torch
-from gymnasium.spaces import Discrete, Space
+from gymnasium.spaces import Discrete
 from torch import Tensor
 
 from qswm_hybrid.data import Trajectories, Windows
-from qswm_hybrid.networks.signals import Outcome, Signals
+from qswm_hybrid.networks.signals import Signals
 from qswm_hybrid.pipeline import Pipeline
 
 _STATES, _ACTIONS, _UPDATES, _BATCH = 8192, 12, 25, 256
 
 
-def _choices(core: Pipeline, windows: Windows, space: Space | None, count: int, generator: torch.Generator) -> Tensor:
-    """Encoded actions to try in each of `count` states: all of a few discrete ones, or else some from the data."""
-    recorded = windows.data.flat_actions
+def _chooser(data: Trajectories, generator: torch.Generator) -> Callable[[int], Tensor]:
+    """From a number of states to the actions to try in each: all of a few discrete ones, or else some from the data."""
+    recorded, space = data.flat_actions, data.action_space
     assert recorded is not None
     if isinstance(space, Discrete) and space.n <= 4 * _ACTIONS:
-        actions = recorded.unique().expand(count, -1)
-    else:
-        actions = recorded[torch.randint(len(recorded), (count, _ACTIONS), generator=generator)]
-    return core.actions.encode(actions.to(core.weight.device), core.weight.dtype)
+        every = recorded.unique()
+        return lambda count: every.expand(count, -1)
+    return lambda count: recorded[torch.randint(len(recorded), (count, _ACTIONS), generator=generator)]
 
 
 @torch.no_grad()
@@ -28,7 +29,7 @@ def _transitions(core: Pipeline, signals: Signals, windows: Windows, generator: 
 
     The states lie all along imagined rollouts of recorded actions, as those that a planner values do.
     """
-    backend, found = core.backend, []
+    backend, choose, found = core.backend, _chooser(windows.data, generator), []
     count = min(len(windows), _STATES // 2)
     batch = windows[torch.randperm(len(windows), generator=generator)[:count]].to(core.weight.device)
     state = core.state(batch.history, batch.past_actions, batch.known)
@@ -38,7 +39,7 @@ def _transitions(core: Pipeline, signals: Signals, windows: Windows, generator: 
     ):
         rows = (running & (torch.rand(count, generator=generator) < share).to(running.device)).nonzero()[:, 0]
         if len(rows):
-            choices = _choices(core, windows, windows.data.action_space, len(rows), generator)
+            choices = core.actions.encode(choose(len(rows)).to(core.weight.device), core.weight.dtype)
             each = backend.select(state, rows.repeat_interleave(choices.shape[1]))
             after = backend.readout(backend.step(each, choices.flatten(0, 1))).unflatten(0, choices.shape[:2])
             before = backend.readout(backend.select(state, rows))
@@ -71,8 +72,7 @@ def fit_values(core: Pipeline, windows: Windows, sweeps: int, seed: int) -> None
     ):
         return
     generator = torch.Generator().manual_seed(seed)
-    before, after, *outcome = _transitions(core, signals, windows, generator)
-    reward, termination = Outcome(*outcome)
+    before, after, reward, termination = _transitions(core, signals, windows, generator)
     reward = reward.clamp(*map(float, windows.data.flat_rewards.aminmax()))
     signals.value_range.copy_(_value_range(windows.data, windows.data.flat_rewards, signals.discount))
     if not (unit := signals.value_range.diff() / 4):
