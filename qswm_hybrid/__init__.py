@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from qswm_hybrid.model import QSWM
     from qswm_hybrid.tasks import load_data
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["QSWM", "Counts", "QSWMError", "Trajectories", "compare", "load_data"]
 
 _HOMES = {
