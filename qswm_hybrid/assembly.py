@@ -43,6 +43,8 @@ class Architecture(Settings):
         physical: whether a known preparation and measurement stand in for encoder and heads (see `Physical`). Of the
             other settings, such a model uses only `horizon` and `seed`.
         frozen: whether the backend's step stays at its random start, as a control.
+        stepless: whether the backend's step is left out, as a control. The encoder then sees the coming action, and
+            each forecast is encoded again, so the networks do all the work.
         radius: gives each site of a lattice a register of its own, fed by the sites within this distance.
         boundary: what lies beyond a lattice's edge; "periodic" by default. See `Lattice`.
         lattice_axes: how many of an observation's axes are the lattice. A further one holds each site's values.
@@ -61,6 +63,7 @@ class Architecture(Settings):
     centred: bool = True
     physical: bool = False
     frozen: bool = False
+    stepless: bool = False
     radius: Annotated[NonNegativeInt, Field(le=1000)] | None = None
     boundary: Boundary | None = None
     lattice_axes: Annotated[int, Field(ge=1, le=2)] | None = None
@@ -79,7 +82,7 @@ def _seeded_backend(
         torch.default_generator.manual_seed(given.seed)
         backend = source if isinstance(source, Backend) else source(task, **options)
         yield backend
-    for weight in backend.step_parameters() if given.frozen else ():
+    for weight in backend.step_parameters() if given.frozen or given.stepless else ():
         weight.requires_grad_(False)
 
 
@@ -109,7 +112,7 @@ def _physical(
             "In a comparison, write any other as in classical:physical=false."
         )
     for name, value in given:
-        if (name in ("frozen", "rewards", "termination", "radius") and value) or value == "reencode":
+        if (name in ("frozen", "stepless", "rewards", "termination", "radius") and value) or value == "reencode":
             raise QSWMError(f"A physical model has a step and no networks, so {name}={value!r} can't apply.")
     actions = codec_for(action_space)
     task = TaskShape(3 * sites, actions.size, isinstance(action_space, Discrete), multi_step=True, sites=sites)
@@ -137,7 +140,9 @@ def assemble(
     if given.boundary or given.lattice_axes:
         raise QSWMError("boundary and lattice_axes describe a lattice, so they need a radius, but there is none.")
     history = given.history or defaults.default_history(data)
-    mode = given.mode or defaults.default_mode(observation_space, action_space)
+    if given.stepless and given.mode == "latent":
+        raise QSWMError("A state that is never stepped has no latent rollout, so stepless=True needs mode='reencode'.")
+    mode = given.mode or ("reencode" if given.stepless else defaults.default_mode(observation_space, action_space))
     horizon = given.horizon or defaults.default_horizon(observation_space, mode, history, data)
     observations = codec_for(observation_space, horizon=horizon, centred=given.centred)
     actions = codec_for(action_space)
@@ -151,10 +156,10 @@ def assemble(
         if isinstance(backend, SequenceBackend):
             if not isinstance(observation_space, Discrete):
                 raise QSWMError(f"A model without networks needs Discrete observations, not {observation_space}.")
-            if given.frozen:
-                raise QSWMError("A model without networks is all step, so frozen=True would leave nothing to train.")
+            if given.frozen or given.stepless:
+                raise QSWMError("A model without networks is all step, so it can be neither frozen nor stepless.")
             return Filter(backend, observations, actions), given
-        pipeline = Pipeline(backend, observations, actions, **layout)
+        pipeline = Pipeline(backend, observations, actions, stepless=given.stepless, **layout)
         layout |= (heads := _heads(given, data))
         if any(heads.values()):
             pipeline.signals = Signals(
@@ -191,5 +196,5 @@ def _assemble_lattice(
     with _seeded_backend(source, options, task, given) as backend:
         if isinstance(backend, SequenceBackend):
             raise QSWMError(f"A model without networks has no encoder, so it can't take radius={given.radius}.")
-        lattice = Lattice(backend, site, actions, **layout)
+        lattice = Lattice(backend, site, actions, stepless=given.stepless, **layout)
     return lattice, given.model_copy(update=layout | {"mode": "reencode", "horizon": horizon})

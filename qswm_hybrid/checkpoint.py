@@ -13,10 +13,12 @@ from torch import Tensor
 
 from qswm_hybrid import __version__
 from qswm_hybrid.errors import QSWMError
-from qswm_hybrid.files import write_atomically
+from qswm_hybrid.files import require_writable, write_atomically
+from qswm_hybrid.migration import from_format_1
 
-FORMAT = 1
+FORMAT = 2
 _KEY = "qswm_hybrid"
+_OPENING = rb'.{8}\{"__metadata__":\{"qswm_hybrid":'  # the header's length, then its first key
 
 
 def _digest(tensors: dict[str, Tensor], description: dict[str, Any]) -> str:
@@ -30,8 +32,14 @@ def _digest(tensors: dict[str, Tensor], description: dict[str, Any]) -> str:
     return digest.hexdigest()
 
 
+def require_place(path: str | os.PathLike[str]) -> None:
+    """Refuse a path where `write_checkpoint` would fail, or would replace a file that it didn't write."""
+    require_writable(path, "a saved model", _OPENING)
+
+
 def write_checkpoint(path: str | os.PathLike[str], tensors: dict[str, Tensor], description: dict[str, Any]) -> None:
     """Write real tensors and a JSON-able description, atomically."""
+    require_place(path)
     stored = {
         name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()
     }
@@ -63,6 +71,7 @@ def read_checkpoint(path: str | os.PathLike[str]) -> tuple[dict[str, Tensor], di
                 f"{path} has format {version}, which is newer than the format {FORMAT} that qswm_hybrid {__version__} "
                 "reads. Upgrade qswm_hybrid to open it."
             )
-        case {"format": 1, "sha256": digest, "model": dict(description)} if digest == _digest(tensors, description):
-            return tensors, description
+        case {"format": 1 | 2 as version, "sha256": digest, "model": dict(description)}:
+            if digest == _digest(tensors, description):
+                return from_format_1(tensors, description) if version == 1 else (tensors, description)
     raise QSWMError(f"{path} is damaged: its contents don't match its checksum.")

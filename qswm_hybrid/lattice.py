@@ -72,16 +72,18 @@ class Lattice(Core):
         radius: int,
         lattice_axes: int,
         boundary: Boundary,
+        stepless: bool,
     ) -> None:
         super().__init__(backend, observations, actions, history=history, mode="reencode")
         self.radius, self.lattice_axes, self.boundary = radius, lattice_axes, boundary
+        self.stepless = stepless
         if boundary == "zeros" and isinstance(observations, Categories):
             zero = observations.index(torch.zeros(observations.shape)).reshape(-1, 1)
             if not ((zero == torch.arange(observations.width)) & ~observations.unused).any(-1).all():
                 raise QSWMError("boundary='zeros' needs 0 among a site's categories. Use boundary='open'.")
         self.inputs = (2 * radius + 1) ** lattice_axes * (history * observations.size + (boundary == "open"))
         self.encoder = perceptron(
-            [self.inputs + (history - 1) * actions.size, *hidden, backend.evidence_size], activation
+            [self.inputs + (history - 1 + stepless) * actions.size, *hidden, backend.evidence_size], activation
         )
         self.head = perceptron([backend.feature_size, *reversed(hidden), observations.size], activation)
 
@@ -112,7 +114,9 @@ class Lattice(Core):
         return gather
 
     def state(self, history: Tensor, past_actions: Tensor) -> Any:
-        windows = self._gatherer(history)(self._encode(history), self.actions.encode(past_actions, self.weight.dtype))
+        taken = self.actions.encode(past_actions, self.weight.dtype)
+        taken = torch.nn.functional.pad(taken, (0, 0, 0, int(self.stepless)))
+        windows = self._gatherer(history)(self._encode(history), taken)
         return self.backend.observe(self.backend.initial(len(windows)), self.encoder(windows))
 
     def _outputs(
@@ -124,7 +128,7 @@ class Lattice(Core):
 
         def advance(windows: Tensor, action: Tensor) -> Tensor:
             state = backend.observe(blank(len(windows)), self.encoder(windows))
-            return self.head(backend.readout(backend.step(state, action)))
+            return self.head(backend.readout(state if self.stepless else backend.step(state, action)))
 
         seen, taken = self._encode(history), self.actions.encode(past_actions, dtype)
         results: list[Tensor] = []
@@ -132,9 +136,11 @@ class Lattice(Core):
             if results:
                 seen = torch.cat([seen[:, 1:], feedback(results[-1])], 1)
             everywhere = action.repeat_interleave(len(seen) // len(action), 0)
-            blocks = map(advance, gather(seen, taken).split(_BLOCK), everywhere.split(_BLOCK))
+            onward = torch.cat([taken, action[:, None]], 1)
+            windows = gather(seen, onward if self.stepless else taken)
+            blocks = map(advance, windows.split(_BLOCK), everywhere.split(_BLOCK))
             results.append(torch.cat(list(blocks))[:, None])
-            taken = torch.cat([taken, action[:, None]], 1)[:, 1:]
+            taken = onward[:, 1:]
         return torch.cat(results, 1)
 
     def loss(self, batch: Batch) -> Tensor:

@@ -109,10 +109,11 @@ class Pipeline(Core):
         hidden: tuple[int, ...],
         activation: Activation,
         consistency: float,
+        stepless: bool,
     ) -> None:
         super().__init__(backend, observations, actions, history=history, mode=mode)
-        self.consistency = consistency
-        inputs = history * observations.size + (history - 1) * actions.size
+        self.consistency, self.stepless = consistency, stepless
+        inputs = history * observations.size + (history - 1 + stepless) * actions.size
         self.encoder = perceptron([inputs, *hidden, backend.evidence_size], activation)
         self.head = perceptron([backend.feature_size, *reversed(hidden), observations.size], activation)
 
@@ -131,7 +132,8 @@ class Pipeline(Core):
 
     def evidence(self, history: Tensor, past_actions: Tensor, known: Tensor | None = None) -> Tensor:
         """What the encoder gives the backend for a history."""
-        return self._encode(*self._window(history, past_actions, known))
+        seen, taken = self._window(history, past_actions, known)
+        return self._encode(seen, nn.functional.pad(taken, (0, 0, 0, int(self.stepless))))
 
     def state(self, history: Tensor, past_actions: Tensor, known: Tensor | None = None) -> Any:
         return self.backend.observe(self.backend.initial(len(history)), self.evidence(history, past_actions, known))
@@ -150,7 +152,7 @@ class Pipeline(Core):
         """The state's features after each of `actions`, of shape (batch, horizon, features)."""
         backend, dtype = self.backend, self.weight.dtype
         future, results = self.actions.encode(actions, dtype).unbind(1), []
-        if (mode or self.mode) == "latent":
+        if (mode or self.mode) == "latent" and not self.stepless:
             state = self.state(history, past_actions, known)
             for action in future:
                 state = backend.step(state, action)
@@ -160,8 +162,10 @@ class Pipeline(Core):
         for action in future:
             if results:
                 seen = torch.cat([seen[:, 1:], self.expected(results[-1])[:, None]], 1)
-            results.append(backend.readout(backend.step(backend.observe(blank, self._encode(seen, taken)), action)))
-            taken = torch.cat([taken, action[:, None]], 1)[:, 1:]
+            onward = torch.cat([taken, action[:, None]], 1)
+            state = backend.observe(blank, self._encode(seen, onward if self.stepless else taken))
+            results.append(backend.readout(state if self.stepless else backend.step(state, action)))
+            taken = onward[:, 1:]
         return torch.stack(results, 1)
 
     def outputs(self, history: Tensor, past_actions: Tensor, actions: Tensor, mode: Mode | None = None) -> Tensor:

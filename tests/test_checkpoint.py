@@ -17,6 +17,7 @@ from qswm_hybrid.checkpoint import read_checkpoint, write_checkpoint
 # Files written by released versions, with what they predicted then. They are never written again.
 SAVED = Path(__file__).parent / "saved"
 EXPECTED = json.loads((SAVED / "format-1.json").read_text())
+CONTROLS = json.loads((SAVED / "controls" / "expected.json").read_text())
 TABLE = pd.DataFrame({"level": [1000 + (time * 7 % 11) / 3 for time in range(60)], "valve": ["open", "shut"] * 30})
 
 
@@ -38,6 +39,15 @@ def test_format_1_goes_on_opening(name):
     case = EXPECTED[name]
     result = QSWM.load(SAVED / f"format-1-{name}.qswm").rollout(**case["arguments"], probabilities=True)
     assert torch.allclose(result, torch.tensor(case["result"], dtype=result.dtype), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", CONTROLS)
+def test_format_1_controls_predict_as_they_did(name, tmp_path):
+    case = CONTROLS[name]
+    QSWM.load(SAVED / "controls" / f"{name}.qswm").save(tmp_path / "again.qswm")
+    for path in (SAVED / "controls" / f"{name}.qswm", tmp_path / "again.qswm"):
+        result = QSWM.load(path).rollout(**case["arguments"], probabilities=True)
+        assert torch.allclose(result, torch.tensor(case["result"], dtype=result.dtype), atol=1e-5)
 
 
 def test_format_1_keeps_heads_and_gate_sets():
@@ -70,7 +80,7 @@ def test_bad_files_get_a_clear_error(saved):
         (b"", "truncated"),
         (b"level,valve\n1,2\n", "not a saved model"),
         (safetensors.torch.save({"weight": torch.ones(2)}), "not a model saved by"),
-        (whole.replace(b'format\\": 1', b'format\\": 9'), "newer"),
+        (whole.replace(b'format\\": 2', b'format\\": 9'), "newer"),
         (whole[:-20] + bytes([whole[-20] ^ 1]) + whole[-19:], "damaged"),
     ]:
         path.write_bytes(content)

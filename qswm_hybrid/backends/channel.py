@@ -30,6 +30,7 @@ class Mixed(NamedTuple):
 
     rho: Tensor
     channels: Tensor
+    basis_changes: tuple[Tensor, ...]
     povm: Tensor
     recipe: tuple[Tensor, ...] = ()
 
@@ -45,7 +46,8 @@ class Channel(Dilated, Backend[Mixed]):
         kraus: Kraus operators a channel; 1 makes it unitary.
         outcomes: rank-one effects in the POVM; the default dim^2 is enough to tell all states apart.
         real: keeps states, operators and effects real. Phases aren't, so the actions must be discrete, or absent.
-        dephased: removes the off-diagonal entries of every state, which leaves a Markov chain.
+        dephased: removes the off-diagonal entries of every state, which leaves a Markov chain. Phases would do nothing
+            to such a state, so its step is taken in another `basis`, which is learned.
     """
 
     @checked
@@ -73,6 +75,7 @@ class Channel(Dilated, Backend[Mixed]):
         self.operators = weights(max(task.action_size, 1), kraus, dim, dim, parts, scale=0.3 / dim**0.5)
         self.phases = weights(0 if task.discrete_actions else task.action_size, dim, scale=0.5)
         self.effects = weights(outcomes, dim, parts, scale=0.3)
+        self.basis = weights(dim, dim, 2, scale=1) if dephased and len(self.phases) else None
 
     def kraus(self) -> Tensor:
         """The Kraus operators, of shape (channels, kraus, dim, dim)."""
@@ -81,18 +84,29 @@ class Channel(Dilated, Backend[Mixed]):
         first = identity + self.rate * operators[:, :1]
         return kraus_operators(torch.cat([first, self.rate**0.5 * operators[:, 1:]], 1))
 
+    def _basis_changes(self) -> Tensor:
+        """The unitaries into and out of `basis`, as channels of one Kraus operator: (2 or 0, 1, dim, dim)."""
+        if self.basis is None:
+            return to_complex(self.effects).new_empty(0, 1, self.dim, self.dim)
+        unitary = isometry(to_complex(self.basis))
+        return torch.stack([unitary, unitary.mH])[:, None]
+
+    def _applied(self, kraus: Tensor) -> Tensor:
+        """Channels in the form that `_through` takes."""
+        return transfer_matrix(kraus).mT if self.dim <= _LARGEST_TRANSFER_DIM else kraus
+
     def povm(self) -> Tensor:
         """The effects M_m, of shape (outcomes, dim, dim)."""
         return mixture(isometry(to_complex(self.effects)).conj().unsqueeze(-1))
 
     def initial(self, batch: int) -> Mixed:
         self._refuse_gradients()
-        kraus = self.kraus()
-        channels = transfer_matrix(kraus).mT if self.dim <= _LARGEST_TRANSFER_DIM else kraus
+        channels = self._applied(self.kraus())
+        changes = () if self.basis is None else self._applied(self._basis_changes()).unbind()
         ground = self.effects.new_zeros(batch, self.dim**2)
         ground[:, 0] = 1
         recipe = (ground.new_zeros(batch, self.evidence_size),) if self.aer else ()
-        return Mixed(ground, channels, to_coordinates(self.povm()).T, recipe)
+        return Mixed(ground, channels, changes, to_coordinates(self.povm()).T, recipe)
 
     def _factor(self, evidence: Tensor) -> Tensor:
         return to_complex(normalise(evidence).unflatten(-1, (self.dim, -1, self.parts)))
@@ -113,8 +127,10 @@ class Channel(Dilated, Backend[Mixed]):
         rho = state.rho
         if len(self.phases):
             angles = (self.rate * action).T[..., None] * self.phases[:, None]
+            rho = self._through(state.basis_changes[0], rho) if state.basis_changes else rho
             for turn, channel in zip(angles, state.channels, strict=True):
                 rho = self._through(channel, rotate_phases(rho, turn))
+            rho = self._through(state.basis_changes[1], rho) if state.basis_changes else rho
         elif not action.shape[-1]:
             rho = self._through(state.channels[0], rho)
         elif state.channels.is_complex():
@@ -151,13 +167,15 @@ class Channel(Dilated, Backend[Mixed]):
         forget = [dephasing(system, ancillas[0])] if dephased else []
         blocks = [purification(as_array(self._factor(evidence)), ancillas, system), *forget]
         channels = dilation(as_array(self.kraus()), ancillas[:stepping], system)
+        changes = [dilation(as_array(each[None]), (), system) for each in self._basis_changes()]
         for action in map(as_array, actions):
+            blocks += changes[:1]
             for index, rates in enumerate(as_array(self.phases)):
                 blocks.append(phases(self.rate * action[:, index, None] * rates, system))
                 blocks.append(channels._replace(angles=channels.angles[index, None]))
             if not len(self.phases):
                 blocks.append(channels._replace(angles=channels.angles[action.argmax(1) if action.size else [0]]))
-            blocks += forget
+            blocks += [*changes[1:], *forget]
         rows = isometry(to_complex(self.effects))
         rows = nn.functional.pad(rows, (0, 0, 0, 2 ** (measuring + self.qubits) - len(rows)))
         blocks.append(dilation(as_array(rows).reshape(1, 2**measuring, -1, self.dim), ancillas[:measuring], system))
@@ -180,4 +198,4 @@ class Channel(Dilated, Backend[Mixed]):
         return ({} if len(self.phases) else {"real normalised": real}) | {"dephased": {"dephased": True}}
 
     def step_parameters(self) -> Iterator[nn.Parameter]:
-        return iter([self.operators, self.phases])
+        return (weight for weight in self.parameters() if weight is not self.effects)

@@ -3,8 +3,11 @@
 import copy
 from typing import Any
 
+import torch
+from gymnasium.spaces import Discrete
+
 from qswm_hybrid.assembly import Architecture
-from qswm_hybrid.backends.base import Backend, HasControls, HasDensityMatrix
+from qswm_hybrid.backends.base import Backend, HasControls, HasDensityMatrix, Simulated, runs_on
 from qswm_hybrid.backends.sequence import SequenceBackend
 from qswm_hybrid.data import Trajectories
 from qswm_hybrid.errors import QSWMError
@@ -40,9 +43,38 @@ def _without_networks(model: QSWM) -> dict[str, dict[str, Any]]:
     return {"dephased": {"backend": "hmm", "dim": dim}, "classical, dim squared": {"backend": "hmm", "dim": dim**2}}
 
 
+@torch.no_grad()
+def _felt_actions(model: QSWM) -> set[int]:
+    """The entries of an encoded action that change what the model's readout gives after one step."""
+    backend, size = model.backend, model.built.actions.size
+    if isinstance(backend, Simulated):
+        backend = backend.on(backend.default_simulator if runs_on(backend, "default.qubit") else "fused")
+    backend = copy.deepcopy(backend).double().eval()
+    generator = torch.Generator().manual_seed(0)
+    evidence = torch.randn(1, backend.evidence_size, generator=generator, dtype=torch.float64).expand(size, -1)
+    state = backend.observe(backend.initial(size), evidence)
+    actions = torch.eye(size, dtype=torch.float64)
+    others = actions.roll(1, 0) if isinstance(model.action_space, Discrete) else 0 * actions
+    change = backend.readout(backend.step(state, actions)) - backend.readout(backend.step(state, others))
+    return set((change.abs().amax(1) > 1e-12).nonzero()[:, 0].tolist())
+
+
 def controls_for(settings: dict[str, Any], train: Trajectories) -> dict[str, dict[str, Any]]:
-    """The `QSWM` settings of each control that applies to a model, by label. A classical model has none."""
+    """The `QSWM` settings of each control that applies to a model, by label. A classical model has none.
+
+    A user's step may take its actions only as phases, which do nothing to a state without coherences. Such a twin would
+    lose for lack of its actions and not of its ingredient, so it is left out, and the ingredient stays untested.
+    """
     model = QSWM(**copy.deepcopy(settings)).build_for(train)
+    controls = _twins(model, settings, train)
+    if "dephased" in controls and train.action_space is not None and not isinstance(model.backend, SequenceBackend):
+        dephased = QSWM(**copy.deepcopy(controls["dephased"])).build_for(train)
+        if len(_felt_actions(dephased)) < dephased.built.actions.size:
+            del controls["dephased"]
+    return controls
+
+
+def _twins(model: QSWM, settings: dict[str, Any], train: Trajectories) -> dict[str, dict[str, Any]]:
     backend = model.backend
     if not isinstance(backend, HasDensityMatrix | HasControls):
         return {}
@@ -57,4 +89,7 @@ def controls_for(settings: dict[str, Any], train: Trajectories) -> dict[str, dic
     if isinstance(backend, HasControls) and not isinstance(settings["backend"], Backend):
         for label, changes in backend.controls().items():
             controls[label] = (shared if "backend" in changes else settings | backend.settings) | changes
-    return controls | {"frozen step": settings | {"frozen": True}}
+    controls["frozen step"] = settings | {"frozen": True}
+    sizes = {} if isinstance(settings["backend"], Backend) else getattr(backend, "settings", {})
+    controls["no step"] = settings | sizes | {"stepless": True, "mode": "reencode"}
+    return controls
