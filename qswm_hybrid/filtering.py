@@ -10,6 +10,7 @@ from torch.nn.utils.rnn import pack_sequence
 
 from qswm_hybrid.backends.sequence import Branches, Operators, SequenceBackend
 from qswm_hybrid.data import Batch, Trajectories, Windows
+from qswm_hybrid.memory import require_memory
 from qswm_hybrid.networks.codecs import Codec
 from qswm_hybrid.pipeline import Core, Mode
 from qswm_hybrid.quantum.products import Products
@@ -18,8 +19,16 @@ from qswm_hybrid.quantum.products import Products
 _LARGEST_MULTIPLIED = 36
 
 
+def _require_room(matrices: int, size: int) -> None:
+    """Refuse to hold so many matrices of doubles, with the states that they step."""
+    purpose = f"Filtering with a state of {size} numbers"
+    require_memory(8 * matrices * size * (size + 4), purpose, "Lower dim or restarts, or use less data.")
+
+
 def _steps(matrices: Tensor, trace: Tensor, states: Tensor, words: Sequence[Tensor]) -> Iterator[tuple[Tensor, ...]]:
     """Step (..., words, n) states through their words. Yields the words still running, their states, and p(symbol)."""
+    held = sum(map(len, words)) if matrices.requires_grad else len(words)  # a gradient needs every step's matrix
+    _require_room(held * matrices.shape[:-3].numel(), len(trace))
     packed = pack_sequence(list(words), enforce_sorted=False)
     assert packed.sorted_indices is not None
     states = states[..., packed.sorted_indices, :]
@@ -37,7 +46,13 @@ class Likelihood:
 
     def __init__(self, words: Sequence[Tensor], size: int) -> None:
         self.words, self.symbols = words, sum(map(len, words))
+        self.size = size
         self.products = Products.of_sequences(words) if size <= _LARGEST_MULTIPLIED else None
+
+    def require_room(self) -> None:
+        """Refuse now, if there would be no memory for a gradient."""
+        if self.products is None:
+            _require_room(self.symbols, self.size)
 
     def __call__(self, operators: Operators) -> Tensor:
         matrices, start = operators.matrices.flatten(-4, -3), operators.start.unsqueeze(-2)

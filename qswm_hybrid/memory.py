@@ -1,15 +1,57 @@
 """Refusing a size before it is allocated."""
 
+import functools
+import math
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
 import psutil
 
 from qswm_hybrid.errors import QSWMError
 
 
-def require_memory(size: float, purpose: str, remedy: str) -> None:
-    """Raise unless `size` bytes fit in this machine's memory."""
+@functools.cache
+def container_limit(root: Path = Path("/")) -> float:
+    """The least memory limit, in bytes, of this process's control groups and their parents, in cgroups 1 or 2."""
+    try:
+        groups = (root / "proc/self/cgroup").read_text().splitlines()
+    except OSError:
+        return math.inf
+    limit = math.inf
+    for line in groups:
+        _, controllers, name = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        mount = root / "sys/fs/cgroup" / ("memory" if controllers else "")
+        file = "memory.limit_in_bytes" if controllers else "memory.max"
+        group = PurePosixPath(name.lstrip("/"))
+        for folder in (group, *group.parents):
+            with suppress(OSError, ValueError):  # a group without a limit has no file, or says "max"
+                limit = min(limit, int((mount / folder / file).read_text()))
+    return limit
+
+
+def _ceilings() -> Iterator[tuple[float, str]]:
+    """Each bound on what may be allocated, and the words that name it."""
     total = psutil.virtual_memory().total
-    if size > total:
+    yield total, "this machine has"
+    if container_limit() < total:
+        yield container_limit() - psutil.Process().memory_info().rss, "this container's limit leaves"
+    if sys.platform == "linux":
+        import resource
+
+        for kind, used in ((resource.RLIMIT_AS, "vms"), (resource.RLIMIT_DATA, "data")):
+            limit = resource.getrlimit(kind)[0]
+            if limit != resource.RLIM_INFINITY:
+                yield limit - getattr(psutil.Process().memory_info(), used), "this process's ulimit leaves"
+
+
+def require_memory(size: float, purpose: str, remedy: str) -> None:
+    """Raise unless `size` bytes fit in the machine's memory, and within the container's and the process's limits."""
+    room, bound = min(_ceilings())
+    if size > room:
         raise QSWMError(
-            f"{purpose} needs about {size / 2**30:.3g} GiB of memory, and this machine has {total / 2**30:.3g} GiB. "
-            f"{remedy}"
+            f"{purpose} needs about {size / 2**30:.3g} GiB of memory, and {bound} {room / 2**30:.3g} GiB. {remedy}"
         )

@@ -1,13 +1,15 @@
 """QSWM: the one class that users hold."""
 
 import copy
+import functools
 import os
+import sys
 import time
 from collections.abc import Callable, Container, Iterator, Sequence
-from typing import Any, Self, cast
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast, get_args
 
 import torch
-from gymnasium.spaces import Discrete, Space
+from gymnasium.spaces import Box, Discrete, Space
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
@@ -18,13 +20,14 @@ from qswm_hybrid.backends.instrument import Instrument
 from qswm_hybrid.checkpoint import read_checkpoint, write_checkpoint
 from qswm_hybrid.circuits import SIMULATORS
 from qswm_hybrid.data import Batch, Columns, Counts, Trajectories, Windows
-from qswm_hybrid.data.spaces import space_from_json, space_to_json
-from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.data.spaces import covering, space_from_json, space_to_json
+from qswm_hybrid.errors import QSWMError, unknown
 from qswm_hybrid.evaluation import score
 from qswm_hybrid.evaluation.forecaster import Forecaster
 from qswm_hybrid.filtering import Filter
 from qswm_hybrid.networks.codecs import Codec
 from qswm_hybrid.networks.layers import rebuilding
+from qswm_hybrid.networks.modes import evaluating
 from qswm_hybrid.networks.signals import Outcome
 from qswm_hybrid.physical import Physical
 from qswm_hybrid.pipeline import Core, Mode
@@ -41,6 +44,29 @@ _GATES = {"channel": "cptp", "instrument": "cptp", "hmm": "classical"}
 _MALFORMED = (
     ArithmeticError, AssertionError, AttributeError, LookupError, RuntimeError, StopIteration, TypeError, ValueError
 )  # fmt: skip
+# What a first fit sets, and a failed one takes back.
+_FITTED = ("core", "architecture", "observation_space", "action_space", "action_range", "columns", "calibrated")
+_ATTRIBUTES = (*_FITTED, "backend_name", "gates", "gate_set", "training")
+# The constructor keeps these keywords for itself, so a backend's settings of the same names are saved apart.
+_RESERVED = (*Architecture.model_fields, "backend", "observation_space", "action_space", "gates")
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def _in_evaluation_mode(method: Callable[Concatenate["QSWM", P], R]) -> Callable[Concatenate["QSWM", P], R]:
+    @functools.wraps(method)
+    def call(self: "QSWM", /, *args: P.args, **kwargs: P.kwargs) -> R:
+        with evaluating(self):
+            return method(self, *args, **kwargs)
+
+    return call
+
+
+def _known_mode(mode: Mode | None) -> Mode | None:
+    if mode is not None and mode not in get_args(Mode):
+        raise unknown("mode", mode, get_args(Mode))
+    return mode
 
 
 class QSWM(nn.Module, Forecaster):
@@ -84,6 +110,7 @@ class QSWM(nn.Module, Forecaster):
         require_known(options, source if isinstance(source, type) else None, also=[*Architecture.model_fields, "gates"])
         self._recipe = (source, options)  # in a tuple, so that an instance is no submodule twice over
         self.observation_space = self.action_space = None
+        self.action_range: Box | None = None  # the least and the greatest real actions that it has trained on
         self.columns: Columns | None = None
         self.calibrated = False
         self.gates = gates
@@ -98,6 +125,26 @@ class QSWM(nn.Module, Forecaster):
     core: Core | None
     gate_set: GateSet | None
     _anchor: Tensor
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Refuse what would have no effect, such as `model.encoder = ...`. A subclass may add what it likes."""
+        method = callable(getattr(QSWM, name, None))
+        if type(self) is QSWM and not (name.startswith("_") or name in _ATTRIBUTES or method):
+            raise QSWMError(
+                f"Setting model.{name} would have no effect. Give settings and a backend of your own to QSWM(...). "
+                "The networks of a built model are model.core.encoder and model.core.head."
+            )
+        super().__setattr__(name, value)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        """torch passes over the keys of a submodule that is None, and would report that all had matched."""
+        for name in ("core", "gate_set"):
+            if getattr(self, name) is None and any(key.startswith(f"{prefix}{name}.") for key in state_dict):
+                raise QSWMError(
+                    "The model isn't built to hold these weights. Call build_for(data) first, or give "
+                    "observation_space=, or use save and QSWM.load."
+                )
+        super()._load_from_state_dict(state_dict, prefix, *rest)
 
     def _build(self, observation_space: Space, action_space: Space | None, data: Trajectories | None) -> None:
         if self.gates is not None or self.gate_set is not None:
@@ -151,6 +198,7 @@ class QSWM(nn.Module, Forecaster):
     def physical(self) -> bool:
         return self.architecture.physical
 
+    @_in_evaluation_mode
     def physical_states(self, batch: Batch, steps: Container[int]) -> dict[int, Tensor]:
         return self.core.density_matrices(batch, steps) if isinstance(self.core, Physical) else {}
 
@@ -191,14 +239,29 @@ class QSWM(nn.Module, Forecaster):
         return windows.sample(training.windows if training else None, self.architecture.seed)
 
     def _calibrate(self, data: Trajectories) -> None:
-        """Standardise by the first data that the model trains on, and by nothing else."""
+        """Standardise each element by the first training data in which it varies, and by nothing else."""
+        core = self.built
+        recorded = [(core.observations, data.flat_observations), (core.actions, data.flat_actions)]
+        if core.signals is not None:
+            recorded.append((core.signals.scale, data.flat_rewards))
+        for codec, values in recorded:
+            if values is not None:
+                (codec.widen if self.calibrated else codec.calibrate)(values)
+        if isinstance(self.action_space, Box) and data.flat_actions is not None:
+            self.action_range = covering(data.flat_actions, self.action_range)
         if not self.calibrated:
-            self.built.observations.calibrate(data.flat_observations)
-            if data.flat_actions is not None:
-                self.built.actions.calibrate(data.flat_actions)
-            if self.built.signals is not None and data.flat_rewards is not None:
-                self.built.signals.scale.calibrate(data.flat_rewards)
             self.columns, self.calibrated = data.columns, True
+
+    def _notes(self, log: TrainingLog) -> Iterator[str]:
+        """What a user should know of the fit that `log` describes."""
+        for role, effect in (("observation", "is forecast as that"), ("action", "has no effect on forecasts")):
+            codec = getattr(self.built, f"{role}s")
+            names = getattr(self.columns, f"{role}s", ())
+            for index, value in codec.constants().items():
+                name = repr(names[index]) if len(names) == codec.size else f"at index {index}"
+                yield f"The {role} {name} was always {value:g} in training, so it {effect}."
+        if log.best_epoch < 0:
+            yield "No epoch did better than the starting weights, so those were kept."
 
     def fit(
         self,
@@ -209,6 +272,9 @@ class QSWM(nn.Module, Forecaster):
         **settings: Any,
     ) -> TrainingLog:
         """Train on rollouts, and keep the weights that did best on held-out data. A second call trains on from there.
+
+        The weights that a second call starts from are kept if it finds none better. The log's `notes` say so, and
+        name the real-valued inputs that never varied. With `progress` they are printed on standard error too.
 
         Args:
             data: the trajectories to learn from, or a device's counts, which are all fitted.
@@ -229,29 +295,39 @@ class QSWM(nn.Module, Forecaster):
                 raise QSWMError(f"validation must be a share below 1, Trajectories or None, not {validation!r}.")
             data, validation = data.split(1 - validation)
             validation.name = f"the validation part of {data.name}"
-        before = (self.core, self.architecture, self.observation_space, self.action_space, self.calibrated)
+        before = {name: getattr(self, name) for name in _FITTED}
+        start: list[Tensor] = []
         try:
-            windows = self.build_for(data)._windows(data, training)
-            self._calibrate(windows.data)
-            held_out = self._windows(validation, training) if isinstance(validation, Trajectories) else None
-            if isinstance(self.core, Filter):
-                return maximise(
-                    self.core,
-                    windows.data,
-                    None if held_out is None else held_out.data,
-                    training,
-                    self.architecture.seed,
-                )
-            resumption = (
-                None if checkpoint is None else Resumption(checkpoint, self._course(windows, held_out, training))
-            )
-            return train(self.built, windows, held_out, training, self.architecture.seed, resumption)
-        except QSWMError:  # a model whose first fit failed must not pass for a fitted one
-            self.core, self.architecture, self.observation_space, self.action_space, self.calibrated = before
-            self.columns = self.columns if self.calibrated else None
+            start = [weight.detach().clone() for weight in self.build_for(data).parameters()]
+            log = self._train(data, validation if isinstance(validation, Trajectories) else None, training, checkpoint)
+        except BaseException as error:  # a first fit that failed, or learned nothing, must not pass for one that did
+            if isinstance(error, QSWMError) or all(map(torch.equal, start, self.parameters())):
+                for name, value in before.items():
+                    setattr(self, name, value)
             raise
         finally:
             self.train(self.training)
+        log.notes = list(self._notes(log))
+        if training.progress and log.notes:
+            print(*log.notes, sep="\n", file=sys.stderr)
+        return log
+
+    def _train(
+        self,
+        data: Trajectories,
+        validation: Trajectories | None,
+        training: Training,
+        checkpoint: str | os.PathLike[str] | None,
+    ) -> TrainingLog:
+        trained = self.calibrated
+        seed = self.architecture.seed
+        windows = self._windows(data, training)
+        held_out = None if validation is None else self._windows(validation, training)
+        self._calibrate(windows.data)
+        if isinstance(self.core, Filter):
+            return maximise(self.core, windows.data, None if held_out is None else held_out.data, training, seed)
+        resumption = None if checkpoint is None else Resumption(checkpoint, self._course(windows, held_out, training))
+        return train(self.built, windows, held_out, training, seed, resumption, trained=trained)
 
     def _course(self, windows: Windows, held_out: Windows | None, training: Training) -> list[object]:
         """All that makes two calls of `fit` the same training."""
@@ -288,14 +364,17 @@ class QSWM(nn.Module, Forecaster):
 
     forward = loss
 
+    @_in_evaluation_mode
     def forecast(
         self, history: Tensor, past_actions: Tensor, actions: Tensor, mode: Mode | None = None
     ) -> Distribution:
-        return self.built.forecast(history, past_actions, actions, mode)
+        return self.built.forecast(history, past_actions, actions, _known_mode(mode))
 
     def forecasts(self, windows: Windows, limit: int, mode: Mode | None) -> Iterator[tuple[Batch, Distribution]]:
-        return self.built.forecasts(windows, limit, mode)
+        with evaluating(self):
+            yield from self.built.forecasts(windows, limit, _known_mode(mode))
 
+    @_in_evaluation_mode
     def terms(self, batch: Batch, mode: Mode | None) -> dict[str, Tensor]:
         core = self.built
         terms = {} if core.signals is None else core.signals.terms(core.outcomes(*batch[:3]), batch)
@@ -304,6 +383,7 @@ class QSWM(nn.Module, Forecaster):
         return terms
 
     @torch.no_grad()
+    @_in_evaluation_mode
     def sample(
         self,
         history: Any,
@@ -323,6 +403,7 @@ class QSWM(nn.Module, Forecaster):
         return self.built.sample(*self.request(history, horizon, actions, past_actions, mode), mode, generator)
 
     @torch.no_grad()
+    @_in_evaluation_mode
     def outcomes(
         self, history: Any, horizon: int | None = None, actions: Any = None, past_actions: Any = None
     ) -> Outcome:
@@ -330,6 +411,7 @@ class QSWM(nn.Module, Forecaster):
         return self.built.outcomes(*self.request(history, horizon, actions, past_actions, None))
 
     @torch.no_grad()
+    @_in_evaluation_mode
     def discarded_weight(
         self, history: Any, horizon: int | None = None, actions: Any = None, past_actions: Any = None
     ) -> Tensor:
@@ -341,6 +423,7 @@ class QSWM(nn.Module, Forecaster):
         return self.built.discarded_weight(*self.request(history, horizon, actions, past_actions, "latent"))
 
     @torch.no_grad()
+    @_in_evaluation_mode
     def log_likelihood(self, data: Trajectories) -> float:
         """The exact log-probability of all the observations given the actions, in nats, for `instrument` and `hmm`."""
         core = self.built
@@ -357,6 +440,7 @@ class QSWM(nn.Module, Forecaster):
         first: bool = False,
     ) -> dict[str, float]:
         """The metrics of `evaluation.score`, or for counts of `GateSet.evaluate`, and the number of `parameters`."""
+        mode = _known_mode(mode)
         size = {"parameters": float(self.parameter_count)}
         if not isinstance(data, Counts):
             return score(self, data, horizons, mode=mode, first=first) | size
@@ -365,11 +449,13 @@ class QSWM(nn.Module, Forecaster):
         return self.gate_set.evaluate(data) | size
 
     @torch.no_grad()
+    @_in_evaluation_mode
     def encode_latent(self, history: Any, past_actions: Any = None) -> Tensor:
         """The real features of the state before the step, of shape (episodes, *lattice, features)."""
         return self._of_state(self.built.features, history, past_actions)
 
     @torch.no_grad()
+    @_in_evaluation_mode
     def density_matrix(self, history: Any, past_actions: Any = None) -> Tensor:
         """The state before the step, of shape (episodes, *lattice, dim, dim)."""
         if not isinstance(self.backend, HasDensityMatrix):
@@ -411,6 +497,7 @@ class QSWM(nn.Module, Forecaster):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the weights, settings, spaces, scaling and column names to one file, atomically.
 
+        It replaces a saved model, and no other kind of file.
         A simulator that isn't built in is left out, so that the model loads on its default one.
         """
         if self.gate_set is not None:
@@ -422,12 +509,17 @@ class QSWM(nn.Module, Forecaster):
                 "Save model.on('fused') where that runs it, or else keep model.state_dict()."
             )
         spaces = {"observation_space": self.observation_space, "action_space": self.action_space}
-        settings = self.architecture.model_dump(mode="json") | getattr(self.backend, "settings", {})
+        own = dict(getattr(self.backend, "settings", {}))
+        shots = ["seed"] if isinstance(self.backend, Simulated) else []  # loaded, they follow the model's seed
+        reserved = {name: own.pop(name) for name in _RESERVED if name in own and name not in shots}
+        settings = self.architecture.model_dump(mode="json") | own
         if settings.get("simulator", "fused") not in SIMULATORS:
             settings = {name: value for name, value in settings.items() if name not in ("simulator", "gradient")}
         description = {
             "backend": self.backend_name,
             "settings": settings,
+            "reserved_settings": reserved,
+            "action_range": self.action_range and space_to_json(self.action_range),
             "spaces": {name: space_to_json(space) for name, space in spaces.items() if space is not None},
             "columns": self.columns and self.columns.model_dump(mode="json"),
             "calibrated": self.calibrated,
@@ -451,16 +543,20 @@ class QSWM(nn.Module, Forecaster):
                 raise QSWMError("it was saved with a backend of your own. Pass that as QSWM.load(path, backend=...).")
             settings = description["settings"]
             if isinstance(source, Backend):
-                settings = {name: settings[name] for name in Architecture.model_fields}
+                settings = {name: value for name, value in settings.items() if name in Architecture.model_fields}
             if (simulator := settings.get("simulator", "fused")) not in SIMULATORS:  # it might be remote hardware
                 raise QSWMError(f"a file may name only the simulators {', '.join(SIMULATORS)}, not {simulator!r}.")
             spaces: dict[str, Any] = {name: space_from_json(space) for name, space in description["spaces"].items()}
+            model = cls(source, **settings)
+            model._recipe[1].update(description.get("reserved_settings", {}))
             with rebuilding(sum(tensor.numel() for tensor in tensors.values())):
-                model = cls(source, **spaces, **settings)
+                model._build(spaces["observation_space"], spaces.get("action_space"), None)
             model.to(next(tensor.dtype for tensor in tensors.values() if tensor.is_floating_point()))
             model.built.load_state_dict(tensors)
             model.columns = description["columns"] and Columns(**description["columns"])
             model.calibrated = description["calibrated"]
+            if recorded := description.get("action_range"):
+                model.action_range = cast(Box, space_from_json(recorded))
         except _MALFORMED as error:
             raise QSWMError(f"Can't load {path}: {error}") from error
         return model

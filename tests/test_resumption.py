@@ -57,7 +57,8 @@ def test_ctrl_c_in_the_first_epoch_keeps_what_was_learned(monkeypatch):
 
 def test_the_command_resumes_after_a_kill_and_saves_on_ctrl_c(tmp_path):
     out, state = tmp_path / "model.qswm", tmp_path / "model.qswm.checkpoint"
-    out.write_text("an earlier model")
+    QSWM("linear").build_for(load_data(TASK)).save(out)
+    earlier = out.read_bytes()
     program = (
         "from qswm_hybrid.training import resumption as r; r.INTERVAL = 0.3; import qswm_hybrid.cli as c; c.main()"
     )
@@ -71,7 +72,7 @@ def test_the_command_resumes_after_a_kill_and_saves_on_ctrl_c(tmp_path):
             process.send_signal(stop)
             told = process.communicate()[1]
         updates.append(resumption.read_checkpoint(state)[1]["progress"]["tally"]["updates"])
-    assert (process.returncode, out.read_text()) == (130, "an earlier model")
+    assert (process.returncode, out.read_bytes()) == (130, earlier)
     assert "Going on from" in told
     assert updates[0] < updates[1] < updates[2]
     assert QSWM.load(tmp_path / "model.interrupted.qswm").calibrated

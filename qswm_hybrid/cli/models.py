@@ -60,6 +60,7 @@ def fit(
 ) -> None:
     """Train one model and save it."""
     from qswm_hybrid.benchmark.specs import ModelSpec
+    from qswm_hybrid.checkpoint import require_place
     from qswm_hybrid.data import Counts
 
     out = out.expanduser()
@@ -70,7 +71,7 @@ def fit(
     settings |= given(physical=physical, simulator=simulator, shots=shots, noise=noise)
     layout = {"episode": episode, "time": time, "decimal": decimal}
     train = load(data, observations, actions, rewards=rewards, categorical=names(categorical), **layout)
-    out.parent.mkdir(parents=True, exist_ok=True)  # a path that can't be made fails now, and not after the training
+    require_place(out)  # now, and not after the training
     if isinstance(train, Counts):
         _fit_device(ModelSpec.parse(backend or "channel", settings), train, seed, out, json)
     else:
@@ -107,6 +108,8 @@ def _fit_forecaster(spec: "ModelSpec", train: "Trajectories", seed: int, out: Pa
             kept = out.with_name(f"{out.stem}.interrupted{out.suffix}") if out.exists() else out
             model.save(kept)
             tell(f"Interrupted. Wrote the best weights so far to {kept}")
+        else:
+            tell("Interrupted before anything was learned, so no model was written.")
         raise
     model.save(out)
     facts = {

@@ -37,6 +37,7 @@ def plan(
     json: options.Json = False,
 ) -> None:
     """Plan with a saved model in the real env, beside a random policy."""
+    from qswm_hybrid.checkpoint import require_place
     from qswm_hybrid.envs.collect import collect
     from qswm_hybrid.envs.world import make_env
     from qswm_hybrid.hardware import torch_device
@@ -51,7 +52,7 @@ def plan(
     planner = Planner(fitted, horizon, value=value, action_space=world.action_space, seed=seed, **search)
     if out is not None:
         refuse_overwriting(out := out.expanduser(), data)
-        out.parent.mkdir(parents=True, exist_ok=True)
+        require_place(out)
         earlier = collect(world, seed=seed) if data is None else qswm_hybrid.load_data(data, like=fitted)
         training = given(rounds=rounds, episodes=max(episodes, 2), seed=seed, epochs=epochs)
         for index, played in enumerate(improve(planner, world, earlier, **training), 1):  # type: ignore[arg-type]

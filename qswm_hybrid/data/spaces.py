@@ -49,6 +49,15 @@ def infer_space(values: Tensor, name: str) -> Space:
     return MultiDiscrete(np.maximum(values.amax(0).numpy().astype(np.int64) + 1, 2))
 
 
+def covering(values: Tensor, earlier: Box | None = None) -> Box:
+    """The smallest Box that holds `values`, whose first axis counts time steps, and an `earlier` Box."""
+    low, high = (bound.numpy() for bound in values.double().aminmax(dim=0))
+    if earlier is not None:
+        low = np.minimum(low, earlier.low)
+        high = np.maximum(high, earlier.high)
+    return Box(np.asarray(low), np.asarray(high), dtype=np.float64)
+
+
 def supported(space: Any, name: str) -> Space:
     """`space` itself, if models can work with it."""
     if not isinstance(space, Box | Discrete | MultiBinary | MultiDiscrete):

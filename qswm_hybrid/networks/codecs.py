@@ -22,6 +22,13 @@ class Codec(nn.Module, ABC):
     def calibrate(self, values: Tensor) -> None:
         """Take any scaling from the training values, of shape (steps, *shape)."""
 
+    def widen(self, values: Tensor) -> None:
+        """Take from further training values the scaling of what had never varied."""
+
+    def constants(self) -> dict[int, float]:
+        """The value of each element that is left out for never having varied, by its flat index."""
+        return {}
+
     @abstractmethod
     def encode(self, values: Tensor, dtype: torch.dtype) -> Tensor:
         """Values as network inputs of order one."""
@@ -141,11 +148,16 @@ class Categories(Codec):
         return -(-uniform.log()).log()
 
 
+def _beyond_rounding(spread: Tensor, mean: Tensor) -> Tensor:
+    return torch.where(spread > 1e-12 * mean.abs(), spread, 0)
+
+
 class Reals(Codec):
     """Independent Gaussians on standardised values.
 
     The head gives the means and learns them by squared error. The variances, one for each element and step ahead,
     are a running mean of the squared training errors, so a model can't lower its loss by giving up on hard steps.
+    An element that never varied in training has a spread of 0: it enters as 0, and its forecast is the constant.
     """
 
     scaling: Tensor
@@ -169,14 +181,24 @@ class Reals(Codec):
     def calibrate(self, values: Tensor) -> None:
         rows = values.reshape(-1, self.size).double()
         mean, spread = rows.mean(0), rows.std(0, correction=0)
-        self.moments.copy_(torch.stack([mean, torch.where(spread > 1e-12 * mean.abs(), spread, 1)]))
+        self.moments.copy_(torch.stack([mean, _beyond_rounding(spread, mean)]))
+
+    def widen(self, values: Tensor) -> None:
+        mean, spread = self.moments
+        if not spread.all():
+            distance = (values.reshape(-1, self.size).to(mean) - mean).square().mean(0).sqrt()
+            spread.copy_(torch.where(spread > 0, spread, _beyond_rounding(distance, mean)))
+
+    def constants(self) -> dict[int, float]:
+        mean, spread = self.moments.tolist()
+        return {index: mean[index] for index in range(self.size) if not spread[index]}
 
     def encode(self, values: Tensor, dtype: torch.dtype) -> Tensor:
         mean, spread = self.moments
-        return ((self._rows(values) - mean) / spread).to(dtype)
+        return ((self._rows(values) - mean) / torch.where(spread > 0, spread, torch.inf)).to(dtype)
 
     def feedback(self, outputs: Tensor) -> Tensor:
-        return outputs
+        return outputs * (self.moments[1] > 0)
 
     def loss(self, outputs: Tensor, targets: Tensor, mask: Tensor) -> Tensor:
         errors = (outputs - self.encode(targets, outputs.dtype)).square()
@@ -187,7 +209,8 @@ class Reals(Codec):
 
     def distribution(self, outputs: Tensor) -> Normal:
         mean, spread = self.moments
-        deviation = (self._deviation(outputs.shape[1]) * spread).expand_as(outputs)
+        narrowest = 1e-6 * torch.where(mean == 0, 1, mean.abs())  # a density needs some width
+        deviation = torch.where(spread > 0, self._deviation(outputs.shape[1]) * spread, narrowest).expand_as(outputs)
         return Normal(self._elements(outputs * spread + mean), self._elements(deviation), validate_args=False)
 
     def point(self, distribution: Distribution) -> Tensor:

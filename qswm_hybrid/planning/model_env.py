@@ -13,6 +13,7 @@ from qswm_hybrid.data import Trajectories
 from qswm_hybrid.data.spaces import as_tensor, conform
 from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.model import QSWM
+from qswm_hybrid.networks.modes import evaluating
 from qswm_hybrid.settings import checked
 
 
@@ -58,8 +59,10 @@ class ModelEnv(gymnasium.Env[Any, Any]):
         if model.action_space is not None:
             taken = conform(as_tensor(action, "action"), model.action_space, "action", ())[None, None].to(model.device)
         generator = torch.Generator().manual_seed(int(self.np_random.integers(2**62)))
-        drawn = core.sample(self._seen, self._taken, taken, None, generator)
-        reward, termination = map(float, core.outcomes(self._seen, self._taken, taken)) if core.signals else (0.0, 0.0)
+        with evaluating(model):
+            drawn = core.sample(self._seen, self._taken, taken, None, generator)
+            outcome = core.outcomes(self._seen, self._taken, taken) if core.signals else (0.0, 0.0)
+        reward, termination = map(float, outcome)
         self._seen, self._taken = torch.cat([self._seen, drawn], 1), torch.cat([self._taken, taken], 1)
         if not model.whole_history and self._seen.shape[1] > model.history:
             self._seen, self._taken = self._seen[:, 1:], self._taken[:, 1:]

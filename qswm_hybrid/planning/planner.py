@@ -11,6 +11,7 @@ from torch import Tensor
 from qswm_hybrid.data.spaces import as_tensor, shape_of
 from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.model import QSWM
+from qswm_hybrid.networks.modes import evaluating
 from qswm_hybrid.planning.search import Search, SearchSettings
 
 Reward = Callable[[Tensor, Tensor], Any]
@@ -30,6 +31,15 @@ def _obstacle(model: QSWM, reward: Reward | None) -> str | None:
     return None
 
 
+def _bounded(space: Space, recorded: Box | None) -> Space:
+    """`space`, with the range of the recorded actions wherever it has no bound of its own."""
+    if not isinstance(space, Box) or recorded is None or space.is_bounded():
+        return space
+    low = np.where(space.bounded_below, space.low, np.minimum(recorded.low, space.high))
+    high = np.where(space.bounded_above, space.high, np.maximum(recorded.high, space.low))
+    return Box(low.astype(space.dtype), high.astype(space.dtype), dtype=np.dtype(space.dtype).type)
+
+
 class Planner:
     """Chooses the first action of the plan a_1 ... a_H with the highest imagined return,
 
@@ -44,7 +54,8 @@ class Planner:
         reward: `reward(observations, actions)`, in place of the reward and value heads. It is given tensors of shape
             (rollouts, ...), the most likely observations and the actions that led to them, and gives (rollouts,).
         value: whether the value head adds what may be had after the horizon.
-        action_space: bounds for real actions, where the model's own space has none or others.
+        action_space: bounds for real actions, in place of those of the model's own space. Where there are none, plans
+            stay within the range of the actions that the model was trained on.
         **settings: those of `SearchSettings`: `method`, `candidates`, `iterations`, `temperature` and `seed`.
 
     >>> from qswm_hybrid import QSWM, load_data
@@ -74,7 +85,7 @@ class Planner:
         if space != own and not (boxes and shape_of(space) == shape_of(own)):
             raise QSWMError(f"The model's actions are {own}, so it can't plan in {space}.")
         horizon = min(model.architecture.horizon or 15, 15) if horizon is None else horizon
-        self.search = Search(space, SearchSettings(horizon=horizon, **settings))
+        self.search = Search(_bounded(space, model.action_range), SearchSettings(horizon=horizon, **settings))
 
     @staticmethod
     def takes(model: QSWM) -> bool:
@@ -102,8 +113,9 @@ class Planner:
     def plan(self, history: Any, past_actions: Any = None) -> Tensor:
         """The best plan found for each of a batch of histories, of shape (episodes, horizon, ...)."""
         seen, taken = self.model.window(history, past_actions, opening=self.least_history == 1)
-        state = self.core.state(seen, taken)
-        return self.search.decide(lambda rows, plans: self._returns(state, rows, plans), len(seen))
+        with evaluating(self.model):
+            state = self.core.state(seen, taken)
+            return self.search.decide(lambda rows, plans: self._returns(state, rows, plans), len(seen))
 
     def _returns(self, state: Any, rows: Tensor, plans: Tensor) -> Tensor:
         core, backend, signals = self.core, self.core.backend, self.core.signals

@@ -53,6 +53,7 @@ def maximise(
 ) -> TrainingLog:
     """Fit by L-BFGS from the model's weights and from random ones, and keep what did best on `validation`.
 
+    The starting weights stay where nothing does better.
     Of the settings only `restarts`, `progress` and `epochs` apply. An epoch is 20 iterations on all the data.
     """
     started, log, backend = time.perf_counter(), TrainingLog(), model.backend
@@ -65,8 +66,10 @@ def maximise(
         return -likelihood(operators).sum(-1) / likelihood.symbols
 
     whole = model.likelihood(words)
+    whole.require_room()
     held_out = None if validation is None else model.likelihood(model.words(validation))
     epochs, iterations = settings.epochs or 30, 0
+    start_loss = float(loss(held_out or whole, weights).nan_to_num(math.inf, math.inf))
 
     def end_epoch(weights: Tensor) -> None:
         log.train_loss.append(value := float(loss(whole, weights)))
@@ -74,7 +77,8 @@ def maximise(
             log.validation_loss.append(value := float(loss(held_out, weights)))
         if value < log.best_loss:
             log.best_epoch, log.best_loss = len(log.train_loss) - 1, value
-            vector_to_parameters(weights.clone(), own)
+            if value < start_loss:
+                vector_to_parameters(weights.clone(), own)
 
     def after(weights: Tensor) -> None:
         nonlocal iterations
@@ -99,5 +103,8 @@ def maximise(
             end_epoch(best)
     if log.best_epoch < 0:
         raise QSWMError("Training diverged: no weights gave the validation data a finite likelihood.")
+    if start_loss <= log.best_loss:
+        log.best_epoch = -1
+        log.best_loss = start_loss
     log.seconds = time.perf_counter() - started
     return log

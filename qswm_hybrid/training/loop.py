@@ -63,13 +63,17 @@ class Training(Settings):
 
 @dataclass
 class TrainingLog:
-    """The mean losses of each epoch, and which epoch's weights were kept, counted from 0."""
+    """The mean losses of each epoch, which epoch's weights were kept, and `notes` on what a user should know.
+
+    Epochs count from 0. `best_epoch` is -1 where none did better than the starting weights, which then stay.
+    """
 
     train_loss: list[float] = field(default_factory=list)
     validation_loss: list[float] = field(default_factory=list)
     best_epoch: int = -1
     best_loss: float = math.inf
     seconds: float = 0.0
+    notes: list[str] = field(default_factory=list)
 
 
 def progress_bar(settings: Training) -> Progress:
@@ -207,6 +211,12 @@ class _Trainer:
         with torch.no_grad():
             torch._foreach_lerp_(self.means, self.trained, 1 / min(max(1, settings.average * planned), tally.updates))
 
+    @torch.no_grad()
+    def judged(self) -> float:
+        """The loss of the core's weights on the validation data, or without any on the training data."""
+        windows = self.data if self.validation is None else self.validation
+        return _mean_loss(windows.chunks(limit=_VALIDATION_WINDOWS), self.core.eval().loss)
+
     def end_epoch(self) -> None:
         """Validate the averaged weights, and keep them if they are the best so far."""
         core, log, tally = self.core.eval(), self.log, self.tally
@@ -214,8 +224,7 @@ class _Trainer:
         _exchange(self.trained, self.means)
         try:
             if self.validation is not None:
-                with torch.no_grad():
-                    loss = _mean_loss(self.validation.chunks(limit=_VALIDATION_WINDOWS), core.loss)
+                loss = self.judged()
                 log.validation_loss.append(loss)
             if loss < min(tally.ceiling, math.inf if self.validation is None else log.best_loss):
                 self.best, log.best_epoch, log.best_loss = copy.deepcopy(core.state_dict()), len(log.train_loss), loss
@@ -232,9 +241,16 @@ def train(
     settings: Training,
     seed: int,
     resumption: Resumption | None = None,
+    *,
+    trained: bool = False,
 ) -> TrainingLog:
-    """Minimise the loss on `data`, and leave `core` with the weights that did best on `validation`."""
+    """Minimise the loss on `data`, and leave `core` with the weights that did best on `validation`.
+
+    The starting weights of a core that has been `trained` before are among the candidates.
+    """
     started, trainer = time.perf_counter(), _Trainer(core, data, validation, settings, seed)
+    start = trainer.best
+    start_loss = trainer.judged() if trained else math.inf
     if resumption is not None and (state := resumption.read()):
         trainer.resume(*state)
     log = trainer.log
@@ -253,7 +269,12 @@ def train(
     finally:  # on Ctrl-C and on divergence too
         core.load_state_dict(trainer.best)
         core.zero_grad()
-    if log.best_epoch < 0:
+        diverged = log.best_epoch < 0
+        if trained and start_loss <= (trainer.judged() if validation is None else log.best_loss):
+            core.load_state_dict(start)
+            log.best_epoch = -1
+            log.best_loss = start_loss
+    if diverged:
         loss = (log.validation_loss or log.train_loss)[-1]
         raise QSWMError(f"Training diverged: the validation loss was {loss:.3g}. Lower learning_rate.")
     if isinstance(core, Pipeline):

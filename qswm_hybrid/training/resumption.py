@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
-from qswm_hybrid.checkpoint import read_checkpoint, write_checkpoint
+from qswm_hybrid.checkpoint import read_checkpoint, require_place, write_checkpoint
 from qswm_hybrid.errors import QSWMError
 
 INTERVAL = 10.0  # seconds between writes
@@ -21,10 +21,11 @@ class Resumption:
     def __init__(self, path: str | os.PathLike[str], identity: Iterable[object]) -> None:
         self.path, self.written = Path(path).expanduser(), time.monotonic()
         self.identity = hashlib.sha256(repr(list(identity)).encode()).hexdigest()
+        require_place(self.path)
 
     def read(self) -> tuple[dict[str, Tensor], dict[str, Any]] | None:
         """What was last written, if anything. A file that isn't this training's is refused, and so left as it is."""
-        if not self.path.exists():
+        if not self.path.exists() or not self.path.stat().st_size:
             return None
         tensors, description = read_checkpoint(self.path)
         if description.get("training") != self.identity:
