@@ -4,15 +4,16 @@ import pickle
 from collections.abc import Generator, Sequence
 
 import qswm_hybrid
+from qswm_hybrid.benchmark import digests
 from qswm_hybrid.benchmark.runs import Record, Run, Task, execute
 from qswm_hybrid.errors import QSWMError
 
 _CONNECT_SECONDS = 10
 
 
-def _run(task: Task, packed: bytes, version: str) -> list[Record]:
-    if qswm_hybrid.__version__ != version:  # the records would be stored under the wrong version
-        raise QSWMError(f"A worker has qswm {qswm_hybrid.__version__}, and must have {version}.")
+def _run(task: Task, packed: bytes, version: str, digest: str) -> list[Record]:
+    if digest != digests.PACKAGE_DIGEST:  # the records would be stored as those of other code
+        raise QSWMError(f"A worker has other code (qswm {qswm_hybrid.__version__}). Install this same {version} there.")
     return execute(Run(task, *pickle.loads(packed)))
 
 
@@ -38,7 +39,7 @@ def on_cluster(runs: Sequence[Run], scheduler: str) -> Generator[tuple[int, list
         positions = {}
         for position, run in enumerate(runs):
             packed = cloudpickle.dumps((run.model, run.seed, run.protocol))
-            arguments = sent[id(run.task)], packed, qswm_hybrid.__version__
+            arguments = sent[id(run.task)], packed, qswm_hybrid.__version__, digests.PACKAGE_DIGEST
             positions[client.submit(_run, *arguments, pure=False, priority=-position)] = position
         for future in as_completed(positions, loop=client.loop):
             position = positions[future]

@@ -9,6 +9,7 @@ import pandas as pd
 
 from qswm_hybrid.benchmark.experiment import DEFAULT_TASK, Experiment
 from qswm_hybrid.benchmark.experiment_file import is_experiment_file, read_experiment
+from qswm_hybrid.benchmark.outputs import REPORT, RESULTS
 from qswm_hybrid.benchmark.results import failures, tabulate
 from qswm_hybrid.benchmark.specs import Models, Protocol, Source
 from qswm_hybrid.benchmark.spreadsheet import to_csv
@@ -42,8 +43,10 @@ def compare(
             counts, channel, unitary, depolarised and classical, whose one setting is `ideal`.
         seeds: how many times each model is trained, with seeds 0, 1, ... By default 3.
         test: the data to score on. By default the last fifth of `data`, which is then left out of training.
+            Data that overlaps `data` is refused.
             For counts, each seed holds out its own fifth of the circuits, or takes its own share of `test`.
-        out: a folder for results.csv, report.html and each finished run. Runs that it holds aren't repeated.
+        out: a folder for results.csv, report.html and each finished run. Runs that it holds aren't repeated,
+            and files of those names that qswm didn't write are never replaced.
         controls: whether to add each quantum model's controls, as rows named "MODEL / CONTROL".
         search: whether each run tries the learning rates 0.003, 0.01 and 0.03, and keeps the best on validation data.
             By default yes with controls or an experiment file, unless a `learning_rate` is given.
@@ -57,7 +60,8 @@ def compare(
     Returns:
         One row a score, with the columns task, model, seed, metric, horizon and value. A run that fails has the one
         metric `failed`, and its message is in `attrs["failures"]`. If all fail, `QSWMError` is raised.
-        `attrs["pairs"]` has the (model, baseline) names that the verdicts are about.
+        `attrs["pairs"]` has the (model, baseline) names that the verdicts are about, and `attrs["notes"]` has
+        what to know about each task's data.
 
     >>> results = compare("eca:cells=8,episodes=20", ["complex:dim=4"], seeds=1, epochs=1, progress=False)
     >>> list(results["model"].unique())
@@ -68,16 +72,15 @@ def compare(
     given = {key: value for key, value in (options | settings).items() if value is not None or key == "validation"}
     experiment = _experiment(data, test, given)
     folder = None if out is None else Path(out).expanduser()
-    if folder is not None:
-        _refuse_overwriting(folder / "results.csv", experiment)
     records, pairs = experiment.run(folder), experiment.pairs
     table = tabulate(records, pairs)
     table.attrs["failures"] = failures(records)
+    table.attrs["notes"] = {task.name: task.notes for task in experiment.tasks}
     if folder is not None:
         from qswm_hybrid.benchmark.report import render  # matplotlib is slow to import
 
-        write_atomically(folder / "results.csv", to_csv(table))
-        write_atomically(folder / "report.html", render(experiment, records, pairs).encode())
+        write_atomically(folder / RESULTS, to_csv(table))
+        write_atomically(folder / REPORT, render(experiment, records, pairs).encode())
     return table
 
 
@@ -88,8 +91,3 @@ def _experiment(data: Source, test: Source | None, given: dict[str, Any]) -> Exp
         return read_experiment(str(data), **given)
     protocol = Protocol(**{key: given.pop(key) for key in Protocol.model_fields if key in given})
     return Experiment.plan(data, test, given.pop("models", None), given, protocol)
-
-
-def _refuse_overwriting(output: Path, experiment: Experiment) -> None:
-    if output.exists() and any(output.samefile(file) for task in experiment.tasks for file in task.files):
-        raise QSWMError(f"Writing {output} would overwrite the data. Give another out.")

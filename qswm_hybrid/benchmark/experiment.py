@@ -1,20 +1,20 @@
 """An experiment: every model on every task with every seed, checked before anything trains."""
 
-import os
 import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from typing import Any, Self
 
+from qswm_hybrid.benchmark.outputs import RUNS, require_output_folder
 from qswm_hybrid.benchmark.runner import execute_all
 from qswm_hybrid.benchmark.runs import UNTRAINED, Record, Run, Task, score_untrained
 from qswm_hybrid.benchmark.specs import Models, ModelSpec, Protocol, Source, require_few
 from qswm_hybrid.benchmark.store import Store
-from qswm_hybrid.benchmark.task_kinds import kind_of, loaded
+from qswm_hybrid.benchmark.task_kinds import loaded, task_of
 from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.hardware import torch_device
 
@@ -37,9 +37,7 @@ class Experiment:
         """An experiment on one task."""
         train, local = loaded(data), any_radius(models, shared, {})
         held_out = None if test is None else loaded(test, train, local=local)
-        task = kind_of(train).of(train.name, train, held_out, None, {})
-        files = tuple(Path(source).expanduser() for source in (data, test) if isinstance(source, str | os.PathLike))
-        task = replace(task, files=tuple(filter(os.path.exists, files)))
+        task = task_of(train.name, train, held_out, None, {})
         return cls.of([task], model_specs(task, models, shared, {}, {}), protocol, search=protocol.controls)
 
     @classmethod
@@ -94,12 +92,14 @@ class Experiment:
 
 def run_experiments(experiments: Sequence[Experiment], out: Path | None = None) -> list[list[Record]]:
     """What `Experiment.run` gives for each, from one set of workers, which the first one's protocol chooses."""
+    if out is not None:
+        require_output_folder(out)
     # These come first because they take no time, and refuse test data that can't be scored.
     untrained = [
         [record for task in each.tasks for record in score_untrained(task, each.protocol)] for each in experiments
     ]
     runs = [each.runs for each in experiments]
-    store = None if out is None else Store(out / "runs")
+    store = None if out is None else Store(out / RUNS)
     finished = iter(_finish([run for own in runs for run in own], experiments[0].protocol, store))
     trained = [[record for _ in own for record in next(finished)] for own in runs]
     if all(record["error"] for records in trained for record in records):
@@ -112,8 +112,6 @@ def _finish(runs: Sequence[Run], protocol: Protocol, store: Store | None) -> lis
         if protocol.progress:
             print(line if line.isprintable() else repr(line), file=sys.stderr, flush=True)
 
-    if store:
-        store.folder.mkdir(parents=True, exist_ok=True)  # a path that can't be made fails before the training
     finished = [(store and store.load(run)) or [] for run in runs]
     missing = [index for index, records in enumerate(finished) if not records]
     missing.sort(key=lambda index: -runs[index].task.work(runs[index]))  # so that no long run is left alone at the end

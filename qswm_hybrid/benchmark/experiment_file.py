@@ -14,7 +14,7 @@ from pydantic import Field
 from qswm_hybrid.benchmark.experiment import DEFAULT_TASK, Experiment, any_radius, model_specs
 from qswm_hybrid.benchmark.runs import Task
 from qswm_hybrid.benchmark.specs import PLACEMENT, Protocol, grid, require_few, with_values
-from qswm_hybrid.benchmark.task_kinds import kind_of, loaded
+from qswm_hybrid.benchmark.task_kinds import loaded, task_of
 from qswm_hybrid.data import Counts, Trajectories
 from qswm_hybrid.data.tables import TableOptions
 from qswm_hybrid.errors import QSWMError, unknown
@@ -68,6 +68,8 @@ def read_experiment(path: str | os.PathLike[str], **overrides: Any) -> Experimen
     file = Path(path).expanduser()
     try:
         description = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        if not description:
+            raise QSWMError('The file is empty. It needs a key at least, such as tasks = ["eca:rule=30"].')
         return plan_experiment(description, folder=file.parent, **overrides)
     except OSError as error:
         raise QSWMError(f"Can't read {file}: {error.strerror or error}.") from None
@@ -136,8 +138,6 @@ def _require_sweepable(entry: _TaskEntry) -> None:
 
 
 def _task(entry: _TaskEntry, swept: dict[str, Any], folder: Path, local: bool) -> Task:
-    files: list[Path] = []
-
     def locate(source: str) -> str | Path:
         if _is_built_in(source):
             open_keys = _open_keys(source)
@@ -145,12 +145,10 @@ def _task(entry: _TaskEntry, swept: dict[str, Any], folder: Path, local: bool) -
         path = folder / Path(source).expanduser()
         if not path.suffix and not path.exists():
             raise QSWMError(f"No file is named {source!r}. {unknown('task', source.partition(':')[0], TASKS)}")
-        files.append(path)
         return path
 
     origin = locate(entry.data)
     train = load_data(origin, **entry.columns)
-    kind = kind_of(train)
 
     def held_out(role: str, given: object) -> Trajectories | Counts:
         other = _Data.read(given)
@@ -164,8 +162,6 @@ def _task(entry: _TaskEntry, swept: dict[str, Any], folder: Path, local: bool) -
             and getattr(train, "action_space", None) is not None
         ):
             raise QSWMError(f"The {role} data of {entry.data} is in the training file, so name its actions too.")
-        if kind.digest_of(data) == kind.digest_of(train):
-            raise QSWMError(f"The {role} data of {entry.data} is its training data. Give other columns, file or seed.")
         return data
 
     for label in entry.shifted:
@@ -177,4 +173,4 @@ def _task(entry: _TaskEntry, swept: dict[str, Any], folder: Path, local: bool) -
     validation = None if entry.validation is None else held_out("validation", entry.validation)
     test = None if entry.test is None else held_out("test", entry.test)
     name = with_values(entry.name, swept) if entry.name else train.name
-    return replace(kind.of(name, train, test, validation, shifted), swept=swept, files=tuple(files))
+    return replace(task_of(name, train, test, validation, shifted), swept=swept)

@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import math
+import re
 import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -18,12 +19,14 @@ from qswm_hybrid.assembly import Architecture
 from qswm_hybrid.backends import BACKENDS, backend_class
 from qswm_hybrid.backends.base import HasCircuitCost, Simulated, runs_on
 from qswm_hybrid.benchmark.controls import controls_for
+from qswm_hybrid.benchmark.overlap import coinciding
 from qswm_hybrid.benchmark.runs import REFERENCE_SIMULATOR, TRIVIAL, TRUE_MODEL, Record, Run, Task, catching
 from qswm_hybrid.benchmark.specs import Models, ModelSpec, Protocol
 from qswm_hybrid.data import Trajectories
 from qswm_hybrid.errors import QSWMError, unknown
 from qswm_hybrid.evaluation import Constant, LastValue, score
 from qswm_hybrid.evaluation.forecaster import Forecaster
+from qswm_hybrid.evaluation.metrics import column_names, training_spread
 from qswm_hybrid.evaluation.probes import linear_probe
 from qswm_hybrid.filtering import Filter
 from qswm_hybrid.hardware import torch_device
@@ -79,13 +82,29 @@ class ForecastTask(Task):
             if other is not None and data.columns is not None and other.columns is not None:
                 data.columns.require_match(other.columns)
         train, test = data.split(0.8) if test is None else (data, test)
-        if validation is not None and torch.equal(validation.flat_observations, test.flat_observations):
-            raise QSWMError(f"The validation data of {name} is its test data, which must have no say in training.")
+        if clash := shifted.keys() & set(column_names(test)):
+            raise QSWMError(f"rmse[{min(clash)}] would mean both a column and shifted data. Give another label.")
         return cls(name, train, test, validation=validation, shifted=shifted)
 
-    @staticmethod
-    def digest_of(data: Trajectories) -> str:
-        return hashlib.sha256(data.flat_observations.contiguous().numpy().data).hexdigest()
+    @property
+    def notes(self) -> list[str]:
+        if not (count := coinciding(self.train, self.test)):
+            return []
+        return [
+            f"{count:,} of the {len(self.test):,} test episodes coincide with a training episode, as happens by chance "
+            "in a small world. A model can score well on those from memory."
+        ]
+
+    @cached_property
+    def spread(self) -> torch.Tensor | None:
+        """What `nrmse` divides by: the same for every row, whichever part of `train` it standardised by."""
+        return training_spread(Constant(self.train, 1, self.lattice_axes))
+
+    def score(
+        self, forecaster: Forecaster, data: Trajectories, horizons: Sequence[int] | None = None, **options: Any
+    ) -> dict[str, float]:
+        """`evaluation.score` with this task's `spread`."""
+        return score(forecaster, data, horizons, spread=self.spread, **options)
 
     @cached_property
     def digest(self) -> str:
@@ -250,7 +269,7 @@ class ForecastTask(Task):
     def scores(self, forecaster: Forecaster, protocol: Protocol) -> dict[str, float]:
         """All that a forecaster is scored on."""
         first = protocol.first or self.physical
-        scores = score(forecaster, self.test_for(self.lead), protocol.horizons, first=first, lead=self.lead)
+        scores = self.score(forecaster, self.test_for(self.lead), protocol.horizons, first=first, lead=self.lead)
         for shift in self.shifted:
             shifted = _one_step_scores(forecaster, self, protocol.first, shift)
             scores |= {f"{name}[{shift}]": value for name, value in shifted.items()}
@@ -295,14 +314,14 @@ def _one_step_scores(
     """The scores one step ahead, without the long rollouts that a gate-by-gate simulator is slow at."""
     first = first or task.physical
     if forecaster.whole_history:  # cut into windows, it would lose its memory
-        scores = score(forecaster, task.test_for(task.lead, shift), [1], first=first, lead=task.lead)
+        scores = task.score(forecaster, task.test_for(task.lead, shift), [1], first=first, lead=task.lead)
     else:
         test = task.test_for(forecaster.history, shift)
         counts = torch.ones_like(test.lengths) if first else test.lengths - forecaster.history
         episodes = torch.repeat_interleave(counts)
         starts = torch.arange(len(episodes)) - (counts.cumsum(0) - counts)[episodes]
-        scores = score(forecaster, test.pieces(episodes, starts, torch.full_like(starts, forecaster.history + 1)))
-    return {name: value for name, value in scores.items() if "@" not in name}
+        scores = task.score(forecaster, test.pieces(episodes, starts, torch.full_like(starts, forecaster.history + 1)))
+    return {name: value for name, value in scores.items() if not re.search(r"@(\d+|free)$", name)}
 
 
 def _applies(condition: Mapping[str, Any], model: QSWM) -> bool:
@@ -319,7 +338,7 @@ def _sampled_scores(model: QSWM, task: ForecastTask, protocol: Protocol) -> dict
     test = task.test_for(task.lead)
     horizons = protocol.horizons or [step for step in (1, 3, 10) if step <= test.lengths.max() - task.lead]
     first = protocol.first or task.physical
-    return score(model, test, horizons, first=first, lead=task.lead, limit=CONDITION_WINDOWS, free=False)
+    return task.score(model, test, horizons, first=first, lead=task.lead, limit=CONDITION_WINDOWS, free=False)
 
 
 def _warm_up(task: ForecastTask, run: Run) -> None:

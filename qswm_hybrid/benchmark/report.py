@@ -16,7 +16,7 @@ from matplotlib import style
 from matplotlib.figure import Figure
 
 from qswm_hybrid import __version__
-from qswm_hybrid.benchmark import figures
+from qswm_hybrid.benchmark import figures, ingredients
 from qswm_hybrid.benchmark.counts_task import CountsTask
 from qswm_hybrid.benchmark.experiment import Experiment
 from qswm_hybrid.benchmark.forecast_task import CONDITION_WINDOWS, PICTURED_SIDE, PICTURED_VALUES, ForecastTask
@@ -86,12 +86,19 @@ def verdict_section(table: pd.DataFrame, pairs: Pairs | None = None) -> Section:
     return Section("Verdict", text, shown, figure=partial(figures.intervals, found), notes=marks)
 
 
+def _ingredients(table: pd.DataFrame, pairs: Pairs | None) -> Section | None:
+    found = ingredients.findings(table, pairs)
+    return Section("What the controls show", ingredients.EXPLANATION, notes=found) if found else None
+
+
 def _size(data: Trajectories) -> str:
     return f"{int(data.lengths.sum()):,} observations in {len(data):,} episode{'s' * (len(data) > 1)}"
 
 
 def _forecast_text(task: ForecastTask, table: pd.DataFrame) -> str:
     meaning = {
+        "nrmse": "nrmse is each column's error over its spread in training, rmse is in the data's own units, and @free "
+        "is over one run through each whole test episode.",
         "rmse": "rmse is in the data's own units, and rmse@free is over one run through each whole test episode.",
         "accuracy": "accuracy is the share of elements predicted correctly.",
     }
@@ -358,9 +365,12 @@ def _counts_sections(task: CountsTask, models: Sequence[ModelSpec], records: Seq
 
 
 def render(experiment: Experiment, records: Sequence[Record], pairs: Pairs | None = None) -> str:
-    """The page: the verdict on `pairs`, then each task's scores, failures, costs, sweeps and rollouts."""
+    """The page: what the controls show and the verdict on `pairs`, then each task's scores, costs and pictures."""
     table = tabulate(records)
-    sections = [verdict_section(table, pairs), *_task_sweeps(experiment.tasks, table)]
+    verdict = verdict_section(table, pairs)
+    notes = [f"{task.name}: {note}" for task in experiment.tasks for note in task.notes]
+    opening = [_ingredients(table, pairs), replace(verdict, notes=[*verdict.notes, *notes])]
+    sections = [*filter(None, opening), *_task_sweeps(experiment.tasks, table)]
     for task in experiment.tasks:
         own = [record for record in records if record["task"] == task.name]
         prefix = f"{task.name}: " * (len(experiment.tasks) > 1)

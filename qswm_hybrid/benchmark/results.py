@@ -1,16 +1,20 @@
 """Records as the table of results.csv, and that table as mean and spread over seeds."""
 
+import os
 import re
 from collections.abc import Iterable
 from html import escape
 
 import pandas as pd
 
+from qswm_hybrid.benchmark.ingredients import findings
 from qswm_hybrid.benchmark.runs import Record
 from qswm_hybrid.benchmark.verdict import EXPLANATION, Pairs, as_text, trivial_mark, verdicts
+from qswm_hybrid.errors import QSWMError
 
 COLUMNS = ["task", "model", "seed", "metric", "horizon", "value"]
 FAILED = "failed"
+MAX_SUMMARISED_COLUMNS = 4
 COUNT_SCORES = {"deviance": ",.1f", "deviance_per_circuit": ",.3f", "circuits": ",.0f"}
 PLAN_SCORES = ("return", "success_rate", "final_fidelity")
 QUANTUM_SCORES = {"fidelity": ".4f", "trace_distance": "#.3g", "expectation_error": "#.3g", "divergence": "#.3g"}
@@ -31,15 +35,20 @@ class Results(pd.DataFrame):
     def _repr_html_(self) -> str | None:
         if self.empty or list(self.columns) != COLUMNS or self.duplicated(COLUMNS[:-1]).any():  # changed in place
             return super()._repr_html_()
-        parts = []
+        parts = [f"<p><strong>{escape(paragraph)}</strong></p>" for paragraph in findings(self)]
         for task, rows in self.groupby("task", sort=False):
             parts += [f"<h4>{escape(task)}</h4>", _html(summarise(rows))]
-            if mark := trivial_mark(rows):
-                parts.append(f"<p>{escape(mark)}</p>")
+            parts += [f"<p>{escape(note)}</p>" for note in notes_on(self, task)]
         if not (found := verdicts(self)).empty:
             parts += ["<h4>Verdict</h4>", _html(as_text(found)), f"<p>{escape(EXPLANATION)}</p>"]
         parts.append(f"<p>A summary of {len(self):,} rows with the columns {', '.join(COLUMNS)}.</p>")
         return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def notes_on(table: pd.DataFrame, task: str) -> list[str]:
+    """What a reader must know of one task's scores: that it is trivial, and what `compare` noted of its data."""
+    mark = trivial_mark(table[table["task"] == task])
+    return [*filter(None, [mark]), *table.attrs.get("notes", {}).get(task, ())]
 
 
 def _html(table: pd.DataFrame) -> str:
@@ -53,6 +62,22 @@ def _metric_and_horizon(name: str) -> tuple[str, int | str | None]:
     return metric, horizon if horizon == "free" else int(horizon)
 
 
+def _typed(rows: Iterable[tuple[object, ...]]) -> Results:
+    types = {"task": "str", "model": "str", "seed": int, "metric": "str", "value": float}
+    return Results(pd.DataFrame(rows, columns=COLUMNS, dtype=object).astype(types))
+
+
+def read_results(path: str | os.PathLike[str]) -> pd.DataFrame:
+    """The table in a results.csv of any version, for `verdicts`, `findings` and `summarise`."""
+    cells = pd.read_csv(path, dtype=str, keep_default_na=False)
+    if list(cells.columns) != COLUMNS:
+        raise QSWMError(f"{path} isn't a table of results, whose columns are {', '.join(COLUMNS)}.")
+    return _typed(
+        (task, model, int(seed), metric, int(horizon) if horizon.isdigit() else horizon or None, float(value or "nan"))
+        for task, model, seed, metric, horizon, value in cells.itertuples(index=False)
+    )
+
+
 def tabulate(records: Iterable[Record], pairs: Pairs | None = None) -> pd.DataFrame:
     """One row a score. `horizon` is a number of steps, "free", or None; a failed run is one row, `failed` = 1.
 
@@ -63,8 +88,7 @@ def tabulate(records: Iterable[Record], pairs: Pairs | None = None) -> pd.DataFr
         scores = {FAILED: 1.0} if record["error"] else record["scores"]
         values = {_metric_and_horizon(name): value for name, value in scores.items()}
         rows += [(record["task"], record["model"], record["seed"], *key, value) for key, value in values.items()]
-    types = {"task": "str", "model": "str", "seed": int, "metric": "str", "value": float}
-    table = Results(pd.DataFrame(rows, columns=COLUMNS, dtype=object).astype(types))
+    table = _typed(rows)
     if pairs is not None:
         table.attrs["pairs"] = list(pairs)
     return table
@@ -80,8 +104,9 @@ def failures(records: Iterable[Record]) -> list[dict[str, object]]:
 
 
 def main_metric(table: pd.DataFrame) -> str:
-    """The metric that one task's rollouts are followed by: `rmse` for real values, else `accuracy`."""
-    return "rmse" if (table["metric"] == "rmse").any() else "accuracy"
+    """The metric that one task's rollouts are followed by: `nrmse` for real values, else `accuracy`."""
+    present = set(table["metric"].unique())
+    return next((metric for metric in ("nrmse", "rmse") if metric in present), "accuracy")
 
 
 def _mean_and_spread(values: pd.Series, digits: str) -> str:
@@ -106,7 +131,12 @@ def _forecast_columns(table: pd.DataFrame) -> dict[str, str]:
     longest = max(horizons - {"free"}, default=1)
     names = [metric] + [f"{metric}@{horizon}" for horizon in (longest, "free") if horizon in horizons - {1}]
     # Four decimals would print an error in small units as zero.
-    columns = dict.fromkeys(names, "#.3g" if metric == "rmse" else ".4f") | {"nll": "#.3g"}
+    columns = dict.fromkeys(names, ".4f" if metric == "accuracy" else "#.3g")
+    if metric == "nrmse":
+        free = table.loc[table["horizon"] == "free", "metric"].unique()
+        own = [f"{name}@free" for name in free if name.startswith("rmse[")]
+        columns |= dict.fromkeys(own if 1 < len(own) <= MAX_SUMMARISED_COLUMNS else ["rmse@free"], "#.3g")
+    columns["nll"] = "#.3g"
     if (table["metric"] == "fidelity").any():
         columns[f"fidelity@{longest}"] = QUANTUM_SCORES["fidelity"]
     for name in PLAN_SCORES:

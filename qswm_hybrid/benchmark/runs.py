@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, ClassVar, Self, TypedDict
 
 import torch
@@ -45,12 +44,10 @@ class Task(ABC):
 
     Attributes:
         swept: the values that a sweep gave to this task.
-        files: where the data was read from.
     """
 
     name: str
     swept: dict[str, Any] = field(default_factory=dict, kw_only=True)
-    files: tuple[Path, ...] = field(default=(), kw_only=True)
 
     holds: ClassVar[str]  # what its data is called in messages
     has_learning_rates: ClassVar[bool]
@@ -60,10 +57,10 @@ class Task(ABC):
     def of(cls, name: str, data: Any, test: Any, validation: Any, shifted: dict[str, Any]) -> Self:
         """The task for data of this kind. Without `test`, a fifth of `data` is held out."""
 
-    @staticmethod
-    @abstractmethod
-    def digest_of(data: Any) -> str:
-        """A hash of the content of data of this kind."""
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of the scores must know about the data."""
+        return []
 
     @property
     @abstractmethod

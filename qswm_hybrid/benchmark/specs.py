@@ -20,6 +20,7 @@ Source: TypeAlias = Trajectories | Counts | str | os.PathLike[str] | pd.DataFram
 Models: TypeAlias = Sequence[str | Mapping[str, Any]]
 
 UNDER = " under "
+CONTROL = " / "
 MAX_RUNS = 10_000
 PLACEMENT = frozenset({"workers", "scheduler", "progress"})  # the options of a `Protocol` that change no score
 
@@ -159,8 +160,8 @@ class ModelSpec:
 
     def control(self, label: str, settings: Mapping[str, Any]) -> Self:
         """The row of a control with these settings, trained as this model is."""
-        spec = self.parse({**settings, "name": f"{self.name} / {label}"}, self.training)
-        return replace(spec, base=f"{self.base} / {label}", swept=self.swept, control_of=self.name)
+        spec = self.parse({**settings, "name": f"{self.name}{CONTROL}{label}"}, self.training)
+        return replace(spec, base=f"{self.base}{CONTROL}{label}", swept=self.swept, control_of=self.name)
 
     @property
     def family(self) -> str | None:

@@ -1,13 +1,12 @@
 """Finished runs on disk, so that an experiment that is stopped or extended does only what is missing."""
 
 import hashlib
-import inspect
 import json
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 import qswm_hybrid
+from qswm_hybrid.benchmark import digests
 from qswm_hybrid.benchmark.runs import Record, Run
 from qswm_hybrid.benchmark.specs import PLACEMENT
 from qswm_hybrid.files import write_atomically
@@ -15,20 +14,10 @@ from qswm_hybrid.files import write_atomically
 FORMAT = 1
 
 
-@cache
-def _source(value: type) -> list[str]:
-    """A class's name, and the source of the modules that define it and its bases, which hold its helpers too."""
-    if "<locals>" in value.__qualname__:
-        raise TypeError("A class made in a function may depend on that function's variables.")
-    bases = [base for base in value.__mro__ if base.__module__.split(".")[0] not in ("builtins", "torch")]
-    inspect.getsource(value)  # raises for a class that is not written out in its module
-    return [value.__qualname__, *(Path(inspect.getfile(base)).read_bytes().hex() for base in bases)]
-
-
 def _hashable(value: object) -> str:
     if not isinstance(value, type):
         raise TypeError("An object, such as a backend with weights, can't be told from another by its text.")
-    return _hash(_source(value))
+    return _hash(digests.class_digest(value))
 
 
 def _hash(content: object) -> str:
@@ -36,11 +25,12 @@ def _hash(content: object) -> str:
 
 
 def run_key(run: Run) -> str | None:
-    """A hash of the run's settings, its data's content and the package's version; None if a setting has no hash."""
+    """A hash of the run's settings, its data's content and the code that runs it; None if a setting has no hash."""
     protocol = run.protocol.model_dump(exclude={*PLACEMENT, "seeds", "search", "controls", "learning_rates"})
     model = [run.model.settings, run.model.training | {"learning_rate": run.learning_rates}, bool(run.model.control_of)]
+    code = [qswm_hybrid.__version__, digests.PACKAGE_DIGEST, digests.library_versions()]
     try:
-        return _hash([qswm_hybrid.__version__, run.task.digest, model, run.seed, protocol])
+        return _hash([code, run.task.digest, model, run.seed, protocol])
     except (TypeError, OSError):
         return None
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from qswm_hybrid.benchmark.counts_task import CountsTask
 from qswm_hybrid.benchmark.forecast_task import ForecastTask
+from qswm_hybrid.benchmark.overlap import overlaps
 from qswm_hybrid.benchmark.runs import Task
 from qswm_hybrid.benchmark.specs import Source
 from qswm_hybrid.benchmark.world_task import WorldTask
@@ -17,6 +18,31 @@ def kind_of(data: Trajectories | Counts) -> type[Task]:
     if isinstance(data, Counts):
         return CountsTask
     return WorldTask if data.env and data.flat_actions is not None and data.flat_rewards is not None else ForecastTask
+
+
+def task_of(
+    name: str,
+    train: Trajectories | Counts,
+    test: Trajectories | Counts | None,
+    validation: Trajectories | Counts | None,
+    shifted: dict[str, Trajectories | Counts],
+) -> Task:
+    """The task for this data, once nothing that is scored is a copy of anything that has a say in training."""
+    task = kind_of(train).of(name, train, test, validation, shifted)
+    scored = {"test": test} | {f"shifted ({label})": data for label, data in shifted.items()}
+    for role, data in (scored | {"validation": validation}).items():
+        if data is not None and overlaps(train, data):
+            raise QSWMError(
+                f"The {role} data of {name} is its training data, or overlaps it, so its scores would be too good. "
+                "Give other columns, another file or another seed, such as seed=1."
+            )
+    for role, data in scored.items():
+        if validation is not None and data is not None and overlaps(validation, data):
+            raise QSWMError(
+                f"The validation data of {name} is its {role} data, or overlaps it, and that must have no say in "
+                "training. Give other columns, another file or another seed."
+            )
+    return task
 
 
 def template_of(data: Trajectories | Counts | None, *, local: bool) -> Template | None:

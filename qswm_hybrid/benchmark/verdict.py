@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from qswm_hybrid.benchmark.runs import REFERENCE_SIMULATOR, TRIVIAL, UNTRAINED
-from qswm_hybrid.benchmark.specs import UNDER
+from qswm_hybrid.benchmark.specs import CONTROL, UNDER
 from qswm_hybrid.benchmark.statistics import Difference, paired_difference
 
 Pairs: TypeAlias = Sequence[tuple[str, str]]
@@ -43,7 +43,9 @@ def headline(table: pd.DataFrame) -> Headline:
         return Headline("deviance", None)
     if "return" in metrics and (table["metric"] == "return")[~table["model"].isin(list(UNTRAINED))].any():
         return Headline("return", int(table.loc[table["metric"] == "return", "horizon"].max()), higher_is_better=True)
-    if "rmse" in metrics:
+    if "nrmse" in metrics:
+        return Headline("nrmse", "free")
+    if "rmse" in metrics:  # no column varied, or the table is from version 0.1
         return Headline("rmse", "free")
     if "bce" in metrics:
         return Headline("accuracy", 1, higher_is_better=True)
@@ -65,9 +67,12 @@ def _trained(models: pd.Index) -> list[str]:
     return [name for name in models if name not in UNTRAINED and not name.startswith(again)]
 
 
-def _against_the_first(models: pd.Index) -> Pairs:
+def _default_pairs(models: pd.Index) -> Pairs:
+    """Each listed model against the first, and against its own controls."""
     trained = _trained(models)
-    return [(model, trained[0]) for model in trained[1:]]
+    owners = {name: owner for name in trained if (owner := name.rpartition(CONTROL)[0]) in trained}
+    listed = [name for name in trained if name not in owners]
+    return [(model, listed[0]) for model in listed[1:]] + [(owner, name) for name, owner in owners.items()]
 
 
 def _finding(found: Difference, pair: pd.DataFrame, judged: Headline) -> str:
@@ -100,7 +105,8 @@ def verdicts(table: pd.DataFrame, pairs: Pairs | None = None) -> pd.DataFrame:
 
     Args:
         table: scores with the columns of results.csv.
-        pairs: by default those of the experiment that made the table, or else each trained model against the first.
+        pairs: by default those of the experiment that made the table, or else each trained model against the first
+            and against its own controls.
 
     Returns:
         The columns task, model, baseline, metric, difference (model less baseline), low, high, seeds (those in which
@@ -110,7 +116,7 @@ def verdicts(table: pd.DataFrame, pairs: Pairs | None = None) -> pd.DataFrame:
     planned = []
     for task, rows in table.groupby("task", sort=False):
         judged, scores = headline(rows), headline_scores(rows)
-        wanted = _against_the_first(scores.columns) if pairs is None else pairs
+        wanted = _default_pairs(scores.columns) if pairs is None else pairs
         planned += [(task, scores[[*pair]], judged) for pair in wanted if all(name in scores for name in pair)]
     found = [(task, *pair, judged.name, *_judge(pair, judged, len(planned))) for task, pair, judged in planned]
     return pd.DataFrame(found, columns=COLUMNS)

@@ -13,7 +13,6 @@ from qswm_hybrid.benchmark.specs import Protocol
 from qswm_hybrid.data import Trajectories
 from qswm_hybrid.envs.collect import collect
 from qswm_hybrid.envs.world import make_env, world_of
-from qswm_hybrid.evaluation import score
 from qswm_hybrid.evaluation.forecaster import Forecaster
 from qswm_hybrid.evaluation.interventions import counterfactuals, drifts, hidden_probes
 from qswm_hybrid.evaluation.metrics import HORIZONS
@@ -62,9 +61,10 @@ class WorldTask(ForecastTask):
 
     def scores(self, forecaster: Forecaster, protocol: Protocol) -> dict[str, float]:
         scores, env = super().scores(forecaster, protocol), self.env()
-        for name, value in score(forecaster, self._counterfactuals, first=True, lead=self.lead, free=False).items():
+        others = self.score(forecaster, self._counterfactuals, first=True, lead=self.lead, free=False)
+        for name, value in others.items():
             metric, at, step = name.partition("@")
-            if at and metric in ("accuracy", "rmse"):
+            if at and metric in ("accuracy", "rmse", "nrmse"):
                 scores[f"{metric}[{COUNTERFACTUAL}]@{step}"] = value
         if world := world_of(env):
             scores |= drifts(forecaster, world, list(protocol.horizons or HORIZONS), EVALUATION_SEED)

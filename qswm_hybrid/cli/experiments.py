@@ -8,7 +8,7 @@ from typer import Argument, Exit, Option
 import qswm_hybrid
 from qswm_hybrid.cli import options
 from qswm_hybrid.cli.options import given, ideal_gates, model_list, names, noise_list
-from qswm_hybrid.cli.sources import load, refuse_overwriting, same_file
+from qswm_hybrid.cli.sources import load, same_file
 from qswm_hybrid.cli.terminal import printable, show_json, show_table, tell
 from qswm_hybrid.errors import QSWMError
 
@@ -87,12 +87,12 @@ def compare(
     """Train several models on the same data, and compare them."""
     from qswm_hybrid.benchmark.experiment import any_radius
     from qswm_hybrid.benchmark.experiment_file import is_experiment_file
+    from qswm_hybrid.benchmark.ingredients import findings
+    from qswm_hybrid.benchmark.outputs import REPORT, RESULTS
     from qswm_hybrid.benchmark.task_kinds import template_of
     from qswm_hybrid.benchmark.verdict import verdicts
 
-    results, report = out.expanduser() / "results.csv", out.expanduser() / "report.html"
-    for output in (results, report):
-        refuse_overwriting(output, data, test)
+    results, report = out.expanduser() / RESULTS, out.expanduser() / REPORT
     layout = {"episode": episode, "time": time, "decimal": decimal}
     sources: dict[str, Any] = {"data": data}
     if is_experiment_file(data):
@@ -125,6 +125,7 @@ def compare(
     failures = table.attrs["failures"]
     if json:
         found = {"results": table.to_dict("records"), "verdicts": verdicts(table).to_dict("records")}
+        found |= {"findings": findings(table), "notes": table.attrs["notes"]}
         show_json(found | {"failures": failures, "results_csv": str(results), "report_html": str(report)})
     else:
         _show_comparison(table)
@@ -139,14 +140,17 @@ def _show(title: str, table: "pd.DataFrame", numeric: bool = True) -> None:
 
 
 def _show_comparison(table: "pd.DataFrame") -> None:
-    from qswm_hybrid.benchmark.results import summarise
-    from qswm_hybrid.benchmark.verdict import as_text, trivial_mark, verdicts
+    from qswm_hybrid.benchmark.ingredients import findings
+    from qswm_hybrid.benchmark.results import notes_on, summarise
+    from qswm_hybrid.benchmark.verdict import as_text, verdicts
 
+    for paragraph in findings(table):
+        print(printable(paragraph), end="\n\n")
     found = as_text(verdicts(table))
     for task, rows in table.groupby("task", sort=False):
         _show(f"{task}: mean ± standard deviation over {rows['seed'].nunique()} seed(s)", summarise(rows))
-        if mark := trivial_mark(rows):
-            print(printable(mark), end="\n\n")
+        for note in notes_on(table, task):
+            print(printable(note), end="\n\n")
         if not (own := found[found["task"] == task]).empty:
             title = (
                 f"Verdict on {own['metric'].iloc[0]}: paired 95% intervals, corrected for {len(found)} comparison(s)"
@@ -162,11 +166,10 @@ def paper(
     json: options.Json = False,
 ) -> None:
     """Run the paper's experiments, and set our numbers beside its own."""
+    from qswm_hybrid.benchmark.outputs import REPORT, RESULTS
     from qswm_hybrid.benchmark.paper import reproduce
 
-    results, report = out.expanduser() / "results.csv", out.expanduser() / "report.html"
-    for output in (results, report):
-        refuse_overwriting(output)
+    results, report = out.expanduser() / RESULTS, out.expanduser() / REPORT
     tables = reproduce(out.expanduser(), quick=quick, workers=workers, scheduler=scheduler)
     if json:
         found = {title: table.to_dict("records") for title, table in tables.items()}

@@ -81,6 +81,13 @@ def test_the_search_keeps_the_lowest_validation_loss_and_every_score_is_that_mod
     assert "probe_accuracy" in scores
 
 
+@pytest.mark.parametrize("text", ["", "# to do\n"])
+def test_an_empty_file_is_refused(tmp_path, text):
+    (tmp_path / "x.toml").write_text(text)
+    with pytest.raises(QSWMError, match=r"x\.toml: The file is empty"):
+        read_experiment(tmp_path / "x.toml")
+
+
 def test_files_are_found_beside_the_experiment_and_never_overwritten(tmp_path):
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 4)), columns=["y", "u", "y2", "u2"])
     frame.to_csv(tmp_path / "results.csv", index=False)
@@ -89,7 +96,7 @@ def test_files_are_found_beside_the_experiment_and_never_overwritten(tmp_path):
     file.write_text(text + 'test = { observations = ["y2"], actions = ["u2"] }', "utf-8-sig", newline="\r\n")
     (task,) = read_experiment(file).tasks
     assert task.test.flat_observations.flatten().tolist() == pytest.approx(frame.y2.to_list())
-    with pytest.raises(QSWMError, match="overwrite"):
+    with pytest.raises(QSWMError, match="won't be replaced"):
         compare(file, out=tmp_path)
     file.write_text(text + 'test = { observations = ["y2"] }')
     with pytest.raises(QSWMError, match="name its actions"):

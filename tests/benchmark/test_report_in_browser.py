@@ -62,7 +62,7 @@ def test_a_browser_shows_the_report_with_no_request_and_names_as_text(tmp_path):
         assert page.locator(".note").first.inner_text().startswith(f"{SCRIPT}: The constant does")
         pictures = dict(page.evaluate("[...document.images].map(image => [image.alt, image.naturalWidth])"))
     assert len(pictures) == 1 + 5 * len(experiment.tasks)
-    assert f"{SCRIPT}: rmse@free against horizon" in pictures
+    assert f"{SCRIPT}: nrmse@free against horizon" in pictures
     assert min(pictures.values()) > 1000
     assert [url for url in requests if not url.startswith("data:")] == [report.as_uri()]
     assert complaints == []

@@ -1,5 +1,10 @@
 import json
+import os
+import shutil
+import subprocess
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -33,6 +38,32 @@ def test_the_key_follows_settings_content_and_version_but_not_names(monkeypatch)
     keys.append(run_key(replace(plan().runs[0], seed=1)))
     monkeypatch.setattr(qswm_hybrid, "__version__", "99")
     assert len({*keys, key(), None}) == len(keys) + 2
+
+
+def test_the_key_follows_the_packages_code_and_what_a_backend_imports(tmp_path):
+    package = Path(qswm_hybrid.__file__).parent
+    shutil.copytree(package, tmp_path / "qswm_hybrid")
+    (tmp_path / "helper.py").write_text("GAIN = 1\n")
+    (tmp_path / "mine.py").write_text(
+        "import helper\nfrom qswm_hybrid.backends import backend_class\nclass Mine(backend_class('linear')): pass\n"
+    )
+    script = (
+        "from mine import Mine\n"
+        "from qswm_hybrid.benchmark import experiment, specs, store\n"
+        f"plan = experiment.Experiment.plan({TASK!r}, None, ['linear'], {{}}, specs.Protocol(seeds=1))\n"
+        "print(store.run_key(plan.runs[0]), store._hash(Mine))"
+    )
+
+    def keys():
+        environment = os.environ | {"PYTHONPATH": str(tmp_path), "PYTHONDONTWRITEBYTECODE": "1"}
+        return subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment).split()
+
+    before = keys()
+    assert before[0].decode() == run_key(Experiment.plan(TASK, None, ["linear"], {}, Protocol(seeds=1)).runs[0])
+    for name in ("helper.py", "qswm_hybrid/training/loop.py"):
+        with (tmp_path / name).open("a") as file:
+            file.write("CHANGED = True\n")
+    assert [old != new for old, new in zip(before, keys(), strict=True)] == [True, True]
 
 
 def test_a_backend_that_its_source_doesnt_settle_has_no_key():

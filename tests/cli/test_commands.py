@@ -57,7 +57,7 @@ def test_compare_tests_on_other_columns_of_the_same_file(qswm, tank):
     line = f"compare tank.csv --observations level --actions pump --models linear {QUICK} --test-observations level2"
     assert "--test-actions" in qswm(line, code=2).err
     table = pd.DataFrame(json.loads(qswm(f"{line} --test-actions pump2 --json").out)["results"])
-    free = table[(table.model == "last value") & (table.horizon == "free")].value.item()
+    free = table[(table.model == "last value") & (table.metric == "rmse") & (table.horizon == "free")].value.item()
     assert free == pytest.approx(np.sqrt(np.mean((tank.level2[4:] - tank.level2[3]) ** 2)))
 
 

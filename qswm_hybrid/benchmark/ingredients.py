@@ -1,0 +1,90 @@
+"""What a quantum model's controls show that its step, coherence and entanglement each add."""
+
+from math import isnan
+from typing import Any
+
+import pandas as pd
+
+from qswm_hybrid.benchmark.runs import TRIVIAL
+from qswm_hybrid.benchmark.specs import CONTROL
+from qswm_hybrid.benchmark.verdict import NEAR_SHARE, Pairs, headline, headline_scores, verdicts
+
+NO_STEP, MATCHED = "no step", "matched classical"
+INGREDIENTS = {"Coherence": ("dephased",), "Entanglement": ("no entangling gates", "product state")}
+EXPLANATION = (
+    "Each control lacks one thing, and is trained as its model is. An ingredient is credited only if the model is "
+    f'shown better than the control that lacks it and, where it has networks, than "{NO_STEP}".'
+)
+
+_WITH_NETWORKS = {NO_STEP, MATCHED, "frozen step"}  # only a model with an encoder and heads has these controls
+
+
+def findings(table: pd.DataFrame, pairs: Pairs | None = None) -> list[str]:
+    """A paragraph for each model with controls on each task. See `verdicts` for the arguments."""
+    several = table["task"].nunique() > 1
+    paragraphs = []
+    for (task, model), rows in verdicts(table, pairs).groupby(["task", "model"], sort=False):
+        prefix = f"{model}{CONTROL}"
+        controls = {
+            row.baseline.removeprefix(prefix): row for row in rows.itertuples() if row.baseline.startswith(prefix)
+        }
+        if controls:
+            name = f"{model} on {task}" if several else model
+            paragraphs.append(f"{name}: {' '.join(_sentences(controls, table[table['task'] == task]))}")
+    return paragraphs
+
+
+def _sentences(controls: dict[str, Any], table: pd.DataFrame) -> list[str]:
+    """`controls` has the row of `verdicts` for each control's label."""
+    step = controls.get(NO_STEP)
+    creditable = _is(step, "better") or not controls.keys() & _WITH_NETWORKS
+    sentences = []
+    if step is not None and not _is(step, "better") and not _is(step, "no verdict"):
+        sure = _keeps_up(step, table)
+        sentences.append(
+            "The networks do the work." if sure else "These seeds can't rule out that the networks do it all."
+        )
+    sentences.append(_finding("The quantum step", (NO_STEP,), controls, creditable=True))
+    sentences += [_finding(name, labels, controls, creditable) for name, labels in INGREDIENTS.items()]
+    if _is(step, "better") and (matched := controls.get(MATCHED)) is not None:
+        relation = "is" if _is(matched, "better") else "was not shown to be"
+        evidence = _evidence(MATCHED, matched)
+        sentences.append(f"The model {relation} better than a classical one of its size ({evidence}).")
+    return sentences
+
+
+def _is(row: Any, verdict: str) -> bool:
+    return row is not None and row.verdict.startswith(verdict)
+
+
+def _keeps_up(step: Any, table: pd.DataFrame) -> bool:
+    """Whether the control with no step has, on average, nearly all of the model's gain over a trivial predictor."""
+    means = headline_scores(table).mean()
+    errors = -means if headline(table).higher_is_better else means
+    gain = errors.reindex(TRIVIAL).min() - errors[step.model]
+    return bool(errors[step.baseline] - errors[step.model] <= (NEAR_SHARE * gain if gain > 0 else 0))
+
+
+def _finding(ingredient: str, labels: tuple[str, ...], controls: dict[str, Any], creditable: bool) -> str:
+    label = next((label for label in labels if label in controls), None)
+    if label is None:
+        return f"{ingredient} is untested: no control lacks it."
+    row = controls[label]
+    if _is(row, "no verdict"):
+        return f"{ingredient} is untested: {row.verdict.removeprefix('no verdict: ')}."
+    if "too few seeds" in row.verdict:
+        return f"{ingredient} is untested: too few seeds to rule out chance ({_evidence(label, row)})."
+    if _is(row, "worse"):
+        return f"{ingredient} adds nothing, and the model is better without it ({_evidence(label, row)})."
+    if not _is(row, "better"):
+        return f"{ingredient} was not shown to add anything ({_evidence(label, row)})."
+    if not creditable:
+        return f'{ingredient} gets no credit, since the model was not shown better than "{NO_STEP}".'
+    return f"{ingredient} was shown to help ({_evidence(label, row)})."
+
+
+def _evidence(label: str, row: Any) -> str:
+    interval = "in every seed" if isnan(row.low) else f"interval {row.low:+.3g} to {row.high:+.3g}"
+    if row.seeds < 2:
+        return row.verdict
+    return f'{row.metric} {row.difference:+.3g} against "{label}", {interval}'

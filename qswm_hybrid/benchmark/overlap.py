@@ -1,0 +1,153 @@
+"""Whether held-out data is a copy of other data, or only resembles it by chance.
+
+A small world repeats itself, so an episode in both sets proves nothing. What proves a copy is more agreement than the
+repeats within the training data can explain.
+"""
+
+from collections import Counter
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box
+from scipy.special import bdtrc
+from torch import Tensor
+
+from qswm_hybrid.data import Counts, Trajectories
+
+STRETCH = 32  # the observations that are compared at once
+_CHANCE = 1e-4  # agreement that is less likely than this is a copy
+_CHANCE_OF_A_WHOLE_SET = 0.05  # the same, where one set is the other's first episodes and nothing else
+_EXCESS = 20  # how many times more stretches than expected are a copy
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+
+
+def overlaps(known: Trajectories | Counts, held_out: Trajectories | Counts) -> bool:
+    """Whether some or all of `held_out` is a copy of `known`."""
+    if isinstance(known, Counts) and isinstance(held_out, Counts):
+        return _share_shots(known, held_out)
+    assert isinstance(known, Trajectories)
+    assert isinstance(held_out, Trajectories)
+    if known.flat_observations.shape[1:] != held_out.flat_observations.shape[1:]:
+        return False
+    if torch.equal(known.flat_observations.double(), held_out.flat_observations.double()):
+        return True
+    width = min(STRETCH, int(known.lengths.max()), int(held_out.lengths.max()))
+    dtype = _common_dtype(known, held_out)
+    ours, theirs = (_stretches(data, width, dtype) for data in (known, held_out))
+    first, second = ours[known.offsets.numpy()], theirs[held_out.offsets.numpy()]
+    if _same_order(first, second) or _same_order(second, first) or _too_many_pairs(first, second):
+        return True
+    if known.env is not None or known.true_states is not None:  # one seed gives the same starts, under other actions
+        first, second = (_row_hashes(data.flat_observations[data.offsets], dtype) for data in (known, held_out))
+        if _same_order(first, second) or _same_order(second, first):
+            return True
+    measured = isinstance(known.observation_space, Box) and known.true_states is None
+    if not measured and len(known) > 1:
+        return False
+    # Real numbers don't agree by accident, whereas symbols must agree for longer than a stretch.
+    excess = _excess(ours[_whole(known, width)], theirs[_whole(held_out, width)])
+    return excess > (0 if measured else STRETCH)
+
+
+def coinciding(train: Trajectories, test: Trajectories) -> int:
+    """How many of the test episodes are training episodes too, in every observation and action."""
+    dtype = _common_dtype(train, test)
+    seen = set(_episodes(train, dtype))
+    return sum(episode in seen for episode in _episodes(test, dtype))
+
+
+def _common_dtype(first: Trajectories, second: Trajectories) -> torch.dtype:
+    """A copy may have been rounded to single precision."""
+    single = torch.float32 in (first.flat_observations.dtype, second.flat_observations.dtype)
+    return torch.float32 if single else torch.float64
+
+
+def _mixed(hashes: np.ndarray) -> np.ndarray:
+    return (hashes ^ (hashes >> np.uint64(29))) * _MIXER
+
+
+def _row_hashes(values: Tensor, dtype: torch.dtype) -> np.ndarray:
+    """A hash of each step's values, (steps,)."""
+    rows = values.reshape(len(values), values.shape[1:].numel())
+    weights = np.random.default_rng(0).integers(2**63, size=rows.shape[1], dtype=np.uint64) | np.uint64(1)
+    parts = (part.to(dtype).double().numpy() for part in rows.split(max(1, 2**20 // rows.shape[1])))
+    return np.concatenate([(_mixed(_mixed(part.view(np.uint64))) * weights).sum(1) for part in parts])
+
+
+def _steps(data: Trajectories, dtype: torch.dtype) -> tuple[np.ndarray, np.ndarray]:
+    """A hash of each observation, and one of the action that led to it, which is 0 where there is none."""
+    observations = _row_hashes(data.flat_observations, dtype)
+    actions = np.zeros_like(observations)
+    if data.flat_actions is not None:
+        later = np.ones(len(actions), dtype=bool)
+        later[data.offsets.numpy()] = False
+        actions[later] = _mixed(_row_hashes(data.flat_actions, dtype))
+    return observations, actions
+
+
+def _episodes(data: Trajectories, dtype: torch.dtype) -> list[bytes]:
+    steps = np.stack(_steps(data, dtype), axis=1)
+    return [episode.tobytes() for episode in np.split(steps, data.offsets.numpy()[1:])]
+
+
+def _remaining(data: Trajectories) -> np.ndarray:
+    """For each observation, how many its episode has from there on."""
+    ends = data.lengths.cumsum(0).repeat_interleave(data.lengths)
+    return ends.numpy() - np.arange(len(ends))
+
+
+def _whole(data: Trajectories, width: int) -> np.ndarray:
+    """Which stretches have their full width, or are a whole episode."""
+    whole = _remaining(data) >= width
+    whole[data.offsets.numpy()] = True
+    return whole
+
+
+def _stretches(data: Trajectories, width: int, dtype: torch.dtype) -> np.ndarray:
+    """For each observation, a hash of the `width` that start there and the actions between, up to the episode's end."""
+    observations, actions = _steps(data, dtype)
+    steps, remaining = observations + actions, _remaining(data)
+    hashes = observations
+    for ahead in range(1, width):
+        hashes = np.where(remaining > ahead, _mixed(hashes + _MIXER) + np.roll(steps, -ahead), hashes)
+    return hashes
+
+
+def _same_order(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether `second` starts with episodes that follow each other in `first`, as the same seed or a slice gives."""
+    starts = np.arange(len(first))
+    chance = 1.0
+    for place, episode in enumerate(second[:STRETCH]):
+        starts = starts[starts + place < len(first)]
+        starts = starts[first[starts + place] == episode]
+        if not len(starts):
+            return False
+        chance *= np.mean(first == episode)
+        if chance * (1 if starts[0] == 0 else len(first)) <= _CHANCE:
+            return True
+    return bool(starts[0] == 0 and len(second) <= STRETCH and chance <= _CHANCE_OF_A_WHOLE_SET)
+
+
+def _too_many_pairs(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether episodes that occur twice in all lie once in each set more often than independent draws would."""
+    ours, theirs = Counter(first.tolist()), Counter(second.tolist())
+    pairs = [episode for episode, count in (ours + theirs).items() if count == 2]
+    across = sum(ours[episode] == 1 for episode in pairs)
+    total = len(first) + len(second)
+    share = 2 * len(first) * len(second) / (total * (total - 1))
+    return bool(across and bdtrc(across - 1, len(pairs), share) <= _CHANCE)
+
+
+def _excess(known: np.ndarray, held_out: np.ndarray) -> float:
+    """The stretches that `known` has once and `held_out` has too, less `_EXCESS` times Good and Turing's estimate."""
+    stretches, counts = np.unique(known, return_counts=True)
+    expected = 2 * np.sum(counts == 2) * len(held_out) / len(known)
+    return float(np.isin(stretches[counts == 1], held_out).sum() - _EXCESS * expected)
+
+
+def _share_shots(known: Counts, held_out: Counts) -> bool:
+    """Whether the circuits that both ran have the same counts, which shot noise would not allow."""
+    ours, theirs = (dict(zip(data.texts, data.counts.tolist(), strict=True)) for data in (known, held_out))
+    noisy = [text for text, counts in theirs.items() if text in ours and max(counts) < sum(counts)]
+    same = sum(ours[text] == theirs[text] for text in noisy)
+    return ours == theirs or same >= max(10, 0.9 * len(noisy))
