@@ -73,12 +73,20 @@ class Circuits:
             raise QSWMError(f"The outcomes are of {qubits} qubit(s), and the circuits act on {', '.join(self.named)}.")
         return self.named
 
+    def bit_order(self, qubits: int) -> tuple[str, ...]:
+        """The name of the qubit of each bit of an outcome as written. Without an @, pyGSTi sorts names as texts."""
+        names = self.qubit_names(qubits)
+        return self.register or (names if all(name.isdigit() for name in names) else tuple(sorted(names)))
+
     def over(self, gates: Sequence[str] | None, qubits: int) -> tuple[tuple[str, ...], list[Word]]:
         """The labels, which are `gates` or else all that occur, and the words over indices into them."""
-        names, labels = self.qubit_names(qubits), []
+        names, order = self.qubit_names(qubits), self.bit_order(qubits)
+        # A gate that names no qubits acts on the register as written, so it must name them once they are reordered.
+        unnamed = () if order == names else order
+        labels = []
         for parts, place in zip(self._parts, self._first_places, strict=True):
             with located(place):
-                labels.append(label := _label(parts, names))
+                labels.append(label := _label([(name, named or unnamed) for name, named in parts], names))
                 if gates is not None and label not in gates:
                     raise unknown("gate", label, gates)
         index = {label: n for n, label in enumerate(sorted(set(labels)) if gates is None else gates)}
@@ -146,9 +154,10 @@ class Counts:
         self.qubits = table.shape[1].bit_length() - 1
         self.register = circuits.qubit_names(self.qubits)
         self.outcomes = tuple(f"{index:0{self.qubits}b}" for index in range(table.shape[1]))
-        if circuits.register not in (None, self.register):
+        if (order := circuits.bit_order(self.qubits)) != self.register:
             table = table[:, [0, 2, 1, 3]]
-        if {circuits.register or self.register, self.register} != {tuple(map(str, range(self.qubits)))}:
+            self.notes.append(f"The outcomes were read with qubit {order[0]} on the left, and reordered.")
+        if {order, self.register} != {tuple(map(str, range(self.qubits)))}:
             called = ", ".join(f"{qubit} is called {position}" for position, qubit in enumerate(self.register))
             self.notes.append(f"In labels and outcomes, qubit {called}.")
 

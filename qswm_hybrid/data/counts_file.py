@@ -14,6 +14,10 @@ from qswm_hybrid.errors import QSWMError
 _HEADER = re.compile(r"\s*#+\s*columns\s*=([^#]*)", re.IGNORECASE)
 _COUNT_COLUMN = re.compile(r"\b([01]+|plus|minus)\s+(count|frequency)\b", re.IGNORECASE)
 _ROW = re.compile(r"\s*(?:\{|[(\[]*(?:G[a-z]|rho|\]))\S*\s+(?:[-+.\d]|BAD|plus:|minus:)")
+# pyGSTi writes a circuit's times on a line of their own. Its older format defines a letter for each outcome.
+_TIMES = re.compile(r"\s*times:[-+.\deE\s]*$")
+_OUTCOME_LETTER = re.compile(r"\s*##\s*\w\s*=\s*\w+\s*$")
+_SERIES = re.compile(r"\s*(?:\{|[(\[]*G[a-z])\S*\s+(?!BAD\b)\w+\s*$")
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _NAMED_OUTCOMES = {"plus": "1", "minus": "0"}
 _TOTAL = "count total"
@@ -28,14 +32,26 @@ class _Row(NamedTuple):
 
 
 def is_counts_file(path: Path) -> bool:
-    """Whether the file starts with pyGSTi's header, or with rows of a circuit and counts."""
+    """Whether the file starts with pyGSTi's header, or with rows of a circuit and counts or time-stamped outcomes."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         lines = list(islice(filter(str.strip, iter(lambda: file.readline(100_000), "")), 200))
-    if any((header := _HEADER.match(line)) and _COUNT_COLUMN.search(header[1]) for line in lines):
+    if _time_stamped(lines) or any(
+        (header := _HEADER.match(line)) and _COUNT_COLUMN.search(header[1]) for line in lines
+    ):
         return True
     rows = [bool(_ROW.match(line)) for line in lines if not line.lstrip().startswith("#")]
     # A table's labels can look like gates, but its header has no counts, and it has no row for the empty circuit.
     return bool(rows) and 2 * sum(rows) >= len(rows) and (rows[0] or any(line.startswith("{}") for line in lines))
+
+
+def _time_stamped(lines: Sequence[str]) -> int:
+    """The number of the first line of time-stamped outcomes in either of pyGSTi's formats, or 0."""
+    lettered = False
+    for number, line in enumerate(lines, 1):
+        lettered = lettered or bool(_OUTCOME_LETTER.match(line))
+        if _TIMES.match(line) or (lettered and _SERIES.match(line)):
+            return number
+    return 0
 
 
 def _rows(path: Path) -> tuple[_Row | None, list[_Row]]:
@@ -44,16 +60,20 @@ def _rows(path: Path) -> tuple[_Row | None, list[_Row]]:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise QSWMError("The file isn't UTF-8 text. Save it as UTF-8.") from None
+    lines = text.split("\n")
+    if number := _time_stamped(lines):
+        raise QSWMError(
+            f"Line {number}: This is pyGSTi's time-stamped format, which isn't read. Write each circuit's total "
+            "counts, as pygsti.io.write_dataset(path, dataset, with_times=False) does."
+        )
     header, rows = None, []
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in enumerate(lines, 1):
         if match := _HEADER.match(line):
             names = [" ".join(name.lower().split()) for name in match[1].split(",") if name.strip()]
             if header and header.cells != names:
                 raise QSWMError(f"Line {number}: These columns differ from those on line {header.line}.")
             header = header or _Row(number, "", names)
         elif cells := line.partition("#")[0].split():
-            if cells[0] in ("times:", "outcomes:", "repetitions:"):
-                raise QSWMError(f"Line {number}: Time-stamped outcomes aren't read. Write each circuit's total counts.")
             rows.append(_Row(number, cells[0], cells[1:]))
     if not rows:
         raise QSWMError("The file has no circuits.")

@@ -27,6 +27,8 @@ _STANDARD = {
     **{"Gp": "Z(pi/2)", "Gpdag": "Z(-pi/2)", "Gt": "Z(pi/4)", "Gtdag": "Z(-pi/4)", "Gcphase": "CZ"},
     **dict.fromkeys(("Gi", "Gii", "Gidle"), "I"),
 }
+# Where `Gix` is a gate, a name has a letter for each qubit, as in pyGSTi's std2Q_XXYYII, and `Gxx` entangles nothing.
+_ON_ONE_OF_TWO = ("Gix", "Giy", "Giz", "Gxi", "Gyi", "Gzi")
 _NUMBER = r"[0-9]{1,9}(?:\.[0-9]{1,20})?"
 _ROTATION = re.compile(rf"([IXYZ]{{1,2}})(?:\((-?)(?=[0-9P])({_NUMBER})?(\*?PI)?(?:/([1-9][0-9]{{0,8}}))?\))?")
 
@@ -44,7 +46,16 @@ def ideal_gates(labels: Sequence[str], qubits: int, ideal: Ideal | None = None) 
             keys |= {name, _placed(name, positions)}
     for key in given.keys() - keys:
         raise unknown("gate in ideal", key, sorted(keys))
+    given = _turns_of_each(labels) | given
     return np.reshape([_layer(label, qubits, given) for label in labels], (-1, 2**qubits, 2**qubits))
+
+
+def _turns_of_each(labels: Sequence[str]) -> dict[str, str | ArrayLike]:
+    """The unitaries of `Gxx` and its like where `Gix` or its like stands among the labels, and otherwise none."""
+    if not any(name in _ON_ONE_OF_TWO for label in labels for name, _ in gate_parts(label)):
+        return {}
+    turns = {axis: _from_text(axis, f"{axis}(pi/2)", 2) for axis in "xyz"}
+    return {f"G{first}{second}": np.kron(turns[first], turns[second]) for first in turns for second in turns}
 
 
 def _placed(name: str, positions: tuple[int, ...]) -> str:

@@ -4,6 +4,7 @@ import pytest
 from qswm_hybrid import QSWMError, Trajectories, load_data
 from qswm_hybrid.data import Counts
 from qswm_hybrid.data.counts import parse_circuits
+from qswm_hybrid.tomography.ideal import ideal_gates
 
 HEADER = "## Columns = 0 count, 1 count\n"
 TOTALS = "## Columns = plus count, count total\n"
@@ -107,3 +108,36 @@ def test_recorded_files_are_read_as_pygsti_reads_them(real_data, tmp_path, name)
     ]:
         circuit = pygsti.circuits.Circuit(text)
         assert (len(circuit), [theirs[circuit][outcome] for outcome in ours.outcomes]) == (length, counts)
+
+
+@pytest.mark.parametrize("names", [("Q2", "Q10"), ("Q3", "Q7"), ("2", "10"), ("Qa", "Q10")])
+def test_without_a_register_the_bits_are_in_pygstis_order(names):
+    text = f"Gx:{names[0]}Gy:{names[1]}"
+    left = str(pygsti.circuits.Circuit(text).line_labels[0])
+    data = Counts([text], [[0, 0, 9, 0]])
+    assert data.outcomes[data.counts.argmax()][data.register.index(left)] == "1"
+
+
+def test_a_gate_that_names_no_qubits_follows_the_register_as_written():
+    data = Counts(["GxiGxi@(Q10,Q2)"], [[0, 0, 9, 0]])
+    (turn,) = ideal_gates(data.gates, 2)
+    assert abs(turn @ turn)[:, 0].argmax() == data.counts.argmax()
+
+
+@pytest.mark.parametrize("repetitions", [None, [3, 1, 2]])
+@pytest.mark.parametrize("circuit", ["Gx", "Gx:0Gy:1@(0,1)"])
+def test_time_stamped_outcomes_are_refused_by_name_and_the_remedy_works(tmp_path, circuit, repetitions):
+    low, high = ("00", "11") if "@" in circuit else "01"
+    dataset, path = pygsti.data.DataSet(outcome_labels=[low, high]), tmp_path / "counts.txt"
+    dataset.add_raw_series_data(pygsti.circuits.Circuit(circuit), [low, high, high], [0.0, 0.5, 1.5], repetitions)
+    dataset.done_adding_data()
+    pygsti.io.write_dataset(path, dataset)
+    with pytest.raises(QSWMError, match=r"Line 3: This is pyGSTi's time-stamped format.*with_times=False"):
+        load_data(path)
+    pygsti.io.write_dataset(path, dataset, with_times=False)
+    assert load_data(path).counts.sum() == sum(repetitions or [1, 1, 1])
+
+
+def test_a_series_of_outcome_letters_is_refused_as_time_stamped(read):
+    with pytest.raises(QSWMError, match="Line 3: This is pyGSTi's time-stamped format"):
+        read("## 0 = 0\n## 1 = 1\n{} 011001\nGx 111000\n")

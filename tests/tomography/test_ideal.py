@@ -1,4 +1,7 @@
+import importlib
+
 import numpy as np
+import pygsti
 import pytest
 from qiskit.circuit import library
 
@@ -36,3 +39,16 @@ def test_names_and_texts_give_qiskits_matrices(label, ideal, gate):
 def test_mistakes_are_named(ideal, message):
     with pytest.raises(QSWMError, match=message):
         ideal_gates(["Gu"], 1, ideal)
+
+
+@pytest.mark.parametrize("pack", ["std2Q_XXII", "std2Q_XXYYII", "std2Q_XYICNOT", "std2Q_XYCPHASE"])
+def test_two_letter_names_mean_what_they_do_in_pygstis_gate_sets(pack):
+    model = importlib.import_module(f"pygsti.modelpacks.legacy.{pack}").target_model()
+    labels = [str(label) for label in model.operations]
+    for label, unitary in zip(labels, ideal_gates(labels, 2), strict=True):
+        np.testing.assert_allclose(pygsti.tools.unitary_to_pauligate(unitary), model[label].to_dense(), atol=1e-9)
+
+
+def test_ideal_makes_gxx_entangle_beside_gix():
+    unitaries = ideal_gates(["Gix", "Gxx"], 2, {"Gxx": "XX(pi/2)"})
+    np.testing.assert_allclose(unitaries[1], library.RXXGate(np.pi / 2).to_matrix(), atol=1e-12)
