@@ -1,79 +1,197 @@
-"""How often the 95% intervals of `GateSet.gates` hold the truth, over 100 experiments on a known noisy qubit.
+"""How often the drift alarm sounds and the 95% intervals of `GateSet.gates` hold the truth, on known devices.
 
-The device is simulated on Bloch vectors, with none of the package's code.
+Each design is run on a steady device, and a tenth as often on one whose angles drift during the experiment.
+The devices are simulated on density matrices, with none of the package's code.
 
-python benchmarks/intervals.py
+python benchmarks/intervals.py [DESIGN...] [--trials 100]
 """
 
+import argparse
 import itertools
 import sys
+from collections.abc import Callable, Sequence
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
-from scipy.spatial.transform import Rotation
 
+from qswm_hybrid.cli.devices import ALARM
 from qswm_hybrid.data.counts import Counts
 from qswm_hybrid.tomography import GateSet
 
-TRIALS, SHOTS, LONGEST = 100, 200, 128
+ONE, X, Y, Z = np.eye(2), np.eye(2)[::-1], np.array([[0, -1j], [1j, 0]]), np.diag([1, -1])
+
+
+class Gate(NamedTuple):
+    """A turn about `axis`, an operator that squares to one, with decay rates along the axis and across it."""
+
+    label: str
+    axis: np.ndarray
+    angle: float
+    along: float
+    across: float
+
+    def matrix(self, offset: float = 0) -> np.ndarray:
+        """The map of a flattened density matrix, with `offset` added to the angle."""
+        dim, half = len(self.axis), (self.angle + offset) / 2
+        turn = np.cos(half) * np.eye(dim) - 1j * np.sin(half) * self.axis
+        forget = np.outer(np.eye(dim), np.eye(dim)) / dim
+        kept = (np.eye(dim**2) + np.kron(self.axis, self.axis.conj())) / 2
+        decay = forget + np.exp(-self.along) * (kept - forget) + np.exp(-self.across) * (np.eye(dim**2) - kept)
+        return np.kron(turn, turn.conj()) @ decay
+
+    def truth(self, quantity: str, ideal_angle: float) -> float:
+        if quantity == "angle":
+            return self.angle
+        if self.label == "Gi":
+            return (self.along + 2 * self.across) / 3
+        return self.across if ideal_angle else self.along
+
+
+def direction(x: float, y: float, z: float) -> np.ndarray:
+    return (x * X + y * Y + z * Z) / np.linalg.norm([x, y, z])
+
+
+QUBIT = {
+    "i": Gate("Gi", direction(0, 0.6, 0.8), 0.01, 0.0020, 0.0025),
+    "x": Gate("Gx", direction(1, 0.01, 0), np.pi / 2 + 0.012, 0.0015, 0.0020),
+    "y": Gate("Gy", direction(0, 1, -0.02), np.pi / 2 - 0.007, 0.0030, 0.0025),
+}
+FINE_QUBIT = {
+    "x": Gate("Gx", X, np.pi / 2 + 0.002, 1e-4, 1e-4),
+    "y": Gate("Gy", Y, np.pi / 2 - 0.001, 1e-4, 1e-4),
+}
+PAIR = {
+    "x": Gate("Gx:0", np.kron(direction(1, 0.01, 0), ONE), np.pi / 2 + 0.012, 0.004, 0.005),
+    "y": Gate("Gy:0", np.kron(direction(0, 1, -0.02), ONE), np.pi / 2 - 0.007, 0.006, 0.005),
+    "X": Gate("Gx:1", np.kron(ONE, direction(1, 0, 0.01)), np.pi / 2 - 0.01, 0.003, 0.004),
+    "Y": Gate("Gy:1", np.kron(ONE, direction(0.02, 1, 0)), np.pi / 2 + 0.005, 0.005, 0.005),
+    "e": Gate("Gxx:0:1", np.kron(X, X), np.pi / 2 + 0.02, 0.015, 0.02),
+}
 FIDUCIALS = ["", "x", "y", "xx", "xxx", "yyy"]
 GERMS = ["i", "x", "y", "xy", "xyi", "xiy", "xii", "yii", "xxiy", "xyyi", "xxyxyy"]
-# The axis, the angle, and the decay rates along the axis and across it.
-DEVICE = {
-    "i": ([0.0, 0.6, 0.8], 0.01, 0.0020, 0.0025),
-    "x": ([1.0, 0.01, 0.0], np.pi / 2 + 0.012, 0.0015, 0.0020),
-    "y": ([0.0, 1.0, -0.02], np.pi / 2 - 0.007, 0.0030, 0.0025),
+PAIR_FIDUCIALS = [first + second.upper() for first in FIDUCIALS[:4] for second in FIDUCIALS[:4]]
+PAIR_GERMS = ["x", "y", "X", "Y", "e", "xy", "XY", "xYe", "yXe", "yYe", "xxy", "XXY", "yeYx"]
+
+# A circuit is a fiducial, a germ, its number of repeats and a fiducial, each a string of the device's keys.
+Circuit = tuple[str, str, int, str]
+
+
+def germ_circuits(fiducials: Sequence[str], germs: Sequence[str], longest: int) -> list[Circuit]:
+    lengths = 2 ** np.arange(longest.bit_length())
+    plan = itertools.product(fiducials, germs, lengths, fiducials)
+    distinct = {a + germ * n + b: (a, germ, n, b) for a, germ, length, b in plan if (n := length // len(germ))}
+    return list(distinct.values())
+
+
+def some(circuits: list[Circuit], number: int) -> list[Circuit]:
+    return [circuits[row] for row in np.random.default_rng(0).choice(len(circuits), number, replace=False)]
+
+
+def phase_circuits(longest: int) -> list[Circuit]:
+    """Robust phase estimation: the cosine and the sine of each gate's angle, times a power of two."""
+    repeats = sorted({2**power + extra for power in range(longest.bit_length()) for extra in (0, 1)})
+    return [("", gate, times, "") for gate in "xy" for times in repeats]
+
+
+class Experiment(NamedTuple):
+    """`drift` is how far every angle of the drifting device moves either way, in radians."""
+
+    device: dict[str, Gate]
+    circuits: list[Circuit]
+    shots: int
+    drift: float
+
+    def chances(self, offsets: np.ndarray) -> np.ndarray:
+        """With an error of 1% in preparing each qubit, and of 1% and 3% in reading its 0 and 1."""
+        dim = len(self.device["x"].axis)
+        qubits = dim.bit_length() - 1
+        start = reduce(np.kron, [np.diag([0.99, 0.01])] * qubits).ravel()
+        readout = reduce(np.kron, [np.array([[0.99, 0.03], [0.01, 0.97]])] * qubits)
+        maps = {offset: {key: gate.matrix(offset) for key, gate in self.device.items()} for offset in set(offsets)}
+        rows = []
+        for (first, germ, times, last), offset in zip(self.circuits, offsets, strict=True):
+            state = start
+            for key in first + germ * times + last:
+                state = maps[offset][key] @ state
+            rows.append(readout @ state[:: dim + 1].real)
+        return np.array(rows)
+
+    def sampler(self, drifting: bool = False) -> Callable[[int], Counts]:
+        """The counts for a seed. The circuits run in a random order, over which a drifting device's angles rise."""
+        offsets = np.random.default_rng(0).choice(np.linspace(-1, 1, 21), len(self.circuits))
+        chances = self.chances(offsets * self.drift * drifting)
+        texts = [f"{self._text(a)}({self._text(germ)})^{n}{self._text(b)}" for a, germ, n, b in self.circuits]
+        design = Counts(texts, chances)
+
+        def sample(seed: int) -> Counts:
+            counts = design.select(range(len(design)))
+            counts.counts = torch.tensor(np.random.default_rng(seed).multinomial(self.shots, chances)).double()
+            return counts
+
+        return sample
+
+    def _text(self, keys: str) -> str:
+        return "".join(self.device[key].label for key in keys)
+
+    def summary(self, tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+        """The stated and the actual error of each row of `gates`, and how many of its intervals held the truth."""
+        gates = {gate.label: gate for gate in self.device.values()}
+        summary = tables[0][["gate", "quantity", "ideal_angle"]].copy()
+        true = [gates[label].truth(*row) for label, *row in summary.itertuples(index=False)]
+        summary["truth"] = true
+        summary["stated error"] = np.median([table.error for table in tables], 0)
+        summary["actual error"] = np.sqrt(np.mean([(table.estimate - true) ** 2 for table in tables], 0))
+        summary["covered"] = sum((table.low <= true) & (table.high >= true) for table in tables)
+        return summary
+
+
+EXPERIMENTS = {
+    "1q-phase": Experiment(FINE_QUBIT, phase_circuits(64), 1000, 0.02),
+    "1q-small": Experiment(QUBIT, some(germ_circuits(FIDUCIALS, GERMS, 32), 100), 200, 0.05),
+    "1q-large": Experiment(QUBIT, germ_circuits(FIDUCIALS, GERMS, 128), 200, 0.005),
+    "2q-small": Experiment(PAIR, some(germ_circuits(PAIR_FIDUCIALS, PAIR_GERMS, 16), 300), 1000, 0.05),
+    "2q-large": Experiment(PAIR, some(germ_circuits(PAIR_FIDUCIALS, PAIR_GERMS, 32), 1500), 1000, 0.02),
 }
 
 
-def bloch_map(direction: list[float], angle: float, along: float, across: float) -> np.ndarray:
-    axis = np.array(direction) / np.linalg.norm(direction)
-    shrink = np.exp(-across) * np.eye(3) + (np.exp(-along) - np.exp(-across)) * np.outer(axis, axis)
-    return Rotation.from_rotvec(angle * axis).as_matrix() @ shrink
+def fits(sample: Callable[[int], Counts], trials: int) -> tuple[np.ndarray, list[pd.DataFrame]]:
+    """Each trial's `excess_sigma` and `gates`."""
+    excesses, tables = [], []
+    for seed in range(trials):
+        counts = sample(seed)
+        device = GateSet.fit(counts, seed=seed)
+        excesses.append(device.evaluate(counts)["excess_sigma"])
+        tables.append(device.gates())
+    return np.array(excesses), tables
 
 
-def chance_of_zero(gates: str, maps: dict[str, np.ndarray]) -> float:
-    """With an error of 1% in preparation, and of 1% and 3% in reading 0 and 1."""
-    return 0.51 + 0.48 * reduce(lambda vector, gate: maps[gate] @ vector, gates, np.array([0, 0, 0.98]))[2]
-
-
-def truth(gate: str, quantity: str, ideal_angle: float) -> float:
-    _, angle, along, across = DEVICE[gate[1]]
-    if quantity == "angle":
-        return angle
-    if gate == "Gi":
-        return (along + 2 * across) / 3
-    return across if ideal_angle else along
-
-
-def spelled(gates: str) -> str:
-    return "".join(f"G{gate}" for gate in gates)
+def passes(name: str, trials: int) -> bool:
+    """Run one design, and print what it shows."""
+    experiment = EXPERIMENTS[name]
+    steady, tables = fits(experiment.sampler(), trials)
+    drifting, _ = fits(experiment.sampler(drifting=True), max(1, trials // 10))
+    summary = experiment.summary(tables)
+    coverage = 100 * summary.covered.mean() / trials
+    print(f"{name}: {len(experiment.circuits):,} circuits of {experiment.shots} shots")
+    for title, excesses in (("steady", steady), (f"drifting by {experiment.drift}", drifting)):
+        alarms = f"{(excesses > ALARM).sum()} alarms in {len(excesses)} trials"
+        print(f"{title}: {alarms}, excess {excesses.mean():+.1f} +- {excesses.std():.1f} sigma")
+    print(f"{coverage:.1f}% of the intervals held the truth\n{summary.to_string(index=False)}\n", flush=True)
+    return (steady > ALARM).mean() <= 0.1 and (drifting > ALARM).mean() >= 0.9 and 88 <= coverage <= 99
 
 
 def main() -> None:
-    maps = {gate: bloch_map(*settings) for gate, settings in DEVICE.items()}
-    lengths = 2 ** np.arange(LONGEST.bit_length())
-    circuits = {
-        first + germ * times + last: f"{spelled(first)}({spelled(germ)})^{times}{spelled(last)}"
-        for first, germ, length, last in itertools.product(FIDUCIALS, GERMS, lengths, FIDUCIALS)
-        if (times := length // len(germ))
-    }
-    chances = np.array([chance_of_zero(gates, maps) for gates in circuits])
-    counts = Counts(list(circuits.values()), np.ones((len(circuits), 2)))
-    rng, tables = np.random.default_rng(0), []
-    for trial in range(TRIALS):
-        zeros = rng.binomial(SHOTS, chances)
-        counts.counts = torch.tensor(np.column_stack([zeros, SHOTS - zeros]), dtype=torch.float64)
-        tables.append(GateSet.fit(counts, seed=trial).gates())
-    summary = tables[0][["gate", "quantity", "ideal_angle"]].copy()
-    summary["truth"] = true = [truth(*row) for row in summary.itertuples(index=False)]
-    summary["stated error"] = np.mean([table.error for table in tables], 0)
-    summary["actual error"] = np.sqrt(np.mean([(table.estimate - true) ** 2 for table in tables], 0))
-    summary["covered"] = sum((table.low <= true) & (table.high >= true) for table in tables)
-    print(f"{TRIALS} trials of {len(counts):,} circuits, {SHOTS} shots each\n{summary.to_string(index=False)}")
-    if not summary.covered.between(88, 99).all():
-        sys.exit("Coverage is outside 88 to 99.")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("designs", nargs="*", help=f"any of {', '.join(EXPERIMENTS)}; by default all")
+    parser.add_argument("--trials", type=int, default=100)
+    options = parser.parse_args()
+    if strangers := set(options.designs) - set(EXPERIMENTS):
+        parser.error(f"There is no design {min(strangers)}.")
+    if failed := [name for name in options.designs or EXPERIMENTS if not passes(name, options.trials)]:
+        sys.exit(f"Over 10% false alarms, under 90% of drifts found, or coverage outside 88 to 99: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from qswm_hybrid.data import Counts
 from qswm_hybrid.data.counts_file import read_circuits
 from qswm_hybrid.tomography import GateSet
 
+ALARM = 3  # in sigma
 WORST = 5
 
 
@@ -34,8 +35,11 @@ def show_findings(found: dict[str, Any]) -> None:
         "{circuits:,} circuits, {parameters:,} parameters, fitted in {fit_seconds:.1f} s. Deviance {deviance:,.1f}, "
         "where shot noise alone gives {expected_deviance:,.1f} ({excess_sigma:+.1f} sigma).".format(**found)
     )
-    if found["excess_sigma"] > 3:
-        print("These gates don't explain all of the counts (drift is one cause), so the intervals are too narrow.")
+    if found["excess_sigma"] > ALARM:
+        print(
+            "These gates don't explain all of the counts, so the intervals are too narrow. "
+            "The device may drift or have memory, or a gate may be far from what its name or --ideal says."
+        )
 
 
 def probability_table(device: GateSet, path: Path) -> pd.DataFrame:

@@ -54,6 +54,21 @@ def fit(starts: Sequence[list[Part]], ladder: Sequence[Stage]) -> list[Part]:
     return min(results, key=lambda result: result[1])[0]
 
 
+def absorbed_deviance(parts: Sequence[Part], stage: Stage) -> float:
+    """How much of the deviance of shot noise the fit `parts` has taken up.
+
+    A free parameter takes up one. One that positivity holds at a boundary takes up less, as the fit follows only a
+    share s of the noise along it. The shares are the eigenvalues of (information + curvature)^-1 information.
+    """
+    probabilities = stage.design.probabilities(assemble(parts))
+    _, observed, curvature = _quadratic_model(parts, stage, probabilities, expected=1e-6)
+    ridge = (1e-3 + 1e-14 * observed.trace()) * np.eye(len(observed))
+    shares = np.linalg.solve(observed + curvature + ridge, observed)
+    # The mean is s where the truth is at a corner of the boundary, and 2s - s^2 where the boundary is smooth around it.
+    # The counts don't tell which, so this is halfway.
+    return float(1.5 * shares.trace() - 0.5 * (shares * shares.T).sum())
+
+
 def information(jacobian: np.ndarray, bases: Sequence[np.ndarray], weights: np.ndarray) -> np.ndarray:
     """sum weights dp dp^T over circuits and outcomes, in the coordinates that `bases` give to each part's entries.
 
@@ -82,7 +97,9 @@ def _descend(parts: list[Part], stage: Stage, tolerance: float, patience: int) -
     # A gate weighs as often as it is used, so that one damping suits the gates and the two ends.
     uses = shots.sum() * np.repeat([1 + stage.length / len(parts)] * (len(parts) - 2) + [1, 1], sizes)
     for _ in range(MOST_STEPS):
-        gradient, hessian = _quadratic_model(parts, stage, probabilities.clip(LEAST_PROBABILITY))
+        # Mostly the observed information, which converges faster. The expected keeps a weight on outcomes never seen.
+        gradient, hessian, curvature = _quadratic_model(parts, stage, probabilities, expected=0.2)
+        hessian += curvature
         while True:
             if damping > 1e6:
                 return parts, deviance
@@ -107,15 +124,22 @@ def _descend(parts: list[Part], stage: Stage, tolerance: float, patience: int) -
     return parts, deviance
 
 
-def _quadratic_model(parts: list[Part], stage: Stage, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The gradient and the Hessian of half the deviance, in the parts' local coordinates."""
+def _quadratic_model(
+    parts: Sequence[Part], stage: Stage, probabilities: np.ndarray, expected: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The gradient of half the deviance in the parts' local coordinates, and the two terms of its Hessian.
+
+    They are the information, of which the share `expected` is Fisher's and the rest the observed, and the curvature.
+    """
     jacobian = stage.design.jacobian(assemble(parts))
+    probabilities = probabilities.clip(LEAST_PROBABILITY)
     ratios = stage.counts / probabilities
     slopes = np.tensordot(ratios[:, -1:] - ratios[:, :-1], jacobian, 2)
     by_part = list(zip(parts, np.split(slopes, np.cumsum([len(part.entries) for part in parts[:-1]])), strict=True))
     shots = stage.counts.sum(1, keepdims=True)
-    # Mostly the observed information, which converges faster. The expected keeps a weight on outcomes never seen.
-    weights = (0.8 * ratios + 0.2 * shots) / probabilities
-    hessian = information(jacobian, [part.jacobian for part in parts], weights)
-    hessian += linalg.block_diag(*(part.curvature(slope) for part, slope in by_part))
-    return np.concatenate([slope @ part.jacobian for part, slope in by_part]), hessian
+    weights = ((1 - expected) * ratios + expected * shots) / probabilities
+    return (
+        np.concatenate([slope @ part.jacobian for part, slope in by_part]),
+        information(jacobian, [part.jacobian for part in parts], weights),
+        linalg.block_diag(*(part.curvature(slope) for part, slope in by_part)),
+    )

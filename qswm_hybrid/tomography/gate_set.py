@@ -20,7 +20,8 @@ from qswm_hybrid.tomography.design import Design, Operators
 from qswm_hybrid.tomography.deviance import LEAST_PROBABILITY, deviances, expected_deviances
 from qswm_hybrid.tomography.ideal import Ideal, ideal_gates
 from qswm_hybrid.tomography.kinds import KINDS
-from qswm_hybrid.tomography.spectra import Estimate, spectrum, uncertainty
+from qswm_hybrid.tomography.spectra import Estimate, spectrum
+from qswm_hybrid.tomography.uncertainty import uncertainty
 
 
 class Description(Settings):
@@ -30,6 +31,7 @@ class Description(Settings):
     qubits: int = Field(ge=1, le=MAX_QUBITS)
     labels: tuple[str, ...] = Field(max_length=10_000)
     parameter_count: NonNegativeInt
+    absorbed_deviance: float | None = Field(None, allow_inf_nan=False)  # where none is stored, `parameter_count`
     fitted_to: str  # a digest of the counts
     quantities: tuple[tuple[str, str], ...]  # the gate and the quantity of each row of `estimates`
 
@@ -100,6 +102,7 @@ class GateSet(nn.Module):
                 qubits=counts.qubits,
                 labels=tuple(labels),
                 parameter_count=determined,
+                absorbed_deviance=fitting.absorbed_deviance(parts, ladder[-1]),
                 fitted_to=_digest(counts),
                 quantities=tuple(row[:2] for row in rows),
             )
@@ -130,14 +133,15 @@ class GateSet(nn.Module):
         """How well the model explains `counts`.
 
         `deviance` is twice the log-likelihood ratio of the observed frequencies to the model. `expected_deviance` is
-        its mean under shot noise alone, less `parameter_count` on the very counts that were fitted. `excess_sigma` is
-        their difference in standard deviations of a chi-squared variable. `nll` is in nats a shot.
+        its mean under shot noise alone, less what the fit took up on the very counts that were fitted.
+        `excess_sigma` is their difference in standard deviations of a chi-squared variable. `nll` is in nats a shot.
         """
         observed, predicted = counts.counts.numpy(), self._predict(counts)
         deviance = deviances(observed, predicted).sum()
         expected = expected_deviances(observed.sum(1), predicted).sum()
         if _digest(counts) == self._description.fitted_to:
-            expected = max(expected - self.parameter_count, 0)
+            absorbed = self._description.absorbed_deviance
+            expected = max(expected - (self.parameter_count if absorbed is None else absorbed), 0)
         return {
             "deviance": float(deviance),
             "expected_deviance": float(expected),

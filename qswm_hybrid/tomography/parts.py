@@ -31,6 +31,9 @@ class Part(Protocol):
     def span(self) -> np.ndarray:
         """An orthonormal basis (entries, free parameters) of the changes that the model allows, positivity aside."""
 
+    def positive_matrices(self, entries: np.ndarray) -> np.ndarray:
+        """The Hermitian matrices (..., blocks, m, m) that must be positive, affine in `entries` (..., entries)."""
+
 
 @dataclass(frozen=True)
 class Kraus:
@@ -82,12 +85,18 @@ class Kraus:
     def _flat(self) -> np.ndarray:
         return self.operators.reshape(*self.operators.shape[:2], -1)
 
+    def _choi(self, entries: np.ndarray) -> np.ndarray:
+        """Each outcome's Choi matrix, for `entries` (..., entries)."""
+        outcomes, _, rows, columns = self.operators.shape
+        action = entries.reshape(-1, rows, rows, columns, columns)
+        choi = (action + 1j * action.mT).swapaxes(2, 3)
+        choi = choi.reshape(*entries.shape[:-1], outcomes, rows * columns, rows * columns)
+        return (choi + choi.conj().mT) / 2
+
     def curvature(self, gradient: np.ndarray) -> np.ndarray:
         # gradient . entries = sum_k vec(K_k)^H C vec(K_k), and the multiplier Y of sum K^H K = 1 is taken off C.
         outcomes, rank, rows, columns = self.operators.shape
-        weights = gradient.reshape(outcomes, rows, rows, columns, columns)
-        form = (weights + 1j * weights.mT).swapaxes(2, 3).reshape(outcomes, rows * columns, -1)
-        form = (form + form.conj().mT) / 2
+        form = self._choi(gradient)
         multiplier = self.operators.reshape(-1, columns).conj().T @ (self._flat @ form.mT).reshape(-1, columns)
         values, vectors = np.linalg.eigh(form - np.kron(np.eye(rows), (multiplier.T + multiplier.conj()) / 2))
         root = vectors.conj() * np.sqrt(2 * values.clip(0))[:, None]
@@ -104,6 +113,11 @@ class Kraus:
             return linalg.orth(self.jacobian, 1e-8)
         traces = np.tile(np.eye(rows).ravel(), outcomes)
         return linalg.null_space(np.kron(traces, np.eye(columns**2)))
+
+    def positive_matrices(self, entries: np.ndarray) -> np.ndarray:
+        _, rank, rows, columns = self.operators.shape
+        choi = self._choi(entries)
+        return choi if rank == rows * columns else choi[..., :0, :, :]  # no turn takes a unitary out of bounds
 
 
 @dataclass(frozen=True)
@@ -139,6 +153,9 @@ class Stochastic:
         rows, columns = self.amplitudes.shape
         return linalg.null_space(np.tile(np.eye(columns), rows))
 
+    def positive_matrices(self, entries: np.ndarray) -> np.ndarray:
+        return entries[..., None, None]
+
 
 @dataclass(frozen=True)
 class Mixture:
@@ -164,3 +181,8 @@ class Mixture:
 
     def span(self) -> np.ndarray:
         return linalg.orth((self.other - self.base)[:, None])
+
+    def positive_matrices(self, entries: np.ndarray) -> np.ndarray:
+        change = self.other - self.base
+        share = (entries - self.base) @ change / (change @ change)
+        return np.stack([share, 1 - share], -1)[..., None, None]

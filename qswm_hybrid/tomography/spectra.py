@@ -1,13 +1,12 @@
 """Rotation angles and decay rates: functions of a gate's eigenvalues, which no change of basis alters."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, optimize
 
-from qswm_hybrid.tomography.fitting import Stage, assemble, information
-from qswm_hybrid.tomography.parts import Kraus, Part
+from qswm_hybrid.tomography.parts import Kraus
 
 Z95 = 1.959964
 
@@ -20,22 +19,6 @@ class Estimate(NamedTuple):
     error: float
     low: float
     high: float
-
-
-def uncertainty(parts: Sequence[Part], stage: Stage) -> tuple[list[np.ndarray], int]:
-    """For each part an R with covariance R R^T of its entries, and how many parameters the circuits determine.
-
-    The covariance is the inverse of the Fisher matrix plus one. Entries are at most about one in size, so a quantity
-    that the circuits leave open gets an error of that order, where a pseudoinverse would give it none.
-    """
-    operators, spans = assemble(parts), [part.span() for part in parts]
-    shots = stage.counts.sum(1, keepdims=True)
-    # An outcome that was never seen is not known to be rarer than about one in the number of shots.
-    weights = shots / np.maximum(stage.design.probabilities(operators), 0.5 / (shots + 1))
-    values, vectors = np.linalg.eigh(information(stage.design.jacobian(operators), spans, weights))
-    roots = np.split(vectors / np.sqrt(values.clip(0) + 1), np.cumsum([span.shape[1] for span in spans[:-1]]))
-    determined = (values > max(1e-3, 1e-14 * values[-1])).sum()
-    return [span @ root for span, root in zip(spans, roots, strict=True)], int(determined)
 
 
 def spectrum(gate: np.ndarray, ideal: np.ndarray, root: np.ndarray) -> Iterator[tuple[str, Estimate]]:
@@ -63,7 +46,8 @@ def spectrum(gate: np.ndarray, ideal: np.ndarray, root: np.ndarray) -> Iterator[
             yield "angle", _folded(angle, logs[modes] - mean, noise[modes], dim)
         elif phase > 0:
             yield "angle", _normal(angle, angle + mean.imag, spread.imag)
-        yield "decay rate", _normal(angle, -mean.real, spread.real)
+        rate = _normal(angle, max(-mean.real, 0.0), spread.real)
+        yield "decay rate", rate._replace(low=max(rate.low, 0.0))  # no mode of a channel grows
 
 
 def _normal(ideal_angle: float, value: float, noise: np.ndarray) -> Estimate:

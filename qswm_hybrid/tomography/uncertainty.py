@@ -1,0 +1,76 @@
+"""How far shot noise and positivity let a fitted gate set be from the device."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import linalg
+
+from qswm_hybrid.tomography.fitting import Stage, assemble, information
+from qswm_hybrid.tomography.parts import Part
+
+# The weight of positivity. At 1 the errors are about those of a flat prior, which are too small for a fit that lies on
+# the boundary. benchmarks/intervals.py measures the coverage.
+BARRIER = 0.1
+MOST_STEPS = 60
+SLACK = 1e-7  # lets the search for the centre start from a fit that lies on the boundary
+
+
+def uncertainty(parts: Sequence[Part], stage: Stage) -> tuple[list[np.ndarray], int]:
+    """For each part an R with covariance R R^T of its entries, and how many parameters the circuits determine.
+
+    The covariance is the inverse of the Fisher matrix plus what positivity adds to it. So what the circuits leave open
+    ranges over the valid maps that explain the counts: a gate that barely decays can't be far from unital either.
+    """
+    operators, spans = assemble(parts), [part.span() for part in parts]
+    shots = stage.counts.sum(1, keepdims=True)
+    # An outcome that was never seen is not known to be rarer than about one in the number of shots.
+    weights = shots / np.maximum(stage.design.probabilities(operators), 0.5 / (shots + 1))
+    fisher = information(stage.design.jacobian(operators), spans, weights)
+    values = np.linalg.eigvalsh(fisher)
+    determined = (values > max(1e-3, 1e-14 * values[-1])).sum()
+    # Entries are at most about one in size, which bounds the parts that positivity doesn't.
+    fisher += (1 + 1e-14 * values[-1]) * np.eye(len(fisher))
+    root = linalg.solve_triangular(_precision_factor(parts, spans, fisher), np.eye(len(fisher)))
+    roots = np.split(root, np.cumsum([span.shape[1] for span in spans[:-1]]))
+    return [span @ root for span, root in zip(spans, roots, strict=True)], int(determined)
+
+
+def _precision_factor(parts: Sequence[Part], spans: Sequence[np.ndarray], fisher: np.ndarray) -> np.ndarray:
+    """The upper Cholesky factor of the Hessian of x F x / 2 - BARRIER sum log det(positive matrices), at its minimum.
+
+    The minimum is the centre of the valid gate sets that the counts allow, and the Hessian gives their extent.
+    """
+    ends = np.cumsum([span.shape[1] for span in spans[:-1]])
+    origins = [part.positive_matrices(part.entries) for part in parts]
+    slopes = [
+        part.positive_matrices(part.entries + span.T) - origin
+        for part, span, origin in zip(parts, spans, origins, strict=True)
+    ]
+    centre = np.zeros(len(fisher))
+    for _ in range(MOST_STEPS):
+        whitened = [_whitened(*terms) for terms in zip(origins, slopes, np.split(centre, ends), strict=True)]
+        traces = np.concatenate([np.einsum("pbii->p", matrices).real for matrices in whitened])
+        rows = [matrices.reshape(len(matrices), -1).view(float) for matrices in whitened]
+        factor = linalg.cholesky(fisher + BARRIER * linalg.block_diag(*(row @ row.T for row in rows)))
+        descent = BARRIER * traces - fisher @ centre
+        step = linalg.cho_solve((factor, False), descent)
+        if descent @ step < 0.05 * BARRIER:
+            break
+        changes = [np.tensordot(*pair, 1) for pair in zip(np.split(step, ends), whitened, strict=True)]
+        growths = np.concatenate([np.linalg.eigvalsh(change).ravel() for change in changes])
+        centre += step * _step_length(step @ fisher @ centre, step @ fisher @ step, growths)
+    return factor
+
+
+def _whitened(origin: np.ndarray, slopes: np.ndarray, position: np.ndarray) -> np.ndarray:
+    """`slopes` (coordinates, blocks, m, m), in the basis in which the matrices at `position` are the identity."""
+    matrices = origin + np.tensordot(position, slopes, 1) + SLACK * np.eye(origin.shape[-1])
+    inverse = np.linalg.inv(np.linalg.cholesky(matrices))
+    return inverse @ slopes @ inverse.conj().mT
+
+
+def _step_length(slope: float, bend: float, growths: np.ndarray) -> float:
+    """The t that about minimises slope t + bend t^2 / 2 - BARRIER sum log(1 + t growths), short of the boundary."""
+    lengths = np.geomspace(1e-4, 1, 100) * 0.7 / max(-growths.min(), 0.01)
+    barriers = np.log1p(np.outer(lengths, growths)).sum(1)
+    return float(lengths[np.argmin(slope * lengths + bend * lengths**2 / 2 - BARRIER * barriers)])
