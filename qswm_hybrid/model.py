@@ -20,7 +20,7 @@ from qswm_hybrid.backends.instrument import Instrument
 from qswm_hybrid.checkpoint import read_checkpoint, write_checkpoint
 from qswm_hybrid.circuits import SIMULATORS
 from qswm_hybrid.data import Batch, Columns, Counts, Trajectories, Windows
-from qswm_hybrid.data.spaces import covering, space_from_json, space_to_json
+from qswm_hybrid.data.spaces import covering, space_from_json, space_to_json, supported
 from qswm_hybrid.errors import QSWMError, unknown
 from qswm_hybrid.evaluation import score
 from qswm_hybrid.evaluation.forecaster import Forecaster
@@ -118,7 +118,8 @@ class QSWM(nn.Module, Forecaster):
         self.register_module("gate_set", None)
         self.register_buffer("_anchor", torch.empty(0), persistent=False)  # follows .to() before there are weights
         if observation_space is not None:
-            self._build(observation_space, action_space, None)
+            actions = None if action_space is None else supported(action_space, "action_space")
+            self._build(supported(observation_space, "observation_space"), actions, None)
         elif action_space is not None:
             raise QSWMError("An action_space was given, but no observation_space.")
 
@@ -245,8 +246,11 @@ class QSWM(nn.Module, Forecaster):
         if core.signals is not None:
             recorded.append((core.signals.scale, data.flat_rewards))
         for codec, values in recorded:
-            if values is not None:
-                (codec.widen if self.calibrated else codec.calibrate)(values)
+            if values is None:
+                continue
+            if not self.calibrated:
+                codec.calibrate(values)
+            codec.widen(values)
         if isinstance(self.action_space, Box) and data.flat_actions is not None:
             self.action_range = covering(data.flat_actions, self.action_range)
         if not self.calibrated:
@@ -254,12 +258,16 @@ class QSWM(nn.Module, Forecaster):
 
     def _notes(self, log: TrainingLog) -> Iterator[str]:
         """What a user should know of the fit that `log` describes."""
-        for role, effect in (("observation", "is forecast as that"), ("action", "has no effect on forecasts")):
-            codec = getattr(self.built, f"{role}s")
-            names = getattr(self.columns, f"{role}s", ())
-            for index, value in codec.constants().items():
-                name = repr(names[index]) if len(names) == codec.size else f"at index {index}"
-                yield f"The {role} {name} was always {value:g} in training, so it {effect}."
+        for role in ("observations", "actions"):
+            codec = getattr(self.built, role)
+            names = getattr(self.columns, role, ())
+            constants = [
+                f"{repr(names[index]) if len(names) == codec.size else f'element {index}'} = {value:g}"
+                for index, value in codec.constants().items()
+            ]
+            if constants:
+                listed = ", ".join(constants[:10]) + (f" and {len(constants) - 10} more" if constants[10:] else "")
+                yield f"These {role} never varied in training, so other values of them have no effect: {listed}."
         if log.best_epoch < 0:
             yield "No epoch did better than the starting weights, so those were kept."
 
@@ -274,7 +282,7 @@ class QSWM(nn.Module, Forecaster):
         """Train on rollouts, and keep the weights that did best on held-out data. A second call trains on from there.
 
         The weights that a second call starts from are kept if it finds none better. The log's `notes` say so, and
-        name the real-valued inputs that never varied. With `progress` they are printed on standard error too.
+        name the inputs that never varied. With `progress` they are printed on standard error too.
 
         Args:
             data: the trajectories to learn from, or a device's counts, which are all fitted.

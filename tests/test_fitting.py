@@ -111,6 +111,13 @@ def test_what_never_varied_is_forecast_as_it_was_and_has_no_effect(mode, tmp_pat
     assert ["'level'" in log.notes[0], "'valve'" in log.notes[1]] == [True, True]
 
 
+def test_a_switch_that_was_never_thrown_has_no_effect():
+    model = QSWM("linear")
+    log = model.fit(load_data(table(1), observations=["wave"], actions=["valve"]), **QUICK)
+    assert model.evaluate(load_data(table(0), like=model)) == model.evaluate(load_data(table(1), like=model))
+    assert "'valve' = 1" in log.notes[0]
+
+
 def test_an_action_that_varies_in_a_later_fit_is_learned_then(pushed):
     model = QSWM("linear")
     model.fit(Trajectories(pushed.observations, torch.full_like(pushed.actions, 2.5)), **QUICK)

@@ -25,6 +25,7 @@ HEAD_ROWS = 200  # the header and the separator are looked for in this many rows
 _BATCH_ROWS = 2000  # few Python strings are alive at once
 _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
+_PARQUET_TEXTS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 _TOO_LARGE = "Save fewer rows or columns."
 
 
@@ -98,16 +99,23 @@ def _assemble(columns: list[pd.Series], spacing: Sequence[int] = ()) -> Table:
     return Table(named, holes)
 
 
+def _dated(values: pd.Index | pd.Series) -> pd.Index | pd.Series:
+    """Periods as the dates on which they start. Other values stay as they are."""
+    if not isinstance(values.dtype, pd.PeriodDtype):
+        return values
+    return pd.Index(values.array.to_timestamp(), name=values.name)
+
+
 def from_frame(frame: pd.DataFrame) -> Table:
     """The columns of a DataFrame, and its index where that has a name or holds times. Rows count from 1."""
     if frame.empty:
         raise QSWMError("The table has no rows of data.")
-    levels = [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]
+    levels = [_dated(frame.index.get_level_values(level)) for level in range(frame.index.nlevels)]
     names = ["time" if level.name is None and level.dtype.kind in "Mm" else level.name for level in levels]
     index = [(name, level) for name, level in zip(names, levels, strict=True) if name and name not in frame.columns]
     columns = []
     for name, values in chain(index, frame.items()):
-        column = pd.Series(values.array, index=pd.RangeIndex(1, len(frame) + 1), name=tidy(str(name)))
+        column = pd.Series(_dated(values).array, index=pd.RangeIndex(1, len(frame) + 1), name=tidy(str(name)))
         columns.append(column if column.dtype.kind in "biufMm" else column.astype(TEXT).fillna("").str.strip())
     return _assemble(columns)
 
@@ -233,13 +241,29 @@ def _read_workbook(path: Path, wanted: Sequence[str]) -> Table:
         raise QSWMError(f"The file isn't a readable .xlsx workbook ({error}).") from None
 
 
+def _text_size(table: pa.Table) -> int:
+    """The bytes that columns of distinct texts and their codes take, once each cell holds its own text."""
+    import pyarrow.compute
+
+    chunks = [chunk for column in table.columns if pa.types.is_dictionary(column.type) for chunk in column.chunks]
+    texts = [chunk for chunk in chunks if chunk.dictionary.type in _PARQUET_TEXTS]
+    lengths = [pyarrow.compute.binary_length(chunk.dictionary).take(chunk.indices) for chunk in texts]
+    return sum(each.sum().as_py() or 0 for each in lengths)
+
+
 def _read_parquet(path: Path, wanted: Sequence[str]) -> Table:
     import pyarrow.parquet
 
     try:
-        with pyarrow.parquet.ParquetFile(path) as file:
-            require_memory(32 * file.metadata.num_rows * file.metadata.num_columns, "This table", _TOO_LARGE)
-            return from_frame(file.read().to_pandas())
+        metadata = pyarrow.parquet.read_metadata(path)
+        cells = 32 * metadata.num_rows * metadata.num_columns
+        stored = sum(metadata.row_group(index).total_byte_size for index in range(metadata.num_row_groups))
+        require_memory(cells + stored, "This table", _TOO_LARGE)
+        texts = [field.name for field in metadata.schema.to_arrow_schema() if field.type in _PARQUET_TEXTS]
+        with pyarrow.parquet.ParquetFile(path, read_dictionary=texts) as file:  # a text that repeats is held once
+            table = file.read()
+        require_memory(cells + 3 * _text_size(table), "This table", _TOO_LARGE)
+        return from_frame(table.to_pandas())
     except pa.ArrowException as error:
         raise QSWMError(f"The file isn't readable Parquet ({error}).") from None
 

@@ -29,13 +29,17 @@ def as_tensor(values: Any, name: str) -> Tensor:
     return tensor
 
 
+def _bits(shape: tuple[int, ...]) -> Space:
+    return MultiBinary(shape[0] if len(shape) == 1 else shape) if shape else Discrete(2)
+
+
 def infer_space(values: Tensor, name: str) -> Space:
     """The space of `values`, whose first axis counts time steps."""
     shape = tuple(values.shape[1:])
     if values.is_floating_point():
         return Box(-np.inf, np.inf, shape, np.float64 if values.dtype == torch.float64 else np.float32)
     if values.dtype == torch.bool:
-        return MultiBinary(shape[0] if len(shape) == 1 else shape) if shape else Discrete(2)
+        return _bits(shape)
     low, high = int(values.min()), int(values.max())
     if low < 0 or high >= MAX_CATEGORIES:
         raise QSWMError(
@@ -45,7 +49,7 @@ def infer_space(values: Tensor, name: str) -> Space:
     if not shape:
         return Discrete(max(high + 1, 2))
     if high <= 1:
-        return MultiBinary(shape[0] if len(shape) == 1 else shape)
+        return _bits(shape)
     return MultiDiscrete(np.maximum(values.amax(0).numpy().astype(np.int64) + 1, 2))
 
 
@@ -59,10 +63,10 @@ def covering(values: Tensor, earlier: Box | None = None) -> Box:
 
 
 def supported(space: Any, name: str) -> Space:
-    """`space` itself, if models can work with it."""
+    """`space` as models work with it: itself, or for a `Box` of booleans the `MultiBinary` of that shape."""
     if not isinstance(space, Box | Discrete | MultiBinary | MultiDiscrete):
         raise QSWMError(f"{name} must be a Box, Discrete, MultiBinary or MultiDiscrete space, not {space!r}.")
-    return space
+    return _bits(shape_of(space)) if isinstance(space, Box) and space.dtype == bool else space
 
 
 def categories(space: Space) -> tuple[Tensor, Tensor]:
@@ -113,18 +117,20 @@ def space_to_json(space: Space) -> dict[str, Any]:
         return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
     start, count = categories(space)
     kind = "Discrete" if isinstance(space, Discrete) else "MultiDiscrete"
-    return {"type": kind, "n": count.tolist(), "start": start.tolist()}
+    dtype = {} if space.dtype == np.int64 else {"dtype": str(space.dtype)}
+    return {"type": kind, "n": count.tolist(), "start": start.tolist(), **dtype}
 
 
 def space_from_json(description: dict[str, Any]) -> Space:
     """The inverse of `space_to_json`."""
+    dtype: dict[str, Any] = {"dtype": description["dtype"]} if "dtype" in description else {}
     match description:
-        case {"type": "Box", "low": low, "high": high, "dtype": str(dtype)} if np.dtype(dtype).kind in "biuf":
-            return Box(np.array(low, dtype), np.array(high, dtype), dtype=np.dtype(dtype).type)
+        case {"type": "Box", "low": low, "high": high, "dtype": str(name)} if np.dtype(name).kind in "biuf":
+            return Box(np.array(low, name), np.array(high, name), dtype=np.dtype(name).type)
         case {"type": "MultiBinary", "n": n}:
             return MultiBinary(n)
         case {"type": "Discrete", "n": n, "start": start}:
-            return Discrete(n, start=start)
+            return Discrete(n, start=start, **dtype)
         case {"type": "MultiDiscrete", "n": n, "start": start}:
-            return MultiDiscrete(n, start=start)
+            return MultiDiscrete(n, start=start, **dtype)
     raise QSWMError(f"{description!r} doesn't describe a space.")

@@ -158,6 +158,11 @@ def _to_dates(column: pd.Series) -> pd.Series:
     return best
 
 
+def holds_clock_times(column: pd.Series) -> bool:
+    """Whether every cell is a time of day without a date."""
+    return column.dtype == TEXT and bool(_matches(column, r"\d\d?:\d\d(?::[\d.]+)?(?: ?[AaPp][Mm])?").all())
+
+
 def to_times(column: pd.Series, marks: set[str]) -> np.ndarray:
     """Times as numbers: a numeric column as it is; dates, clock times and durations in seconds from the earliest."""
     require_values(column)

@@ -1,6 +1,5 @@
 """Episodes from any Gymnasium env, at random or under a policy."""
 
-import copy
 import math
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -14,7 +13,8 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from qswm_hybrid.data.spaces import shape_of, supported
 from qswm_hybrid.data.trajectories import Trajectories
-from qswm_hybrid.envs.base import World, WorldEnv, as_action
+from qswm_hybrid.envs.base import World, WorldEnv
+from qswm_hybrid.envs.episodes import Episode, random_actions, run
 from qswm_hybrid.envs.names import keys_of, make_env, name_of, parse_name
 from qswm_hybrid.envs.rules import time_limit, world_of
 from qswm_hybrid.errors import QSWMError, unknown
@@ -26,7 +26,7 @@ STEPS = 20_000
 KEYS = ("steps", "episodes", "seed")
 
 
-class _Episode(NamedTuple):
+class _Recorded(NamedTuple):
     observations: np.ndarray
     actions: np.ndarray
     rewards: np.ndarray
@@ -99,30 +99,21 @@ def _seed(rng: np.random.Generator) -> int:
 
 
 def _at_random(space: Space, rng: np.random.Generator) -> Policy:
-    space = copy.deepcopy(space)
-    space.seed(_seed(rng))
-    return lambda observations, actions: space.sample()
+    draw = random_actions(space, _seed(rng))
+    return lambda observations, actions: draw()
 
 
-def _one_by_one(env: gymnasium.Env, steps: int, policy: Policy, rng: np.random.Generator) -> Iterator[_Episode]:
-    seen = np.empty((steps + 1, *shape_of(env.observation_space)), env.observation_space.dtype)
-    taken, rewards = np.empty((steps, *shape_of(env.action_space)), env.action_space.dtype), np.empty(steps)
-    history, past = seen.view(), taken.view()
-    history.flags.writeable = past.flags.writeable = False  # a policy can't change the record
+def _one_by_one(env: gymnasium.Env, steps: int, policy: Policy, rng: np.random.Generator) -> Iterator[_Recorded]:
     seed: int | None = _seed(rng)
     while steps:
-        seen[0], _ = env.reset(seed=seed)
-        seed, time, terminated, truncated = None, 0, False, False
-        while time < steps and not (terminated or truncated):
-            taken[time] = action = as_action(policy(history[: time + 1], past[:time]), env.action_space)
-            seen[time + 1], reward, terminated, truncated, _ = env.step(action[()])
-            rewards[time] = float(reward)
-            time += 1
-        steps -= time
-        yield _Episode(seen[: time + 1].copy(), taken[:time].copy(), rewards[:time].copy(), bool(terminated))
+        episode = Episode(env, seed)
+        run([episode], lambda running: [policy(each.observations, each.actions) for each in running], steps)
+        seed = None
+        steps -= len(episode.actions)
+        yield _Recorded(episode.observations.copy(), episode.actions.copy(), episode.rewards.copy(), episode.terminated)
 
 
-def _in_batches(world: World, steps: int, rng: np.random.Generator) -> Iterator[_Episode]:
+def _in_batches(world: World, steps: int, rng: np.random.Generator) -> Iterator[_Recorded]:
     while steps:
         count = math.ceil(steps / world.steps)  # as many as are sure to be needed
         choices = batch_space(world.action_space, count)
@@ -140,4 +131,6 @@ def _in_batches(world: World, steps: int, rng: np.random.Generator) -> Iterator[
         for row in range(count):
             time = min(int(ends[row].argmax()) + 1 if ended[row] else len(moves), steps)
             steps -= time
-            yield _Episode(observations[row, : time + 1], actions[row, :time], rewards[row, :time], ends[row, time - 1])
+            yield _Recorded(
+                observations[row, : time + 1], actions[row, :time], rewards[row, :time], ends[row, time - 1]
+            )

@@ -12,6 +12,7 @@ from pydantic import PositiveInt
 
 from qswm_hybrid.envs import ENVS
 from qswm_hybrid.envs.base import WorldEnv
+from qswm_hybrid.envs.copies import same_env
 from qswm_hybrid.envs.rules import is_plain, time_limit, world_of, wrappers
 from qswm_hybrid.envs.twins import TWINS, Adjusted
 from qswm_hybrid.errors import QSWMError, unknown
@@ -55,7 +56,10 @@ def parse_name(name: str) -> tuple[str, dict[str, Any]]:
 
 
 def name_of(env: gymnasium.Env) -> str | None:
-    """The name from which `make_env` rebuilds `env`, or None where no name can say how it was made."""
+    """The name from which `make_env` rebuilds `env`, or None where no name gives this very env.
+
+    That is so of one that draws its rules as it is made, or whose attributes have been changed since.
+    """
     spec = env.unwrapped.spec
     if spec is None or spec.id not in gymnasium.registry or not is_plain(env):
         return None
@@ -70,7 +74,14 @@ def name_of(env: gymnasium.Env) -> str | None:
     if not all(isinstance(value, int | float | str) and "," not in str(value) for value in settings.values()):
         return None
     base = _SHORT.get(spec.id, f"gym:{spec.id}")
-    return f"{base}:{','.join(f'{key}={value}' for key, value in settings.items())}" if settings else base
+    name = f"{base}:{','.join(f'{key}={value}' for key, value in settings.items())}" if settings else base
+    try:
+        rebuilt = make_env(name)
+    except QSWMError:
+        return None
+    with rebuilt:
+        faithful = same_env(env, rebuilt)
+    return name if faithful else None
 
 
 def keys_of(name: str) -> list[str]:

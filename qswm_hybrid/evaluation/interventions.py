@@ -1,6 +1,5 @@
 """What only an env can test: other actions after one history, hidden variables, and conserved quantities."""
 
-import copy
 from typing import Any
 
 import gymnasium
@@ -10,23 +9,14 @@ from gymnasium.spaces import Box
 from gymnasium.vector.utils import batch_space
 
 from qswm_hybrid.data import Trajectories
+from qswm_hybrid.envs.copies import copy_env
+from qswm_hybrid.envs.episodes import Episode, derived_seed, random_actions, run
 from qswm_hybrid.envs.world import World
 from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.evaluation.forecaster import Forecaster
 from qswm_hybrid.evaluation.probes import Encoding, least_squares_probe
 
 _PROBED = 4000
-
-
-def _run(env: gymnasium.Env, actions: list[Any]) -> tuple[list[np.ndarray], bool]:
-    """The observations after each action, as far as the episode lasts, and whether it is over."""
-    seen = []
-    for action in actions:
-        observation, _, terminated, truncated, _ = env.step(action)
-        seen.append(np.array(observation))
-        if terminated or truncated:
-            return seen, True
-    return seen, False
 
 
 def counterfactuals(
@@ -36,16 +26,20 @@ def counterfactuals(
 
     Score them with `model.evaluate(episodes, first=True)`.
     """
-    env, observations, actions = copy.deepcopy(env), [], []
-    space = copy.deepcopy(env.action_space)
-    space.seed(seed)
+    env = copy_env(env)
+    draw = random_actions(env.action_space, derived_seed(seed, "actions"))
+    observations, actions = [], []
+
+    def at_random(running: list[Episode]) -> list[Any]:
+        return [draw() for _ in running]
+
     for index in range(histories):
-        first, past = np.array(env.reset(seed=seed + index)[0]), [space.sample() for _ in range(history - 1)]
-        seen, over = _run(env, past)
-        for future in ([space.sample() for _ in range(horizon)] for _ in range(0 if over else branches)):
-            after, _ = _run(copy.deepcopy(env), future)
-            observations.append(np.array([first, *seen, *after]))
-            actions.append(np.array(past + future[: len(after)]))
+        trunk = Episode(env, seed + index)
+        run([trunk], at_random, history - 1)
+        futures = [] if trunk.over else [trunk.branch() for _ in range(branches)]
+        run(futures, at_random, horizon)
+        observations += [each.observations for each in futures]
+        actions += [each.actions for each in futures]
     if not observations:
         raise QSWMError(f"No random episode outlasted a history of {history} observations. Use a shorter history.")
     spaces: dict[str, Any] = {"observation_space": env.observation_space, "action_space": env.action_space}
@@ -66,8 +60,7 @@ def _simulate(world: World, actions: np.ndarray, rng: np.random.Generator) -> tu
 def hidden_probes(model: Encoding, world: World, seed: int = 0) -> dict[str, float]:
     """`probe_NAME`: how well a linear map reads each hidden variable from the state after a random history."""
     space = batch_space(batch_space(world.action_space, max(model.history - 1, min(world.steps // 2, 8))), _PROBED)
-    space.seed(seed)
-    actions = space.sample()
+    actions = random_actions(space, derived_seed(seed, "actions"))()
     seen, states, running = _simulate(world, actions, np.random.default_rng(seed))
     if running.sum() < _PROBED / 10 or not (hidden := world.hidden(states[running])):
         return {}

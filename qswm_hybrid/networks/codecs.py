@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from typing import Any
 
 import torch
 from gymnasium.spaces import Box, MultiBinary, Space
@@ -23,7 +24,7 @@ class Codec(nn.Module, ABC):
         """Take any scaling from the training values, of shape (steps, *shape)."""
 
     def widen(self, values: Tensor) -> None:
-        """Take from further training values the scaling of what had never varied."""
+        """Heed from now on each element that varies in these training values, though it never had before."""
 
     def constants(self) -> dict[int, float]:
         """The value of each element that is left out for never having varied, by its flat index."""
@@ -74,13 +75,35 @@ def _masked_mean(losses: Tensor, mask: Tensor) -> Tensor:
 
 
 class Bits(Codec):
-    """Independent Bernoulli variables. They enter as -1 and 1, or as 0 and 1 if not `centred`."""
+    """Independent Bernoulli variables. They enter as -1 and 1, or as 0 and 1 if not `centred`.
+
+    A bit that training has met at only one level always enters at that level.
+    """
+
+    met: Tensor
 
     def __init__(self, shape: tuple[int, ...], centred: bool = True) -> None:
         super().__init__()
         self.shape, self.size, self.centred = shape, math.prod(shape), centred
+        require_weights(self.size)
+        self.register_buffer("met", torch.zeros(2, self.size, dtype=torch.bool))  # whether 0 has occurred, and 1
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        """Weights that come without a record of levels heed every bit."""
+        super()._load_from_state_dict({f"{prefix}met": torch.ones_like(self.met)} | state_dict, prefix, *rest)
+
+    def widen(self, values: Tensor) -> None:
+        if not self.met.all():
+            rows = values.reshape(-1, self.size).bool()
+            self.met |= torch.stack([~rows.all(0), rows.any(0)]).to(self.met.device)
+
+    def constants(self) -> dict[int, float]:
+        zeros, ones = self.met.tolist()
+        return {index: float(ones[index]) for index in range(self.size) if zeros[index] != ones[index]}
 
     def _levels(self, bits: Tensor) -> Tensor:
+        zeros, ones = self.met
+        bits = torch.where(zeros == ones, bits, ones)
         return 2 * bits - 1 if self.centred else bits
 
     def encode(self, values: Tensor, dtype: torch.dtype) -> Tensor:
@@ -195,7 +218,7 @@ class Reals(Codec):
 
     def encode(self, values: Tensor, dtype: torch.dtype) -> Tensor:
         mean, spread = self.moments
-        return ((self._rows(values) - mean) / torch.where(spread > 0, spread, torch.inf)).to(dtype)
+        return ((self._rows(values).double() - mean) / torch.where(spread > 0, spread, torch.inf)).to(dtype)
 
     def feedback(self, outputs: Tensor) -> Tensor:
         return outputs * (self.moments[1] > 0)

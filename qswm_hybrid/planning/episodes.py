@@ -11,7 +11,8 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from qswm_hybrid.data import Columns, Trajectories
 from qswm_hybrid.data.spaces import supported
-from qswm_hybrid.envs.base import as_action
+from qswm_hybrid.envs.copies import UncopyableError, copy_env
+from qswm_hybrid.envs.episodes import Episode, derived_seed, random_actions, run
 from qswm_hybrid.envs.rules import time_limit
 from qswm_hybrid.envs.world import make_env, state_of
 from qswm_hybrid.errors import QSWMError
@@ -44,32 +45,40 @@ class Episodes(NamedTuple):
         return metrics
 
 
-class _Episode:
-    """A copy of an env, and the record of what has happened in it."""
-
-    def __init__(self, env: gymnasium.Env, seed: int) -> None:
-        self.env = copy.deepcopy(env)
-        self.env.action_space.seed(seed)
-        observation, self.info = self.env.reset(seed=seed)
-        self.observations, self.terminated, self.over = [np.array(observation)], False, False
-        self.actions: list[Any] = []
-        self.rewards: list[float] = []
-
-    def step(self, action: Any) -> None:
-        observation, reward, self.terminated, truncated, self.info = self.env.step(action)
-        self.observations.append(np.array(observation))
-        self.actions.append(action)
-        self.rewards.append(float(reward))
-        self.over = self.terminated or truncated
-
-
-def _decide(planner: Planner | TruePlanner, running: list[_Episode]) -> torch.Tensor:
+def _decide(planner: Planner | TruePlanner, running: list[Episode]) -> torch.Tensor:
     if isinstance(planner, TruePlanner):
         return planner.plan(np.stack([state_of(each.env) for each in running]))[:, 0]
     time = len(running[0].actions)
     start = 0 if planner.model.whole_history else max(0, time + 1 - planner.model.history)
     past = np.array([each.actions[start:] for each in running]) if time > start else None
     return planner.plan(np.array([each.observations[start:] for each in running]), past)[:, 0]
+
+
+def _side_by_side(
+    planner: Planner | TruePlanner | None, envs: list[gymnasium.Env], seed: int, steps: int, explore: float
+) -> list[Episode]:
+    """An episode in each env. The env, the random actions and the choice to explore have a stream each."""
+    episodes = [Episode(env, seed + index) for index, env in enumerate(envs)]
+    draws = {
+        each: random_actions(each.env.action_space, derived_seed(seed + index, "actions"))
+        for index, each in enumerate(episodes)
+    }
+    rng = np.random.default_rng(derived_seed(seed, "exploring"))
+    least = planner.least_history if isinstance(planner, Planner) else 1
+    planned_for: list[Episode] = []
+    if planner is not None:
+        planner.search.plan = None
+
+    def decide(running: list[Episode]) -> list[Any]:
+        if planner is None or len(running[0].observations) < least:
+            return [draws[each]() for each in running]
+        planner.search.keep(torch.tensor([not each.over for each in planned_for]))
+        planned_for[:] = running
+        planned = zip(running, _decide(planner, running).numpy(), strict=True)
+        return [draws[each]() if rng.random() < explore else action for each, action in planned]
+
+    run(episodes, decide, steps)
+    return episodes
 
 
 def _require_own_codes(columns: Columns | None) -> None:
@@ -94,6 +103,8 @@ def play(
 ) -> Episodes:
     """Run episodes side by side in copies of an env, with one batch of decisions for each step.
 
+    An env that can't be copied plays them itself, one after another.
+
     Args:
         planner: a `Planner`, which sees observations and actions alone; a `TruePlanner`; or None for random actions.
         env: an env, or a name such as "Pendulum-v1".
@@ -111,22 +122,13 @@ def play(
         raise QSWMError(f"explore must be a probability, not {explore}.")
     if isinstance(planner, Planner):
         _require_own_codes(planner.model.columns)
-    least = planner.least_history if isinstance(planner, Planner) else 1
-    every = running = [_Episode(env, seed + index) for index in range(episodes)]
-    rng = np.random.default_rng(seed)
-    if planner is not None:
-        planner.search.plan = None
-    for time in range(time_limit(env) or steps):
-        planned = _decide(planner, running) if planner is not None and time + 1 >= least else None
-        for index, each in enumerate(running):
-            if planned is None or rng.random() < explore:
-                each.step(each.env.action_space.sample())
-            else:
-                each.step(as_action(planned[index].numpy(), env.action_space)[()])
-        if planner is not None:
-            planner.search.keep(torch.tensor([not each.over for each in running]))
-        if not (running := [each for each in running if not each.over]):
-            break
+    try:
+        groups = [[copy_env(env) for _ in range(episodes)]]
+    except UncopyableError:
+        groups = [[env]] * episodes
+    every: list[Episode] = []
+    for group in groups:
+        every += _side_by_side(planner, group, seed + len(every), time_limit(env) or steps, explore)
     arrays = ([np.array(getattr(each, part)) for each in every] for part in ("observations", "actions", "rewards"))
     data = Trajectories(
         *arrays, terminated=[each.terminated for each in every], **spaces, name="the planner's episodes"

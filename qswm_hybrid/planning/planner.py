@@ -8,7 +8,7 @@ import torch
 from gymnasium.spaces import Box, Space
 from torch import Tensor
 
-from qswm_hybrid.data.spaces import as_tensor, shape_of
+from qswm_hybrid.data.spaces import as_tensor, shape_of, supported
 from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.model import QSWM
 from qswm_hybrid.networks.modes import evaluating
@@ -80,7 +80,7 @@ class Planner:
         if obstacle := _obstacle(model, reward):
             raise QSWMError(obstacle)
         own = cast(Space, model.action_space)
-        space = own if action_space is None else action_space
+        space = own if action_space is None else supported(action_space, "action_space")
         boxes = isinstance(space, Box) and isinstance(own, Box)
         if space != own and not (boxes and shape_of(space) == shape_of(own)):
             raise QSWMError(f"The model's actions are {own}, so it can't plan in {space}.")

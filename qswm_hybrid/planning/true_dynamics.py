@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from qswm_hybrid.envs.episodes import derived_seed
 from qswm_hybrid.envs.world import world_of
 from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.planning.search import Search, SearchSettings
@@ -25,7 +26,7 @@ class TruePlanner:
             raise QSWMError(f"The exact rules of {env.unwrapped} aren't known, so there is no true-dynamics planner.")
         self.world, self.discount = world, discount
         self.search = Search(env.action_space, SearchSettings(horizon=horizon, **settings))
-        self.rng = np.random.default_rng(self.search.settings.seed)
+        self.rng = np.random.default_rng(derived_seed(self.search.settings.seed, "imagining"))
 
     def plan(self, states: np.ndarray) -> Tensor:
         """The best plan found from each state, of shape (episodes, horizon, ...)."""

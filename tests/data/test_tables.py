@@ -1,4 +1,5 @@
 import io
+from types import SimpleNamespace
 
 import numpy as np
 import openpyxl
@@ -218,3 +219,25 @@ def test_cascaded_tanks_load_as_published(real_data):
     np.testing.assert_array_equal(test.actions[0], expected[:-1, [1]])
     with pytest.raises(QSWMError, match="uEst, uVal, yEst, yVal, Ts"):
         load_data(path)
+
+
+@pytest.mark.parametrize("frequency", ["D", "M", "Q"])
+def test_periods_order_the_rows(frequency):
+    frame = pd.DataFrame({"level": [0.5, 1.5, 4.5, 2.5]}, pd.period_range("2024", periods=4, freq=frequency))[::-1]
+    for table in (frame, frame.rename_axis("date").reset_index()):
+        assert load_data(table).flat_observations.flatten().tolist() == [0.5, 1.5, 4.5, 2.5]
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+@pytest.mark.parametrize("hours", [5, 24, 25])
+def test_clock_times_go_on_past_midnight(hours, direction):
+    levels = [hour + 0.5 for hour in range(hours)]
+    frame = pd.DataFrame({"time": [f"{(22 + hour) % 24:02}:00" for hour in range(hours)], "level": levels})
+    assert load_data(frame[::direction]).flat_observations.flatten().tolist() == levels
+
+
+def test_parquet_text_that_would_expand_past_the_memory_is_refused(tmp_path, monkeypatch):
+    pd.DataFrame({"level": np.arange(1000) / 2, "remark": "x" * 10_000}).to_parquet(tmp_path / "long.parquet")
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=2**22))
+    with pytest.raises(QSWMError, match="GiB"):
+        load_data(tmp_path / "long.parquet", observations=["level"])

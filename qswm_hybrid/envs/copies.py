@@ -1,0 +1,66 @@
+"""True copies of an env, and whether two envs are the same one."""
+
+import copy
+import pickle
+from numbers import Number
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.utils import EzPickle
+
+from qswm_hybrid.envs.rules import wrappers
+from qswm_hybrid.errors import QSWMError
+
+# How an env was made, shown or seeded is no part of its rules.
+_INCIDENTAL = {"spec", "render_mode", "_np_random", "_np_random_seed", "_ezpickle_args", "_ezpickle_kwargs"}
+_DEPTH = 6  # how far attributes are followed, as they may form a cycle
+
+
+class UncopyableError(QSWMError):
+    """An env holds something, such as a physics engine's handle, of which there can be no copy."""
+
+
+def copy_env(env: gymnasium.Env) -> gymnasium.Env:
+    """A copy with every attribute as it is now. `deepcopy` alone would construct an `EzPickle` env afresh."""
+    rebuilt = [layer for layer in (*wrappers(env), env.unwrapped) if isinstance(layer, EzPickle)]
+    copies: dict[int, Any] = {id(layer): object.__new__(type(layer)) for layer in rebuilt}
+    try:
+        for layer in rebuilt:
+            vars(copies[id(layer)]).update(copy.deepcopy(vars(layer), copies))
+        return copy.deepcopy(env, copies)
+    except (TypeError, ValueError, RuntimeError, copy.Error, pickle.PicklingError) as error:
+        raise UncopyableError(f"This needs copies of {env.unwrapped}, which can't be copied: {error}") from None
+
+
+def same_env(first: gymnasium.Env, second: gymnasium.Env) -> bool:
+    """Whether copies of two envs, without their wrappers, hold equal values after the same reset."""
+    try:
+        copies = [copy_env(env.unwrapped) for env in (first, second)]
+    except UncopyableError:
+        return False
+    for env in copies:
+        env.render_mode = None
+        env.reset(seed=0)
+    return _equal(copies[0], copies[1], _DEPTH)
+
+
+def _equal(first: Any, second: Any, depth: int) -> bool:
+    if isinstance(first, Number) and isinstance(second, Number):
+        return first == second or (first != first and second != second)
+    if type(first) is not type(second):
+        return False
+    if isinstance(first, str | bytes | set | frozenset):
+        return first == second
+    if hasattr(first, "__array__"):
+        values = np.asarray(first)
+        return np.array_equal(values, second, equal_nan=values.dtype.kind in "fc")
+    if not depth:
+        return True
+    if isinstance(first, list | tuple):
+        return len(first) == len(second) and all(_equal(a, b, depth - 1) for a, b in zip(first, second, strict=True))
+    if isinstance(first, dict):
+        return first.keys() == second.keys() and all(_equal(first[key], second[key], depth - 1) for key in first)
+    own, other = getattr(first, "__dict__", {}), getattr(second, "__dict__", {})
+    shared = (own.keys() & other.keys()) - _INCIDENTAL  # what only one has was cached, or left by an episode
+    return all(_equal(own[name], other[name], depth - 1) for name in shared)
