@@ -98,7 +98,7 @@ def _compile(model: QSWM, history: Any, actions: Any, steps: int, past_actions: 
     backend, core = require_exportable(model), cast(Pipeline, model.core)
     if not hasattr(steps, "__index__") or steps < 1:
         raise QSWMError(f"steps must be a whole number of 1 or more, not {steps!r}.")
-    step = backend.cost(preparation=False) if isinstance(backend, Circuit) else backend.cost()
+    step = backend.cost(preparation=False, routed=False) if isinstance(backend, Circuit) else backend.cost()
     if steps * (step.get("depth", 1) + step.get("two_qubit_gates", 0)) > MOST_GATES:
         raise QSWMError(f"steps={steps} makes a circuit of over {MOST_GATES:,} gates. Take fewer steps.")
     if history is None and past_actions is not None:

@@ -184,7 +184,7 @@ class LocalCircuit(Movable, Backend[Qubits]):
 
     def cost(self) -> dict[str, int]:
         """Of the preparation and one step."""
-        return self._weighted.one_step().cost()
+        return self.simulation.cost(self._weighted.one_step())
 
     def controls(self) -> dict[str, dict[str, Any]]:
         """The circuit without two-qubit gates."""

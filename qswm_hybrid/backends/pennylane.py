@@ -10,9 +10,10 @@ from torch import Tensor, nn
 
 from qswm_hybrid.backends.base import Backend, TaskShape
 from qswm_hybrid.backends.movable import Movable
-from qswm_hybrid.circuits.ansatz import Ansatz, Entanglers, OwnStep, pairs
+from qswm_hybrid.circuits.ansatz import Ansatz, Entanglers, pairs
 from qswm_hybrid.circuits.engines import Engine, Weighted
 from qswm_hybrid.circuits.layout import Layout
+from qswm_hybrid.circuits.own_step import OwnStep
 from qswm_hybrid.circuits.preparation import Amplitudes, Angles, PreparationName
 from qswm_hybrid.circuits.program import Program
 from qswm_hybrid.circuits.readout import ReadoutName, feature_count, features
@@ -52,7 +53,7 @@ class Circuit(Movable, Backend[CircuitState]):
         blocks: the number of U2 D U1 in a step, so of places where the action enters; at most 100. By default 1,
             or 12 for a multi-step task with discrete actions and ancillas, to give each action its own channel.
         ancillas: wires that are reset after each step, which lets it forget. By default 1 for a multi-step task,
-            else 0. With the n qubits they number at most 16.
+            else 0, and 0 for a `step` that is written for n wires. With the n qubits they number at most 16.
         preparation: "amplitude", or "angle" or "reuploading" (see `Angles`).
         ansatz: where the CNOTs of a layer are: "ring", "chain" or "full" (see `pairs`).
         readout: "probabilities", "z" or "zz" (see `features`).
@@ -87,6 +88,7 @@ class Circuit(Movable, Backend[CircuitState]):
         seed: Any = None,
     ) -> None:
         super().__init__()
+        spare_ancilla = ancillas is None and task.multi_step
         ancillas = int(task.multi_step) if ancillas is None else ancillas
         if dim is None:
             dim = min(task.default_dim, 16) if ancillas else task.default_dim
@@ -101,10 +103,11 @@ class Circuit(Movable, Backend[CircuitState]):
         if step is not None:
             if blocks > 1:
                 raise QSWMError(f"blocks={blocks} repeats the built-in step, so it can't apply to your own.")
-            weight_shape = (depth, ancillas + qubits, 3) if weight_shape is None else weight_shape
-            self.ansatz: Ansatz | OwnStep = OwnStep(step, qubits, ancillas, weight_shape, driven)
-            self._shape |= {"step": step, "weight_shape": list(weight_shape)}
-            self.default_simulator = self.ansatz.simulator()
+            own = _own_step(step, qubits, ancillas, weight_shape, depth, driven, spare_ancilla)
+            self.ansatz: Ansatz | OwnStep = own
+            ancillas = own.ancillas
+            self._shape |= {"step": step, "weight_shape": list(own.weight_shape), "ancillas": ancillas}
+            self.default_simulator = own.simulator
         elif weight_shape is None:
             self.ansatz = Ansatz(qubits, ancillas, depth, entangle, driven, ansatz, blocks)
             self._shape["blocks"] = blocks
@@ -185,11 +188,18 @@ class Circuit(Movable, Backend[CircuitState]):
         """
         return self._weighted.program(evidence, [action @ self.action_weights for action in actions])
 
-    def cost(self, preparation: bool = True) -> dict[str, int]:
-        """Of the preparation and one step, or of the step alone. Empty for a step that can't be written as gates."""
-        if self.default_simulator == "default.mixed":
+    def cost(self, preparation: bool = True, *, routed: bool = True) -> dict[str, int]:
+        """Of the preparation and one step, or of the step alone. Empty for a step that can't be written as gates.
+
+        Under Qiskit's noise it counts the gates that run there, unless `routed` is False.
+        """
+        from qswm_hybrid.circuits.lowering import NotGatesError
+
+        try:
+            program = self._weighted.one_step(preparation)
+        except NotGatesError:
             return {}
-        return self._weighted.one_step(preparation).cost()
+        return self.simulation.cost(program) if routed else program.cost()
 
     def controls(self) -> dict[str, dict[str, Any]]:
         """The circuit without coherences between steps, and the built-in one without two-qubit gates."""
@@ -206,6 +216,37 @@ class Circuit(Movable, Backend[CircuitState]):
         if size > 2**27:  # asking the system takes as long as a small step
             purpose = f"A circuit with dim={self.dim} and ancillas={ancillas}, on a batch of {batch},"
             require_memory(size, purpose, "Lower dim, ancillas or the batch size.")
+
+
+def _own_step(
+    function: Callable[..., Any],
+    qubits: int,
+    ancillas: int,
+    weight_shape: tuple[int, ...] | None,
+    depth: int,
+    driven: bool,
+    spare_ancilla: bool,
+) -> OwnStep:
+    """An ancilla that nobody asked for is dropped if the function is written for the qubits alone.
+
+    The ancilla would take wire 0, and leave the last qubit out of the function's reach.
+    """
+
+    def with_ancillas(count: int) -> OwnStep:
+        shape = (depth, count + qubits, 3) if weight_shape is None else weight_shape
+        require_weights(*shape)
+        return OwnStep(function, qubits, count, shape, driven)
+
+    if not spare_ancilla:
+        return with_ancillas(ancillas)
+    try:
+        step = with_ancillas(ancillas)
+    except QSWMError as error:
+        try:
+            return with_ancillas(0)
+        except QSWMError:
+            raise error from error.__cause__
+    return step if step.reach == step.wires else with_ancillas(0)
 
 
 def _qubits(dim: int, ancillas: int) -> int:

@@ -12,14 +12,14 @@ from qiskit import ClassicalRegister, QuantumCircuit, QuantumRegister, transpile
 from qiskit.circuit import CircuitInstruction, ParameterVector
 from qiskit.circuit.library import UnitaryGate, get_standard_gate_name_mapping
 from qiskit.providers import BackendV2
-from qiskit.transpiler import TranspilerError
+from qiskit.transpiler import CouplingMap, TranspilerError
 from qiskit_aer import AerSimulator
 from qiskit_aer.library import SaveDensityMatrix, SaveProbabilities
 from qiskit_aer.noise import NoiseModel, ReadoutError, kraus_error
 from torch import Tensor
 
 from qswm_hybrid.circuits.noise import Noise
-from qswm_hybrid.circuits.program import GATES, Program
+from qswm_hybrid.circuits.program import GATES, Instruction, Program
 from qswm_hybrid.circuits.register import draw
 from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.memory import require_memory
@@ -70,7 +70,7 @@ class Aer:
     Args:
         shots: runs of each circuit. With None the probabilities are exact, also with noise and resets.
         noise: what `Noise.parse` takes, a Qiskit `NoiseModel`, or a Qiskit backend such as a device snapshot. Programs
-            are transpiled to the gates of the last two, and routed for a backend, with no optimisation.
+            are transpiled to the gates of the last two, with no optimisation, and routed for a backend or its model.
         seed: fixes the whole sequence of calls, each of which has shots of its own.
     """
 
@@ -134,6 +134,19 @@ class Aer:
         joint = np.asarray(data["density_matrix"]).reshape((2**program.bits, dim, dim) * 2)
         maps = self._misread(dim * np.einsum("oikojl->ijklo", joint), translation.sources[len(kept) :])
         return torch.from_numpy(np.moveaxis(maps, -1, 0).copy())
+
+    def cost(self, program: Program) -> dict[str, int]:
+        """`Program.cost` of the gates that run, which Qiskit's noise has transpiled and perhaps routed."""
+        if not isinstance(self.noise, NoiseModel | BackendV2):
+            return program.cost()
+        circuit = _transpiled(qiskit_circuit(program, ParameterVector("x", program.slots)), self.noise)
+        gates = [
+            Instruction(each.name, tuple(circuit.find_bit(qubit).index for qubit in each.qubits))
+            for each in circuit.data
+            if each.name not in ("measure", "barrier")
+        ]
+        used = {circuit.find_bit(qubit).index for each in circuit.data for qubit in each.qubits}
+        return Program(circuit.num_qubits, tuple(gates), ()).cost() | {"qubits": max(len(used), program.wires)}
 
     def sample(self, probabilities: Tensor) -> Tensor:
         """The frequencies of `shots` draws from each row of exact probabilities, or without shots the same rows."""
@@ -274,12 +287,32 @@ def _transpiled(circuit: QuantumCircuit, noise: NoiseModel | BackendV2) -> Quant
         target: dict[str, Any] = {"backend": noise}
     else:
         target = {"basis_gates": [name for name in {*noise.basis_gates, "reset"} if name in _OPERATIONS]}
+        if couplings := _couplings(noise):
+            target["coupling_map"] = device = CouplingMap(couplings)
+            if circuit.num_qubits > device.size():
+                raise QSWMError(
+                    f"The circuit needs {circuit.num_qubits} qubits, and the noise model's device has {device.size()}."
+                )
     try:
         result = transpile(circuit, optimization_level=0, seed_transpiler=0, **target)
     except TranspilerError as error:
         raise QSWMError(f"The circuit can't be written in the gates that the noise is for: {error}") from error
     result.global_phase = 0  # an expression in every angle, which Aer would work out in Python for each row
     return result
+
+
+def _couplings(noise: NoiseModel) -> list[tuple[int, ...]]:
+    """The coupled pairs, if `noise` describes a device: it gives errors to named pairs, and to each of their qubits.
+
+    A two-qubit gate on any other pair would run without error, where the device needs swaps.
+    """
+    errors = noise.to_dict()["errors"]
+    everywhere = [name for error in errors if "gate_qubits" not in error for name in error["operations"]]
+    if any(name in _OPERATIONS and _OPERATIONS[name].num_qubits == 2 for name in everywhere):
+        return []
+    places = {tuple(qubits) for error in errors for qubits in error.get("gate_qubits", [])}
+    pairs: list[tuple[int, ...]] = sorted(place for place in places if len(place) == 2)
+    return pairs if all((qubit,) in places for pair in pairs for qubit in pair) else []
 
 
 def _applies(error: dict[str, Any], name: str, qubits: tuple[int, ...]) -> bool:

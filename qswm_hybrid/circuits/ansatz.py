@@ -1,21 +1,17 @@
-"""Step circuits: the built-in one, and a user's own quantum function."""
+"""The built-in step circuit."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import combinations, count, pairwise
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from qswm_hybrid.errors import QSWMError
-
 Entanglers = Literal["ring", "chain", "full"]
 
 # Ancillas damp at second order in the distance from the identity, so the identity itself has no gradient to leave by.
-_IDENTITY_SPREAD = 0.05
+IDENTITY_SPREAD = 0.05
 
 
 def pairs(entanglers: Entanglers, wires: int) -> tuple[tuple[int, int], ...]:
@@ -107,66 +103,5 @@ class Ansatz:
         if near_identity:
             # Rot(a, b, c)^-1 = Rot(-c, -b, -a).
             inverse = -weights[::2].flip(1, -1)
-            weights[1::2] = inverse + _IDENTITY_SPREAD / math.sqrt(self.blocks) * torch.randn_like(inverse)
+            weights[1::2] = inverse + IDENTITY_SPREAD / math.sqrt(self.blocks) * torch.randn_like(inverse)
         return weights
-
-
-@dataclass(frozen=True)
-class OwnStep:
-    """`function(weights, angles)`, which queues PennyLane gates on wires 0 to `ancillas + qubits - 1`.
-
-    `angles` has one entry for each wire, linear in the action by learned weights, or none if the step isn't `driven`.
-    An entry may hold a whole batch, so the function must not branch on it.
-    """
-
-    function: Callable[..., Any]
-    qubits: int
-    ancillas: int
-    weight_shape: tuple[int, ...]
-    driven: bool
-
-    @property
-    def wires(self) -> int:
-        return self.ancillas + self.qubits
-
-    @property
-    def angle_count(self) -> int:
-        return self.wires if self.driven else 0
-
-    def __call__(self, weights: Any, angles: Any) -> None:
-        self.function(weights, angles)
-
-    def random_weights(self, near_identity: bool) -> Tensor:
-        """Uniform angles, or small ones, from torch's global generator."""
-        uniform = 2 * torch.rand(self.weight_shape) - 1
-        return (2 * _IDENTITY_SPREAD if near_identity else math.pi) * uniform
-
-    @cached_property
-    def unitary(self) -> bool:
-        """Raises if the function can't be called as a step."""
-        import pennylane as qml
-
-        try:
-            script = qml.tape.make_qscript(self)(torch.ones(self.weight_shape), torch.ones(self.angle_count, 2))
-        except (IndexError, TypeError, ValueError, RuntimeError) as error:
-            raise QSWMError(
-                f"step(weights, angles) must take weights of shape {self.weight_shape}, which weight_shape sets, and "
-                f"{self.angle_count} angles that each hold a batch, but it raised {error!r}."
-            ) from error
-        if strays := [wire for wire in script.wires if wire not in range(self.wires)]:
-            raise QSWMError(f"step must keep to wires 0 to {self.wires - 1}, but it uses wire {strays[0]!r}.")
-        if not script.operations:
-            raise QSWMError("step must be a plain quantum function that queues gates, but it queued none.")
-        return not any(isinstance(op, qml.operation.Channel | qml.ops.MidMeasure) for op in script.operations)
-
-    def simulator(self) -> str:
-        """The fastest that can run it."""
-        from qswm_hybrid.circuits.fused import fuse
-
-        if not self.unitary:
-            return "default.mixed"
-        try:
-            fuse(self)
-        except QSWMError:
-            return "default.qubit"
-        return "fused"

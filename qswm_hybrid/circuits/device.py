@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pennylane as qml
 import torch
-from pennylane.devices import DefaultMixed, ExecutionConfig
+from pennylane.devices import DefaultMixed, ExecutionConfig, LegacyDeviceFacade
 from pennylane.measurements import MeasurementProcess
 from pennylane.operation import Operator
 from pennylane.tape import QuantumScript
@@ -47,6 +47,11 @@ class Device:
         except (ImportError, TypeError, qml.exceptions.DeviceError) as error:
             raise QSWMError(f"PennyLane can't open {source!r} from its name: {error} Pass a device object.") from error
         self.name: str = source if named else device.name
+        if not named and device.shots.has_partitioned_shots:
+            raise QSWMError(
+                f"This {self.name} device has the shot vector {list(device.shots)}, and a model reads one result from "
+                "each circuit. Give it one number of shots."
+            )
         self.room = math.inf if named or not device.wires else len(device.wires)
         self.shots: int | None = None if named else device.shots.total_shots
         self.mixed = isinstance(device, DefaultMixed)
@@ -54,6 +59,8 @@ class Device:
         self.gradients = [m for m in methods if device.supports_derivatives(ExecutionConfig(gradient_method=m))]
         if wires > self.room:
             raise QSWMError(f"The circuit needs {wires} qubits, and this {self.name} device has {self.room}.")
+        if isinstance(device, LegacyDeviceFacade) and device.target_device.capabilities().get("model") == "cv":
+            raise QSWMError(f"{self.name} has no gates on qubits. Use one of {', '.join(SIMULATORS)}.")
 
     def opened(self, wires: int, seed: int | None = None) -> Any:
         """The PennyLane object. One that was given keeps its own wires and its own generator."""

@@ -1,6 +1,6 @@
 """Differentiable steps on PennyLane's exact simulators. Each starts from the state that the last one left."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -10,35 +10,53 @@ import torch
 from pennylane.devices import ExecutionConfig
 from pennylane.devices.qubit_mixed import apply_operation
 from pennylane.operation import Operator
+from pennylane.tape import QuantumScript
 from scipy.sparse import csr_matrix
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from qswm_hybrid.circuits.device import NUMBERS_PER_CALL, Device, placed
-from qswm_hybrid.circuits.lowering import lower, operators
+from qswm_hybrid.circuits.first_order import first_order
+from qswm_hybrid.circuits.lowering import lower, operators, plain_gates
 from qswm_hybrid.circuits.noise import Noise
 from qswm_hybrid.circuits.program import Instruction, Segment
 from qswm_hybrid.circuits.register import kron, reset_ancillas
 from qswm_hybrid.circuits.step import Evolution, StepCircuit
+from qswm_hybrid.circuits.tracing import as_devices_do, record_batch, varies_by_row
+from qswm_hybrid.errors import QSWMError
 
 
 def bind(device: Device, gradient: str, circuit: StepCircuit, weights: Tensor) -> Evolution:
     """The step under "backprop" or "adjoint". A mixed device takes density matrices, with or without ancillas."""
     if device.mixed:
         wires = circuit.ancillas + circuit.qubits
-        return lambda rho, angles: _resume(device, wires, _queued(circuit, weights.double(), angles.double()), rho)
+        resume = partial(_resume, device, wires)
+        return lambda rho, angles: _stepped(resume, circuit, weights.double(), rho, angles.double())
     unitary = partial(_backpropagated if gradient == "backprop" else _by_adjoint, device, circuit, weights)
     return partial(_channel, device, circuit, unitary) if circuit.ancillas else unitary
 
 
 def run_noisy(device: Device, wires: int, noise: Noise, segment: Segment, rho: Tensor) -> Tensor:
     """As `noisy.run_noisy`, on a mixed device."""
-    angles = segment.table.double().T  # for each row, as the device turns an RZ by a scalar in single precision
+    angles = segment.table.double().T
     return _resume(device, wires, operators(segment.instructions, angles, noise), rho)
 
 
-def _queued(circuit: StepCircuit, weights: Tensor, angles: Tensor) -> list[Operator]:
-    return qml.tape.make_qscript(circuit)(weights, angles.T).operations
+def _stepped(
+    run: Callable[[list[Operator], Tensor], Tensor],
+    circuit: StepCircuit,
+    weights: Tensor,
+    states: Tensor,
+    angles: Tensor,
+) -> Tensor:
+    """`run(gates, states)` on the whole batch if the step's gates broadcast, and else on each row."""
+    traces = record_batch(circuit, weights, angles, _broadcastable)
+    return torch.cat([run(gates, rows) for gates, rows in zip(traces, states.chunk(len(traces)), strict=True)])
+
+
+def _broadcastable(op: Operator) -> Iterator[Operator]:
+    """Only plain rotations take a batch. Others can fail at it: default.mixed drops a batched PhaseShift's gradient."""
+    for part in as_devices_do(op):
+        yield from plain_gates(part) if varies_by_row(part) else [part]
 
 
 def _wires(vectors: Any) -> int:
@@ -60,16 +78,18 @@ def _evolved(device: Device, vectors: Any, gates: list[Operator], **options: Any
     wires = _wires(vectors)
     opened = device.opened(wires)
     start = qml.StatePrep(vectors, wires=range(wires), validate_norm=False)
-    (states,) = qml.execute([placed(opened, wires, [start, *gates], qml.state())], opened, **options)
+    states = _executed(placed(opened, wires, [start, *gates], qml.state()), opened, **options)
     return torch.as_tensor(states).reshape(*vectors.shape, -1)[..., 0]
 
 
 def _backpropagated(device: Device, circuit: StepCircuit, weights: Tensor, vectors: Tensor, angles: Tensor) -> Tensor:
     rows = max(1, NUMBERS_PER_CALL // vectors.shape[-1])
-    results = [
-        _evolved(device, chunk, _queued(circuit, weights, turns), diff_method="backprop", interface="torch")
-        for chunk, turns in zip(vectors.split(rows), angles.split(rows), strict=True)
-    ]
+
+    def run(gates: list[Operator], states: Tensor) -> Tensor:
+        return _evolved(device, states, gates, diff_method="backprop", interface="torch")
+
+    chunks = zip(vectors.split(rows), angles.split(rows), strict=True)
+    results = [_stepped(run, circuit, weights, chunk, turns) for chunk, turns in chunks]
     # The device may answer in double precision.
     return torch.cat(results).to(vectors)
 
@@ -94,7 +114,7 @@ class _Adjoint(torch.autograd.Function):
         return results
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, slopes: Tensor) -> tuple[Tensor | None, Tensor | None, None, None]:
         (vectors, angles, results), device, gates = ctx.saved_tensors, ctx.device, ctx.gates
         opened = device.opened(_wires(vectors))
@@ -150,10 +170,26 @@ def _start(op: _Densities, state: Tensor, *_: Any, **__: Any) -> Tensor:
     return kron(rho, spare).reshape(len(rho), *[2] * 2 * wires).movedim(axes, places)
 
 
+def _for_mixed(gate: Operator) -> Operator:
+    """default.mixed lacks exponentials and powers, and turns an RZ by a scalar in single precision."""
+    if isinstance(gate, qml.ops.Exp | qml.ops.Pow | qml.RZ) and gate.has_matrix and gate.batch_size is None:
+        return qml.QubitUnitary(qml.matrix(gate), gate.wires)
+    return gate
+
+
+def _executed(tape: QuantumScript, opened: Any, **options: Any) -> Any:
+    try:
+        return qml.execute([tape], opened, **options)[0]
+    except qml.exceptions.DeviceError as error:
+        raise QSWMError(f"{opened.name} can't run this step: {error}") from error
+
+
 def _resume(device: Device, wires: int, gates: list[Operator], rho: Tensor) -> Tensor:
     padding = 2**wires - rho.shape[-1]
     start = _Densities(torch.nn.functional.pad(rho.to(torch.complex128), (0, padding, 0, padding)), range(wires))
     opened = device.opened(wires + sum(isinstance(gate, qml.ops.MidMeasure) for gate in gates))
-    tape = placed(opened, wires, [start, *gates], qml.density_matrix(range(wires - _wires(rho), wires)))
-    (result,) = qml.execute([tape], opened, diff_method="backprop", interface="torch")
+    tape = placed(
+        opened, wires, [start, *map(_for_mixed, gates)], qml.density_matrix(range(wires - _wires(rho), wires))
+    )
+    result = _executed(tape, opened, diff_method="backprop", interface="torch")
     return result.reshape(rho.shape).to(rho)

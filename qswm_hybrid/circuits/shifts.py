@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
+
+from qswm_hybrid.circuits.first_order import first_order
 
 Run = Callable[[Tensor], Tensor]
 """Angles (rows, slots) -> the probability or frequency of each outcome. Each slot turns one Pauli rotation."""
@@ -62,7 +63,7 @@ class Estimated(torch.autograd.Function):
         return run(angles.detach())
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, slopes: Tensor) -> tuple[Tensor, None, None]:
         (angles,) = ctx.saved_tensors
         return ctx.estimator(ctx.run, angles.detach(), slopes), None, None

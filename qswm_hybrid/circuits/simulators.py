@@ -140,6 +140,10 @@ class Simulation:
             evolve = fuse(layout.step).bind(circuit.step, often or layout.dephased, choices)
         return noiseless(circuit, evolve, self.mixed or layout.step.ancillas > 0, self._measure)
 
+    def cost(self, program: Program) -> dict[str, int]:
+        """`Program.cost` of the gates that this simulator runs for `program`."""
+        return self._aer.cost(program) if self._aer else program.cost()
+
     def _measure(self, exact: Tensor) -> Tensor:
         """With shots the value is a draw of frequencies, and the gradient is that of their mean."""
         exact = self.noise.confuse(exact) if self.noise else exact

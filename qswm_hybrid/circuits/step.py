@@ -39,4 +39,4 @@ class StepCircuit(Protocol):
     def __hash__(self) -> int: ...
 
     def __call__(self, weights: Any, angles: Any) -> None:
-        """Queue the gates. `weights` are shared by the batch; `angles[i]` is a scalar or has one entry per row."""
+        """Queue the gates. `weights` are shared by the batch, and `angles` is the vector of one row."""

@@ -16,7 +16,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
+
+from qswm_hybrid.circuits.first_order import first_order
 
 _AMPLITUDES_PER_BLOCK = 2**16
 _MOST_KEPT_AMPLITUDES = 2**17
@@ -82,7 +83,7 @@ class Sweep(torch.autograd.Function):
         return results
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         results, gates, *saved = ctx.saved_tensors
         turns, kept = saved[: ctx.turns], saved[ctx.turns :]

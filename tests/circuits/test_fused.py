@@ -46,6 +46,7 @@ def common_gates(w, a):
     qml.ControlledPhaseShift(a[2], [0, 2])
     qml.MultiRZ(w[5], [0, 1, 2])
     qml.GlobalPhase(w[1])
+    qml.RY(w[0] + w[2] - 3 * a[1] + a[2], 1)
 
 
 def wide(w, a):
@@ -120,11 +121,10 @@ def test_first_use_in_inference_mode_leaves_training_possible():
     ("gates", "message"),
     [
         (lambda w, a: qml.RX(w[1] * a[0], 0), "isn't linear"),
-        (lambda w, a: qml.RX(w[0] + w[2], 0), "isn't linear"),
-        (lambda w, a: qml.RX(np.sin(w[1]), 0), "isn't linear"),
+        (lambda w, a: qml.RX(w[1].sin(), 0), "isn't linear"),
         (lambda w, a: qml.RX(abs(w[0]), 0), "isn't linear"),
-        (lambda w, a: qml.RX(np.clip(w[0], -3, 3), 0), "isn't linear"),
-        (lambda w, a: qml.X(0) if w[0] > 0 else qml.Z(0), "gates change"),
+        (lambda w, a: qml.RX(w[0].clip(-3, 3), 0), "isn't linear"),
+        (lambda w, a: qml.X(0) if w[0] > 0 else qml.Z(0), "isn't linear"),
         (lambda w, a: qml.BitFlip(0.1, 0), "BitFlip"),
         (lambda w, a: qml.BasisState(np.array([1]), 0), "BasisState"),
         (lambda w, a: qml.measure(0), "unitary gates"),

@@ -1,0 +1,106 @@
+"""Running a quantum function to find its operators. It always sees one row of a batch, as in a plain QNode."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import pennylane as qml
+import torch
+from pennylane.operation import Operator
+from torch import Tensor
+from torch._C._functorch import is_batchedtensor
+
+from qswm_hybrid.circuits.step import StepCircuit
+from qswm_hybrid.errors import QSWMError
+
+Expansion = Callable[[Operator], Iterator[Operator]]
+"""From an operator to those that stand for it."""
+
+
+def record(circuit: StepCircuit, weights: Tensor, angles: Tensor) -> list[Operator]:
+    """The operators that `circuit` queues for one row of angles, of shape (angle_count,)."""
+    try:
+        script = qml.tape.make_qscript(circuit)(weights, angles)
+    except Exception as error:  # the function is the user's, and may raise anything
+        raise QSWMError(
+            f"step(weights, angles) must take weights of shape {circuit.weight_shape}, which weight_shape sets, and "
+            f"{circuit.angle_count} angles, as torch tensors, but it raised {error!r}."
+        ) from error
+    if script.measurements:
+        raise QSWMError(
+            f"step must only queue gates, but it also measures {script.measurements[0]}. "
+            "Remove that, and choose what the model reads with readout."
+        )
+    return script.operations
+
+
+def sample_point(circuit: StepCircuit) -> tuple[Tensor, Tensor, Tensor]:
+    """A vector of variables that requires a gradient, and the weights and the angles that it is made of.
+
+    They lie between 0 and 1, so that each may be a probability, and have no special value that a gate would skip.
+    """
+    count = math.prod(circuit.weight_shape)
+    uniform = torch.rand(count + circuit.angle_count, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    variables = (0.1 + 0.8 * uniform).requires_grad_()
+    return variables, variables[:count].reshape(circuit.weight_shape), variables[count:]
+
+
+def tensors(op: Operator) -> list[Tensor]:
+    """Every tensor in `op`. Its `data` alone leaves some out, such as the coefficients under `qml.evolve`."""
+    parts = [*getattr(op, "operands", ()), getattr(op, "base", None)]
+    inner = [tensor for part in parts if isinstance(part, Operator) for tensor in tensors(part)]
+    return [each for each in op.data if isinstance(each, Tensor)] + inner
+
+
+def varies_by_row(op: Operator) -> bool:
+    """Whether `op`, met while `record_batch` runs a whole batch at once, depends on the angles."""
+    return any(map(is_batchedtensor, tensors(op)))
+
+
+def is_trainable(op: Operator) -> bool:
+    """Whether a gradient may flow through `op`."""
+    return varies_by_row(op) or (torch.is_grad_enabled() and any(each.requires_grad for each in tensors(op)))
+
+
+def expanded(ops: list[Operator], expansion: Expansion) -> list[Operator]:
+    """What `expansion` makes of each operator, in order. Nothing is queued."""
+    with qml.QueuingManager.stop_recording():
+        return [part for op in ops for part in expansion(op)]
+
+
+def as_devices_do(op: Operator) -> Iterator[Operator]:
+    """Open the templates that have no matrix of their own."""
+    if op.has_matrix or not op.has_decomposition or isinstance(op, qml.operation.StatePrepBase):
+        yield op
+    else:
+        for part in op.decomposition():
+            yield from as_devices_do(part)
+
+
+def record_batch(circuit: StepCircuit, weights: Tensor, angles: Tensor, expansion: Expansion) -> list[list[Operator]]:
+    """The operators for angles of shape (batch, angle_count): one list that broadcasts, or else a list for each row.
+
+    `expansion` must turn each operator that `varies_by_row` into rotations by one angle.
+    """
+    if len(angles) == 1 or not circuit.angle_count:
+        return [expanded(record(circuit, weights, angles[0]), expansion)]
+    try:
+        return [_broadcast(circuit, weights, angles, expansion)]
+    except Exception:  # noqa: BLE001 - such as a branch on an angle; an error that is not about batching recurs below
+        return [expanded(record(circuit, weights, row), expansion) for row in angles]
+
+
+def _broadcast(circuit: StepCircuit, weights: Tensor, angles: Tensor, expansion: Expansion) -> list[Operator]:
+    """Under `vmap` the function sees one row, while torch works out the gates' parameters for all of them."""
+    ops: list[Operator] = []
+    varying: list[int] = []
+
+    def turns(row: Tensor) -> tuple[Tensor, list[Tensor]]:
+        ops.extend(expanded(record(circuit, weights, row), expansion))
+        varying.extend(index for index, op in enumerate(ops) if varies_by_row(op))
+        return row, [ops[index].data[0] for index in varying]  # vmap needs at least one result
+
+    _, batches = torch.vmap(turns)(angles)
+    with qml.QueuingManager.stop_recording():
+        for index, batch in zip(varying, batches, strict=True):
+            ops[index] = type(ops[index])(batch, ops[index].wires)
+    return ops
