@@ -203,19 +203,19 @@ def without_gradient(x):
 
 
 @pytest.mark.parametrize(
-    "form",
+    "angle",
     [
-        lambda x: x.clip(-2 * np.pi, 2 * np.pi),
-        lambda x: x * (abs(x) > 0.5),
-        lambda x: qml.math.detach(x),
-        without_gradient,
+        lambda w: w[0].clip(-2 * np.pi, 2 * np.pi),
+        lambda w: w[2] * (abs(w[2]) > 0.5),
+        lambda w: qml.math.detach(w[1]),
+        lambda w: without_gradient(w[1]),
     ],
     ids=["clipped", "thresholded", "detached", "no_grad"],
 )
-def test_an_angle_that_is_linear_only_in_places_is_not_taken_as_linear(form):
+def test_an_angle_that_is_linear_only_in_places_is_not_taken_as_linear(angle):
     def step(w, a):
-        qml.RX(form(w[0]), 0)
-        qml.RY(form(w[2]), 1)
+        qml.RX(angle(w), 0)
+        qml.RY(w[4], 1)
 
     backend = build(step)
     assert_as_qnode(step, [backend.simulation.simulator, "qiskit.aer"], [1])
@@ -327,15 +327,22 @@ def test_second_derivatives_are_right_elsewhere(options):
     torch.testing.assert_close(hessian(lambda *given: by_backend(backend, *given)), expected, atol=1e-6, rtol=0)
 
 
-@pytest.mark.parametrize("batch", BATCHES)
-def test_channels_and_measurements_take_any_batch(batch):
+@pytest.mark.parametrize(
+    ("disturb", "reference"),
+    [
+        (lambda w, a: qml.cond(qml.measure(0), qml.RY)(w[0] * a[1], 1), "default.qubit"),
+        (lambda w, a: qml.AmplitudeDamping(torch.sigmoid(w[1]), 2), "default.mixed"),
+        (lambda w, a: qml.BitFlip(torch.sigmoid(a[1]), 2), "default.mixed"),
+    ],
+    ids=["measurement", "channel", "channel set by the action"],
+)
+def test_channels_and_measurements_take_any_batch(disturb, reference):
     def step(w, a):
         qml.AngleEmbedding(a, WIRES)
-        qml.cond(qml.measure(0), qml.RY)(w[0] * a[1], 1)
-        qml.AmplitudeDamping(torch.sigmoid(w[1]), 2)
-        qml.PhaseShift(a[2], 1)
-        qml.H(1)
+        disturb(w, a)
+        qml.H(0)
 
-    backend, inputs = build(step), draw_inputs(batch)
-    expected = with_gradients(by_qnode(step, backend, *inputs, qml.device("default.mixed", wires=4)), backend, inputs)
-    torch.testing.assert_close(with_gradients(by_backend(backend, *inputs), backend, inputs), expected)
+    backend = build(step)
+    for inputs in map(draw_inputs, BATCHES):
+        expected = with_gradients(by_qnode(step, backend, *inputs, qml.device(reference, wires=4)), backend, inputs)
+        torch.testing.assert_close(with_gradients(by_backend(backend, *inputs), backend, inputs), expected)
