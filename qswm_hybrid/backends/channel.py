@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from qswm_hybrid.backends.base import Backend, TaskShape
 from qswm_hybrid.backends.dilated import Dilated, as_array, fold
-from qswm_hybrid.circuits.dilation import dephasing, dilation, dilation_cost, join, phases, purification, qubits_for
+from qswm_hybrid.circuits.dilation import dephasing, dilation, join, phases, purification, qubits_for
 from qswm_hybrid.circuits.program import Program
 from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.networks.layers import weights
@@ -187,10 +187,8 @@ class Channel(Dilated, Backend[Mixed]):
 
     def cost(self) -> dict[str, int]:
         """Of one step, without preparation, dephasing or readout. Empty where `dim` is too large to compile."""
-        if not self.compilable:
-            return {}
         turns = len(self.phases)
-        return dict(dilation_cost(qubits_for(self.settings["kraus"]), self.qubits, max(turns, 1), turns > 0))
+        return self._step_cost(qubits_for(self.settings["kraus"]), max(turns, 1), turns > 0)
 
     def controls(self) -> dict[str, dict[str, Any]]:
         """A real state of twice the size where the actions allow it, and the state without its coherences."""

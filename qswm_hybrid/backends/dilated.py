@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from qswm_hybrid.circuits.dilation import Wires, qubits_for
+from qswm_hybrid.circuits.dilation import Wires, dilation_program, qubits_for
 from qswm_hybrid.circuits.program import Program
 from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.settings import require_known
@@ -66,6 +66,13 @@ class Dilated(nn.Module):
         elif given := [name for name, value in options.items() if value is not None and name != "seed"]:
             raise QSWMError(f"A {self._kind} model takes {given[0]} on 'qiskit.aer' only, not on 'fused'.")
         return twin
+
+    def _step_cost(self, ancillas: int, repeats: int = 1, turned: bool = False) -> dict[str, int]:
+        """Of the gates of `dilation_program` as they would run. Empty where they are too many to compile."""
+        program = dilation_program(ancillas, self.qubits, repeats, turned) if self.compilable else None
+        if program is None:
+            return {}
+        return self.aer.cost(program) if self.aer else program.cost()
 
     def _shortest_program(self) -> Program:
         raise NotImplementedError

@@ -15,7 +15,6 @@ from scipy.sparse import csr_matrix
 from torch import Tensor
 
 from qswm_hybrid.circuits.device import NUMBERS_PER_CALL, Device, placed
-from qswm_hybrid.circuits.first_order import first_order
 from qswm_hybrid.circuits.lowering import lower, operators, plain_gates
 from qswm_hybrid.circuits.noise import Noise
 from qswm_hybrid.circuits.program import Instruction, Segment
@@ -23,6 +22,7 @@ from qswm_hybrid.circuits.register import kron, reset_ancillas
 from qswm_hybrid.circuits.step import Evolution, StepCircuit
 from qswm_hybrid.circuits.tracing import as_devices_do, record_batch, varies_by_row
 from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.quantum.first_order import first_order
 
 
 def bind(device: Device, gradient: str, circuit: StepCircuit, weights: Tensor) -> Evolution:

@@ -112,14 +112,14 @@ def dilation(kraus: np.ndarray, ancillas: Wires, system: Wires) -> Block:
 
 
 @cache
-def dilation_cost(ancillas: int, qubits: int, repeats: int = 1, turned: bool = False) -> dict[str, int]:
-    """`Program.cost` of `repeats` dilations, each after `phases` if `turned`. Empty if too large to compile."""
+def dilation_program(ancillas: int, qubits: int, repeats: int = 1, turned: bool = False) -> Program | None:
+    """The gates of `repeats` dilations, each after `phases` if `turned`. None if too large to compile."""
     if ancillas + 2 * qubits > _MOST_EXPONENT:
-        return {}
+        return None
     wires = tuple(range(ancillas + qubits))
     turn = [phases(np.zeros((1, 1)), wires[ancillas:])] if turned else []
     block = dilation(np.eye(2**ancillas, 1)[None, :, :, None], wires[:ancillas], wires[ancillas:])
-    return join([*turn, block] * repeats, len(wires), (), 1)[0].cost()
+    return join([*turn, block] * repeats, len(wires), (), 1)[0]
 
 
 def _padded(array: np.ndarray, *sizes: int) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qswm_hybrid.circuits.first_order import first_order
+from qswm_hybrid.quantum.first_order import first_order
 
 Run = Callable[[Tensor], Tensor]
 """Angles (rows, slots) -> the probability or frequency of each outcome. Each slot turns one Pauli rotation."""

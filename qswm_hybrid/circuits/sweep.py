@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qswm_hybrid.circuits.first_order import first_order
+from qswm_hybrid.quantum.first_order import first_order
 
 _AMPLITUDES_PER_BLOCK = 2**16
 _MOST_KEPT_AMPLITUDES = 2**17

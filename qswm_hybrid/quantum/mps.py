@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from qswm_hybrid.quantum.first_order import first_order
 from qswm_hybrid.quantum.spins import paulis, spinors
 from qswm_hybrid.quantum.states import normalise
 
@@ -63,7 +64,7 @@ class _Truncation(torch.autograd.Function):
         return left, vh[..., :keep, :].mH, dropped
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
+    @first_order
     def backward(context: Any, _left: Tensor, gradient: Tensor, _dropped: Tensor) -> tuple[Tensor, None]:
         u, values, vh = context.saved_tensors
         keep = gradient.shape[-1]

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.quantum.first_order import first_order
 from qswm_hybrid.quantum.stacks import add_at, multiply, take, zeros
 
 
@@ -140,7 +140,7 @@ class _Multiply(torch.autograd.Function):
         return torch.from_numpy(np.ascontiguousarray(take(pool, plan.roots))), log_scale
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, gradient: Tensor, _: Tensor) -> tuple[Tensor, None]:
         plan, (pool, scales) = ctx.plan, (tensor.numpy() for tensor in ctx.saved_tensors)
         slopes, divisors = zeros(pool.shape, pool.dtype), scales[..., None, None]

@@ -3,11 +3,12 @@
 import pennylane as qml
 import pytest
 import torch
+from gymnasium.spaces import Discrete
 from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel
 
-from qswm_hybrid import QSWMError
+from qswm_hybrid import QSWM, QSWMError
 from qswm_hybrid.backends.base import TaskShape
 from qswm_hybrid.backends.pennylane import Circuit
 
@@ -59,3 +60,9 @@ def test_the_cost_counts_the_gates_that_run(noise, monkeypatch):
     backend = build(noise=noise)
     features(backend)
     assert backend.cost()["two_qubit_gates"] == sent[0].count_ops()["cx"] > build().cost()["two_qubit_gates"]
+
+
+@pytest.mark.parametrize("backend", ["channel", "instrument"])
+def test_a_native_models_cost_is_routed_too(backend):
+    model = QSWM(backend, dim=2, kraus=2 + 2 * (backend == "channel"), observation_space=Discrete(2))
+    assert model.on(noise=LINE).backend.cost()["two_qubit_gates"] > model.backend.cost()["two_qubit_gates"]

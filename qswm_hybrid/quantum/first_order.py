@@ -19,8 +19,8 @@ def first_order(backward: Callable[..., Any]) -> Callable[..., Any]:
     def guarded(*args: Any) -> Any:
         if torch.is_grad_enabled():
             raise QSWMError(
-                "This simulator and gradient method give first derivatives only, so create_graph=True can't be used. "
-                "For second derivatives, use on('default.qubit', gradient='backprop')."
+                "This model gives first derivatives only, so create_graph=True can't be used. "
+                "For second derivatives of a circuit, use on('default.qubit', gradient='backprop')."
             )
         return backward(*args)
 
