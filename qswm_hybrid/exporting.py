@@ -27,7 +27,7 @@ from qswm_hybrid.circuits.export import diagram, openqasm, qnode
 from qswm_hybrid.circuits.program import Program
 from qswm_hybrid.data.spaces import as_tensor
 from qswm_hybrid.errors import QSWMError
-from qswm_hybrid.files import write_atomically
+from qswm_hybrid.files import require_writable, write_atomically
 from qswm_hybrid.model import QSWM
 from qswm_hybrid.networks.codecs import Reals
 from qswm_hybrid.pipeline import Pipeline
@@ -72,7 +72,14 @@ def export(
     *,
     past_actions: Any = None,
 ) -> dict[str, Any]:
-    """Write `FILES` in `folder`: OpenQASM 3, a diagram and a description, which is also returned."""
+    """Write `FILES` in `folder`: OpenQASM 3, a diagram and a description, which is also returned.
+
+    It replaces an earlier export, and no other file.
+    """
+    *drawn, described = (Path(folder).expanduser() / name for name in FILES)
+    require_writable(described, "an exported circuit", rb'\{\n  "backend": ')
+    for path in drawn:  # these look like anyone's, so only the description beside them shows them to be ours
+        require_writable(path, "an exported circuit", b"" if described.exists() else rb"(?!)")
     program, angles, description = _compile(model, history, actions, steps, past_actions)
     circuit = qiskit_circuit(program, angles)
     texts = openqasm(circuit), diagram(circuit), json.dumps(description, indent=2) + "\n"

@@ -183,3 +183,14 @@ def test_the_gallery_is_what_its_generator_writes(tmp_path):
         circuit = parsed(old)
         np.testing.assert_allclose(exact(circuit), exact(parsed(new)), atol=1e-5)
         assert (old / "circuit.txt").read_text(encoding="utf-8") == diagram(circuit)
+
+
+@pytest.mark.parametrize("name", ["circuit.qasm", "circuit.txt", "circuit.json"])
+def test_an_export_replaces_an_earlier_one_and_no_other_file(name, tmp_path):
+    model = QSWM("pennylane").build_for(load_data("eca:cells=4,episodes=4"))
+    export(model, tmp_path / "ours")
+    assert export(model, tmp_path / "ours", steps=2)["steps"] == 2
+    (tmp_path / name).write_text("OPENQASM 3.0; // mine")
+    with pytest.raises(QSWMError, match="won't be replaced"):
+        export(model, tmp_path)
+    assert (tmp_path / name).read_text() == "OPENQASM 3.0; // mine"

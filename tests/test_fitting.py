@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pandas as pd
+import pennylane as qml
 import pytest
 import torch
 from torch import nn
@@ -181,3 +182,20 @@ with pytest.raises(QSWMError, match="ulimit.*Lower dim"):
     QSWM("instrument", dim=16).fit(data, progress=False)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_step_of_ones_own_trains_on_the_default_simulator():
+    def step(weights, angles):
+        qml.RX(weights[0], 0)
+        qml.RY(weights[1], 1)
+
+    model = QSWM("pennylane", dim=4, history=1, step=step, weight_shape=(2,))
+    log = model.fit(load_data("eca:cells=4,episodes=20,steps=4"), epochs=5, progress=False)
+    assert (model.backend.settings["simulator"], log.train_loss[-1] < log.train_loss[0]) == ("fused", True)
+
+
+def test_a_small_signal_on_a_large_offset_is_no_constant_and_an_overflow_is_refused():
+    signal = np.sin(np.arange(80.0))[None, :, None]
+    assert not QSWM("linear").fit(Trajectories(signal + 1.7e12), epochs=1, progress=False).notes
+    with pytest.raises(QSWMError, match="too large"):
+        QSWM("linear").fit(Trajectories(signal * 1e160), epochs=1, progress=False)

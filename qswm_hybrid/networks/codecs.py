@@ -11,6 +11,7 @@ from torch.distributions import Bernoulli, Categorical, Distribution, Normal
 from torch.nn import functional
 
 from qswm_hybrid.data.spaces import categories, shape_of
+from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.networks.layers import require_weights
 
 
@@ -172,7 +173,9 @@ class Categories(Codec):
 
 
 def _beyond_rounding(spread: Tensor, mean: Tensor) -> Tensor:
-    return torch.where(spread > 1e-12 * mean.abs(), spread, 0)
+    if not spread.isfinite().all():
+        raise QSWMError("Some values are too large to square in double precision. Give them in a larger unit.")
+    return torch.where(spread > 64 * torch.finfo(torch.float64).eps * mean.abs(), spread, 0)
 
 
 class Reals(Codec):

@@ -95,9 +95,12 @@ def _require_room(core: Core, windows: Windows, batch_size: int) -> None:
     def kept(rows: int) -> int:
         sizes: list[int] = []
         batch = windows[windows.futures.argmax().repeat(rows)]
-        with torch.autograd.graph.saved_tensors_hooks(
-            lambda tensor: sizes.append(tensor.nbytes), lambda _: torch.empty(0)
-        ):
+
+        def counted(tensor: Tensor) -> Tensor:
+            sizes.append(tensor.nbytes)
+            return tensor.detach()  # a backend may take a gradient of its own meanwhile
+
+        with torch.autograd.graph.saved_tensors_hooks(counted, lambda tensor: tensor):
             core.loss(batch.cropped(1))
         return sum(sizes)
 
