@@ -2,18 +2,23 @@
 
 import copy
 import pickle
+import random
+from collections.abc import Callable
 from numbers import Number
 from typing import Any
 
 import gymnasium
 import numpy as np
+import torch
 from gymnasium.utils import EzPickle
+from gymnasium.wrappers import PassiveEnvChecker
 
 from qswm_hybrid.envs.rules import wrappers
 from qswm_hybrid.errors import QSWMError
 
 # How an env was made, shown or seeded is no part of its rules.
 _INCIDENTAL = {"spec", "render_mode", "_np_random", "_np_random_seed", "_ezpickle_args", "_ezpickle_kwargs"}
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random, torch.Generator)
 _DEPTH = 6  # how far attributes are followed, as they may form a cycle
 
 
@@ -23,14 +28,51 @@ class UncopyableError(QSWMError):
 
 def copy_env(env: gymnasium.Env) -> gymnasium.Env:
     """A copy with every attribute as it is now. `deepcopy` alone would construct an `EzPickle` env afresh."""
+    return _copy(env, {})
+
+
+def _copy(env: gymnasium.Env, copies: dict[int, Any]) -> gymnasium.Env:
+    """`copies` is filled with the copy of each object that the env holds, by the original's id."""
     rebuilt = [layer for layer in (*wrappers(env), env.unwrapped) if isinstance(layer, EzPickle)]
-    copies: dict[int, Any] = {id(layer): object.__new__(type(layer)) for layer in rebuilt}
+    copies.update({id(layer): object.__new__(type(layer)) for layer in rebuilt})
     try:
         for layer in rebuilt:
             vars(copies[id(layer)]).update(copy.deepcopy(vars(layer), copies))
         return copy.deepcopy(env, copies)
     except (TypeError, ValueError, RuntimeError, copy.Error, pickle.PicklingError) as error:
         raise UncopyableError(f"This needs copies of {env.unwrapped}, which can't be copied: {error}") from None
+
+
+def remembers(env: gymnasium.Env, episode: Callable[[gymnasium.Env], object]) -> bool:
+    """Whether an env keeps a generator or other state across resets, so that copies of it would repeat each other.
+
+    `episode` plays the same episode whenever it is called. It gets a copy, twice.
+    """
+    probe = copy_env(env)
+    rounds: list[dict[int, Any]] = [{}, {}]  # deepcopy keeps the originals alive in these, so ids are not reused
+    snapshots = []
+    for copies in rounds:
+        episode(probe)
+        probe.reset(seed=0)
+        snapshots.append(_copy(probe, copies))
+    first, second = rounds
+    owned = {id(vars(each).get("_np_random")) for each in second.values() if isinstance(each, gymnasium.Space)}
+    for key in first.keys() & second.keys():
+        before, after = first[key], second[key]
+        if not isinstance(after, _GENERATORS):
+            continue
+        if id(after) not in owned and after is not snapshots[1].unwrapped._np_random:
+            return True
+        if pickle.dumps(before) != pickle.dumps(after):
+            return True
+    return not _equal(_attributes(snapshots[0]), _attributes(snapshots[1]), _DEPTH)
+
+
+def _attributes(env: gymnasium.Env) -> list[dict[str, Any]]:
+    """What each layer holds itself. Gymnasium's checker only notes which checks it has made."""
+    layers = [layer for layer in (*wrappers(env), env.unwrapped) if not isinstance(layer, PassiveEnvChecker)]
+    skipped = {"env", *_INCIDENTAL}
+    return [{name: value for name, value in vars(layer).items() if name not in skipped} for layer in layers]
 
 
 def same_env(first: gymnasium.Env, second: gymnasium.Env) -> bool:

@@ -11,7 +11,7 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from qswm_hybrid.data import Columns, Trajectories
 from qswm_hybrid.data.spaces import supported
-from qswm_hybrid.envs.copies import UncopyableError, copy_env
+from qswm_hybrid.envs.copies import UncopyableError, copy_env, remembers
 from qswm_hybrid.envs.episodes import Episode, derived_seed, random_actions, run
 from qswm_hybrid.envs.rules import time_limit
 from qswm_hybrid.envs.world import make_env, state_of
@@ -103,7 +103,8 @@ def play(
 ) -> Episodes:
     """Run episodes side by side in copies of an env, with one batch of decisions for each step.
 
-    An env that can't be copied plays them itself, one after another.
+    An env that can't be copied plays them itself, one after another. One that keeps state across resets, such as a
+    generator of its own or a counter, plays them one after another in a single copy.
 
     Args:
         planner: a `Planner`, which sees observations and actions alone; a `TruePlanner`; or None for random actions.
@@ -122,13 +123,17 @@ def play(
         raise QSWMError(f"explore must be a probability, not {explore}.")
     if isinstance(planner, Planner):
         _require_own_codes(planner.model.columns)
+    limit = time_limit(env) or steps
     try:
-        groups = [[copy_env(env) for _ in range(episodes)]]
+        if episodes > 1 and remembers(env, lambda probe: _side_by_side(None, [probe], seed, limit, 0.0)):
+            groups = [[copy_env(env)]] * episodes
+        else:
+            groups = [[copy_env(env) for _ in range(episodes)]]
     except UncopyableError:
         groups = [[env]] * episodes
     every: list[Episode] = []
     for group in groups:
-        every += _side_by_side(planner, group, seed + len(every), time_limit(env) or steps, explore)
+        every += _side_by_side(planner, group, seed + len(every), limit, explore)
     arrays = ([np.array(getattr(each, part)) for each in every] for part in ("observations", "actions", "rewards"))
     data = Trajectories(
         *arrays, terminated=[each.terminated for each in every], **spaces, name="the planner's episodes"
