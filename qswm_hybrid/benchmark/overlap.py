@@ -4,6 +4,7 @@ A small world repeats itself, so an episode in both sets proves nothing. What pr
 repeats within the training data can explain.
 """
 
+import copy
 from collections import Counter
 
 import numpy as np
@@ -18,6 +19,7 @@ STRETCH = 32  # the observations that are compared at once
 _CHANCE = 1e-4  # agreement that is less likely than this is a copy
 _CHANCE_OF_A_WHOLE_SET = 0.05  # the same, where one set is the other's first episodes and nothing else
 _EXCESS = 20  # how many times more stretches than expected are a copy
+_LEAST_SLICES = 3  # fewer episodes can't show that they were cut at one step
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -29,6 +31,7 @@ def overlaps(known: Trajectories | Counts, held_out: Trajectories | Counts) -> b
     assert isinstance(held_out, Trajectories)
     if known.flat_observations.shape[1:] != held_out.flat_observations.shape[1:]:
         return False
+    known, held_out = _without_constants(known, held_out)
     if torch.equal(known.flat_observations.double(), held_out.flat_observations.double()):
         return True
     width = min(STRETCH, int(known.lengths.max()), int(held_out.lengths.max()))
@@ -36,6 +39,8 @@ def overlaps(known: Trajectories | Counts, held_out: Trajectories | Counts) -> b
     ours, theirs = (_stretches(data, width, dtype) for data in (known, held_out))
     first, second = ours[known.offsets.numpy()], theirs[held_out.offsets.numpy()]
     if _same_order(first, second) or _same_order(second, first) or _too_many_pairs(first, second):
+        return True
+    if _sliced(known, held_out, width, dtype) or _sliced(held_out, known, width, dtype):
         return True
     if known.env is not None or known.true_states is not None:  # one seed gives the same starts, under other actions
         first, second = (_row_hashes(data.flat_observations[data.offsets], dtype) for data in (known, held_out))
@@ -54,6 +59,38 @@ def coinciding(train: Trajectories, test: Trajectories) -> int:
     dtype = _common_dtype(train, test)
     seen = set(_episodes(train, dtype))
     return sum(episode in seen for episode in _episodes(test, dtype))
+
+
+def _without_constants(known: Trajectories, held_out: Trajectories) -> tuple[Trajectories, Trajectories]:
+    """Both without the columns that never change in `known`, which say nothing of where a row came from."""
+    pair = copy.copy(known), copy.copy(held_out)
+    for name in ("flat_observations", "flat_actions"):
+        ours, theirs = getattr(known, name), getattr(held_out, name)
+        if ours is None or theirs is None or ours.shape[1:] != theirs.shape[1:]:
+            continue
+        varies = (ours != ours[:1]).any(0)
+        if varies.all() or (name == "flat_observations" and not varies.any()):
+            continue
+        for data in pair:
+            setattr(data, name, getattr(data, name)[:, varies] if varies.any() else None)
+    return pair
+
+
+def _sliced(whole: Trajectories, part: Trajectories, width: int, dtype: torch.dtype) -> bool:
+    """Whether the episodes of `part` start at one later step of those of `whole`, more often than chance allows."""
+    if min(len(whole), len(part)) < _LEAST_SLICES:
+        return False
+    times = np.arange(int(whole.lengths.sum())) - whole.offsets.repeat_interleave(whole.lengths).numpy()
+    chance = _CHANCE / int(whole.lengths.max())  # each step is another try
+    for span in {min(2, width), width}:  # slices may share as little as one transition
+        ours = _stretches(whole, span, dtype)
+        starts = _stretches(part, span, dtype)[part.offsets.numpy()]
+        matches = np.bincount(times[np.isin(ours, starts)], minlength=1)
+        for time in np.flatnonzero(matches[1:] >= _LEAST_SLICES) + 1:
+            later = ours[whole.offsets.numpy()[whole.lengths.numpy() > time] + time]
+            if _same_order(later, starts, chance, whole_set=0) or _too_many_pairs(later, starts, chance):
+                return True
+    return False
 
 
 def _common_dtype(first: Trajectories, second: Trajectories) -> torch.dtype:
@@ -113,7 +150,9 @@ def _stretches(data: Trajectories, width: int, dtype: torch.dtype) -> np.ndarray
     return hashes
 
 
-def _same_order(first: np.ndarray, second: np.ndarray) -> bool:
+def _same_order(
+    first: np.ndarray, second: np.ndarray, limit: float = _CHANCE, whole_set: float = _CHANCE_OF_A_WHOLE_SET
+) -> bool:
     """Whether `second` starts with episodes that follow each other in `first`, as the same seed or a slice gives."""
     starts = np.arange(len(first))
     chance = 1.0
@@ -123,19 +162,19 @@ def _same_order(first: np.ndarray, second: np.ndarray) -> bool:
         if not len(starts):
             return False
         chance *= np.mean(first == episode)
-        if chance * (1 if starts[0] == 0 else len(first)) <= _CHANCE:
+        if chance * (1 if starts[0] == 0 else len(first)) <= limit:
             return True
-    return bool(starts[0] == 0 and len(second) <= STRETCH and chance <= _CHANCE_OF_A_WHOLE_SET)
+    return bool(starts[0] == 0 and len(second) <= STRETCH and chance <= whole_set)
 
 
-def _too_many_pairs(first: np.ndarray, second: np.ndarray) -> bool:
+def _too_many_pairs(first: np.ndarray, second: np.ndarray, limit: float = _CHANCE) -> bool:
     """Whether episodes that occur twice in all lie once in each set more often than independent draws would."""
     ours, theirs = Counter(first.tolist()), Counter(second.tolist())
     pairs = [episode for episode, count in (ours + theirs).items() if count == 2]
     across = sum(ours[episode] == 1 for episode in pairs)
     total = len(first) + len(second)
     share = 2 * len(first) * len(second) / (total * (total - 1))
-    return bool(across and bdtrc(across - 1, len(pairs), share) <= _CHANCE)
+    return bool(across and bdtrc(across - 1, len(pairs), share) <= limit)
 
 
 def _excess(known: np.ndarray, held_out: np.ndarray) -> float:

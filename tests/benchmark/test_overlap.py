@@ -87,3 +87,22 @@ def test_episodes_that_coincide_by_chance_are_counted(tmp_path):
     table = compare(TASK, ["linear"], out=tmp_path, **QUICK)
     for page in (table._repr_html_(), (tmp_path / "report.html").read_text()):
         assert f"{count} of the 40 test episodes coincide" in page
+
+
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [(np.s_[:], np.s_[:, 1:]), (np.s_[:], np.s_[::-1, 4:]), (np.s_[:, 4:], np.s_[:]), (np.s_[:, :8], np.s_[:, 4:])],
+)
+def test_time_slices_of_episodes_of_bits_are_refused(train, test):
+    bits = np.asarray(load_data("eca:cells=32,episodes=30,steps=12").observations)
+    with pytest.raises(QSWMError, match="overlaps"):
+        plan(Trajectories(bits[train].copy()), Trajectories(bits[test].copy()))
+
+
+def test_a_constant_column_neither_hides_a_copy_nor_makes_one():
+    def table(rows, constant):
+        return Trajectories(np.insert(RECORD[:, rows], 2, constant, axis=2))
+
+    plan(table(np.s_[:200], 1), table(np.s_[200:], 2))
+    with pytest.raises(QSWMError, match="overlaps"):
+        plan(table(np.s_[:200], 1), table(np.s_[:200], 2))
