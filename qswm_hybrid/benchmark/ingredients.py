@@ -7,10 +7,12 @@ import pandas as pd
 
 from qswm_hybrid.benchmark.runs import TRIVIAL
 from qswm_hybrid.benchmark.specs import CONTROL
-from qswm_hybrid.benchmark.verdict import NEAR_SHARE, Pairs, headline, headline_scores, verdicts
+from qswm_hybrid.benchmark.verdict import NEAR_ACCURACY, NEAR_SHARE, Pairs, headline, headline_scores, verdicts
 
 NO_STEP, MATCHED = "no step", "matched classical"
 INGREDIENTS = {"Coherence": ("dephased",), "Entanglement": ("no entangling gates", "product state")}
+# This control keeps the gates that prepare the state, which may entangle, so it tests less than entanglement.
+_NARROWER = {"no entangling gates": "The step's use of entangling gates"}
 EXPLANATION = (
     "Each control lacks one thing, and is trained as its model is. An ingredient is credited only if the model is "
     f'shown better than the control that lacks it and, where it has networks, than "{NO_STEP}".'
@@ -39,7 +41,9 @@ def _sentences(controls: dict[str, Any], table: pd.DataFrame) -> list[str]:
     step = controls.get(NO_STEP)
     creditable = _is(step, "better") or not controls.keys() & _WITH_NETWORKS
     sentences = []
-    if step is not None and not _is(step, "better") and not _is(step, "no verdict"):
+    if trivial := _near_trivial(next(iter(controls.values())).model, table):
+        sentences.append(trivial)
+    elif step is not None and not _is(step, "better") and not _is(step, "no verdict"):
         sure = _keeps_up(step, table)
         sentences.append(
             "The networks do the work." if sure else "These seeds can't rule out that the networks do it all."
@@ -57,6 +61,23 @@ def _is(row: Any, verdict: str) -> bool:
     return row is not None and row.verdict.startswith(verdict)
 
 
+def _near_trivial(model: str, table: pd.DataFrame) -> str | None:
+    """A sentence if the model gains too little over the best trivial predictor for any part to be doing the work."""
+    judged = headline(table)
+    means = headline_scores(table).mean().dropna()
+    errors = 1 - means if judged.higher_is_better else means
+    trivial = errors.reindex(TRIVIAL).dropna()
+    if trivial.empty or model not in errors:
+        return None
+    gain = trivial.min() - errors[model]
+    if gain > max(NEAR_SHARE * trivial.min(), NEAR_ACCURACY * judged.higher_is_better):
+        return None
+    simple = trivial.idxmin()
+    relation = "barely beats" if gain > 0 else "does not beat"
+    scores = f"{judged.name} {means[model]:.4g} against {means[simple]:.4g}"
+    return f'The model {relation} the trivial predictor "{simple}" ({scores}), so its controls say little.'
+
+
 def _keeps_up(step: Any, table: pd.DataFrame) -> bool:
     """Whether the control with no step has, on average, nearly all of the model's gain over a trivial predictor."""
     means = headline_scores(table).mean()
@@ -70,6 +91,7 @@ def _finding(ingredient: str, labels: tuple[str, ...], controls: dict[str, Any],
     if label is None:
         return f"{ingredient} is untested: no control lacks it."
     row = controls[label]
+    ingredient = _NARROWER.get(label, ingredient)
     if _is(row, "no verdict"):
         return f"{ingredient} is untested: {row.verdict.removeprefix('no verdict: ')}."
     if "too few seeds" in row.verdict:

@@ -8,9 +8,9 @@ from qswm_hybrid.cli import main
 CONTROLS = {"no step": 0.7, "matched classical": 0.9, "dephased": 0.8, "no entangling gates": 0.9}
 
 
-def opening(controls, seeds=5, name="q", noise=0.002):
+def opening(controls, seeds=5, name="q", noise=0.002, constant=0.5):
     """What Jupyter shows before its first table, for a model of accuracy 0.9."""
-    means = {name: 0.9, "constant": 0.5} | {f"{name} / {label}": mean for label, mean in controls.items()}
+    means = {name: 0.9, "constant": constant} | {f"{name} / {label}": mean for label, mean in controls.items()}
     random = np.random.default_rng(0)
     records = [
         {"task": "t", "model": model, "seed": seed, "scores": {"accuracy": value, "bce": 1}, "error": None}
@@ -24,7 +24,8 @@ def test_each_ingredient_is_credited_by_its_own_control():
     text = opening(CONTROLS)
     assert "q: The quantum step was shown to help (accuracy +0.2" in text
     assert "Coherence was shown to help" in text
-    assert "Entanglement was not shown to add anything" in text
+    assert "use of entangling gates was not shown to add anything" in text
+    assert "Entanglement" not in text
     assert "was not shown to be better than a classical one" in text
 
 
@@ -69,3 +70,10 @@ def test_the_terminal_and_the_page_open_with_the_findings(tmp_path, capsys):
 def test_a_comparison_without_controls_has_no_findings():
     table = compare("eca:cells=6,steps=8,episodes=20", ["linear", "complex"], 1, epochs=1, workers=1, progress=False)
     assert "untested" not in table._repr_html_()
+
+
+@pytest.mark.parametrize(("constant", "relation"), [(0.895, "barely beats"), (0.95, "does not beat")])
+def test_a_model_near_a_trivial_predictor_is_called_that_first(constant, relation):
+    text = opening(CONTROLS | {"no step": 0.9}, constant=constant)
+    assert f"q: The model {relation} the trivial predictor" in text
+    assert "networks do" not in text
