@@ -44,14 +44,14 @@ def assemble(parts: Sequence[Part]) -> Operators:
     return Operators(np.reshape(gates, (-1, n, n)), state, effects.reshape(-1, n))
 
 
-def fit(starts: Sequence[list[Part]], ladder: Sequence[Stage]) -> list[Part]:
-    """The best of the fits that climb the stages from each start."""
+def fit(starts: Sequence[list[Part]], ladder: Sequence[Stage]) -> list[tuple[list[Part], float]]:
+    """The fits that climb the stages from each start, with their deviances, the best first."""
     results = []
     for parts in starts:
         for stage in ladder[:-1]:
             parts, _ = _descend(parts, stage, tolerance=20, patience=1)
         results.append(_descend(parts, ladder[-1], tolerance=0.01, patience=2))
-    return min(results, key=lambda result: result[1])[0]
+    return sorted(results, key=lambda result: result[1])
 
 
 def absorbed_deviance(parts: Sequence[Part], stage: Stage) -> float:

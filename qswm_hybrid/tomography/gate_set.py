@@ -15,7 +15,7 @@ from qswm_hybrid.data.counts import MAX_QUBITS, Counts, parse_circuits
 from qswm_hybrid.errors import QSWMError, unknown
 from qswm_hybrid.quantum.products import Word
 from qswm_hybrid.settings import Settings, checked
-from qswm_hybrid.tomography import fitting
+from qswm_hybrid.tomography import fitting, rivals
 from qswm_hybrid.tomography.design import Design, Operators
 from qswm_hybrid.tomography.deviance import LEAST_PROBABILITY, deviances, expected_deviances
 from qswm_hybrid.tomography.ideal import Ideal, ideal_gates
@@ -89,13 +89,21 @@ class GateSet(nn.Module):
         starts = KINDS[kind](unitaries, np.random.default_rng(seed))
         words, size = _words(counts, labels), len(starts[0][-2].entries)
         ladder = fitting.stages(words, counts.lengths.numpy(), counts.counts.numpy(), len(labels), size)
-        parts = fitting.fit(starts, ladder)
-        operators, (roots, determined) = fitting.assemble(parts), uncertainty(parts, ladder[-1])
-        rows = [
-            (label, *row)
-            for label, gate, unitary, root in zip(labels, operators.gates, unitaries, roots[:-2], strict=True)
-            for row in (() if kind == "classical" else spectrum(gate, unitary, root))
-        ]
+        optima = fitting.fit(starts, ladder)
+        first = optima[0][0]
+        roots, determined = uncertainty(first, ladder[-1])
+        optima += rivals.mirror_fits(first, unitaries, roots, ladder[-1])
+        parts, least = min(optima, key=lambda optimum: optimum[1])
+        if parts is not first:
+            roots, determined = uncertainty(parts, ladder[-1])
+        close = [other for other, deviance in optima if other is not parts and deviance < least + rivals.MARGIN]
+        operators = fitting.assemble(parts)
+        rows = []
+        for index, label in enumerate([] if kind == "classical" else labels):
+            own = spectrum(operators.gates[index], unitaries[index], roots[index])
+            others = [rivals.estimates(other[index], unitaries[index], roots[index]) for other in close]
+            for (quantity, best), *rest in zip(own, *others, strict=True):
+                rows.append((label, quantity, rivals.covering(best, rest)))
         model = cls(
             Description(
                 kind=kind,
