@@ -26,11 +26,11 @@ from qswm_hybrid.circuits.aer import qiskit_circuit
 from qswm_hybrid.circuits.export import diagram, openqasm, qnode
 from qswm_hybrid.circuits.program import Program
 from qswm_hybrid.data.spaces import as_tensor
-from qswm_hybrid.errors import QSWMError
-from qswm_hybrid.files import require_writable, write_atomically
+from qswm_hybrid.dynamics.world_model import Pipeline
 from qswm_hybrid.model import QSWM
 from qswm_hybrid.networks.codecs import Reals
-from qswm_hybrid.pipeline import Pipeline
+from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.support.files import require_writable, write_atomically
 
 FILES = ("circuit.qasm", "circuit.txt", "circuit.json")
 MOST_GATES = 10**6

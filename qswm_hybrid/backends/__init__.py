@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any, NamedTuple
 
-from qswm_hybrid.errors import unknown
+from qswm_hybrid.support.errors import unknown
 
 
 class Entry(NamedTuple):

@@ -12,11 +12,11 @@ from qswm_hybrid.backends.base import Backend, TaskShape
 from qswm_hybrid.backends.dilated import Dilated, as_array, fold
 from qswm_hybrid.circuits.dilation import dephasing, dilation, join, phases, purification, qubits_for
 from qswm_hybrid.circuits.program import Program
-from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.networks.layers import weights
 from qswm_hybrid.quantum.channels import apply_kraus, isometry, kraus_operators, rotate_phases, transfer_matrix
 from qswm_hybrid.quantum.states import from_coordinates, mixture, normalise, to_complex, to_coordinates
-from qswm_hybrid.settings import checked
+from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.support.settings import checked
 
 # A transfer matrix takes one real product of dim^4 steps, Kraus operators several complex ones of dim^3.
 _LARGEST_TRANSFER_DIM = 16

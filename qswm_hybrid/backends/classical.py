@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from qswm_hybrid.backends.base import Backend, TaskShape
 from qswm_hybrid.networks.layers import perceptron, require_weights, weights
-from qswm_hybrid.settings import checked
+from qswm_hybrid.support.settings import checked
 
 
 class RealVector(Backend[Tensor]):

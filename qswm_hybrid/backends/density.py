@@ -10,7 +10,7 @@ from torch import Tensor
 from qswm_hybrid.backends.base import TaskShape
 from qswm_hybrid.backends.operator import Factor, OperatorBackend
 from qswm_hybrid.quantum.states import to_coordinates
-from qswm_hybrid.settings import checked
+from qswm_hybrid.support.settings import checked
 
 
 class DensityMatrix(OperatorBackend):

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from qswm_hybrid.circuits.dilation import Wires, dilation_program, qubits_for
 from qswm_hybrid.circuits.program import Program
-from qswm_hybrid.errors import QSWMError
-from qswm_hybrid.settings import require_known
+from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.support.settings import require_known
 
 if TYPE_CHECKING:
     from qswm_hybrid.circuits.aer import Aer

@@ -9,7 +9,7 @@ from qswm_hybrid.backends.sequence import Operators, SequenceBackend
 from qswm_hybrid.networks.layers import weights
 from qswm_hybrid.quantum.processes import Process
 from qswm_hybrid.quantum.states import normalise
-from qswm_hybrid.settings import checked
+from qswm_hybrid.support.settings import checked
 
 
 class HiddenMarkov(SequenceBackend):

@@ -16,7 +16,7 @@ from qswm_hybrid.networks.layers import require_trainable, weights
 from qswm_hybrid.quantum.channels import kraus_operators, transfer_matrix
 from qswm_hybrid.quantum.processes import Process
 from qswm_hybrid.quantum.states import from_coordinates, mixture, normalise, to_complex, to_coordinates
-from qswm_hybrid.settings import checked
+from qswm_hybrid.support.settings import checked
 
 if TYPE_CHECKING:
     from qswm_hybrid.circuits.aer import Aer

@@ -7,13 +7,13 @@ from pydantic import Field
 from torch import Tensor
 
 from qswm_hybrid.backends.base import Backend, TaskShape, require_sites
-from qswm_hybrid.errors import QSWMError
-from qswm_hybrid.memory import require_memory
 from qswm_hybrid.networks.layers import weights
 from qswm_hybrid.quantum.channels import kraus_operators, transfer_matrix
 from qswm_hybrid.quantum.spins import kronecker, paulis
 from qswm_hybrid.quantum.states import normalise, to_complex, to_coordinates
-from qswm_hybrid.settings import checked
+from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.support.memory import require_memory
+from qswm_hybrid.support.settings import checked
 
 MAX_SITES = 8
 

@@ -17,10 +17,10 @@ from qswm_hybrid.circuits.layout import Layout
 from qswm_hybrid.circuits.preparation import Angles
 from qswm_hybrid.circuits.readout import features
 from qswm_hybrid.circuits.simulators import is_qiskit
-from qswm_hybrid.errors import QSWMError
-from qswm_hybrid.memory import require_memory
 from qswm_hybrid.networks.layers import weights
-from qswm_hybrid.settings import checked
+from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.support.memory import require_memory
+from qswm_hybrid.support.settings import checked
 
 MAX_SITES = 16
 

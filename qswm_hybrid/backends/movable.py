@@ -7,7 +7,7 @@ from torch import nn
 
 from qswm_hybrid.circuits.engines import Weighted
 from qswm_hybrid.circuits.simulators import Simulation, is_qiskit
-from qswm_hybrid.settings import require_known
+from qswm_hybrid.support.settings import require_known
 
 
 class Movable(nn.Module):

@@ -7,11 +7,11 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from qswm_hybrid.backends.base import Backend, Budget, TaskShape
-from qswm_hybrid.errors import QSWMError
-from qswm_hybrid.memory import require_memory
 from qswm_hybrid.networks.layers import weights
 from qswm_hybrid.quantum.mps import Chain, apply_layer, bloch_vectors, product_chain, trotter_layers
-from qswm_hybrid.settings import checked
+from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.support.memory import require_memory
+from qswm_hybrid.support.settings import checked
 
 _WORKING_COPIES = 12  # of the tensors, alive at once in a layer
 

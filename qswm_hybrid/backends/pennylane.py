@@ -18,10 +18,10 @@ from qswm_hybrid.circuits.preparation import Amplitudes, Angles, PreparationName
 from qswm_hybrid.circuits.program import Program
 from qswm_hybrid.circuits.readout import ReadoutName, feature_count, features
 from qswm_hybrid.circuits.simulators import is_qiskit
-from qswm_hybrid.errors import QSWMError
-from qswm_hybrid.memory import require_memory
 from qswm_hybrid.networks.layers import require_weights, weights
-from qswm_hybrid.settings import checked
+from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.support.memory import require_memory
+from qswm_hybrid.support.settings import checked
 
 MAX_QUBITS = 16
 MAX_DEPTH = 100

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from qswm_hybrid.backends.base import Backend, TaskShape
-from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.quantum.processes import Process
+from qswm_hybrid.support.errors import QSWMError
 
 
 class Operators(NamedTuple):

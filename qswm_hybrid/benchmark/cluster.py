@@ -6,7 +6,7 @@ from collections.abc import Generator, Sequence
 import qswm_hybrid
 from qswm_hybrid.benchmark import digests
 from qswm_hybrid.benchmark.runs import Record, Run, Task, execute
-from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.support.errors import QSWMError
 
 _CONNECT_SECONDS = 10
 

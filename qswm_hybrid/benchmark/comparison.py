@@ -13,8 +13,8 @@ from qswm_hybrid.benchmark.outputs import REPORT, RESULTS
 from qswm_hybrid.benchmark.results import failures, tabulate
 from qswm_hybrid.benchmark.specs import Models, Protocol, Source
 from qswm_hybrid.benchmark.spreadsheet import to_csv
-from qswm_hybrid.errors import QSWMError
-from qswm_hybrid.files import write_atomically
+from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.support.files import write_atomically
 
 
 def compare(

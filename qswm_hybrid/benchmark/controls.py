@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from gymnasium.spaces import Discrete
 
-from qswm_hybrid.assembly import Architecture
 from qswm_hybrid.backends.base import Backend, HasControls, HasDensityMatrix, Simulated, runs_on
 from qswm_hybrid.backends.sequence import SequenceBackend
 from qswm_hybrid.data import Trajectories
-from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.model import QSWM
+from qswm_hybrid.model.assembly import Architecture
+from qswm_hybrid.support.errors import QSWMError
 
 TOLERANCE = 0.02
 

@@ -13,9 +13,9 @@ from qswm_hybrid.benchmark.runs import Record, Run, Task
 from qswm_hybrid.benchmark.specs import Models, ModelSpec, Protocol
 from qswm_hybrid.data import Counts
 from qswm_hybrid.data.counts import located, parse_circuits
-from qswm_hybrid.errors import QSWMError, unknown
 from qswm_hybrid.model import QSWM
-from qswm_hybrid.settings import require_known
+from qswm_hybrid.support.errors import QSWMError, unknown
+from qswm_hybrid.support.settings import require_known
 from qswm_hybrid.tomography import KINDS
 from qswm_hybrid.tomography.deviance import deviances
 

@@ -15,8 +15,8 @@ from qswm_hybrid.benchmark.runs import UNTRAINED, Record, Run, Task, score_untra
 from qswm_hybrid.benchmark.specs import Models, ModelSpec, Protocol, Source, require_few
 from qswm_hybrid.benchmark.store import Store
 from qswm_hybrid.benchmark.task_kinds import loaded, task_of
-from qswm_hybrid.errors import QSWMError
-from qswm_hybrid.hardware import torch_device
+from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.support.hardware import torch_device
 
 DEFAULT_TASK = "eca:rule=30"
 SEARCHED_RATES = (0.003, 0.01, 0.03)

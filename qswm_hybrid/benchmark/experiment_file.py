@@ -17,9 +17,9 @@ from qswm_hybrid.benchmark.specs import PLACEMENT, Protocol, grid, require_few, 
 from qswm_hybrid.benchmark.task_kinds import loaded, task_of
 from qswm_hybrid.data import Counts, Trajectories
 from qswm_hybrid.data.tables import TableOptions
-from qswm_hybrid.errors import QSWMError, unknown
-from qswm_hybrid.settings import Settings
-from qswm_hybrid.tasks import TASKS, keys_of_task, load_data
+from qswm_hybrid.support.errors import QSWMError, unknown
+from qswm_hybrid.support.settings import Settings
+from qswm_hybrid.tasks.loading import TASKS, keys_of_task, load_data
 
 
 class _Contents(Settings):

@@ -15,7 +15,6 @@ from typing import Any, NamedTuple, Self
 import torch
 from gymnasium.spaces import Box, MultiBinary
 
-from qswm_hybrid.assembly import Architecture
 from qswm_hybrid.backends import BACKENDS, backend_class
 from qswm_hybrid.backends.base import HasCircuitCost, Simulated, runs_on
 from qswm_hybrid.benchmark.controls import controls_for
@@ -23,16 +22,17 @@ from qswm_hybrid.benchmark.overlap import coinciding
 from qswm_hybrid.benchmark.runs import REFERENCE_SIMULATOR, TRIVIAL, TRUE_MODEL, Record, Run, Task, catching
 from qswm_hybrid.benchmark.specs import Models, ModelSpec, Protocol
 from qswm_hybrid.data import Trajectories
-from qswm_hybrid.errors import QSWMError, unknown
+from qswm_hybrid.dynamics.filtering import Filter
+from qswm_hybrid.dynamics.physical import directions
 from qswm_hybrid.evaluation import Constant, LastValue, score
 from qswm_hybrid.evaluation.forecaster import Forecaster
 from qswm_hybrid.evaluation.metrics import column_names, training_spread
 from qswm_hybrid.evaluation.probes import linear_probe
-from qswm_hybrid.filtering import Filter
-from qswm_hybrid.hardware import torch_device
 from qswm_hybrid.model import QSWM
-from qswm_hybrid.physical import directions
-from qswm_hybrid.settings import require_known
+from qswm_hybrid.model.assembly import Architecture
+from qswm_hybrid.support.errors import QSWMError, unknown
+from qswm_hybrid.support.hardware import torch_device
+from qswm_hybrid.support.settings import require_known
 from qswm_hybrid.training.defaults import default_history, default_lattice_history, default_physical_horizon
 from qswm_hybrid.training.loop import Training, TrainingLog
 

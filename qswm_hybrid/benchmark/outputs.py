@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from qswm_hybrid.benchmark.results import COLUMNS
-from qswm_hybrid.files import require_writable
+from qswm_hybrid.support.files import require_writable
 
 RESULTS, REPORT, RUNS = "results.csv", "report.html", "runs"
 

@@ -10,7 +10,7 @@ import pandas as pd
 from qswm_hybrid.benchmark.ingredients import findings
 from qswm_hybrid.benchmark.runs import Record
 from qswm_hybrid.benchmark.verdict import EXPLANATION, Pairs, as_text, trivial_mark, verdicts
-from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.support.errors import QSWMError
 
 COLUMNS = ["task", "model", "seed", "metric", "horizon", "value"]
 FAILED = "failed"

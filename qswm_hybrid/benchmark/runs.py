@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self, TypedDict
 import torch
 
 from qswm_hybrid.benchmark.specs import Models, ModelSpec, Protocol
-from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.training.loop import Training
 
 TRIVIAL = ("last value", "constant")

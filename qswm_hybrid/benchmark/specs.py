@@ -12,8 +12,8 @@ from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
 
 from qswm_hybrid.backends import BACKENDS
 from qswm_hybrid.data import Counts, Trajectories
-from qswm_hybrid.errors import QSWMError
-from qswm_hybrid.settings import Settings
+from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.support.settings import Settings
 from qswm_hybrid.training.loop import Training
 
 Source: TypeAlias = Trajectories | Counts | str | os.PathLike[str] | pd.DataFrame

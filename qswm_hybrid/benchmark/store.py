@@ -9,7 +9,7 @@ import qswm_hybrid
 from qswm_hybrid.benchmark import digests
 from qswm_hybrid.benchmark.runs import Record, Run
 from qswm_hybrid.benchmark.specs import PLACEMENT
-from qswm_hybrid.files import write_atomically
+from qswm_hybrid.support.files import write_atomically
 
 FORMAT = 1
 

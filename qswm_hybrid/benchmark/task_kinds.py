@@ -10,8 +10,8 @@ from qswm_hybrid.benchmark.specs import Source
 from qswm_hybrid.benchmark.world_task import WorldTask
 from qswm_hybrid.data import Counts, Trajectories
 from qswm_hybrid.data.tables import Row, Template
-from qswm_hybrid.errors import QSWMError
-from qswm_hybrid.tasks import load_data
+from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.tasks.loading import load_data
 
 
 def kind_of(data: Trajectories | Counts) -> type[Task]:

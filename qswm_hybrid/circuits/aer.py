@@ -21,9 +21,9 @@ from torch import Tensor
 from qswm_hybrid.circuits.noise import Noise
 from qswm_hybrid.circuits.program import GATES, Instruction, Program
 from qswm_hybrid.circuits.register import draw
-from qswm_hybrid.errors import QSWMError
-from qswm_hybrid.memory import require_memory
-from qswm_hybrid.settings import checked
+from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.support.memory import require_memory
+from qswm_hybrid.support.settings import checked
 
 _OPERATIONS = get_standard_gate_name_mapping()
 _KEPT_PROGRAMS = 64

@@ -18,7 +18,7 @@ from qswm_hybrid.circuits import SIMULATORS
 from qswm_hybrid.circuits.lowering import operators
 from qswm_hybrid.circuits.noise import Noise
 from qswm_hybrid.circuits.program import Program
-from qswm_hybrid.errors import QSWMError, unknown
+from qswm_hybrid.support.errors import QSWMError, unknown
 
 NUMBERS_PER_CALL = 2**20
 _MOST_UNROLLED_WIRES = 24

@@ -21,8 +21,8 @@ from qswm_hybrid.circuits.program import Instruction, Segment
 from qswm_hybrid.circuits.register import kron, reset_ancillas
 from qswm_hybrid.circuits.step import Evolution, StepCircuit
 from qswm_hybrid.circuits.tracing import as_devices_do, record_batch, varies_by_row
-from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.quantum.first_order import first_order
+from qswm_hybrid.support.errors import QSWMError
 
 
 def bind(device: Device, gradient: str, circuit: StepCircuit, weights: Tensor) -> Evolution:

@@ -13,7 +13,7 @@ from scipy.linalg import cossin, schur
 from torch import Tensor
 
 from qswm_hybrid.circuits.program import Instruction, Program, shifted
-from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.support.errors import QSWMError
 
 Wires = tuple[int, ...]
 _Gate = tuple[str, Wires, np.ndarray | None]

@@ -11,7 +11,7 @@ from qswm_hybrid.circuits.layout import Layout
 from qswm_hybrid.circuits.program import Program, Segment
 from qswm_hybrid.circuits.register import as_density, ground, probabilities, renormalise
 from qswm_hybrid.circuits.step import Evolution
-from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.support.errors import QSWMError
 
 MixedRun = Callable[[Segment, Tensor], Tensor]
 """Gates on density matrices of the register. The ancillas enter in |0> and are discarded."""

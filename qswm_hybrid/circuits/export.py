@@ -8,8 +8,8 @@ from qiskit import QuantumCircuit, qasm3
 from qiskit.circuit.library import get_standard_gate_name_mapping
 
 from qswm_hybrid.circuits.program import Program
-from qswm_hybrid.errors import QSWMError
-from qswm_hybrid.settings import checked
+from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.support.settings import checked
 
 _MOST_DRAWN = 200
 # PennyLane follows every branch of every measurement, and holds a table of all outcomes for each.

@@ -10,7 +10,7 @@ import pennylane as qml
 from qswm_hybrid.circuits.lowering import OPERATORS, GateList, NotAffineError, NotGatesError, read
 from qswm_hybrid.circuits.program import Instruction
 from qswm_hybrid.circuits.step import StepCircuit
-from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.support.errors import QSWMError
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from qswm_hybrid.circuits.noise import Noise
 from qswm_hybrid.circuits.program import Instruction, Segment
 from qswm_hybrid.circuits.step import StepCircuit
 from qswm_hybrid.circuits.tracing import expanded, is_trainable, record, record_batch, sample_point, tensors
-from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.support.errors import QSWMError
 
 OPERATORS: dict[str, Any] = {"rx": qml.RX, "ry": qml.RY, "rz": qml.RZ, "rzz": qml.IsingZZ}
 OPERATORS |= {"h": qml.H, "x": qml.X, "cx": qml.CNOT, "cz": qml.CZ}

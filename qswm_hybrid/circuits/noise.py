@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 from torch import Tensor
 
-from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.quantum import spins
-from qswm_hybrid.settings import Probability, Settings
+from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.support.settings import Probability, Settings
 
 PAULIS = spins.PAULIS.numpy()
 

@@ -15,7 +15,7 @@ from qswm_hybrid.circuits.lowering import OPERATORS
 from qswm_hybrid.circuits.noise import PAULIS, Noise
 from qswm_hybrid.circuits.program import GATES, ROTATIONS, Segment
 from qswm_hybrid.circuits.register import kron
-from qswm_hybrid.memory import require_memory
+from qswm_hybrid.support.memory import require_memory
 
 _GROUND = np.array([1.0, 0, 0, 1])
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from qswm_hybrid.circuits.ansatz import IDENTITY_SPREAD
-from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.support.errors import QSWMError
 
 # Calls that must agree. A choice among a few gates can fall the same way twice.
 _REPEATS = 8

@@ -14,9 +14,9 @@ from qswm_hybrid.circuits.noise import Noise
 from qswm_hybrid.circuits.program import Program, Segment
 from qswm_hybrid.circuits.register import draw, probabilities
 from qswm_hybrid.circuits.shifts import Estimated, parameter_shift, spsa
-from qswm_hybrid.errors import QSWMError
-from qswm_hybrid.memory import require_memory
-from qswm_hybrid.settings import checked
+from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.support.memory import require_memory
+from qswm_hybrid.support.settings import checked
 
 Gradient = Literal["backprop", "adjoint", "parameter-shift", "spsa"]
 Shots = Annotated[int, Field(gt=0, le=10**8)]

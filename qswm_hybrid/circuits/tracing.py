@@ -10,7 +10,7 @@ from torch import Tensor
 from torch._C._functorch import is_batchedtensor
 
 from qswm_hybrid.circuits.step import StepCircuit
-from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.support.errors import QSWMError
 
 Expansion = Callable[[Operator], Iterator[Operator]]
 """From an operator to those that stand for it."""

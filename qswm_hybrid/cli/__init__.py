@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from qswm_hybrid.cli.commands import app
 from qswm_hybrid.cli.terminal import tell
-from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.support.errors import QSWMError
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -49,7 +49,7 @@ def list_known(json: options.Json = False) -> None:
     """Show the backends, tasks and simulators."""
     from qswm_hybrid.backends import BACKENDS
     from qswm_hybrid.circuits import SIMULATORS
-    from qswm_hybrid.tasks import TASKS
+    from qswm_hybrid.tasks.loading import TASKS
 
     known = {
         "backends": {name: {"family": each.family, "description": each.description} for name, each in BACKENDS.items()},

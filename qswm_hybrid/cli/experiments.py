@@ -10,7 +10,7 @@ from qswm_hybrid.cli import options
 from qswm_hybrid.cli.options import given, ideal_gates, model_list, names, noise_list
 from qswm_hybrid.cli.sources import load, same_file
 from qswm_hybrid.cli.terminal import printable, show_json, show_table, tell
-from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.support.errors import QSWMError
 
 if TYPE_CHECKING:
     import pandas as pd

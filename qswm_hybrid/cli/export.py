@@ -9,7 +9,7 @@ import qswm_hybrid
 from qswm_hybrid.cli import options
 from qswm_hybrid.cli.sources import load, refuse_overwriting
 from qswm_hybrid.cli.terminal import printable, show_json
-from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.support.errors import QSWMError
 
 if TYPE_CHECKING:
     from qswm_hybrid.model import QSWM

@@ -12,7 +12,7 @@ from qswm_hybrid.cli import options
 from qswm_hybrid.cli.options import given, ideal_gates, names
 from qswm_hybrid.cli.sources import load, refuse_overwriting
 from qswm_hybrid.cli.terminal import show_json, show_table, tell
-from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.support.errors import QSWMError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -60,8 +60,8 @@ def fit(
 ) -> None:
     """Train one model and save it."""
     from qswm_hybrid.benchmark.specs import ModelSpec
-    from qswm_hybrid.checkpoint import require_place
     from qswm_hybrid.data import Counts
+    from qswm_hybrid.support.checkpoint import require_place
 
     out = out.expanduser()
     refuse_overwriting(out, data)
@@ -95,7 +95,7 @@ def _fit_device(spec: "ModelSpec", counts: "Counts", seed: int, out: Path, json:
 
 
 def _fit_forecaster(spec: "ModelSpec", train: "Trajectories", seed: int, out: Path, device: str, json: bool) -> None:
-    from qswm_hybrid.hardware import torch_device
+    from qswm_hybrid.support.hardware import torch_device
 
     model = qswm_hybrid.QSWM(**spec.settings, seed=seed).to(torch_device(device))
     checkpoint = out.with_name(f"{out.name}.checkpoint")
@@ -128,7 +128,7 @@ def _fit_forecaster(spec: "ModelSpec", train: "Trajectories", seed: int, out: Pa
 
 
 def _load(path: Path, device: str, condition: dict[str, Any]) -> "QSWM":
-    from qswm_hybrid.hardware import torch_device
+    from qswm_hybrid.support.hardware import torch_device
 
     model = qswm_hybrid.QSWM.load(path.expanduser()).to(torch_device(device))
     return model.on(**condition) if condition else model
@@ -192,7 +192,7 @@ def predict(
 ) -> None:
     """Print forecasts from the end of each episode, or the outcome probabilities of each circuit, as CSV."""
     from qswm_hybrid.cli.devices import probability_table
-    from qswm_hybrid.predictions import forecast_table, held_actions, planned_actions
+    from qswm_hybrid.model.predictions import forecast_table, held_actions, planned_actions
 
     fitted = _load(model, device, given(simulator=simulator, shots=shots, noise=noise))
     layout = {"episode": episode, "time": time, "decimal": decimal}

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.support.errors import QSWMError
 
 DATA_HELP = "A table, a file of arrays or of circuits with counts, or a built-in task such as eca:rule=30."
 

@@ -11,7 +11,7 @@ from qswm_hybrid.cli import options
 from qswm_hybrid.cli.options import given
 from qswm_hybrid.cli.sources import refuse_overwriting
 from qswm_hybrid.cli.terminal import show_json, show_table, tell
-from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.support.errors import QSWMError
 
 
 def plan(
@@ -37,11 +37,11 @@ def plan(
     json: options.Json = False,
 ) -> None:
     """Plan with a saved model in the real env, beside a random policy."""
-    from qswm_hybrid.checkpoint import require_place
     from qswm_hybrid.envs.collect import collect
     from qswm_hybrid.envs.world import make_env
-    from qswm_hybrid.hardware import torch_device
     from qswm_hybrid.planning import Planner, improve, play
+    from qswm_hybrid.support.checkpoint import require_place
+    from qswm_hybrid.support.hardware import torch_device
 
     if rounds and out is None:
         raise QSWMError("--rounds trains the model on, so give --out to save it to.")

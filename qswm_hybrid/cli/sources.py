@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import qswm_hybrid
 from qswm_hybrid.cli.options import names
 from qswm_hybrid.cli.terminal import tell
-from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.support.errors import QSWMError
 
 if TYPE_CHECKING:
     from qswm_hybrid.data import Counts, Trajectories

@@ -17,8 +17,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from qswm_hybrid.errors import QSWMError, unknown
-from qswm_hybrid.memory import require_memory
+from qswm_hybrid.support.errors import QSWMError, unknown
+from qswm_hybrid.support.memory import require_memory
 
 TEXT = "string[pyarrow]"
 HEAD_ROWS = 200  # the header and the separator are looked for in this many rows

@@ -9,8 +9,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.quantum.products import Repeat, Word
+from qswm_hybrid.support.errors import QSWMError
 
 MAX_NESTING = 16
 MAX_GATES = 10**9

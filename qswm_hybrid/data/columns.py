@@ -1,7 +1,7 @@
 """The names that a table gave to its data."""
 
-from qswm_hybrid.errors import QSWMError
-from qswm_hybrid.settings import Settings
+from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.support.settings import Settings
 
 
 class Columns(Settings):

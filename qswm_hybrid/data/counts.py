@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from qswm_hybrid.data.circuit_text import fingerprint, parse_circuit, renumbered, shortened, symbols, written_parts
-from qswm_hybrid.errors import QSWMError, unknown
 from qswm_hybrid.quantum.products import Word
+from qswm_hybrid.support.errors import QSWMError, unknown
 
 MAX_QUBITS = 2
 MAX_COUNT = 1e15

@@ -4,7 +4,7 @@ import numpy as np
 
 from qswm_hybrid.data.cells import Table
 from qswm_hybrid.data.values import holds_clock_times, to_codes, to_times
-from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.support.errors import QSWMError
 
 _DAY = 86_400  # seconds
 

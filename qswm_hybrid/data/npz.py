@@ -10,8 +10,8 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from qswm_hybrid.errors import QSWMError, unknown
-from qswm_hybrid.memory import require_memory
+from qswm_hybrid.support.errors import QSWMError, unknown
+from qswm_hybrid.support.memory import require_memory
 
 _KEYS = ("observations", "actions", "rewards", "lengths", "terminated")
 _COPIES = 3  # the array as stored, as Trajectories keeps it, and the checks in between

@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, MultiBinary, MultiDiscrete, Space
 from torch import Tensor
 
 from qswm_hybrid.data.spaces import categories, shape_of
-from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.support.errors import QSWMError
 
 _MOST_CHANNELS = 4
 

@@ -17,8 +17,8 @@ from qswm_hybrid.data.episodes import order_rows
 from qswm_hybrid.data.sites import on_lattice
 from qswm_hybrid.data.trajectories import Trajectories
 from qswm_hybrid.data.values import decimal_marks, holds_text, refuse, to_codes, to_numbers
-from qswm_hybrid.errors import QSWMError
-from qswm_hybrid.settings import Settings
+from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.support.settings import Settings
 
 Categories = dict[str, tuple[str, ...]]
 

@@ -13,8 +13,8 @@ from torch import Tensor
 from qswm_hybrid.data.columns import Columns
 from qswm_hybrid.data.spaces import as_tensor, conform, infer_space, space_to_json, supported
 from qswm_hybrid.data.true_states import TrueStates
-from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.quantum.processes import Process
+from qswm_hybrid.support.errors import QSWMError
 
 
 def _concatenate(episodes: Any, name: str) -> tuple[Tensor, Tensor]:

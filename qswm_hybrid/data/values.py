@@ -9,7 +9,7 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from qswm_hybrid.data.cells import HEAD_ROWS, TEXT, Table, is_empty, tidy
-from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.support.errors import QSWMError
 
 _MISSING = r"(?:|NA|(?i:nan|nat|n/a|null|<na>|#n/a|#[a-z/0]+[!?]))"
 _FLAG = r"(?i:true|false)"

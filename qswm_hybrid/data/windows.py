@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from qswm_hybrid.data.trajectories import Trajectories
-from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.support.errors import QSWMError
 
 _STEPS = 16_384
 _VALUES = 2**20  # in a group, which has fewer steps where observations are large

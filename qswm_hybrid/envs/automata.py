@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.spaces import Discrete, MultiBinary
 
 from qswm_hybrid.data.trajectories import Trajectories
-from qswm_hybrid.memory import require_memory
+from qswm_hybrid.support.memory import require_memory
 
 Evolve = Callable[[np.ndarray], np.ndarray]
 """One step of cells that are 0 or 1, with any leading axes."""

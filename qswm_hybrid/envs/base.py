@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Space
 
-from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.support.errors import QSWMError
 
 P = ParamSpec("P")
 Move = tuple[np.ndarray, np.ndarray, np.ndarray]

@@ -10,7 +10,7 @@ from pydantic import Field, PositiveInt
 from qswm_hybrid.envs.base import env_maker
 from qswm_hybrid.envs.measured import MeasuredWorld, Shots
 from qswm_hybrid.quantum.spins import PAULIS
-from qswm_hybrid.settings import Probability, checked
+from qswm_hybrid.support.settings import Probability, checked
 
 _SINGLE = dict(zip("IXYZ", PAULIS.numpy(), strict=True)) | {"H": np.array([[1, 1], [1, -1]]) / math.sqrt(2)}
 

@@ -17,9 +17,9 @@ from qswm_hybrid.envs.base import World, WorldEnv
 from qswm_hybrid.envs.episodes import Episode, random_actions, run
 from qswm_hybrid.envs.names import keys_of, make_env, name_of, parse_name
 from qswm_hybrid.envs.rules import time_limit, world_of
-from qswm_hybrid.errors import QSWMError, unknown
-from qswm_hybrid.memory import require_memory
-from qswm_hybrid.settings import checked
+from qswm_hybrid.support.errors import QSWMError, unknown
+from qswm_hybrid.support.memory import require_memory
+from qswm_hybrid.support.settings import checked
 
 Policy = Callable[[np.ndarray, np.ndarray], Any]
 STEPS = 20_000

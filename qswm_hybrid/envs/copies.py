@@ -14,7 +14,7 @@ from gymnasium.utils import EzPickle
 from gymnasium.wrappers import PassiveEnvChecker
 
 from qswm_hybrid.envs.rules import wrappers
-from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.support.errors import QSWMError
 
 # How an env was made, shown or seeded is no part of its rules.
 _INCIDENTAL = {"spec", "render_mode", "_np_random", "_np_random_seed", "_ezpickle_args", "_ezpickle_kwargs"}

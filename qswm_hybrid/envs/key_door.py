@@ -7,7 +7,7 @@ from gymnasium.spaces import Discrete, MultiDiscrete
 from pydantic import Field, PositiveInt
 
 from qswm_hybrid.envs.base import Move, World, env_maker
-from qswm_hybrid.settings import checked
+from qswm_hybrid.support.settings import checked
 
 FLOOR, WALL, KEY, DOOR, GOAL = range(5)
 CARRIED = 2

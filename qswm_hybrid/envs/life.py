@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from qswm_hybrid.data.trajectories import Trajectories
 from qswm_hybrid.envs.automata import AutomatonEnv, record
-from qswm_hybrid.settings import Probability, checked
+from qswm_hybrid.support.settings import Probability, checked
 
 
 def evolve(grids: np.ndarray) -> np.ndarray:

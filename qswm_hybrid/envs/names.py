@@ -15,8 +15,8 @@ from qswm_hybrid.envs.base import WorldEnv
 from qswm_hybrid.envs.copies import same_env
 from qswm_hybrid.envs.rules import is_plain, time_limit, world_of, wrappers
 from qswm_hybrid.envs.twins import TWINS, Adjusted
-from qswm_hybrid.errors import QSWMError, unknown
-from qswm_hybrid.settings import Settings, parse_settings
+from qswm_hybrid.support.errors import QSWMError, unknown
+from qswm_hybrid.support.settings import Settings, parse_settings
 
 # "KeyDoor-v0" is "key-door" for short.
 _SHORT = {f"qswm/{name}": "-".join(re.findall("[A-Z][a-z]*", name)).lower() for name in ENVS}

@@ -7,9 +7,9 @@ from gymnasium.spaces import Discrete
 from pydantic import NonNegativeInt, PositiveInt
 
 from qswm_hybrid.data import Trajectories
-from qswm_hybrid.memory import require_memory
 from qswm_hybrid.quantum.processes import Process
-from qswm_hybrid.settings import checked
+from qswm_hybrid.support.memory import require_memory
+from qswm_hybrid.support.settings import checked
 
 _AXES = torch.tensor([[1, 0], [0, 1], [1, 1], [1, -1], [1, 1j], [1, -1j]], dtype=torch.complex128)
 

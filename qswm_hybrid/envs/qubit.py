@@ -9,7 +9,7 @@ from pydantic import Field, PositiveInt
 
 from qswm_hybrid.envs.base import env_maker
 from qswm_hybrid.envs.measured import MeasuredWorld, Shots
-from qswm_hybrid.settings import Probability, checked
+from qswm_hybrid.support.settings import Probability, checked
 
 
 class Qubit(MeasuredWorld):

@@ -7,8 +7,8 @@ from gymnasium.spaces import Discrete, MultiDiscrete
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from qswm_hybrid.envs.base import Move, World, env_maker
-from qswm_hybrid.errors import QSWMError
-from qswm_hybrid.settings import checked
+from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.support.settings import checked
 
 INCREMENT, ADD, ROTATE, CLEAR = range(4)
 

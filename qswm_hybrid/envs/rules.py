@@ -10,7 +10,7 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, RecordEpisodeS
 
 from qswm_hybrid.envs.base import World, WorldEnv
 from qswm_hybrid.envs.twins import TWINS, Adjusted
-from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.support.errors import QSWMError
 
 _PLAIN = (OrderEnforcing, PassiveEnvChecker, RecordEpisodeStatistics, TimeLimit, Adjusted)
 

@@ -17,10 +17,10 @@ from torch import Tensor
 
 from qswm_hybrid.data.trajectories import Trajectories
 from qswm_hybrid.data.true_states import TrueStates
-from qswm_hybrid.errors import QSWMError
-from qswm_hybrid.memory import require_memory
 from qswm_hybrid.quantum.spins import PAULIS, local_expectations, product_state
-from qswm_hybrid.settings import Settings, checked
+from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.support.memory import require_memory
+from qswm_hybrid.support.settings import Settings, checked
 
 MAX_SITES, MAX_DAMPED_SITES = 16, 8
 MAX_ANGLE = 10.0  # dt times any rate; the work of a step grows with it

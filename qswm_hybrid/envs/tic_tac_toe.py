@@ -5,7 +5,7 @@ from gymnasium.spaces import Discrete, MultiDiscrete
 from pydantic import PositiveInt
 
 from qswm_hybrid.envs.base import Move, World, env_maker
-from qswm_hybrid.settings import checked
+from qswm_hybrid.support.settings import checked
 
 PLAYING, WON, LOST, DRAWN = range(4)
 _REWARDS = np.array([0.0, 1.0, -1.0, 0.0])

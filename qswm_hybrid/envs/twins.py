@@ -9,7 +9,7 @@ from gymnasium.envs.classic_control import CartPoleEnv, PendulumEnv
 from pydantic import PositiveFloat
 
 from qswm_hybrid.envs.base import Move, World
-from qswm_hybrid.settings import Settings
+from qswm_hybrid.support.settings import Settings
 
 
 class Twin(World):

@@ -13,10 +13,10 @@ from torch.distributions import Distribution, Normal
 from qswm_hybrid.data import Batch, Trajectories, Windows
 from qswm_hybrid.data.sites import on_lattice
 from qswm_hybrid.data.spaces import as_tensor, conform, shape_of
-from qswm_hybrid.errors import QSWMError, unknown
-from qswm_hybrid.memory import require_memory
+from qswm_hybrid.dynamics.world_model import Mode
 from qswm_hybrid.networks.codecs import Codec
-from qswm_hybrid.pipeline import Mode
+from qswm_hybrid.support.errors import QSWMError, unknown
+from qswm_hybrid.support.memory import require_memory
 
 _AXES = ("episodes", "time")
 

@@ -12,9 +12,9 @@ from qswm_hybrid.data import Trajectories
 from qswm_hybrid.envs.copies import copy_env
 from qswm_hybrid.envs.episodes import Episode, derived_seed, random_actions, run
 from qswm_hybrid.envs.world import World
-from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.evaluation.forecaster import Forecaster
 from qswm_hybrid.evaluation.probes import Encoding, least_squares_probe
+from qswm_hybrid.support.errors import QSWMError
 
 _PROBED = 4000
 

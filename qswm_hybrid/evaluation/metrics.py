@@ -11,11 +11,11 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from qswm_hybrid.data import Trajectories, Windows
-from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.dynamics.world_model import Mode
 from qswm_hybrid.evaluation.forecaster import Forecaster
 from qswm_hybrid.evaluation.states import quantum_scores
 from qswm_hybrid.networks.codecs import Bits, Categories, Codec, Reals
-from qswm_hybrid.pipeline import Mode
+from qswm_hybrid.support.errors import QSWMError
 
 HORIZONS = (1, 2, 3, 5, 10, 20, 50)
 MAX_WINDOWS = 50_000

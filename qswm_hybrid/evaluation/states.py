@@ -8,8 +8,8 @@ from torch import Tensor
 
 from qswm_hybrid.data import Windows
 from qswm_hybrid.data.true_states import TrueStates
+from qswm_hybrid.dynamics.world_model import Mode
 from qswm_hybrid.evaluation.forecaster import Forecaster
-from qswm_hybrid.pipeline import Mode
 from qswm_hybrid.quantum.distances import fidelity, measurement_divergence, trace_distance
 
 MAX_STATE_SITES = 8  # the distances take the eigenvalues of whole density matrices

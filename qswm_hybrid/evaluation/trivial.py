@@ -6,10 +6,10 @@ from torch.distributions import Distribution
 
 from qswm_hybrid.data import Trajectories, Windows
 from qswm_hybrid.data.sites import on_lattice, to_sites
+from qswm_hybrid.dynamics.lattice import over_lattice
+from qswm_hybrid.dynamics.world_model import Mode
 from qswm_hybrid.evaluation.forecaster import Forecaster
-from qswm_hybrid.lattice import over_lattice
 from qswm_hybrid.networks.codecs import Bits, Codec, Reals, codec_for
-from qswm_hybrid.pipeline import Mode
 
 
 class _Trivial(Forecaster):

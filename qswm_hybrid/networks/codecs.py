@@ -11,8 +11,8 @@ from torch.distributions import Bernoulli, Categorical, Distribution, Normal
 from torch.nn import functional
 
 from qswm_hybrid.data.spaces import categories, shape_of
-from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.networks.layers import require_weights
+from qswm_hybrid.support.errors import QSWMError
 
 
 class Codec(nn.Module, ABC):

@@ -10,8 +10,8 @@ from typing import Literal
 import torch
 from torch import nn
 
-from qswm_hybrid.errors import QSWMError
-from qswm_hybrid.memory import require_memory
+from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.support.memory import require_memory
 
 Activation = Literal["silu", "relu", "tanh"]
 _ACTIVATIONS = {"silu": nn.SiLU, "relu": nn.ReLU, "tanh": nn.Tanh}

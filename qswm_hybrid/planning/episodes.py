@@ -15,10 +15,10 @@ from qswm_hybrid.envs.copies import UncopyableError, copy_env, remembers
 from qswm_hybrid.envs.episodes import Episode, derived_seed, random_actions, run
 from qswm_hybrid.envs.rules import time_limit
 from qswm_hybrid.envs.world import make_env, state_of
-from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.planning.planner import Planner
 from qswm_hybrid.planning.true_dynamics import TruePlanner
-from qswm_hybrid.settings import checked
+from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.support.settings import checked
 
 EVALUATION_SEED = 1_000_000  # far from the seeds that data is collected with
 

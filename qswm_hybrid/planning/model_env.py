@@ -11,10 +11,10 @@ from torch import Tensor
 
 from qswm_hybrid.data import Trajectories
 from qswm_hybrid.data.spaces import as_tensor, conform
-from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.model import QSWM
 from qswm_hybrid.networks.modes import evaluating
-from qswm_hybrid.settings import checked
+from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.support.settings import checked
 
 
 class ModelEnv(gymnasium.Env[Any, Any]):

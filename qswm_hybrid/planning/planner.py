@@ -9,10 +9,10 @@ from gymnasium.spaces import Box, Space
 from torch import Tensor
 
 from qswm_hybrid.data.spaces import as_tensor, shape_of, supported
-from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.model import QSWM
 from qswm_hybrid.networks.modes import evaluating
 from qswm_hybrid.planning.search import Search, SearchSettings
+from qswm_hybrid.support.errors import QSWMError
 
 Reward = Callable[[Tensor, Tensor], Any]
 

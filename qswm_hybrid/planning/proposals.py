@@ -7,7 +7,7 @@ from gymnasium.spaces import Box, Space
 from torch import Tensor
 
 from qswm_hybrid.data.spaces import categories, shape_of
-from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.support.errors import QSWMError
 
 
 class Proposal(ABC):

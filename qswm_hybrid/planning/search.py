@@ -11,10 +11,10 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor
 
 from qswm_hybrid.data.spaces import categories, shape_of, supported
-from qswm_hybrid.errors import QSWMError
-from qswm_hybrid.memory import require_memory
 from qswm_hybrid.planning.proposals import proposal_for
-from qswm_hybrid.settings import Settings
+from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.support.memory import require_memory
+from qswm_hybrid.support.settings import Settings
 
 MAX_PLANS = 100_000
 

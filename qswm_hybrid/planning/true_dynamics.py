@@ -9,8 +9,8 @@ from torch import Tensor
 
 from qswm_hybrid.envs.episodes import derived_seed
 from qswm_hybrid.envs.world import world_of
-from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.planning.search import Search, SearchSettings
+from qswm_hybrid.support.errors import QSWMError
 
 
 class TruePlanner:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.support.errors import QSWMError
 
 
 def first_order(backward: Callable[..., Any]) -> Callable[..., Any]:

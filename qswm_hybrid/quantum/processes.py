@@ -6,9 +6,9 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from qswm_hybrid.errors import QSWMError
-from qswm_hybrid.memory import require_memory
 from qswm_hybrid.quantum.channels import apply_kraus
+from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.support.memory import require_memory
 
 _TOLERANCE = 1e-6
 

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.quantum.first_order import first_order
 from qswm_hybrid.quantum.stacks import add_at, multiply, take, zeros
+from qswm_hybrid.support.errors import QSWMError
 
 
 class Repeat(NamedTuple):

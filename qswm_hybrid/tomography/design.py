@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from qswm_hybrid.memory import require_memory
 from qswm_hybrid.quantum.products import Products, Repeat, Word, word_length
+from qswm_hybrid.support.memory import require_memory
 
 
 class Operators(NamedTuple):

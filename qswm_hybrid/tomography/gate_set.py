@@ -12,9 +12,9 @@ from torch import Tensor, nn
 
 from qswm_hybrid.data.circuit_text import renumbered, symbols
 from qswm_hybrid.data.counts import MAX_QUBITS, Counts, parse_circuits
-from qswm_hybrid.errors import QSWMError, unknown
 from qswm_hybrid.quantum.products import Word
-from qswm_hybrid.settings import Settings, checked
+from qswm_hybrid.support.errors import QSWMError, unknown
+from qswm_hybrid.support.settings import Settings, checked
 from qswm_hybrid.tomography import fitting, rivals
 from qswm_hybrid.tomography.design import Design, Operators
 from qswm_hybrid.tomography.deviance import LEAST_PROBABILITY, deviances, expected_deviances

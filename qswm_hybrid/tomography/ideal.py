@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qswm_hybrid.data.counts import gate_parts
-from qswm_hybrid.errors import QSWMError, unknown
+from qswm_hybrid.support.errors import QSWMError, unknown
 
 Ideal = Mapping[str, str | ArrayLike]
 

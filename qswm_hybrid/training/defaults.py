@@ -6,8 +6,8 @@ from gymnasium.spaces import Box, Space
 
 from qswm_hybrid.backends.base import Budget
 from qswm_hybrid.data import Trajectories
+from qswm_hybrid.dynamics.world_model import Mode
 from qswm_hybrid.networks.layers import Activation
-from qswm_hybrid.pipeline import Mode
 
 
 def _typical_length(data: Trajectories) -> int:

@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from qswm_hybrid.data import Trajectories
-from qswm_hybrid.errors import QSWMError
-from qswm_hybrid.filtering import Filter, Likelihood
+from qswm_hybrid.dynamics.filtering import Filter, Likelihood
+from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.training.loop import Training, TrainingLog, progress_bar
 
 _SCOUTING_SYMBOLS = 8000

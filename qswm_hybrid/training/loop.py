@@ -16,10 +16,10 @@ from rich.progress import Progress
 from torch import Tensor
 
 from qswm_hybrid.data import Batch, Windows
-from qswm_hybrid.errors import QSWMError
-from qswm_hybrid.memory import require_memory
-from qswm_hybrid.pipeline import Core, Pipeline
-from qswm_hybrid.settings import Settings
+from qswm_hybrid.dynamics.world_model import Core, Pipeline
+from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.support.memory import require_memory
+from qswm_hybrid.support.settings import Settings
 from qswm_hybrid.training.defaults import default_batch_size, default_epochs, default_lattice_passes
 from qswm_hybrid.training.resumption import Resumption
 from qswm_hybrid.training.values import fit_values

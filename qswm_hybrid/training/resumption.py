@@ -9,8 +9,8 @@ from typing import Any
 
 from torch import Tensor
 
-from qswm_hybrid.checkpoint import read_checkpoint, require_place, write_checkpoint
-from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.support.checkpoint import read_checkpoint, require_place, write_checkpoint
+from qswm_hybrid.support.errors import QSWMError
 
 INTERVAL = 10.0  # seconds between writes
 

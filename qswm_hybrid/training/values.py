@@ -7,8 +7,8 @@ from gymnasium.spaces import Discrete
 from torch import Tensor
 
 from qswm_hybrid.data import Trajectories, Windows
+from qswm_hybrid.dynamics.world_model import Pipeline
 from qswm_hybrid.networks.signals import Signals
-from qswm_hybrid.pipeline import Pipeline
 
 _STATES, _ACTIONS, _UPDATES, _BATCH = 8192, 12, 25, 256
 

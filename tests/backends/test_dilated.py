@@ -6,7 +6,7 @@ from scipy.stats import chisquare
 
 from qswm_hybrid import QSWM, Trajectories
 from qswm_hybrid.backends.base import runs_on
-from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.support.errors import QSWMError
 
 NOISE = "depolarising=0.003,amplitude_damping=0.005,readout=0.02"
 PUSH = Box(-1, 1, (2,))

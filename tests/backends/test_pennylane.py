@@ -9,7 +9,7 @@ import torch
 
 from qswm_hybrid.backends.base import HasDensityMatrix, Simulated, TaskShape
 from qswm_hybrid.backends.pennylane import Circuit
-from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.support.errors import QSWMError
 
 DRIVEN = TaskShape(observation_size=3, action_size=2)
 MULTI_STEP = TaskShape(observation_size=1, action_size=2, multi_step=True)

@@ -12,7 +12,7 @@ from qswm_hybrid.circuits import aer as module
 from qswm_hybrid.circuits.aer import Aer
 from qswm_hybrid.circuits.noise import Noise
 from qswm_hybrid.circuits.program import Instruction, Program
-from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.support.errors import QSWMError
 
 NOISE = Noise(depolarising=0.02, amplitude_damping=0.05, phase_damping=0.03, readout=0.04)
 

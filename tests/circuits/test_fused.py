@@ -11,7 +11,7 @@ from qswm_hybrid.circuits.device_steps import bind
 from qswm_hybrid.circuits.fused import fuse
 from qswm_hybrid.circuits.lowering import lower, operators
 from qswm_hybrid.circuits.register import as_density
-from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.support.errors import QSWMError
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.quantum.products import Products, Repeat, word_length
+from qswm_hybrid.support.errors import QSWMError
 
 
 def written_out(word):

@@ -5,7 +5,7 @@ import pygsti
 import pytest
 from qiskit.circuit import library
 
-from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.tomography.ideal import ideal_gates
 
 

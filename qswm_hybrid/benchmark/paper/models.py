@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from qswm_hybrid.backends.base import Backend, TaskShape
-from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.support.errors import QSWMError
 
 _EPSILON = 1e-8
 

@@ -15,7 +15,7 @@ from qswm_hybrid.benchmark.paper.sections import Findings
 from qswm_hybrid.benchmark.report import page
 from qswm_hybrid.benchmark.results import tabulate
 from qswm_hybrid.benchmark.spreadsheet import to_csv
-from qswm_hybrid.files import write_atomically
+from qswm_hybrid.support.files import write_atomically
 
 
 def read_preset(quick: bool = False) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ParamSpec, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, validate_call
 
-from qswm_hybrid.errors import QSWMError, unknown
+from qswm_hybrid.support.errors import QSWMError, unknown
 
 P = ParamSpec("P")
 R = TypeVar("R")

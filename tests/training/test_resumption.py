@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from qswm_hybrid import QSWM, QSWMError, load_data
-from qswm_hybrid.pipeline import Pipeline
+from qswm_hybrid.dynamics.world_model import Pipeline
 from qswm_hybrid.training import resumption
 
 TASK = "eca:rule=170,cells=4,episodes=100"

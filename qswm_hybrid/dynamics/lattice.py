@@ -12,11 +12,11 @@ from torch.distributions import Distribution, Normal
 from qswm_hybrid.backends.base import Backend
 from qswm_hybrid.data import Batch
 from qswm_hybrid.data.sites import from_sites, to_sites
-from qswm_hybrid.errors import QSWMError
-from qswm_hybrid.memory import require_memory
+from qswm_hybrid.dynamics.world_model import Core, Mode
 from qswm_hybrid.networks.codecs import Categories, Codec
 from qswm_hybrid.networks.layers import Activation, perceptron
-from qswm_hybrid.pipeline import Core, Mode
+from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.support.memory import require_memory
 
 Boundary = Literal["periodic", "zeros", "open"]
 

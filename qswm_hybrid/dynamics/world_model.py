@@ -10,10 +10,10 @@ from torch.distributions import Distribution
 
 from qswm_hybrid.backends.base import Backend, Truncates
 from qswm_hybrid.data import Batch, Trajectories, Windows
-from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.networks.codecs import Codec
 from qswm_hybrid.networks.layers import Activation, perceptron
 from qswm_hybrid.networks.signals import Outcome, Signals
+from qswm_hybrid.support.errors import QSWMError
 
 Mode = Literal["latent", "reencode"]
 

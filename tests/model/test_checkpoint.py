@@ -12,10 +12,10 @@ import torch
 from qswm_hybrid import QSWM, QSWMError, load_data
 from qswm_hybrid.backends import BACKENDS
 from qswm_hybrid.backends.classical import Linear
-from qswm_hybrid.checkpoint import read_checkpoint, write_checkpoint
+from qswm_hybrid.support.checkpoint import read_checkpoint, write_checkpoint
 
 # Files written by released versions, with what they predicted then. They are never written again.
-SAVED = Path(__file__).parent / "saved"
+SAVED = Path(__file__).parents[1] / "saved"
 EXPECTED = json.loads((SAVED / "format-1.json").read_text())
 CONTROLS = json.loads((SAVED / "controls" / "expected.json").read_text())
 TABLE = pd.DataFrame({"level": [1000 + (time * 7 % 11) / 3 for time in range(60)], "valve": ["open", "shut"] * 30})

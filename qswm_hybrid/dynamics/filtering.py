@@ -10,10 +10,10 @@ from torch.nn.utils.rnn import pack_sequence
 
 from qswm_hybrid.backends.sequence import Branches, Operators, SequenceBackend
 from qswm_hybrid.data import Batch, Trajectories, Windows
-from qswm_hybrid.memory import require_memory
+from qswm_hybrid.dynamics.world_model import Core, Mode
 from qswm_hybrid.networks.codecs import Codec
-from qswm_hybrid.pipeline import Core, Mode
 from qswm_hybrid.quantum.products import Products
+from qswm_hybrid.support.memory import require_memory
 
 # Multiplying matrices takes n^3 operations and stepping a state n^2, but one after another.
 _LARGEST_MULTIPLIED = 36

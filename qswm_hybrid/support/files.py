@@ -6,7 +6,7 @@ import tempfile
 import uuid
 from pathlib import Path
 
-from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.support.errors import QSWMError
 
 _HEAD = 4096  # bytes
 

@@ -13,15 +13,15 @@ from qswm_hybrid.backends.sequence import SequenceBackend
 from qswm_hybrid.data import Trajectories
 from qswm_hybrid.data.sites import count_axes, on_lattice
 from qswm_hybrid.data.spaces import supported
-from qswm_hybrid.errors import QSWMError
-from qswm_hybrid.filtering import Filter
-from qswm_hybrid.lattice import Boundary, Lattice, require_reencode
+from qswm_hybrid.dynamics.filtering import Filter
+from qswm_hybrid.dynamics.lattice import Boundary, Lattice, require_reencode
+from qswm_hybrid.dynamics.physical import Expectations, Physical, sites_of
+from qswm_hybrid.dynamics.world_model import Core, Mode, Pipeline
 from qswm_hybrid.networks.codecs import codec_for
 from qswm_hybrid.networks.layers import Activation
 from qswm_hybrid.networks.signals import Signals
-from qswm_hybrid.physical import Expectations, Physical, sites_of
-from qswm_hybrid.pipeline import Core, Mode, Pipeline
-from qswm_hybrid.settings import Settings
+from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.support.settings import Settings
 from qswm_hybrid.training import defaults
 
 

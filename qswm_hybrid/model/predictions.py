@@ -12,9 +12,9 @@ from torch import Tensor
 from qswm_hybrid.data import Columns, Trajectories
 from qswm_hybrid.data.cells import read_cells
 from qswm_hybrid.data.values import to_codes
-from qswm_hybrid.errors import QSWMError
 from qswm_hybrid.model import QSWM
-from qswm_hybrid.tasks import load_data
+from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.tasks.loading import load_data
 
 
 class _ActionsAlone(NamedTuple):

@@ -2,7 +2,7 @@
 
 import torch
 
-from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.support.errors import QSWMError
 
 
 def torch_device(name: str) -> torch.device:

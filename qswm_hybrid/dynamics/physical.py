@@ -12,9 +12,9 @@ from torch.distributions import Normal
 from qswm_hybrid.backends.base import Backend, HasDensityMatrix, HasSites
 from qswm_hybrid.data import Batch, Trajectories, Windows
 from qswm_hybrid.data.spaces import shape_of
-from qswm_hybrid.errors import QSWMError
+from qswm_hybrid.dynamics.world_model import Core, Mode
 from qswm_hybrid.networks.codecs import Codec, Reals
-from qswm_hybrid.pipeline import Core, Mode
+from qswm_hybrid.support.errors import QSWMError
 
 PURITY_TOLERANCE = 1e-3
 _CAUSALITY = 5.0

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from qswm_hybrid import __version__
-from qswm_hybrid.errors import QSWMError
-from qswm_hybrid.files import require_writable, write_atomically
-from qswm_hybrid.migration import from_format_1
+from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.support.files import require_writable, write_atomically
+from qswm_hybrid.support.migration import from_format_1
 
 FORMAT = 2
 _KEY = "qswm_hybrid"

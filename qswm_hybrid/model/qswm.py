@@ -13,26 +13,26 @@ from gymnasium.spaces import Box, Discrete, Space
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
-from qswm_hybrid.assembly import Architecture, assemble
 from qswm_hybrid.backends import backend_class
 from qswm_hybrid.backends.base import Backend, HasDensityMatrix, Simulated, Truncates
 from qswm_hybrid.backends.instrument import Instrument
-from qswm_hybrid.checkpoint import read_checkpoint, write_checkpoint
 from qswm_hybrid.circuits import SIMULATORS
 from qswm_hybrid.data import Batch, Columns, Counts, Trajectories, Windows
 from qswm_hybrid.data.spaces import covering, space_from_json, space_to_json, supported
-from qswm_hybrid.errors import QSWMError, unknown
+from qswm_hybrid.dynamics.filtering import Filter
+from qswm_hybrid.dynamics.physical import Physical
+from qswm_hybrid.dynamics.world_model import Core, Mode
 from qswm_hybrid.evaluation import score
 from qswm_hybrid.evaluation.forecaster import Forecaster
-from qswm_hybrid.filtering import Filter
+from qswm_hybrid.model.assembly import Architecture, assemble
 from qswm_hybrid.networks.codecs import Codec
 from qswm_hybrid.networks.layers import rebuilding
 from qswm_hybrid.networks.modes import evaluating
 from qswm_hybrid.networks.signals import Outcome
-from qswm_hybrid.physical import Physical
-from qswm_hybrid.pipeline import Core, Mode
 from qswm_hybrid.quantum.processes import Process
-from qswm_hybrid.settings import checked, require_known
+from qswm_hybrid.support.checkpoint import read_checkpoint, write_checkpoint
+from qswm_hybrid.support.errors import QSWMError, unknown
+from qswm_hybrid.support.settings import checked, require_known
 from qswm_hybrid.tomography import GateSet
 from qswm_hybrid.training.likelihood import maximise
 from qswm_hybrid.training.loop import Training, TrainingLog, train

@@ -22,8 +22,8 @@ from qswm_hybrid.envs.collect import KEYS, Policy, collect_named
 from qswm_hybrid.envs.eca import eca
 from qswm_hybrid.envs.life import life
 from qswm_hybrid.envs.names import keys_of
-from qswm_hybrid.errors import QSWMError, unknown
-from qswm_hybrid.settings import parse_settings
+from qswm_hybrid.support.errors import QSWMError, unknown
+from qswm_hybrid.support.settings import parse_settings
 
 
 class Task(NamedTuple):

@@ -1,0 +1,1 @@
+"""The world model: beliefs, the rollout, and the parts that fit around it."""

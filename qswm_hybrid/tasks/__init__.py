@@ -1,0 +1,1 @@
+"""Data by name: the built-in tasks, and `load_data`."""
