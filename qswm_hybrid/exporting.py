@@ -26,7 +26,6 @@ from qswm_hybrid.circuits.aer import qiskit_circuit
 from qswm_hybrid.circuits.export import diagram, openqasm, qnode
 from qswm_hybrid.circuits.program import Program
 from qswm_hybrid.data.spaces import as_tensor
-from qswm_hybrid.dynamics.world_model import Pipeline
 from qswm_hybrid.model import QSWM
 from qswm_hybrid.networks.codecs import Reals
 from qswm_hybrid.support.errors import QSWMError
@@ -102,7 +101,7 @@ def require_exportable(model: QSWM) -> Circuit | Channel | Instrument:
 
 @torch.no_grad()
 def _compile(model: QSWM, history: Any, actions: Any, steps: int, past_actions: Any) -> _Compiled:
-    backend, core = require_exportable(model), cast(Pipeline, model.core)
+    backend, core = require_exportable(model), model.built
     if not hasattr(steps, "__index__") or steps < 1:
         raise QSWMError(f"steps must be a whole number of 1 or more, not {steps!r}.")
     step = backend.cost(preparation=False, routed=False) if isinstance(backend, Circuit) else backend.cost()
@@ -112,9 +111,9 @@ def _compile(model: QSWM, history: Any, actions: Any, steps: int, past_actions: 
         raise QSWMError("past_actions are those within a history, but no history was given.")
     if history is not None and model.lattice_axes:
         raise QSWMError("With a radius, a history gives each site a circuit. Export the one they share, without data.")
-    window = None if history is None else model.window(history, past_actions)
-    if window is not None and len(window[0]) != 1:
-        raise QSWMError(f"history must be one episode, of shape (1, time, ...), but it has {len(window[0])}.")
+    window = None if history is None else model.belief_after(history, past_actions)
+    if window is not None and len(window) != 1:
+        raise QSWMError(f"history must be one episode, of shape (1, time, ...), but it has {len(window)}.")
     opening = isinstance(backend, Instrument) and window is None  # no action precedes the first observation
     future = _future(model, actions, steps - opening)
     if isinstance(backend, Instrument):
@@ -124,7 +123,11 @@ def _compile(model: QSWM, history: Any, actions: Any, steps: int, past_actions: 
         program, angles = backend.program(rho, [backend.instruments - 1] * opening + chosen)
         reading = _sequence_reading(model, program.bits // steps)
     else:
-        evidence = core.weight.new_zeros(1, backend.evidence_size) if window is None else core.evidence(*window)
+        evidence = (
+            core.weight.new_zeros(1, backend.evidence_size)
+            if window is None
+            else core.encoder.evidence(window.recent, window.lattice, None)
+        )
         program, angles = backend.program(evidence, core.actions.encode(future, model.precision).unbind(1))
         reading = _feature_reading(backend, program)
     if not angles.isfinite().all():
@@ -147,13 +150,13 @@ def _compile(model: QSWM, history: Any, actions: Any, steps: int, past_actions: 
 
 
 def _future(model: QSWM, actions: Any, count: int) -> Tensor:
-    space, codec = model.action_space, cast(Pipeline, model.core).actions
+    space, codec = model.action_space, model.built.actions
     if actions is None and space is not None:
         usual = (
             codec.moments[0] if isinstance(codec, Reals) else getattr(space, "start", torch.zeros(space.shape or ()))
         )
         actions = as_tensor(usual, "actions").reshape(1, 1, *space.shape or ())
-    future = model._actions(actions, "actions", 1, count)
+    future = model.checked_actions(actions, "actions", 1, count)
     if future.shape[1] not in (1, count):
         raise QSWMError(f"These steps take {count} actions, or one to hold, but there are {future.shape[1]}.")
     return future.expand(1, count, *future.shape[2:])

@@ -9,13 +9,14 @@ from qswm_hybrid.support.errors import unknown
 class Entry(NamedTuple):
     """A backend's class, as "module.Class" within this package, its family, and a line about it.
 
-    `physical` is the class that stands in for it in physical mode, where that is another.
+    `physical` and `recurrent` are the classes that stand in for it in those modes, where that is another.
     """
 
     location: str
     family: str
     description: str
     physical: str | None = None
+    recurrent: str | None = None
 
 
 BACKENDS = {
@@ -37,15 +38,18 @@ BACKENDS = {
     "instrument": Entry("instrument.Instrument", "native", "Kraus operators per action and outcome, no networks"),
     "classical": Entry("classical.Residual", "classical", "real vector, stepped by a residual network"),
     "gru": Entry("classical.Gated", "classical", "real vector, stepped by a gated recurrent unit"),
+    "lstm": Entry("classical.LongShortTerm", "classical", "real vector, stepped by a long short-term memory cell"),
+    "bilinear": Entry("bilinear.Bilinear", "classical", "signed real vector, a learned matrix for each input"),
     "linear": Entry("classical.Linear", "classical", "real vector, stepped by an affine map"),
     "hmm": Entry("hmm.HiddenMarkov", "classical", "distribution over hidden states, no networks"),
 }
 
 
-def backend_class(name: str, physical: bool = False) -> Any:
+def backend_class(name: str, physical: bool = False, recurrent: bool = False) -> Any:
     """The class registered under `name`."""
     if name not in BACKENDS:
         raise unknown("backend", name, BACKENDS)
     entry = BACKENDS[name]
-    module, _, attribute = ((entry.physical if physical else None) or entry.location).partition(".")
+    location = (physical and entry.physical) or (recurrent and entry.recurrent) or entry.location
+    module, _, attribute = location.partition(".")
     return getattr(import_module(f"{__name__}.{module}"), attribute)

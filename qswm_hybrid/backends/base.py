@@ -12,6 +12,9 @@ from qswm_hybrid.support.errors import QSWMError
 
 State = TypeVar("State")
 
+# The logit of the share of a recurrent state that an observation replaces at the start of training: about 0.05.
+START_GATE = -3.0
+
 
 @dataclass(frozen=True)
 class TaskShape:
@@ -23,6 +26,7 @@ class TaskShape:
         discrete_actions: whether an encoded action is one-hot.
         multi_step: whether states are stepped many times between observations, as in a latent rollout.
         sites: in physical mode, the spins of the system, whose own state the backend then holds.
+        recurrent: whether the state is carried from observation to observation, so that `observe` must correct it.
     """
 
     observation_size: int
@@ -30,6 +34,7 @@ class TaskShape:
     discrete_actions: bool = False
     multi_step: bool = False
     sites: int | None = None
+    recurrent: bool = False
 
     @property
     def default_dim(self) -> int:
@@ -49,6 +54,11 @@ class TaskShape:
     def step_size(self) -> float:
         """How far weights of order one move a step from the identity. Small steps keep long rollouts trainable."""
         return 0.2 if self.multi_step and not self.discrete_actions else 1.0
+
+    @property
+    def start_size(self) -> float:
+        """The size of a step's random starting weights. A state that is to remember must start by changing slowly."""
+        return 0.2 if self.recurrent and self.step_size == 1 else 1.0
 
 
 @dataclass(frozen=True)
@@ -72,12 +82,16 @@ class Backend(nn.Module, ABC, Generic[State]):
         feature_size: the width of what `readout` gives to the heads.
         settings: the keyword arguments that rebuild this backend, with every default resolved.
         budget: replaces the usual defaults of training, where there is one.
+        can_recur: whether it can be built for a `recurrent` task.
+        recurrent: whether it was.
     """
 
     evidence_size: int
     feature_size: int
     settings: dict[str, Any]
     budget: Budget | None = None
+    can_recur = False
+    recurrent = False
 
     @abstractmethod
     def initial(self, batch: int) -> State:
@@ -85,7 +99,11 @@ class Backend(nn.Module, ABC, Generic[State]):
 
     @abstractmethod
     def observe(self, state: State, evidence: Tensor) -> State:
-        """Take in an encoded history, of shape (batch, evidence_size)."""
+        """Take in evidence, of shape (batch, evidence_size).
+
+        In a window model it encodes a whole history, and replaces the state. In a recurrent one it encodes one
+        observation, and its last entry is 1, or 0 where nothing was seen and the state must stay as it is.
+        """
 
     @abstractmethod
     def step(self, state: State, action: Tensor) -> State:
@@ -102,6 +120,17 @@ class Backend(nn.Module, ABC, Generic[State]):
     def step_parameters(self) -> Iterator[nn.Parameter]:
         """The weights of the step, as against those of the readout."""
         return self.parameters()
+
+    def flatten_state(self, state: State) -> Tensor | None:
+        """All that differs between the rows of a state, as real numbers (batch, n), if it has such a form.
+
+        With it, the states of many times can be rolled out as one batch.
+        """
+        return None
+
+    def unflatten_state(self, state: State, flat: Tensor) -> State:
+        """A state like this one, with rows that `flatten_state` gave."""
+        raise NotImplementedError
 
 
 @runtime_checkable

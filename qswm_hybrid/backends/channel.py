@@ -8,28 +8,31 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from qswm_hybrid.backends.base import Backend, TaskShape
+from qswm_hybrid.backends.base import START_GATE, Backend, TaskShape
 from qswm_hybrid.backends.dilated import Dilated, as_array, fold
 from qswm_hybrid.circuits.dilation import dephasing, dilation, join, phases, purification, qubits_for
 from qswm_hybrid.circuits.program import Program
 from qswm_hybrid.networks.layers import weights
 from qswm_hybrid.quantum.channels import apply_kraus, isometry, kraus_operators, rotate_phases, transfer_matrix
-from qswm_hybrid.quantum.states import from_coordinates, mixture, normalise, to_complex, to_coordinates
+from qswm_hybrid.quantum.states import from_coordinates, mixture, normalise, square_root, to_complex, to_coordinates
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.settings import checked
 
 # A transfer matrix takes one real product of dim^4 steps, Kraus operators several complex ones of dim^3.
 _LARGEST_TRANSFER_DIM = 16
+_CORRECTIONS = 2  # the channels that an observation mixes
 
 
 class Mixed(NamedTuple):
     """The coordinates of rho, (batch, dim^2), with the channels and the POVM's coordinates, (dim^2, outcomes).
 
-    On Aer, the `recipe` holds the last evidence and each action since, which a readout runs from the start.
+    On Aer, the `recipe` holds a factor of the state after the last observation and each action since,
+    which a readout runs from the start.
     """
 
     rho: Tensor
     channels: Tensor
+    corrections: Tensor | None
     basis_changes: tuple[Tensor, ...]
     povm: Tensor
     recipe: tuple[Tensor, ...] = ()
@@ -41,6 +44,12 @@ class Channel(Dilated, Backend[Mixed]):
     Whitening makes sum K^H K = 1 and sum M = 1 for any weights. Each discrete action has a channel of its own. Each
     entry a_j of any other action turns the phases, diag(exp(i a_j w_j)), before a channel of its own.
 
+    A window's evidence prepares a state sigma. A recurrent model observes by a mixture of channels,
+
+        rho' = c_0 D rho D^H + sum_j c_j L_j(D rho D^H) + g sigma,
+
+    with learned channels L_j, and with the phases D, sigma and the probabilities c and g from the evidence.
+
     Args:
         dim: the size of the Hilbert space.
         kraus: Kraus operators a channel; 1 makes it unitary.
@@ -49,6 +58,8 @@ class Channel(Dilated, Backend[Mixed]):
         dephased: removes the off-diagonal entries of every state, which leaves a Markov chain. Phases would do nothing
             to such a state, so its step is taken in another `basis`, which is learned.
     """
+
+    can_recur = True
 
     @checked
     def __init__(
@@ -70,19 +81,26 @@ class Channel(Dilated, Backend[Mixed]):
             raise QSWMError("real=True needs discrete actions or none, as other actions enter through complex phases.")
         self.settings = {"dim": dim, "kraus": kraus, "outcomes": outcomes, "real": real, "dephased": dephased}
         self.parts = parts = 1 if real else 2
-        self.evidence_size = parts * dim * math.ceil(dim / 2)
+        self._factor_size = parts * dim * math.ceil(dim / 2)
+        self._turns = 0 if real or dephased else dim  # the phases that an observation sets
+        self.evidence_size = self._factor_size + task.recurrent * (self._turns + _CORRECTIONS + 2)
+        self.recurrent = task.recurrent
         self.rate = task.step_size
-        self.operators = weights(max(task.action_size, 1), kraus, dim, dim, parts, scale=0.3 / dim**0.5)
+        scale = 0.3 / dim**0.5
+        self.operators = weights(max(task.action_size, 1), kraus, dim, dim, parts, scale=scale * task.start_size)
         self.phases = weights(0 if task.discrete_actions else task.action_size, dim, scale=0.5)
         self.effects = weights(outcomes, dim, parts, scale=0.3)
         self.basis = weights(dim, dim, 2, scale=1) if dephased and len(self.phases) else None
+        self.corrections = weights(_CORRECTIONS, kraus, dim, dim, parts, scale=scale) if task.recurrent else None
 
     def kraus(self) -> Tensor:
         """The Kraus operators, of shape (channels, kraus, dim, dim)."""
-        operators = to_complex(self.operators)
-        identity = torch.eye(self.dim, device=operators.device)
-        first = identity + self.rate * operators[:, :1]
-        return kraus_operators(torch.cat([first, self.rate**0.5 * operators[:, 1:]], 1))
+        return self._near_identity(self.operators, self.rate)
+
+    def _near_identity(self, free: Tensor, rate: float) -> Tensor:
+        operators = to_complex(free)
+        first = torch.eye(self.dim, device=operators.device) + rate * operators[:, :1]
+        return kraus_operators(torch.cat([first, rate**0.5 * operators[:, 1:]], 1))
 
     def _basis_changes(self) -> Tensor:
         """The unitaries into and out of `basis`, as channels of one Kraus operator: (2 or 0, 1, dim, dim)."""
@@ -105,15 +123,27 @@ class Channel(Dilated, Backend[Mixed]):
         changes = () if self.basis is None else self._applied(self._basis_changes()).unbind()
         ground = self.effects.new_zeros(batch, self.dim**2)
         ground[:, 0] = 1
-        recipe = (ground.new_zeros(batch, self.evidence_size),) if self.aer else ()
-        return Mixed(ground, channels, changes, to_coordinates(self.povm()).T, recipe)
+        corrections = None if self.corrections is None else self._applied(self._near_identity(self.corrections, 1))
+        recipe = (self._factor(ground.new_zeros(batch, self._factor_size)),) if self.aer else ()
+        return Mixed(ground, channels, corrections, changes, to_coordinates(self.povm()).T, recipe)
 
     def _factor(self, evidence: Tensor) -> Tensor:
         return to_complex(normalise(evidence).unflatten(-1, (self.dim, -1, self.parts)))
 
     def observe(self, state: Mixed, evidence: Tensor) -> Mixed:
-        state = state._replace(recipe=(evidence,)) if self.aer else state
-        return self._holding(state, to_coordinates(mixture(self._factor(evidence))))
+        factor = self._factor(evidence[:, : self._factor_size])
+        rho = to_coordinates(mixture(factor))
+        if state.corrections is not None:
+            rho = self._corrected(state.rho, state.corrections, rho, evidence[:, self._factor_size :])
+            factor = square_root(from_coordinates(rho)) if self.aer else factor
+        return self._holding(state._replace(recipe=(factor,)) if self.aer else state, rho)
+
+    def _corrected(self, rho: Tensor, channels: Tensor, sigma: Tensor, evidence: Tensor) -> Tensor:
+        turns, logits, anything = evidence.split([self._turns, _CORRECTIONS + 1, 1], 1)
+        rho = rotate_phases(rho, 0.2 * anything * turns) if self._turns else rho
+        shares = anything * nn.functional.pad(logits + START_GATE, (1, 0)).softmax(1)[:, 1:]
+        targets = torch.stack([*(self._through(channel, rho) for channel in channels), sigma], 1)
+        return rho + (shares[..., None] * (targets - rho[:, None])).sum(1)
 
     def _holding(self, state: Mixed, rho: Tensor) -> Mixed:
         dephased = self.settings["dephased"]
@@ -144,11 +174,17 @@ class Channel(Dilated, Backend[Mixed]):
         outcomes = self.feature_size
         if self.aer is None:
             return outcomes * (state.rho @ state.povm) - 1
-        codes = self.aer.probabilities(*self.program(state.recipe[0], state.recipe[1:]))
+        codes = self.aer.probabilities(*self._gates(state.recipe[0], state.recipe[1:]))
         return outcomes * fold(codes, outcomes) - 1
 
     def select(self, state: Mixed, indices: Tensor) -> Mixed:
         return state._replace(rho=state.rho[indices], recipe=tuple(part[indices] for part in state.recipe))
+
+    def flatten_state(self, state: Mixed) -> Tensor | None:
+        return None if self.aer else state.rho
+
+    def unflatten_state(self, state: Mixed, flat: Tensor) -> Mixed:
+        return state._replace(rho=flat)
 
     def density_matrix(self, state: Mixed) -> Tensor:
         """rho."""
@@ -157,15 +193,21 @@ class Channel(Dilated, Backend[Mixed]):
         return from_coordinates(state.rho)
 
     def program(self, evidence: Tensor, actions: Sequence[Tensor]) -> tuple[Program, Tensor]:
+        """The gates of a window model, from its evidence."""
+        return self._gates(self._factor(evidence[:, : self._factor_size]), actions)
+
+    def _gates(self, factor: Tensor, actions: Sequence[Tensor]) -> tuple[Program, Tensor]:
         """The gates that prepare a purification of rho, step it by each action (batch, action_size) and measure.
 
         Outcome m of the POVM is basis state m of the measured wires (Naimark's dilation). Also gives the angles.
         """
         dephased, stepping = self.settings["dephased"], qubits_for(self.settings["kraus"])
         measuring = max(0, qubits_for(self.feature_size) - self.qubits)
-        ancillas, system = self._wires(max(self.qubits - 1, stepping, measuring, dephased))
+        ancillas, system = self._wires(
+            max(qubits_for(factor.shape[-1]), self.qubits - 1, stepping, measuring, dephased)
+        )
         forget = [dephasing(system, ancillas[0])] if dephased else []
-        blocks = [purification(as_array(self._factor(evidence)), ancillas, system), *forget]
+        blocks = [purification(as_array(factor), ancillas, system), *forget]
         channels = dilation(as_array(self.kraus()), ancillas[:stepping], system)
         changes = [dilation(as_array(each[None]), (), system) for each in self._basis_changes()]
         for action in map(as_array, actions):
@@ -179,8 +221,8 @@ class Channel(Dilated, Backend[Mixed]):
         rows = isometry(to_complex(self.effects))
         rows = nn.functional.pad(rows, (0, 0, 0, 2 ** (measuring + self.qubits) - len(rows)))
         blocks.append(dilation(as_array(rows).reshape(1, 2**measuring, -1, self.dim), ancillas[:measuring], system))
-        program, angles = join(blocks, len(ancillas + system), ancillas[:measuring] + system, len(evidence))
-        return program, torch.from_numpy(angles).to(evidence)
+        program, angles = join(blocks, len(ancillas + system), ancillas[:measuring] + system, len(factor))
+        return program, torch.from_numpy(angles).to(factor.real)
 
     def _shortest_program(self) -> Program:
         return self.program(self.effects.new_zeros(1, self.evidence_size), [torch.zeros(1, len(self.operators))])[0]
@@ -196,4 +238,4 @@ class Channel(Dilated, Backend[Mixed]):
         return ({} if len(self.phases) else {"real normalised": real}) | {"dephased": {"dephased": True}}
 
     def step_parameters(self) -> Iterator[nn.Parameter]:
-        return (weight for weight in self.parameters() if weight is not self.effects)
+        return iter([self.operators, self.phases] + ([] if self.basis is None else [self.basis]))

@@ -8,12 +8,12 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from qswm_hybrid.backends.base import TaskShape
-from qswm_hybrid.backends.operator import Factor, OperatorBackend
+from qswm_hybrid.backends.operator import Factor, QuantumOperatorBackend
 from qswm_hybrid.quantum.states import to_coordinates
 from qswm_hybrid.support.settings import checked
 
 
-class DensityMatrix(OperatorBackend):
+class DensityMatrix(QuantumOperatorBackend):
     """rho' = A(a) rho A(a)^H / trace, with rho = V V^H of at most `rank`. The heads see the entries of rho.
 
     With `dephased`, every state loses its off-diagonal entries, which leaves a probability distribution.
@@ -30,8 +30,9 @@ class DensityMatrix(OperatorBackend):
         dephased: bool = False,
     ) -> None:
         dim = dim or task.default_mixed_dim
+        self.dephased = dephased
         super().__init__(task, dim, rank or (1 if task.multi_step else math.ceil(dim / 2)), real)
-        self.dephased, self.feature_size = dephased, dim if dephased else dim**2
+        self.feature_size = dim if dephased else dim**2
         self.settings = {"dim": dim, "rank": self.rank, "real": real, "dephased": dephased}
 
     def _populations(self, vectors: Tensor) -> Tensor:
@@ -43,9 +44,8 @@ class DensityMatrix(OperatorBackend):
             vectors = torch.nn.functional.pad(diagonal[..., None], (0, self.parts - 1)).flatten(-2)
         return super()._settle(vectors)
 
-    def observe(self, state: Factor, evidence: Tensor) -> Factor:
-        state = super().observe(state, evidence)
-        return state._replace(vectors=self._settle(state.vectors)) if self.dephased else state
+    def _prepared(self, vectors: Tensor) -> Tensor:
+        return self._settle(vectors) if self.dephased else vectors
 
     def readout(self, state: Factor) -> Tensor:
         entries = self._populations(state.vectors) if self.dephased else to_coordinates(self.density_matrix(state))

@@ -15,7 +15,7 @@ from qswm_hybrid.circuits.program import Program
 from qswm_hybrid.networks.layers import require_trainable, weights
 from qswm_hybrid.quantum.channels import kraus_operators, transfer_matrix
 from qswm_hybrid.quantum.processes import Process
-from qswm_hybrid.quantum.states import from_coordinates, mixture, normalise, to_complex, to_coordinates
+from qswm_hybrid.quantum.states import from_coordinates, mixture, normalise, square_root, to_complex, to_coordinates
 from qswm_hybrid.support.settings import checked
 
 if TYPE_CHECKING:
@@ -25,11 +25,6 @@ if TYPE_CHECKING:
 def _kraus(moves: Tensor) -> Tensor:
     operators = to_complex(moves)
     return kraus_operators(operators.flatten(-4, -3)).reshape(operators.shape)
-
-
-def _factor(rho: Tensor) -> Tensor:
-    populations, basis = torch.linalg.eigh(rho)
-    return basis * populations.clamp(min=0).sqrt()
 
 
 def _initial(start: Tensor) -> Tensor:
@@ -67,7 +62,7 @@ class Instrument(Dilated, SequenceBackend):
     @torch.no_grad()
     def become(self, process: Process) -> None:
         """Take the weights of a process of the same sizes."""
-        self.start.copy_(torch.view_as_real(_factor(process.initial)))
+        self.start.copy_(torch.view_as_real(square_root(process.initial)))
         self.moves.copy_(torch.view_as_real(process.kraus.resolve_conj()))
 
     def density_matrix(self, state: Branches) -> Tensor:
@@ -101,7 +96,7 @@ class Instrument(Dilated, SequenceBackend):
         Those are indices as in `Process`. Also gives the angles, (1, slots).
         """
         ancillas, system = self._registers()
-        blocks = [purification(as_array(_factor(rho)[None]), ancillas, system)]
+        blocks = [purification(as_array(square_root(rho)[None]), ancillas, system)]
         steps = self._steps()
         for index in instruments:
             blocks += [steps._replace(angles=steps.angles[index, None]), on_each("measure", ancillas[: self._bits])]

@@ -1,62 +1,107 @@
-"""What the inspired backends share: a unit-norm factor that a learned matrix per action multiplies."""
+"""What the inspired backends share: a unit-norm factor that a learned matrix for each input multiplies."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from qswm_hybrid.backends.base import Backend, TaskShape
+from qswm_hybrid.backends.base import START_GATE, Backend, TaskShape
 from qswm_hybrid.networks.layers import weights
 from qswm_hybrid.quantum.states import mixture, normalise, to_complex
 
+_CORRECTIONS = 4  # the matrices that an observation mixes
+
 
 class Factor(NamedTuple):
-    """`vectors` (batch, rank, dim * parts) are the columns of V as real numbers; `matrices` multiply them."""
+    """`vectors` (batch, rank, dim * parts) are the columns of V as real numbers, which the matrices multiply."""
 
     vectors: Tensor
-    matrices: Tensor
+    moves: Tensor
+    corrections: Tensor | None
 
 
 class OperatorBackend(Backend[Factor]):
-    """V' = A(a) V / |A(a) V| for V of shape (dim, rank), with A(a) = A_0 + sum_k a_k A_k.
+    """V of shape (dim, rank), which is brought back to unit norm after each change.
+
+        step      V' = A(a) V, with A(a) = A_0 + sum_k a_k A_k
+        observe   V' = B, or in a recurrent model (1 - g) (1 + sum_j c_j C_j) V + g B, with g, c and B from the evidence
 
     A one-hot action thus has a matrix of its own, and a continuous one enters bilinearly. `real` drops the phases.
     """
 
+    can_recur = True
+
     def __init__(self, task: TaskShape, dim: int, rank: int, real: bool) -> None:
         super().__init__()
-        self.dim, self.rank, self.parts = dim, rank, 1 if real else 2
-        self.evidence_size = rank * dim * self.parts
+        self.dim = dim
+        self.rank = rank
+        self.parts = 1 if real else 2
+        self.width = rank * dim * self.parts
+        self.evidence_size = self.width + (_CORRECTIONS + 2) * task.recurrent
+        self.recurrent = task.recurrent
         self.rate = task.step_size
-        self.operators = weights(dim, 1 + task.action_size, dim, self.parts, scale=0.3 / dim**0.5)
+        scale = 0.3 / dim**0.5
+        self.operators = weights(dim, 1 + task.action_size, dim, self.parts, scale=scale * task.start_size)
+        self.corrections = weights(dim, _CORRECTIONS, dim, self.parts, scale=scale) if task.recurrent else None
+
+    def _as_real(self, operators: Tensor) -> Tensor:
+        """Matrices side by side, so that (u + iv)(A_r + iA_i) is one real product on interleaved parts."""
+        if self.parts == 2:
+            operators = torch.stack([operators, torch.view_as_real(1j * to_complex(operators))], 1)
+        return operators.reshape(self.dim * self.parts, -1)
 
     def initial(self, batch: int) -> Factor:
-        matrices = self.rate * self.operators
-        if self.parts == 2:  # (u + iv)(A_r + iA_i) as one real product on interleaved parts
-            matrices = torch.stack([matrices, torch.view_as_real(1j * to_complex(matrices))], 1)
-        size = self.dim * self.parts
-        matrices = matrices.reshape(size, -1)
-        identity = torch.eye(*matrices.shape, dtype=matrices.dtype, device=matrices.device)
-        blank = Factor(matrices.new_empty(0), matrices + identity)
-        return self.observe(blank, matrices.new_zeros(batch, self.evidence_size))
+        moves = self._as_real(self.rate * self.operators)
+        moves = moves + torch.eye(*moves.shape, dtype=moves.dtype, device=moves.device)
+        corrections = None if self.corrections is None else self._as_real(self.corrections)
+        vectors = normalise(moves.new_zeros(batch, self.width)).unflatten(-1, (self.rank, -1))
+        return Factor(self._prepared(vectors), moves, corrections)
 
     def observe(self, state: Factor, evidence: Tensor) -> Factor:
-        return Factor(normalise(evidence).unflatten(-1, (self.rank, -1)), state.matrices)
+        fresh = self._prepared(normalise(evidence[:, : self.width]).unflatten(-1, (self.rank, -1)))
+        if state.corrections is None:
+            return state._replace(vectors=fresh)
+        amounts, gate, anything = evidence[:, self.width :].split([_CORRECTIONS, 1, 1], 1)
+        gate = (anything * (gate + START_GATE).sigmoid())[..., None]
+        corrected = state.vectors + _mixed(state.vectors @ state.corrections, 0.2 * anything * amounts)
+        return state._replace(vectors=self._settle(torch.lerp(corrected, fresh, gate)))
 
     def step(self, state: Factor, action: Tensor) -> Factor:
-        moved = state.vectors @ state.matrices
+        moved = state.vectors @ state.moves
         if action.shape[-1]:
-            terms = moved.unflatten(-1, (1 + action.shape[-1], -1))
-            moved = (terms * torch.nn.functional.pad(action, (1, 0), value=1)[:, None, :, None]).sum(2)
-        return Factor(self._settle(moved), state.matrices)
+            moved = _mixed(moved, nn.functional.pad(action, (1, 0), value=1))
+        return state._replace(vectors=self._settle(moved))
+
+    def _prepared(self, vectors: Tensor) -> Tensor:
+        """What becomes of unit vectors from the encoder."""
+        return vectors
 
     def _settle(self, vectors: Tensor) -> Tensor:
         """What becomes of A V."""
         return vectors / torch.linalg.vector_norm(vectors, dim=(1, 2), keepdim=True).clamp(min=1e-20)
 
     def select(self, state: Factor, indices: Tensor) -> Factor:
-        return Factor(state.vectors[indices], state.matrices)
+        return state._replace(vectors=state.vectors[indices])
+
+    def flatten_state(self, state: Factor) -> Tensor:
+        return state.vectors.flatten(1)
+
+    def unflatten_state(self, state: Factor, flat: Tensor) -> Factor:
+        return state._replace(vectors=flat.unflatten(1, (-1, self.dim * self.parts)))
+
+    def step_parameters(self) -> Iterator[nn.Parameter]:
+        return iter([self.operators])
+
+
+class QuantumOperatorBackend(OperatorBackend):
+    """A factor V that stands for the quantum state V V^H."""
 
     def density_matrix(self, state: Factor) -> Tensor:
         """V V^H."""
         return mixture(to_complex(state.vectors.unflatten(-1, (-1, self.parts))).mT)
+
+
+def _mixed(products: Tensor, amounts: Tensor) -> Tensor:
+    """The sum of products that lie side by side, (batch, rank, terms * n), each times its entry of `amounts`."""
+    return (products.unflatten(-1, (amounts.shape[-1], -1)) * amounts[:, None, :, None]).sum(2)

@@ -80,3 +80,9 @@ class SequenceBackend(Backend[Branches]):
 
     def select(self, state: Branches, indices: Tensor) -> Branches:
         return state._replace(states=state.states[indices])
+
+    def flatten_state(self, state: Branches) -> Tensor:
+        return state.states.flatten(1)
+
+    def unflatten_state(self, state: Branches, flat: Tensor) -> Branches:
+        return state._replace(states=flat.unflatten(1, (-1, len(state.operators.trace))))

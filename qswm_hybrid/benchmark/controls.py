@@ -91,5 +91,5 @@ def _twins(model: QSWM, settings: dict[str, Any], train: Trajectories) -> dict[s
             controls[label] = (shared if "backend" in changes else settings | backend.settings) | changes
     controls["frozen step"] = settings | {"frozen": True}
     sizes = {} if isinstance(settings["backend"], Backend) else getattr(backend, "settings", {})
-    controls["no step"] = settings | sizes | {"stepless": True, "mode": "reencode"}
+    controls["no step"] = settings | sizes | {"stepless": True, "mode": "reencode", "recurrent": False}
     return controls

@@ -22,7 +22,7 @@ from qswm_hybrid.benchmark.overlap import coinciding
 from qswm_hybrid.benchmark.runs import REFERENCE_SIMULATOR, TRIVIAL, TRUE_MODEL, Record, Run, Task, catching
 from qswm_hybrid.benchmark.specs import Models, ModelSpec, Protocol
 from qswm_hybrid.data import Trajectories
-from qswm_hybrid.dynamics.filtering import Filter
+from qswm_hybrid.dynamics.filtering import HasLikelihood
 from qswm_hybrid.dynamics.physical import directions
 from qswm_hybrid.evaluation import Constant, LastValue, score
 from qswm_hybrid.evaluation.forecaster import Forecaster
@@ -33,7 +33,7 @@ from qswm_hybrid.model.assembly import Architecture
 from qswm_hybrid.support.errors import QSWMError, unknown
 from qswm_hybrid.support.hardware import torch_device
 from qswm_hybrid.support.settings import require_known
-from qswm_hybrid.training.defaults import default_history, default_lattice_history, default_physical_horizon
+from qswm_hybrid.training.defaults import default_physical_horizon
 from qswm_hybrid.training.loop import Training, TrainingLog
 
 DEFAULT_MODELS = ("classical", "complex", "density", "pennylane", "channel")
@@ -165,20 +165,22 @@ class ForecastTask(Task):
 
     def _from_start(self, model: ModelSpec) -> ModelSpec:
         """Beside a physical model, another is scored on whole episodes from their start, so it trains on those too."""
-        settings = {"horizon": default_physical_horizon(self.train, None)} | model.settings
+        settings = {"history": 1, "horizon": default_physical_horizon(self.train, None)} | model.settings
         return replace(model, settings=settings, training={"from_start": True} | model.training)
 
+    def _memory(self, model: ModelSpec) -> dict[str, Any]:
+        """What all the training data makes of a model's memory, so that no split for validation changes it."""
+        architecture = self._built(model).architecture
+        return architecture.model_dump(include={"recurrent", "history", "gaps"}, exclude_none=True)
+
     def lineup(self, models: Sequence[ModelSpec], controls: bool) -> tuple[ModelSpec, ...]:
-        lineup, usual = [], default_history(self.train)
         if any(map(_is_physical, models)):
-            usual, models = 1, [model if _is_physical(model) else self._from_start(model) for model in models]
-        local = default_lattice_history(self.train.observation_space, self.train)
+            models = [model if _is_physical(model) else self._from_start(model) for model in models]
+        lineup = []
         for model in models:
-            history = model.settings.get("history") or (usual if model.settings.get("radius") is None else local)
-            lineup.append(spec := replace(model, settings=model.settings | {"history": history}))
+            lineup.append(spec := replace(model, settings=model.settings | self._memory(model)))
             if controls:
-                for label, settings in controls_for(dict(spec.settings), self.train).items():
-                    lineup.append(spec.control(label, {"history": history} | settings))
+                lineup += [spec.control(*control) for control in controls_for(dict(spec.settings), self.train).items()]
         return tuple(lineup)
 
     def prepared(self, lineup: Sequence[ModelSpec], protocol: Protocol) -> Self:
@@ -202,9 +204,7 @@ class ForecastTask(Task):
 
     def _built(self, spec: ModelSpec) -> QSWM:
         """The model as built for this task, which it is thereby shown to fit."""
-        model = QSWM(
-            **spec.settings, observation_space=self.train.observation_space, action_space=self.train.action_space
-        )
+        model = QSWM(**spec.settings).build_for(self.train)
         if self.validation is not None:
             model.conformed(self.validation)
         return model
@@ -236,7 +236,9 @@ class ForecastTask(Task):
         start = time.perf_counter()
         model, log, rate, seconds = _best_fit(self, run)
         size = {"parameters": float(model.parameter_count)}
-        costs = size | {"fit_seconds": seconds} | ({} if isinstance(model.core, Filter) else {"learning_rate": rate})
+        costs = (
+            size | {"fit_seconds": seconds} | ({} if isinstance(model.core, HasLikelihood) else {"learning_rate": rate})
+        )
         if len(run.learning_rates) > 1 and "learning_rate" in costs:
             costs["search_seconds"] = time.perf_counter() - start
         if isinstance(model.backend, HasCircuitCost):
@@ -277,7 +279,9 @@ class ForecastTask(Task):
 
     def untrained(self, protocol: Protocol) -> list[Record]:
         """These use no randomness, and are repeated so that each seed has its pair."""
-        trivial = (kind(self.train, self.lead, self.lattice_axes) for kind in (LastValue, Constant))
+        trivial = (
+            kind(self.train, self.lead, self.lattice_axes, gaps=self.test.has_gaps) for kind in (LastValue, Constant)
+        )
         forecasters: dict[str, Forecaster] = dict(zip(TRIVIAL, trivial, strict=True))
         if self.test.truth is not None:
             forecasters[TRUE_MODEL] = QSWM.from_process(self.test.truth)
@@ -313,7 +317,7 @@ def _one_step_scores(
 ) -> dict[str, float]:
     """The scores one step ahead, without the long rollouts that a gate-by-gate simulator is slow at."""
     first = first or task.physical
-    if forecaster.whole_history:  # cut into windows, it would lose its memory
+    if forecaster.built.encoder.remembers:  # cut into windows, it would lose its memory
         scores = task.score(forecaster, task.test_for(task.lead, shift), [1], first=first, lead=task.lead)
     else:
         test = task.test_for(forecaster.history, shift)
@@ -376,7 +380,7 @@ def _best_fit(task: ForecastTask, run: Run) -> _Fit:
             continue
         if best is None or fit.log.best_loss < best.log.best_loss:
             best = fit
-        if isinstance(fit.model.core, Filter):  # its fit has no learning rate
+        if isinstance(fit.model.core, HasLikelihood):  # its fit has no learning rate
             break
     if best is None:
         raise errors[0]

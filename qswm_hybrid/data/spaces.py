@@ -83,11 +83,11 @@ def shape_of(space: Space) -> tuple[int, ...]:
     return tuple(int(size) for size in space.shape or ())
 
 
-def conform(values: Tensor, space: Space, name: str, axes: tuple[str, ...]) -> Tensor:
+def conform(values: Tensor, space: Space, name: str, axes: tuple[str, ...], *, missing: bool = False) -> Tensor:
     """Check that `values` are elements of `space` along the leading `axes`, and give them the space's shape.
 
     A single number may come with or without an axis of its own. A Box's bounds are not enforced: a measurement or a
-    prediction may stray past them.
+    prediction may stray past them. With `missing`, NaN is allowed in any space.
     """
     shape, leading = shape_of(space), values.shape[: len(axes)]
     given = tuple(values.shape[len(axes) :])
@@ -95,13 +95,14 @@ def conform(values: Tensor, space: Space, name: str, axes: tuple[str, ...]) -> T
         expected = ", ".join([*axes, *map(str, shape)])
         raise QSWMError(f"{name} must have shape ({expected}), not {tuple(values.shape)}.")
     values = values.reshape((*leading, *shape))
-    wrong, rule = ~torch.isfinite(values), "must be finite, with no NaN"
+    wrong = values.isinf() if missing else ~values.isfinite()
+    rule = "must be finite" if missing else "must be finite, with no NaN"
     if not wrong.any() and not isinstance(space, Box) and values.dtype != torch.bool:
         start, count = (bound.to(values.device) for bound in categories(space))
         wrong = (values < start.reshape(shape or 1)) | (values >= (start + count).reshape(shape or 1))
         wrong, rule = wrong.reshape(values.shape), f"must lie in {space}"
         if values.is_floating_point():
-            wrong |= values != values.round()
+            wrong |= values.nan_to_num() != values.nan_to_num().round()
     if wrong.any():
         index = wrong.nonzero()[0].tolist()
         place = ", ".join(f"{axis} {position}" for axis, position in zip(axes, index, strict=False))

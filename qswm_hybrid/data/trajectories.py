@@ -3,7 +3,7 @@
 import copy
 import hashlib
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -48,10 +48,10 @@ def _described(values: Tensor, lengths: Tensor, space: Space | None, name: str) 
         raise QSWMError(f"There are no {name}: their shape is {tuple(values.shape)}.")
     space = infer_space(values, name) if space is None else supported(space, f"The space of {name}")
     try:
-        return conform(values, space, name, ("time",)), space
+        return conform(values, space, name, ("time",), missing=name == "observations"), space
     except QSWMError:
         for index, episode in enumerate(values.split(lengths.tolist())):  # to say which episode it was
-            conform(episode, space, f"The {name} of episode {index}", ("time",))
+            conform(episode, space, f"The {name} of episode {index}", ("time",), missing=name == "observations")
         raise
 
 
@@ -62,6 +62,16 @@ def _flags(terminated: Any, episodes: int) -> Tensor:
     if (wrong := (flags != 0) & (flags != 1)).any():
         raise QSWMError(f"terminated must hold booleans, not {flags[wrong][0].item()}.")
     return flags.bool()
+
+
+class Goal(NamedTuple):
+    """The one forecast that a task is about: observation number `target`, from 0, after the first `seen` observations.
+
+    It is certain, so the best possible `goal_accuracy` is 1.
+    """
+
+    seen: int
+    target: int
 
 
 class Trajectories:
@@ -99,6 +109,7 @@ class Trajectories:
     ) -> None:
         self.name, self.columns = name, columns
         self.truth: Process | None = None  # the process that a built-in task drew the data from
+        self.goal: Goal | None = None
         self.true_states: TrueStates | None = None  # those of a quantum world, which only scoring reads
         self.env: str | None = None  # the name from which `make_env` rebuilds the env that the data came from
         values, self.lengths = _concatenate(observations, "observations")
@@ -139,6 +150,7 @@ class Trajectories:
                 )
             setattr(whole, name, torch.cat(recorded) if recorded else None)
         whole.env = first.env if all(part.env == first.env for part in parts) else None
+        whole.goal = first.goal if all(part.goal == first.goal for part in parts) else None
         whole.truth = first.truth if all(part.truth is first.truth for part in parts) else None
         whole.true_states = TrueStates.concatenate([part.true_states for part in parts])
         return whole
@@ -179,6 +191,11 @@ class Trajectories:
         return None if self.flat_rewards is None else self._by_episode(self.flat_rewards, self.lengths - 1)
 
     @property
+    def has_gaps(self) -> bool:
+        """Whether any observed value is missing."""
+        return bool(self.flat_observations.isnan().any())
+
+    @property
     def offsets(self) -> Tensor:
         """Where each episode starts in `flat_observations`. Episode e starts e places earlier in `flat_actions`."""
         return self.lengths.cumsum(0) - self.lengths
@@ -197,6 +214,7 @@ class Trajectories:
         """New episodes, each cut from one of `episodes` at a start, with a number of observations."""
         part, first = copy.copy(self), self.offsets[episodes] + starts
         part.lengths = lengths
+        part.goal = None if starts.any() else self.goal
         part.flat_observations = self.flat_observations[_ranges(first, lengths)]
         if self.true_states is not None:
             part.true_states = self.true_states.pieces(episodes, starts, _ranges(first, lengths))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 import torch
+from gymnasium.spaces import Box
 from torch import Tensor
 
 from qswm_hybrid.data.trajectories import Trajectories
@@ -26,6 +27,8 @@ class Batch(NamedTuple):
         rewards: (batch, horizon), those of the actions, where the data has them.
         terminal: (batch, horizon), true where a target is terminal, where the data says so.
         known: (batch, history), false for the places before a history that is shorter than its window.
+        shown: (batch, horizon, elements), true for the targets that a recurrent model observes once it has forecast
+            them.
     """
 
     history: Tensor
@@ -36,13 +39,14 @@ class Batch(NamedTuple):
     rewards: Tensor | None = None
     terminal: Tensor | None = None
     known: Tensor | None = None
+    shown: Tensor | None = None
 
     def to(self, device: torch.device) -> "Batch":
         return self._replace(**{name: part.to(device) for name, part in self._asdict().items() if part is not None})
 
     def cropped(self, horizon: int) -> "Batch":
         """With at most `horizon` steps of the future."""
-        future = {name: getattr(self, name) for name in ("actions", "targets", "mask", "rewards", "terminal")}
+        future = {name: getattr(self, name) for name in ("actions", "targets", "mask", "rewards", "terminal", "shown")}
         return self._replace(**{name: part[:, :horizon] for name, part in future.items() if part is not None})
 
 
@@ -84,6 +88,11 @@ class Windows:
     def __len__(self) -> int:
         return len(self.starts)
 
+    @property
+    def times(self) -> Tensor:
+        """The place of each window's last observation within its episode."""
+        return self.starts - self._offsets[self.episodes] + self.history - 1
+
     def __getitem__(self, indices: Tensor | slice) -> Batch:
         data, cut = self.data, self.history
         starts, futures, episodes = (part[indices, None] for part in (self.starts, self.futures, self.episodes))
@@ -113,9 +122,17 @@ class Windows:
         order = torch.randperm(len(self), generator=torch.Generator().manual_seed(seed))
         order = order[self.episodes[order].argsort(stable=True)]
         kept = order[torch.arange(len(self)) - torch.searchsorted(self.episodes, self.episodes) < most].sort().values
-        part = copy.copy(self)
-        part.episodes, part.starts, part.futures = self.episodes[kept], self.starts[kept], self.futures[kept]
-        return part
+        return copy.copy(self)._keep(kept)
+
+    def from_start(self) -> Self:
+        """The first window of each episode."""
+        return copy.copy(self)._keep(self.episodes.diff(prepend=torch.tensor([-1])) > 0)
+
+    def _keep(self, kept: Tensor) -> Self:
+        self.episodes = self.episodes[kept]
+        self.starts = self.starts[kept]
+        self.futures = self.futures[kept]
+        return self
 
     def shuffled(self, size: int, generator: torch.Generator | None = None) -> Iterator[Batch]:
         """Each window once, in random batches of `size`."""
@@ -125,12 +142,44 @@ class Windows:
         """The batches of `groups`."""
         return (self[rows] for rows in self.groups(limit=limit, steps=steps))
 
-    def groups(self, *, limit: int | None = None, steps: int = _STEPS) -> Iterator[Tensor]:
+    def groups(self, *, limit: int | None = None, steps: int | None = None) -> Iterator[Tensor]:
         """All indices, or `limit` of them evenly spread, in groups of about `steps` steps with little padding."""
-        count, steps = min(len(self), limit or len(self)), min(steps, _VALUES // self.data.flat_observations[0].numel())
+        count = min(len(self), limit or len(self))
+        steps = min(steps or _STEPS, _VALUES // self.data.flat_observations[0].numel())
         chosen = torch.arange(count) * len(self) // count
         chosen = chosen[self.futures[chosen].argsort(descending=True, stable=True)]
         while len(chosen):
             size = max(1, steps // (int(self.futures[chosen[0]]) + self.history))
             yield chosen[:size]
             chosen = chosen[size:]
+
+
+class Stretches(Windows):
+    """Windows for a recurrent model, which observes their targets up to a random step, and from there imagines.
+
+    One pass thus teaches filtering and forecasting. In a quarter of the stretches, random elements before that step are
+    hidden too, which teaches gaps. A stretch is as long as `horizon` allows, so an episode no longer than that is one.
+    """
+
+    def __init__(self, data: Trajectories, history: int, horizon: int) -> None:
+        super().__init__(data, history, horizon)
+        whole = (data.lengths - history).clamp(max=horizon)
+        self._keep(self.futures == whole[self.episodes])
+        # Errors in real values pile up over a long run, so most of their stretch is hidden.
+        self.reach = 1 / 3 if isinstance(data.observation_space, Box) else 4 / 3
+
+    def __getitem__(self, indices: Tensor | slice) -> Batch:
+        """The same stretches are always hidden alike, so that validation losses can be compared."""
+        return self._hidden(super().__getitem__(indices), torch.Generator().manual_seed(0))
+
+    def shuffled(self, size: int, generator: torch.Generator | None = None) -> Iterator[Batch]:
+        for indices in torch.randperm(len(self), generator=generator).split(size):
+            yield self._hidden(super().__getitem__(indices), generator)
+
+    def _hidden(self, batch: Batch, generator: torch.Generator | None) -> Batch:
+        rows, steps = batch.mask.shape
+        cut, thinning = torch.rand(2, rows, 1, 1, generator=generator)
+        before = torch.arange(1, steps + 1)[:, None] <= cut * self.reach * batch.mask.sum(1)[:, None, None]
+        chance = (4 * thinning - 3).clamp(min=0) / 2
+        kept = torch.rand(rows, steps, batch.targets.shape[2:].numel(), generator=generator) >= chance
+        return batch._replace(shown=before & kept)

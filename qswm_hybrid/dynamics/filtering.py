@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Protocol, runtime_checkable
 
 import torch
-from torch import Tensor
-from torch.distributions import Distribution
+from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_sequence
 
 from qswm_hybrid.backends.sequence import Branches, Operators, SequenceBackend
 from qswm_hybrid.data import Batch, Trajectories, Windows
-from qswm_hybrid.dynamics.world_model import Core, Mode
+from qswm_hybrid.dynamics.belief import Belief
+from qswm_hybrid.dynamics.encoders import Encoder
+from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.networks.codecs import Codec
 from qswm_hybrid.quantum.products import Products
 from qswm_hybrid.support.memory import require_memory
@@ -41,6 +44,12 @@ def _steps(matrices: Tensor, trace: Tensor, states: Tensor, words: Sequence[Tens
         yield packed.sorted_indices[: len(symbols)], states, chance
 
 
+def _alphabet(operators: Operators) -> Tensor:
+    """A matrix for each symbol. After each instrument's outcomes comes a missing one, which is their sum."""
+    matrices = operators.matrices
+    return torch.cat([matrices, matrices.sum(-3, keepdim=True)], -3).flatten(-4, -3)
+
+
 class Likelihood:
     """The log-probability of each of some words, as a function of the operators. A symbol counts (action, outcome)."""
 
@@ -55,7 +64,7 @@ class Likelihood:
             _require_room(self.symbols, self.size)
 
     def __call__(self, operators: Operators) -> Tensor:
-        matrices, start = operators.matrices.flatten(-4, -3), operators.start.unsqueeze(-2)
+        matrices, start = _alphabet(operators), operators.start.unsqueeze(-2)
         if self.products is not None:
             scaled, log_scale = self.products(matrices)
             return ((scaled @ start[..., None])[..., 0] @ operators.trace).clamp(min=0).log() + log_scale
@@ -71,7 +80,7 @@ def filtered(operators: Operators, words: Sequence[Tensor]) -> Tensor:
 
     Long words are cut into pieces. Their products give the state at each cut, from which all pieces step together.
     """
-    matrices, trace = operators.matrices.flatten(0, 1), operators.trace
+    matrices, trace = _alphabet(operators), operators.trace
 
     def scan(matrices: Tensor, states: Tensor, words: Sequence[Tensor]) -> Tensor:
         lengths = torch.tensor([len(word) for word in words])
@@ -91,19 +100,42 @@ def filtered(operators: Operators, words: Sequence[Tensor]) -> Tensor:
     return scan(matrices, before, pieces)
 
 
-class Filter(Core):
-    """A sequence backend on its own: it conditions on every outcome so far, and its readout is the forecast."""
+@runtime_checkable
+class HasLikelihood(Protocol):
+    """A world model whose likelihood is exact, and is what it is fitted by."""
+
+    def log_likelihood(self, data: Trajectories) -> float:
+        """The log-probability of all the observations given the actions, in nats."""
+
+
+class Outcomes(Encoder):
+    """Each outcome is its own evidence, one-hot. A missing one is all zeros, and tells nothing."""
+
+    remembers = True
+    takes_gaps = True
+
+    def __init__(self, observations: Codec) -> None:
+        super().__init__()
+        self.seen_width = observations.size
+
+
+class Logarithm(nn.Module):
+    """The decoder of a backend whose readout is the outcome probabilities."""
+
+    def forward(self, probabilities: Tensor) -> Tensor:
+        return probabilities.log()
+
+
+class Filter(WorldModel):
+    """A model without networks. Products of its matrices give the same beliefs sooner, and an exact likelihood."""
 
     backend: SequenceBackend
-    whole_history = plans = True
-
-    def __init__(self, backend: SequenceBackend, observations: Codec, actions: Codec) -> None:
-        super().__init__(backend, observations, actions, history=1, mode="latent")
 
     def _symbols(self, outcomes: Tensor, actions: Tensor | None) -> Tensor:
         """(action, outcome) as one number. Without `actions`, they are first observations, or there are none."""
         instrument = self.actions.size if actions is None or not self.actions.size else self.actions.index(actions)
-        return instrument * self.observations.size + self.observations.index(outcomes)
+        missing = self.observations.size
+        return instrument * (missing + 1) + self.observations.index(outcomes).masked_fill(outcomes.isnan(), missing)
 
     def _words(self, history: Tensor, past_actions: Tensor) -> Tensor:
         return torch.cat([self._symbols(history[:, :1], None), self._symbols(history[:, 1:], past_actions)], 1).cpu()
@@ -120,52 +152,20 @@ class Filter(Core):
     def likelihood(self, words: Sequence[Tensor]) -> Likelihood:
         return Likelihood(words, len(self.backend.operators().trace))
 
-    def _branches(self, states: Tensor, outcomes: Tensor, operators: Operators) -> Branches:
-        picked = self.observations.encode(outcomes[:, None], states.dtype)[:, 0]
-        return Branches(picked[..., None] * states[:, None], operators)
+    def log_likelihood(self, data: Trajectories) -> float:
+        return float(self.likelihood(self.words(data))(self.backend.operators()).sum())
 
-    def state(self, history: Tensor, past_actions: Tensor) -> Branches:
-        operators = self.backend.operators()
-        states = filtered(operators, self._words(history, past_actions).unbind())
-        return self._branches(states.unflatten(0, history.shape[:2])[:, -1], history[:, -1], operators)
+    def start(self, history: Tensor, past_actions: Tensor, known: Tensor | None = None) -> Belief:
+        first = super().start(history[:, :1], past_actions[:, :0])
+        belief = self.holding(first, self.carried(history, past_actions)[:, -1], first.unseen)
+        return replace(belief, length=history.shape[1])
+
+    def carried(self, history: Tensor, past_actions: Tensor) -> Tensor:
+        states = filtered(self.backend.operators(), self._words(history, past_actions).unbind())
+        return nn.functional.pad(states.unflatten(0, history.shape[:2]), (0, self.observations.size))
 
     def features(self, state: Branches) -> Tensor:
         return state.states.sum(1)
-
-    def decode(self, features: Tensor) -> Tensor:
-        return features.log()
-
-    def _imagine(self, state: Branches, actions: Tensor, mode: Mode | None) -> Distribution:
-        logits = []
-        for action in self.actions.encode(actions, self.weight.dtype).unbind(1):
-            state = self.backend.step(state, action)
-            logits.append(self.backend.readout(state).log())
-            if mode == "reencode":
-                state = self.backend.observe(state, self.observations.feedback(logits[-1]))
-        return self.observations.distribution(torch.stack(logits, 1))
-
-    def forecast(
-        self, history: Tensor, past_actions: Tensor, actions: Tensor, mode: Mode | None = None
-    ) -> Distribution:
-        return self._imagine(self.state(history, past_actions), actions, mode)
-
-    def forecasts(self, windows: Windows, limit: int, mode: Mode | None) -> Iterator[tuple[Batch, Distribution]]:
-        operators = self.backend.operators()
-        states = filtered(operators, self.words(windows.data))
-        for rows in windows.groups(limit=limit):
-            batch = windows[rows].to(states.device)
-            state = self._branches(states[windows.starts[rows]], batch.history[:, -1], operators)
-            yield batch, self._imagine(state, batch.actions, mode)
-
-    def sample(
-        self, history: Tensor, past_actions: Tensor, actions: Tensor, mode: Mode | None, generator: torch.Generator
-    ) -> Tensor:
-        state, drawn, dtype = self.state(history, past_actions), [], self.weight.dtype
-        for action in self.actions.encode(actions, dtype).unbind(1):
-            state = self.backend.step(state, action)
-            drawn.append(self.observations.sample(self.backend.readout(state).log()[:, None], generator))
-            state = self.backend.observe(state, self.observations.encode(drawn[-1], dtype)[:, 0])
-        return torch.cat(drawn, 1)
 
     def windows(self, data: Trajectories, horizon: int) -> Windows:
         return Windows(data, 1, int(data.lengths.max()), first=True)

@@ -1,196 +1,340 @@
-"""history -> encoder -> backend -> head -> distribution, on tensors that have been checked already."""
+"""The one world model: `observe` and `imagine` over a belief, on tensors that have been checked already."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import Any, Literal, cast
+from collections.abc import Callable, Container
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
-from torch.distributions import Distribution
 
-from qswm_hybrid.backends.base import Backend, Truncates
+from qswm_hybrid.backends.base import Backend
 from qswm_hybrid.data import Batch, Trajectories, Windows
+from qswm_hybrid.data.sites import to_sites
+from qswm_hybrid.data.windows import Stretches
+from qswm_hybrid.dynamics.belief import Belief, Origin
+from qswm_hybrid.dynamics.encoders import Encoder, Mode
+from qswm_hybrid.dynamics.rollout import Rollout
 from qswm_hybrid.networks.codecs import Codec
-from qswm_hybrid.networks.layers import Activation, perceptron
-from qswm_hybrid.networks.signals import Outcome, Signals
+from qswm_hybrid.networks.signals import Signals
 from qswm_hybrid.support.errors import QSWMError
 
-Mode = Literal["latent", "reencode"]
+Feedback = Literal["nothing", "likeliest", "drawn"]
+FEEDBACK: dict[Mode, Feedback] = {"latent": "nothing", "reencode": "likeliest"}
 
 _CONSISTENCY_STRIDE = 8
 
 
-class Core(nn.Module, ABC):
-    """A backend with the codecs of its spaces: all of a model that has weights."""
+class Inputs(NamedTuple):
+    """What each step of the loop is given, as (rows, time, ...).
 
-    whole_history = False
-    lattice_axes = 0
-    plans = False  # whether `state`, the backend's steps and `decode` make a forecast from any history
+    Attributes:
+        taken: the encoded action.
+        seen: the marked observation that it led to, with zeros for what is missing. None where there are none at all.
+        holes: 1 at each entry of an encoded observation that is missing, where the model's own forecast stands in.
+        noise: what turns the likeliest observation into a drawn one.
+    """
+
+    taken: Tensor
+    seen: Tensor | None = None
+    holes: Tensor | None = None
+    noise: Tensor | None = None
+
+
+class Watch(NamedTuple):
+    """What to keep of the state, and after which steps. They count from 1, and None means all."""
+
+    view: Callable[[Any], Tensor]
+    steps: Container[int] | None = None
+
+
+class Trace(NamedTuple):
+    """What the loop leaves: the last state and recent values, and what it kept of each step, as (rows, time, ...)."""
+
+    state: Any
+    recent: Tensor
+    features: Tensor | None
+    outputs: Tensor | None
+    carried: Tensor | None
+    views: dict[int, Tensor]
+
+
+class WorldModel(nn.Module):
+    """An encoder, a backend and a decoder. The only path from a history to a forecast runs through the backend's state.
+
+        observation -> encoder -> observe -> state -> step(action) -> readout -> head -> forecast
+
+    Attributes:
+        observations, actions: the codecs of the spaces; on a lattice, that of one site's observations.
+        head: the decoder's network, whose outputs `observations` turns into a distribution.
+        signals: the heads for reward, termination and value, where there are any.
+        mode: whether the model observes its own forecasts ("reencode") or only steps its state ("latent").
+        consistency: the weight of a training loss that keeps imagined states near those of what followed.
+    """
+
     signals: Signals | None
+    from_start = False  # whether a history must begin where its episode does
 
-    def __init__(self, backend: Backend, observations: Codec, actions: Codec, *, history: int, mode: Mode) -> None:
+    def __init__(
+        self,
+        observations: Codec,
+        actions: Codec,
+        backend: Backend,
+        encoder: Encoder,
+        head: nn.Module,
+        *,
+        signals: Signals | None = None,
+        mode: Mode = "latent",
+        consistency: float = 0.0,
+    ) -> None:
         super().__init__()
-        self.history, self.mode = history, mode
-        self.observations, self.actions, self.backend = observations, actions, backend
-        self.register_module("signals", None)
+        self.observations = observations
+        self.actions = actions
+        self.backend = backend
+        self.register_module("signals", signals)
+        self.encoder = encoder
+        self.head = head
+        self.mode = mode
+        self.consistency = consistency
 
     @property
     def weight(self) -> Tensor:
         """One of the weights, for its dtype and device."""
         return next(self.parameters())
 
-    @abstractmethod
-    def state(self, history: Tensor, past_actions: Tensor) -> Any:
-        """The backend's state after a history, before any step."""
+    @property
+    def free_axes(self) -> int:
+        """How many of an observation's first axes may have another length than in training."""
+        return self.encoder.lattice_axes
+
+    def feedback(self, mode: Mode | None = None) -> Feedback:
+        """What a rollout in this mode observes as it goes; by default in the mode that the model trains for."""
+        self.encoder.require(mode or self.mode)
+        return FEEDBACK[mode or self.mode]
+
+    # Beliefs
+
+    def start(self, history: Tensor, past_actions: Tensor, known: Tensor | None = None) -> Belief:
+        """The belief after observations (episodes, time, ...) and the actions between them.
+
+        Where `known` (episodes, time) is false, the episode hasn't begun.
+        """
+        seen, present = self._marked(history)
+        taken = self._taken(past_actions, len(seen))
+        if known is not None:
+            seen = seen * known[..., None]
+            taken = taken * known[:, :-1, None]
+        state, recent = self.encoder.open(self.backend, seen[:, 0])
+        unseen = torch.zeros(len(seen), dtype=torch.long, device=seen.device)
+        lattice = history.shape[2 : 2 + self.encoder.lattice_axes]
+        belief = Belief(state, recent, unseen, 1, lattice, history.dtype, Origin.of(self))
+        return self._observed(belief, taken, seen[:, 1:], present[:, 1:])
+
+    def observe(self, belief: Belief, actions: Tensor, observations: Tensor) -> Belief:
+        """The belief after `actions` (episodes, k, ...) and the k observations that they led to."""
+        seen, present = self._marked(observations)
+        return self._observed(belief, self._taken(actions, len(seen)), seen, present)
+
+    def _observed(self, belief: Belief, taken: Tensor, seen: Tensor, present: Tensor) -> Belief:
+        if not seen.shape[1]:
+            return belief
+        if self.encoder.remembers:
+            state, recent = self.run(belief, self._inputs(taken, seen, present), read=False)[:2]
+        else:
+            state, recent = belief.state, self.encoder.push(belief.recent, seen.flatten(1), taken.flatten(1))
+        unseen = self.ahead(belief.unseen, present.any(-1))[:, -1]
+        return replace(belief, state=state, recent=recent, unseen=unseen, length=belief.length + seen.shape[1])
+
+    def carried(self, history: Tensor, past_actions: Tensor) -> Tensor:
+        """The belief after each observation as numbers, (episodes, time, width), where the state has that form."""
+        first = self.start(history[:, :1], past_actions[:, :0])
+        seen, present = self._marked(history[:, 1:])
+        inputs = self._inputs(self._taken(past_actions, len(seen)), seen, present)
+        later = self.run(first, inputs, read=False, carry=True).carried
+        opening = self._flat(first.state, first.recent)[:, None]
+        return opening if later is None else torch.cat([opening, later], 1)
+
+    def holding(self, belief: Belief, carried: Tensor, unseen: Tensor) -> Belief:
+        """A belief like this one, for the episodes that rows of `carried` describe."""
+        flat, recent = carried.split([carried.shape[1] - belief.recent.shape[1], belief.recent.shape[1]], 1)
+        return replace(belief, state=self.backend.unflatten_state(belief.state, flat), recent=recent, unseen=unseen)
+
+    def _flat(self, state: Any, recent: Tensor) -> Tensor:
+        return torch.cat([cast(Tensor, self.backend.flatten_state(state)), recent], 1)
+
+    def select(self, belief: Belief, episodes: Tensor) -> Belief:
+        """Pick or repeat episodes."""
+        rows = self._rows(belief, episodes)
+        state = self.backend.select(belief.state, rows)
+        return replace(belief, state=state, recent=belief.recent[rows], unseen=belief.unseen[rows])
+
+    def state(self, belief: Belief) -> Any:
+        """The backend's state after all that the belief has seen, before the next step."""
+        return self.encoder.absorb(self.backend, belief.state, belief.recent, belief.lattice, None)
 
     def features(self, state: Any) -> Tensor:
-        """A state as real numbers."""
+        """A state as real numbers, for probes."""
         return self.backend.readout(state)
 
-    def decode(self, features: Tensor) -> Tensor:
-        """The backend's readout as what the observations' codec takes."""
-        return features
+    def require_own(self, belief: Belief) -> None:
+        """Refuse a belief that other weights formed."""
+        if belief.origin.model is not self:
+            raise QSWMError("This belief comes from another model. Observe its history again with this one.")
+        if belief.origin != Origin.of(self):
+            raise QSWMError("The model's weights have changed since it formed this belief. Observe its history again.")
 
-    def expected(self, features: Tensor) -> Tensor:
-        """The encoding of the most likely observation."""
-        return self.observations.feedback(self.decode(features))
-
-    def outcomes(self, history: Tensor, past_actions: Tensor, actions: Tensor) -> Outcome:
-        """The reward of each of `actions` and the probability that it ends the episode, given that none has so far."""
-        raise QSWMError("The model has no reward or termination head. Train it on data that records those.")
-
-    def discarded_weight(self, history: Tensor, past_actions: Tensor, actions: Tensor) -> Tensor:
-        """What a backend that truncates has discarded after each of `actions` in a latent rollout, (batch, horizon)."""
-        state, weights = self.state(history, past_actions), []
-        for action in self.actions.encode(actions, self.weight.dtype).unbind(1):
-            state = self.backend.step(state, action)
-            weights.append(cast(Truncates, self.backend).discarded_weight(state))
-        return torch.stack(weights, 1)
-
-    @abstractmethod
-    def forecast(
-        self, history: Tensor, past_actions: Tensor, actions: Tensor, mode: Mode | None = None
-    ) -> Distribution:
-        """The distribution of the observation after each of `actions`."""
-
-    def forecasts(self, windows: Windows, limit: int, mode: Mode | None) -> Iterator[tuple[Batch, Distribution]]:
-        """Batches of at most `limit` windows in all, each with its forecast."""
-        for batch in (batch.to(self.weight.device) for batch in windows.chunks(limit=limit)):
-            yield batch, self.forecast(*batch[:3], mode)
-
-    @abstractmethod
-    def sample(
-        self, history: Tensor, past_actions: Tensor, actions: Tensor, mode: Mode | None, generator: torch.Generator
-    ) -> Tensor:
-        """A random observation after each of `actions`."""
-
-    def windows(self, data: Trajectories, horizon: int) -> Windows:
-        """What training learns from."""
-        return Windows(data, self.history, horizon)
-
-    @abstractmethod
-    def loss(self, batch: Batch) -> Tensor:
-        """What training minimises."""
-
-
-class Pipeline(Core):
-    """Classical networks around a backend. The only path from the history to the head runs through its state."""
-
-    plans = True
-
-    def __init__(
-        self,
-        backend: Backend,
-        observations: Codec,
-        actions: Codec,
-        *,
-        history: int,
-        mode: Mode,
-        hidden: tuple[int, ...],
-        activation: Activation,
-        consistency: float,
-        stepless: bool,
-    ) -> None:
-        super().__init__(backend, observations, actions, history=history, mode=mode)
-        self.consistency, self.stepless = consistency, stepless
-        inputs = history * observations.size + (history - 1 + stepless) * actions.size
-        self.encoder = perceptron([inputs, *hidden, backend.evidence_size], activation)
-        self.head = perceptron([backend.feature_size, *reversed(hidden), observations.size], activation)
-
-    def _encode(self, seen: Tensor, taken: Tensor) -> Tensor:
-        return self.encoder(torch.cat([seen.flatten(1), taken.flatten(1)], 1))
-
-    def _window(self, history: Tensor, past_actions: Tensor, known: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The encoded observations and actions, with zeros for those that aren't `known` or precede a short history."""
-        dtype = self.weight.dtype
-        seen, taken = self.observations.encode(history, dtype), self.actions.encode(past_actions, dtype)
-        if known is not None:
-            seen, taken = seen * known[..., None], taken * known[:, :-1, None]
-        if missing := self.history - seen.shape[1]:
-            seen, taken = (nn.functional.pad(part, (0, 0, missing, 0)) for part in (seen, taken))
-        return seen, taken
-
-    def evidence(self, history: Tensor, past_actions: Tensor, known: Tensor | None = None) -> Tensor:
-        """What the encoder gives the backend for a history."""
-        seen, taken = self._window(history, past_actions, known)
-        return self._encode(seen, nn.functional.pad(taken, (0, 0, 0, int(self.stepless))))
-
-    def state(self, history: Tensor, past_actions: Tensor, known: Tensor | None = None) -> Any:
-        return self.backend.observe(self.backend.initial(len(history)), self.evidence(history, past_actions, known))
-
-    def decode(self, features: Tensor) -> Tensor:
-        return self.head(features)
+    # Rollouts
 
     def imagine(
         self,
-        history: Tensor,
-        past_actions: Tensor,
+        belief: Belief,
         actions: Tensor,
-        mode: Mode | None = None,
-        known: Tensor | None = None,
-    ) -> Tensor:
-        """The state's features after each of `actions`, of shape (batch, horizon, features)."""
-        backend, dtype = self.backend, self.weight.dtype
-        future, results = self.actions.encode(actions, dtype).unbind(1), []
-        if (mode or self.mode) == "latent" and not self.stepless:
-            state = self.state(history, past_actions, known)
-            for action in future:
-                state = backend.step(state, action)
-                results.append(backend.readout(state))
-            return torch.stack(results, 1)
-        blank, (seen, taken) = backend.initial(len(history)), self._window(history, past_actions, known)
-        for action in future:
-            if results:
-                seen = torch.cat([seen[:, 1:], self.expected(results[-1])[:, None]], 1)
-            onward = torch.cat([taken, action[:, None]], 1)
-            state = backend.observe(blank, self._encode(seen, onward if self.stepless else taken))
-            results.append(backend.readout(state if self.stepless else backend.step(state, action)))
-            taken = onward[:, 1:]
-        return torch.stack(results, 1)
+        feedback: Feedback | None = None,
+        *,
+        generator: torch.Generator | None = None,
+        episodes: Tensor | None = None,
+        watch: Watch | None = None,
+    ) -> Rollout:
+        """What follows from `actions`, of shape (episodes, horizon, ...).
 
-    def outputs(self, history: Tensor, past_actions: Tensor, actions: Tensor, mode: Mode | None = None) -> Tensor:
-        """The head's outputs after each of `actions`, of shape (batch, horizon, size)."""
-        return self.head(self.imagine(history, past_actions, actions, mode))
+        Args:
+            belief: where to start.
+            actions: one for each step.
+            feedback: what the model observes after each step; by default what it trains for.
+            generator: draws the observations that are fed back, where `feedback` is "drawn".
+            episodes: the episode of `belief` that each row of `actions` starts from; by default each in turn.
+            watch: what to keep of the states, as the rollout's `views`.
+        """
+        feedback = feedback or self.feedback()
+        if feedback == "nothing":  # the history is encoded once, however many plans start from it
+            belief = replace(belief, state=self.state(belief))
+        if episodes is not None:
+            belief = self.select(belief, episodes)
+        taken = self._taken(actions, len(belief.recent))
+        informed = torch.full(taken.shape[:2], feedback == "drawn", device=taken.device)
+        ahead = self.ahead(belief.unseen, informed)[:, :-1]
+        noise = None
+        if feedback == "drawn":
+            noise = self.observations.noise(ahead, self.observations.size, generator).to(taken)
+        inputs = Inputs(taken, noise=noise)
+        trace = self.run(belief, inputs, feeds=feedback != "nothing", watch=watch)
+        assert trace.features is not None
+        return Rollout(self, trace.features, taken, ahead, belief.lattice, trace.outputs, noise, trace.views)
 
-    def outcomes(self, history: Tensor, past_actions: Tensor, actions: Tensor) -> Outcome:
-        if self.signals is None:
-            return super().outcomes(history, past_actions, actions)
-        features = self.imagine(history, past_actions, actions)
-        return self.signals(features, self.actions.encode(actions, features.dtype))
+    def run(
+        self,
+        belief: Belief,
+        inputs: Inputs,
+        *,
+        read: bool = True,
+        feeds: bool = False,
+        carry: bool = False,
+        watch: Watch | None = None,
+    ) -> Trace:
+        """The one loop over time. Each turn takes in what was last seen, steps, reads out, and sees what came of it.
+
+        With neither observations nor feedback there is nothing to take in, and `belief.state` is stepped as it is.
+        """
+        feeds = feeds or inputs.holes is not None
+        listening = feeds or inputs.seen is not None
+        state, recent = belief.state, belief.recent
+        features, outputs, carried, views = [], [], [], {}
+        columns = [[None] * inputs.taken.shape[1] if part is None else part.unbind(1) for part in inputs]
+        for step, now in enumerate(map(Inputs, *columns), 1):
+            if listening:
+                state = self._advance(state, recent, now.taken, belief.lattice)
+            else:
+                state = self.backend.step(state, now.taken)
+            if read or feeds:
+                features.append(self._readout(state))
+            if feeds:
+                outputs.append(self.head(features[-1]))
+            if listening:
+                seen = self._fed(outputs[-1], now) if feeds else cast(Tensor, now.seen)
+                recent = self.encoder.push(recent, seen, now.taken)
+            if carry:
+                carried.append(self._flat(state, recent))
+            if watch and (watch.steps is None or step in watch.steps):
+                views[step] = watch.view(state)
+        return Trace(state, recent, _stacked(features), _stacked(outputs), _stacked(carried), views)
+
+    def _advance(self, state: Any, recent: Tensor, action: Tensor, lattice: torch.Size) -> Any:
+        return self.backend.step(self.encoder.absorb(self.backend, state, recent, lattice, None), action)
+
+    def _readout(self, state: Any) -> Tensor:
+        return self.backend.readout(state)
+
+    def _fed(self, outputs: Tensor, now: Inputs) -> Tensor:
+        """The model's own observation, in place of all of the real one or of its holes."""
+        own = self.observations.feedback(outputs if now.noise is None else outputs + now.noise)
+        if now.seen is not None and now.holes is not None:
+            own = now.seen[:, : own.shape[1]] + now.holes * own
+        return self.encoder.mark(own)
+
+    # From the data's units
+
+    def _marked(self, observations: Tensor, shown: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Observations as the encoder takes them, (rows, time, width), and which elements are present."""
+        values = to_sites(observations, self.encoder.lattice_axes)
+        encoded = self.observations.encode(values, self.weight.dtype)
+        present = self.observations.present(values)
+        if shown is not None:
+            present = present & shown
+            encoded = encoded * self.observations.entries(present)
+        return self.encoder.mark(encoded, present), present
+
+    def _taken(self, actions: Tensor, rows: int) -> Tensor:
+        """Encoded actions, (rows, time, size). Every site of a lattice gets its episode's."""
+        taken = self.actions.encode(actions, self.weight.dtype)
+        return taken if rows == len(taken) else taken.repeat_interleave(rows // len(taken), 0)
+
+    def _inputs(self, taken: Tensor, seen: Tensor, present: Tensor) -> Inputs:
+        """A model that trains on its own forecasts bridges a gap with them too."""
+        if self.mode == "latent" or present.all():
+            return Inputs(taken, seen)
+        return Inputs(taken, seen, self.observations.entries(~present).to(seen.dtype))
+
+    def ahead(self, unseen: Tensor, informed: Tensor) -> Tensor:
+        """`unseen` before each step and after the last, (rows, time + 1), given which steps end in an observation."""
+        times = torch.arange(informed.shape[1] + 1, device=informed.device)
+        informed = nn.functional.pad(informed & self.encoder.listens, (1, 0))
+        return times - torch.where(informed, times, -unseen[:, None]).cummax(1).values
+
+    @staticmethod
+    def _rows(belief: Belief, episodes: Tensor) -> Tensor:
+        sites = belief.lattice.numel()
+        return (episodes[:, None] * sites + torch.arange(sites, device=episodes.device)).flatten()
+
+    # Training
 
     def windows(self, data: Trajectories, horizon: int) -> Windows:
-        return Windows(data, self.history, horizon, openings=self.signals is not None)
+        """What training learns from."""
+        if self.encoder.remembers:
+            return Stretches(data, self.encoder.history, horizon)
+        return Windows(data, self.encoder.history, horizon, openings=self.signals is not None)
 
     def loss(self, batch: Batch) -> Tensor:
-        """The mean loss per element and step of a rollout."""
+        """The mean loss per element and step of a rollout, which sees those of its targets that the batch shows."""
         batch = batch.to(self.weight.device)
-        features = self.imagine(batch.history, batch.past_actions, batch.actions, known=batch.known)
-        loss = self.observations.loss(self.head(features), batch.targets, batch.mask)
+        rollout = self._rehearse(batch)
+        targets = to_sites(batch.targets, self.encoder.lattice_axes)
+        mask = batch.mask.repeat_interleave(rollout.lattice.numel(), 0)
+        loss = self.observations.loss(rollout.outputs, targets, mask, rollout.ahead)
         if self.signals is not None:
-            loss = loss + self.signals.loss(features, self.actions.encode(batch.actions, features.dtype), batch)
+            loss = loss + self.signals.loss(rollout.features, rollout.taken, batch)
         if self.training and self.consistency:
-            loss = loss + self.consistency * self._inconsistency(features, batch)
+            loss = loss + self.consistency * self._inconsistency(rollout.features, batch)
         return loss
+
+    def _rehearse(self, batch: Batch) -> Rollout:
+        belief = self.start(batch.history, batch.past_actions, batch.known)
+        if batch.shown is None:
+            return self.imagine(belief, batch.actions)
+        seen, present = self._marked(batch.targets, batch.shown)
+        taken = self._taken(batch.actions, len(seen))
+        trace = self.run(belief, self._inputs(taken, seen, present))
+        assert trace.features is not None
+        ahead = self.ahead(belief.unseen, present.any(-1))[:, :-1]
+        return Rollout(self, trace.features, taken, ahead, belief.lattice, trace.outputs)
 
     def _inconsistency(self, features: Tensor, batch: Batch) -> Tensor:
         """How far imagined states are from the encodings of what really followed, relative to the spread of those.
@@ -201,25 +345,28 @@ class Pipeline(Core):
         if len(rows) < 2:
             return features.new_zeros(())
         ahead = (steps + 1) * _CONSISTENCY_STRIDE
-        times = ahead[:, None] + torch.arange(self.history, device=ahead.device)
+        times = ahead[:, None] + torch.arange(self.encoder.history, device=ahead.device)
         seen = torch.cat([batch.history, batch.targets], 1)[rows[:, None], times]
         taken = torch.cat([batch.past_actions, batch.actions], 1)[rows[:, None], times[:, :-1]]
-        encoded = self.features(self.state(seen, taken))
+        encoded = self.features(self.state(self.start(seen, taken)))
         return (features[rows, ahead - 1] - encoded).square().mean() / (encoded.var(0).mean() + 1e-8)
 
-    def forecast(
-        self, history: Tensor, past_actions: Tensor, actions: Tensor, mode: Mode | None = None
-    ) -> Distribution:
-        return self.observations.distribution(self.outputs(history, past_actions, actions, mode))
 
-    def sample(
-        self, history: Tensor, past_actions: Tensor, actions: Tensor, mode: Mode | None, generator: torch.Generator
-    ) -> Tensor:
+def _stacked(steps: list[Tensor]) -> Tensor | None:
+    return torch.stack(steps, 1) if steps else None
+
+
+class Stepless(WorldModel):
+    """The control without the backend's step. Its encoder sees the coming action, so networks do all the work."""
+
+    def feedback(self, mode: Mode | None = None) -> Feedback:
         if (mode or self.mode) == "latent":
-            return self.observations.sample(self.outputs(history, past_actions, actions, mode), generator)
-        drawn = []
-        for action in actions.split(1, 1):
-            drawn.append(self.observations.sample(self.outputs(history, past_actions, action, mode), generator))
-            history = torch.cat([history, drawn[-1]], 1)[:, -self.history :]
-            past_actions = torch.cat([past_actions, action], 1)[:, past_actions.shape[1] + 2 - history.shape[1] :]
-        return torch.cat(drawn, 1)
+            raise QSWMError("A state that is never stepped has no latent rollout, so stepless needs mode='reencode'.")
+        return "likeliest"
+
+    def state(self, belief: Belief) -> Any:
+        idle = belief.recent.new_zeros(len(belief.recent), self.actions.size)
+        return self._advance(belief.state, belief.recent, idle, belief.lattice)
+
+    def _advance(self, state: Any, recent: Tensor, action: Tensor, lattice: torch.Size) -> Any:
+        return self.encoder.absorb(self.backend, state, recent, lattice, action)

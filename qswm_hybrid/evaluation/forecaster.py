@@ -1,20 +1,24 @@
-"""Anything that forecasts observations, with the checks on what a user hands it."""
+"""What a user asks of a world model, with the checks on what they hand it."""
 
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Container, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, get_args
 
 import torch
 from gymnasium.spaces import Box, Space
 from torch import Tensor
-from torch.distributions import Distribution, Normal
+from torch.distributions import Normal
 
-from qswm_hybrid.data import Batch, Trajectories, Windows
+from qswm_hybrid.data import Trajectories
 from qswm_hybrid.data.sites import on_lattice
 from qswm_hybrid.data.spaces import as_tensor, conform, shape_of
-from qswm_hybrid.dynamics.world_model import Mode
-from qswm_hybrid.networks.codecs import Codec
+from qswm_hybrid.dynamics.belief import Belief
+from qswm_hybrid.dynamics.encoders import Mode
+from qswm_hybrid.dynamics.world_model import Feedback, WorldModel
+from qswm_hybrid.networks.modes import evaluating
+from qswm_hybrid.networks.signals import Outcome
 from qswm_hybrid.support.errors import QSWMError, unknown
 from qswm_hybrid.support.memory import require_memory
 
@@ -22,142 +26,76 @@ _AXES = ("episodes", "time")
 
 
 class Forecaster(ABC):
-    """A subclass gives `forecast`, on tensors that are known to fit its spaces, and gains `rollout` and `predict`."""
+    """A world model and its spaces. It takes arrays in the data's own units, and answers in them."""
 
     observation_space: Space | None
     action_space: Space | None
 
     @property
     @abstractmethod
+    def built(self) -> WorldModel:
+        """The world model, which takes tensors that have been checked."""
+
+    @property
     def history(self) -> int:
-        """The observations that a forecast starts from."""
-
-    @property
-    def whole_history(self) -> bool:
-        """Whether a forecast uses every observation it is given, so that `history` is only the least it needs."""
-        return False
-
-    @property
-    def physical(self) -> bool:
-        """Whether the latent state is the system's own, so that a history must start where its episode does."""
-        return False
-
-    def physical_states(self, batch: Batch, steps: Container[int]) -> dict[int, Tensor]:
-        """The system's density matrices that a `physical` model predicts, at each of `steps` ahead."""
-        return {}
-
-    @property
-    @abstractmethod
-    def codec(self) -> Codec:
-        """The codec of the observations, or on a lattice of one site."""
+        """The fewest observations that a forecast starts from. A window model uses no more."""
+        return self.built.encoder.history
 
     @property
     def lattice_axes(self) -> int:
         """How many of an observation's first axes are a lattice, and so may have any length."""
-        return 0
-
-    def _space_for(self, values: Tensor, name: str, leading: int) -> Space:
-        """The observation space, on the lattice that `values` have after their `leading` axes."""
-        assert self.observation_space is not None
-        axes, own, given = self.lattice_axes, shape_of(self.observation_space), tuple(values.shape[leading:])
-        if axes and (len(given) != len(own) or given[axes:] != own[axes:] or 0 in given):
-            shape = ", ".join([*_AXES, *(["cells"] if axes == 1 else ["rows", "columns"]), *map(str, own[axes:])])
-            raise QSWMError(f"{name} must have shape ({shape}), but each observation has shape {given}.")
-        return on_lattice(self.observation_space, axes, given[:axes])
+        return self.built.free_axes
 
     @property
     def device(self) -> torch.device:
         """Where forecasts are computed."""
-        return torch.device("cpu")
+        return self.built.weight.device
 
-    @abstractmethod
-    def forecast(
-        self, history: Tensor, past_actions: Tensor, actions: Tensor, mode: Mode | None = None
-    ) -> Distribution:
-        """The distribution of each element of the observation after each of `actions`."""
+    @contextmanager
+    def inference(self) -> Iterator[WorldModel]:
+        """The world model in evaluation mode, without gradients."""
+        with torch.no_grad(), evaluating(self.built):
+            yield self.built
 
-    def forecasts(self, windows: Windows, limit: int, mode: Mode | None) -> Iterator[tuple[Batch, Distribution]]:
-        """Batches of at most `limit` windows in all, each with its forecast."""
-        return ((batch, self.forecast(*batch[:3], mode)) for batch in windows.chunks(limit=limit))
+    # What users ask
 
-    def terms(self, batch: Batch, mode: Mode | None) -> dict[str, Tensor]:
-        """The terms, for each window and step, of metrics on what it predicts besides observations."""
-        return {}
+    def observe(self, observations: Any, past_actions: Any = None, *, belief: Belief | None = None) -> Belief:
+        """What the model knows after some observations. It goes wherever a history does, and doesn't grow.
 
-    def conformed(self, data: Trajectories) -> Trajectories:
-        """`data` checked against this forecaster's spaces, and described by them."""
-        if not isinstance(data, Trajectories):
-            raise QSWMError(f"data must be Trajectories, as load_data returns, not {type(data).__name__}.")
-        if (data.action_space is None) != (self.action_space is None):
-            has = "the data has none" if data.action_space is None else "the data has some"
-            raise QSWMError(f"The model takes {'no ' * (self.action_space is None)}actions, but {has}.")
-        space = self._space_for(data.flat_observations, "The observations", 1)
-        if (data.observation_space, data.action_space) == (space, self.action_space):
-            return data
-        spaces = {"observation_space": space, "action_space": self.action_space}
-        arrays = data.observations, data.actions, data.rewards
-        result = Trajectories(*arrays, terminated=data.terminated, **spaces, columns=data.columns, name=data.name)
-        result.env, result.true_states = data.env, data.true_states
-        return result
+        Args:
+            observations: (episodes, k, ...), with NaN for a missing value.
+            past_actions: the k - 1 actions between them or, after a `belief`, the k actions that led to them.
+            belief: what the model knew before; by default the episodes begin here.
 
-    def _actions(self, actions: Any, name: str, episodes: int, steps: int) -> Tensor:
-        """The given actions, checked for all but their number, or `steps` empty ones in a world without actions."""
-        if self.action_space is None or (actions is None and not steps):
-            if actions is not None:
-                raise QSWMError(f"The model was trained without actions, so {name} must be None.")
-            return torch.zeros(episodes, steps, *self._action_shape, device=self.device)
-        if actions is None:
-            raise QSWMError(f"The model was trained with actions, so it needs {name}: {steps} for each episode.")
-        values = conform(as_tensor(actions, name), self.action_space, name, _AXES)
-        if len(values) != episodes:
-            raise QSWMError(f"history has {episodes} episodes, but {name} has {len(values)}.")
-        return values.to(self.device)
-
-    @property
-    def _action_shape(self) -> tuple[int, ...]:
-        return (0,) if self.action_space is None else self.action_space.shape or ()
-
-    def window(self, history: Any, past_actions: Any, *, opening: bool = False) -> tuple[Tensor, Tensor]:
-        """A user's history and the actions within it, checked and cropped to what a forecast starts from.
-
-        An `opening` may be shorter than that.
+        >>> from qswm_hybrid import QSWM, load_data
+        >>> data = load_data("clock:episodes=3,steps=20")
+        >>> model = QSWM("channel", recurrent=True).build_for(data)
+        >>> belief = model.observe(data.observations[:, :15])
+        >>> model.observe(data.observations[:, 15:], belief=belief)
+        Belief(episodes=3, observations=20)
         """
-        size, seen = self.history, as_tensor(history, "history")
-        seen = conform(seen, self._space_for(seen, "history", 2), "history", _AXES)
+        seen = self._observations(observations, "history" if belief is None else "observations")
         episodes, length = seen.shape[:2]
-        size = min(size, max(length, 1)) if opening else size
-        if length < size or not episodes:
-            raise QSWMError(
-                f"history needs an episode or more of at least {size} observations, not {episodes} of {length}."
-            )
-        size = length if self.whole_history else size
-        steps = 0 if size == 1 and past_actions is None else length - 1
-        taken = self._actions(past_actions, "past_actions", episodes, steps)
-        if taken.shape[1] != steps:
-            raise QSWMError(
-                f"past_actions must hold the {steps} actions between the observations, not {taken.shape[1]}."
-            )
-        return seen[:, length - size :].to(self.device), taken[:, steps - size + 1 :]
+        with self.inference() as model:
+            if belief is None:
+                return self._start(seen, past_actions)
+            if not isinstance(belief, Belief):
+                raise QSWMError(f"belief must be what observe returned, not {type(belief).__name__}.")
+            model.require_own(belief)
+            if (episodes, seen.shape[2 : 2 + len(belief.lattice)]) != (len(belief), belief.lattice):
+                sites = f" on a lattice of {tuple(belief.lattice)}" if belief.lattice else ""
+                raise QSWMError(
+                    f"The belief has {len(belief)} episodes{sites}, but the observations {tuple(seen.shape)}."
+                )
+            self._require_complete(seen, "The observations")
+            taken = self.checked_actions(past_actions, "past_actions", episodes, length)
+            if taken.shape[1] != length:
+                raise QSWMError(
+                    f"After a belief, past_actions must hold the action that led to each of the {length} observations, "
+                    f"not {taken.shape[1]}."
+                )
+            return model.observe(belief, taken, seen)
 
-    def request(
-        self, history: Any, horizon: int | None, actions: Any, past_actions: Any, mode: Mode | None
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """The arguments of `rollout`, checked: the window, its actions, and one action for each step ahead."""
-        seen, taken = self.window(history, past_actions)
-        if mode not in (None, "latent", "reencode"):
-            raise unknown("mode", mode, ["latent", "reencode"])
-        if horizon is None and actions is not None:
-            horizon = self._actions(actions, "actions", len(seen), 1).shape[1]
-        if not hasattr(horizon, "__index__") or horizon is None or horizon < 1:
-            raise QSWMError(f"horizon must be a whole number of 1 or more, not {horizon!r}.")
-        sites = len(seen) * math.prod(seen.shape[2 : 2 + self.lattice_axes])
-        require_memory(horizon * (1024 + 32 * sites * self.codec.size), "This rollout", "Lower the horizon.")
-        future = self._actions(actions, "actions", len(seen), horizon)
-        if future.shape[1] < horizon:
-            raise QSWMError(f"horizon={horizon} needs as many actions, but there are {future.shape[1]}.")
-        return seen, taken, future[:, :horizon]
-
-    @torch.no_grad()
     def rollout(
         self,
         history: Any,
@@ -171,30 +109,25 @@ class Forecaster(ABC):
         """The next `horizon` observations, of shape (episodes, horizon, ...), in the data's own units.
 
         Args:
-            history: observations of shape (episodes, time, ...). Only the last `self.history` are used.
+            history: observations of shape (episodes, time, ...), or a belief from `observe`. A window model uses only
+                the last `self.history`.
             horizon: the steps to predict; by default, one for each action.
             actions: (episodes, horizon, ...), starting with the one taken after the last observation.
             past_actions: (episodes, time - 1, ...), the actions between the observations.
-            mode: "latent" encodes once and steps the state; "reencode" appends each prediction to the history and
-                encodes again. By default, the mode trained for.
+            mode: "latent" only steps the state; "reencode" observes each prediction as if it had happened. By default,
+                the mode trained for.
             probabilities: return distributions instead: each bit's probability of being 1, a last axis of
                 probabilities for categories, or a last axis of mean and standard deviation for real values.
         """
-        seen, taken, future = self.request(history, horizon, actions, past_actions, mode)
-        forecast = self.forecast(seen, taken, future, mode)
-        if not probabilities and not isinstance(self.observation_space, Box):
-            # The history's dtype lets a caller append the result to it, unless it is too narrow for a category.
-            values = self.codec.point(forecast)
-            return values.to(seen.dtype) if (values.to(seen.dtype) == values).all() else values
+        with self.inference() as model:
+            belief, future = self.request(history, horizon, actions, past_actions)
+            rollout = model.imagine(belief, future, self.feedback(mode))
+            if not probabilities:
+                return self._like_history(rollout.values, belief)
+            forecast = rollout.forecast
         if isinstance(forecast, Normal):
-            result = torch.stack([forecast.loc, forecast.scale], -1) if probabilities else forecast.loc
-            return result.to(seen.dtype) if seen.is_floating_point() else result
-        return forecast.probs.to(self.precision)  # type: ignore[attr-defined]
-
-    @property
-    def precision(self) -> torch.dtype:
-        """The dtype of probabilities."""
-        return torch.float32
+            return self._like_history(torch.stack([forecast.loc, forecast.scale], -1), belief)
+        return forecast.probs.to(model.weight.dtype)  # type: ignore[attr-defined]
 
     def predict(
         self, history: Any, action: Any = None, past_actions: Any = None, *, probabilities: bool = False
@@ -203,3 +136,158 @@ class Forecaster(ABC):
         if action is not None and self.action_space is not None:
             action = conform(as_tensor(action, "action"), self.action_space, "action", _AXES[:1])[:, None]
         return self.rollout(history, 1, action, past_actions, probabilities=probabilities)[:, 0]
+
+    def sample(
+        self,
+        history: Any,
+        horizon: int | None = None,
+        actions: Any = None,
+        past_actions: Any = None,
+        *,
+        mode: Mode | None = None,
+        seed: int | None = None,
+    ) -> Tensor:
+        """A random path for each history, with the arguments and the shape of `rollout`.
+
+        The model observes each draw before the next, so a path is coherent. With `mode="latent"` it doesn't, and each
+        step is drawn by itself from the forecast of that distance ahead.
+        """
+        generator = torch.Generator().manual_seed(int(torch.randint(2**62, ())) if seed is None else seed)
+        with self.inference() as model:
+            belief, future = self.request(history, horizon, actions, past_actions)
+            feedback = self.feedback(mode)
+            if mode == "latent" or not model.encoder.listens:
+                return model.imagine(belief, future, feedback).draw(generator)
+            return model.imagine(belief, future, "drawn", generator=generator).values
+
+    def outcomes(
+        self, history: Any, horizon: int | None = None, actions: Any = None, past_actions: Any = None
+    ) -> Outcome:
+        """Each step's expected `reward` and probability of `termination`, (episodes, horizon). See `rollout`."""
+        with self.inference() as model:
+            return model.imagine(*self.request(history, horizon, actions, past_actions)).outcome
+
+    def encode_latent(self, history: Any, past_actions: Any = None) -> Tensor:
+        """The real features of the state before the step, of shape (episodes, *lattice, features)."""
+        return self._of_state(self.built.features, history, past_actions)
+
+    def _of_state(self, view: Callable[[Any], Tensor], history: Any, past_actions: Any) -> Tensor:
+        with self.inference() as model:
+            belief = self.belief_after(history, past_actions)
+            return view(model.state(belief)).unflatten(0, (-1, *belief.lattice))
+
+    # The checks
+
+    def feedback(self, mode: Mode | None) -> Feedback:
+        """What a rollout in a user's `mode` observes as it goes."""
+        if mode is not None and mode not in get_args(Mode):
+            raise unknown("mode", mode, get_args(Mode))
+        return self.built.feedback(mode)
+
+    def belief_after(self, history: Any, past_actions: Any = None, *, least: int | None = None) -> Belief:
+        """A user's history or belief as a belief, which has seen `least` observations; by default `self.history`."""
+        if not isinstance(history, Belief):
+            seen = self._observations(history, "history")
+            self._require_length(len(seen), seen.shape[1], least or self.history)
+            return self._start(seen, past_actions)
+        if past_actions is not None:
+            raise QSWMError("A belief has taken in its actions already, so past_actions must be None.")
+        self.built.require_own(history)
+        self._require_length(len(history), history.length, least or self.history)
+        return history
+
+    def request(self, history: Any, horizon: int | None, actions: Any, past_actions: Any) -> tuple[Belief, Tensor]:
+        """The arguments of `rollout`, checked: the belief, and one action for each step ahead."""
+        belief = self.belief_after(history, past_actions)
+        if horizon is None and actions is not None:
+            horizon = self.checked_actions(actions, "actions", len(belief), 1).shape[1]
+        if not hasattr(horizon, "__index__") or horizon is None or horizon < 1:
+            raise QSWMError(f"horizon must be a whole number of 1 or more, not {horizon!r}.")
+        width = self.built.observations.size + self.built.backend.feature_size
+        require_memory(horizon * (1024 + 32 * len(belief.recent) * width), "This rollout", "Lower the horizon.")
+        future = self.checked_actions(actions, "actions", len(belief), horizon)
+        if future.shape[1] < horizon:
+            raise QSWMError(f"horizon={horizon} needs as many actions, but there are {future.shape[1]}.")
+        return belief, future[:, :horizon]
+
+    def conformed(self, data: Trajectories) -> Trajectories:
+        """`data` checked against this forecaster's spaces, and described by them."""
+        if not isinstance(data, Trajectories):
+            raise QSWMError(f"data must be Trajectories, as load_data returns, not {type(data).__name__}.")
+        self._require_complete(data.flat_observations, data.name)
+        if (data.action_space is None) != (self.action_space is None):
+            has = "the data has none" if data.action_space is None else "the data has some"
+            raise QSWMError(f"The model takes {'no ' * (self.action_space is None)}actions, but {has}.")
+        space = self._space_for(data.flat_observations, "The observations", 1)
+        if (data.observation_space, data.action_space) == (space, self.action_space):
+            return data
+        spaces = {"observation_space": space, "action_space": self.action_space}
+        arrays = data.observations, data.actions, data.rewards
+        result = Trajectories(*arrays, terminated=data.terminated, **spaces, columns=data.columns, name=data.name)
+        result.env = data.env
+        result.goal = data.goal
+        result.true_states = data.true_states
+        return result
+
+    def checked_actions(self, actions: Any, name: str, episodes: int, steps: int) -> Tensor:
+        """The given actions, checked for all but their number, or `steps` empty ones in a world without actions."""
+        if self.action_space is None or (actions is None and not steps):
+            if actions is not None:
+                raise QSWMError(f"The model was trained without actions, so {name} must be None.")
+            shape = (0,) if self.action_space is None else shape_of(self.action_space)
+            return torch.zeros(episodes, steps, *shape, device=self.device)
+        if actions is None:
+            raise QSWMError(f"The model was trained with actions, so it needs {name}: {steps} for each episode.")
+        values = conform(as_tensor(actions, name), self.action_space, name, _AXES)
+        if len(values) != episodes:
+            raise QSWMError(f"history has {episodes} episodes, but {name} has {len(values)}.")
+        return values.to(self.device)
+
+    def _observations(self, values: Any, name: str) -> Tensor:
+        seen = as_tensor(values, name)
+        return conform(seen, self._space_for(seen, name, 2), name, _AXES, missing=True).to(self.device)
+
+    def _start(self, seen: Tensor, past_actions: Any) -> Belief:
+        """The belief after a checked history, of which a window model takes only the end."""
+        episodes, length = seen.shape[:2]
+        self._require_length(episodes, length, 1)
+        used = length if self.built.encoder.remembers else min(length, self.history)
+        self._require_complete(seen[:, length - used :], "The history")
+        steps = 0 if used == 1 and past_actions is None else length - 1
+        taken = self.checked_actions(past_actions, "past_actions", episodes, steps)
+        if taken.shape[1] != steps:
+            raise QSWMError(
+                f"past_actions must hold the {steps} actions between the observations, not {taken.shape[1]}."
+            )
+        belief = self.built.start(seen[:, length - used :], taken[:, steps - used + 1 :])
+        return replace(belief, length=length)
+
+    @staticmethod
+    def _require_length(episodes: int, length: int, least: int) -> None:
+        if length < least or not episodes:
+            raise QSWMError(
+                f"history needs an episode or more of at least {least} observations, not {episodes} of {length}."
+            )
+
+    def _require_complete(self, values: Tensor, name: str) -> None:
+        if not self.built.encoder.takes_gaps and values.isnan().any():
+            raise QSWMError(
+                f"{name} has missing values (NaN), which this window model never met in training. "
+                "Use recurrent=True, or train on data with gaps."
+            )
+
+    def _space_for(self, values: Tensor, name: str, leading: int) -> Space:
+        """The observation space, on the lattice that `values` have after their `leading` axes."""
+        axes = self.lattice_axes
+        assert self.observation_space is not None
+        own, given = shape_of(self.observation_space), tuple(values.shape[leading:])
+        if axes and (len(given) != len(own) or given[axes:] != own[axes:] or 0 in given):
+            shape = ", ".join([*_AXES, *(["cells"] if axes == 1 else ["rows", "columns"]), *map(str, own[axes:])])
+            raise QSWMError(f"{name} must have shape ({shape}), but each observation has shape {given}.")
+        return on_lattice(self.observation_space, axes, given[:axes])
+
+    def _like_history(self, values: Tensor, belief: Belief) -> Tensor:
+        """In the history's dtype, so that a caller can append them to it, unless that is too narrow for them."""
+        if isinstance(self.observation_space, Box):
+            return values.to(belief.dtype) if belief.dtype.is_floating_point else values
+        return values.to(belief.dtype) if (values.to(belief.dtype) == values).all() else values

@@ -13,7 +13,7 @@ from qswm_hybrid.envs.copies import copy_env
 from qswm_hybrid.envs.episodes import Episode, derived_seed, random_actions, run
 from qswm_hybrid.envs.world import World
 from qswm_hybrid.evaluation.forecaster import Forecaster
-from qswm_hybrid.evaluation.probes import Encoding, least_squares_probe
+from qswm_hybrid.evaluation.probes import least_squares_probe
 from qswm_hybrid.support.errors import QSWMError
 
 _PROBED = 4000
@@ -57,7 +57,7 @@ def _simulate(world: World, actions: np.ndarray, rng: np.random.Generator) -> tu
     return np.stack(seen, 1), states, running
 
 
-def hidden_probes(model: Encoding, world: World, seed: int = 0) -> dict[str, float]:
+def hidden_probes(model: Forecaster, world: World, seed: int = 0) -> dict[str, float]:
     """`probe_NAME`: how well a linear map reads each hidden variable from the state after a random history."""
     space = batch_space(batch_space(world.action_space, max(model.history - 1, min(world.steps // 2, 8))), _PROBED)
     actions = random_actions(space, derived_seed(seed, "actions"))()

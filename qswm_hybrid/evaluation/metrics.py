@@ -1,6 +1,5 @@
 """Forecast errors over the horizon."""
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import cast
@@ -10,10 +9,15 @@ from gymnasium.spaces import Box
 from torch import Tensor
 from torch.distributions import Distribution
 
-from qswm_hybrid.data import Trajectories, Windows
-from qswm_hybrid.dynamics.world_model import Mode
+from qswm_hybrid.backends.base import Truncates
+from qswm_hybrid.data import Batch, Trajectories, Windows
+from qswm_hybrid.dynamics.encoders import Mode
+from qswm_hybrid.dynamics.rollout import Rollout
+from qswm_hybrid.dynamics.world_model import Feedback, Watch, WorldModel
+from qswm_hybrid.evaluation.beliefs import beliefs
 from qswm_hybrid.evaluation.forecaster import Forecaster
-from qswm_hybrid.evaluation.states import quantum_scores
+from qswm_hybrid.evaluation.states import quantum_terms, state_watch, steps_at_once
+from qswm_hybrid.evaluation.terms import Term, Terms
 from qswm_hybrid.networks.codecs import Bits, Categories, Codec, Reals
 from qswm_hybrid.support.errors import QSWMError
 
@@ -25,29 +29,28 @@ _MAX_VALUES = 2**22
 _Z95 = 1.959964  # standard deviations either way that hold 95% of a Gaussian
 
 
-def error_terms(codec: Codec, forecast: Distribution, targets: Tensor) -> dict[str, Tensor]:
-    """Each metric's term for each window and step. For `rmse` it is the squared error."""
-    rows = (*targets.shape[:2], -1)
-    surprise = -forecast.log_prob(codec.index(targets)).reshape(rows)
+def error_terms(codec: Codec, forecast: Distribution, targets: Tensor) -> Terms:
+    """Each metric's term, over the elements that are present. For `rmse` it is the squared error."""
+    rows, present = (*targets.shape[:2], -1), codec.present(targets)
+    surprise = Term.of(-forecast.log_prob(codec.index(targets)).reshape(rows), present)
     miss = (codec.point(forecast).double() - targets.double()).reshape(rows)
+    nll = surprise._replace(weight=surprise.weight / present.shape[-1])  # of a whole observation
     if isinstance(codec, Reals):
         covered = miss.abs() <= _Z95 * forecast.stddev.reshape(rows)
-        return {"rmse": miss.square().mean(-1), "nll": surprise.sum(-1), "coverage": covered.double().mean(-1)}
-    terms = {"accuracy": (miss == 0).double().mean(-1), "nll": surprise.sum(-1)}
+        return {"rmse": Term.of(miss.square(), present), "nll": nll, "coverage": Term.of(covered, present)}
+    right = (miss == 0).double()
     confidence = forecast.log_prob(codec.index(codec.point(forecast))).exp().reshape(rows)
-    terms["overconfidence"] = confidence.mean(-1) - terms["accuracy"]
+    terms = {"accuracy": Term.of(right, present), "nll": nll, "overconfidence": Term.of(confidence - right, present)}
     if isinstance(codec, Bits):
-        return terms | {"bce": surprise.mean(-1)}
-    sites = miss.shape[-1] // math.prod(codec.shape)
-    return terms | {"score": 1 - terms["nll"] / (sites * cast(Categories, codec).guessing)}
+        return terms | {"bce": surprise}
+    guessing = surprise.weight * cast(Categories, codec).guessing / codec.elements
+    return terms | {"score": Term(guessing - surprise.total, guessing)}
 
 
 def training_spread(forecaster: Forecaster) -> Tensor | None:
     """The standard deviation of each real value in training, where the forecaster knows it. It is 0 for a constant."""
-    codec = forecaster.codec
-    if not isinstance(codec, Reals) or forecaster.physical:
-        return None
-    return codec.moments[1].reshape(codec.shape)
+    codec = forecaster.built.observations
+    return codec.spread if isinstance(codec, Reals) else None
 
 
 def column_names(data: Trajectories) -> list[str]:
@@ -60,18 +63,17 @@ def column_names(data: Trajectories) -> list[str]:
     return [str(position) for position in range(size)] if size <= MAX_UNNAMED_COLUMNS else []
 
 
-def _column_terms(
-    forecast: Distribution, targets: Tensor, names: list[str], spread: Tensor | None
-) -> dict[str, Tensor]:
+def _column_terms(forecast: Distribution, targets: Tensor, names: list[str], spread: Tensor | None) -> Terms:
     """The squared errors behind `nrmse` and each `rmse[COLUMN]`. A column that never varied has no part in `nrmse`."""
-    rows = (*targets.shape[:2], -1)
-    squares = (forecast.mean.double() - targets.double()).square().reshape(rows)
+    squares = (forecast.mean.double() - targets.double()).square().reshape(*targets.shape[:2], -1)
+    present = ~targets.isnan().reshape(squares.shape)
     terms = {}
     if spread is not None and spread.any():
         spread = spread.to(squares.device).expand(targets.shape[2:]).flatten()
-        varied = spread > 0
-        terms["nrmse"] = (squares[..., varied] / spread[varied].square()).mean(-1)
-    return terms | {f"rmse[{name}]": squares[..., position] for position, name in enumerate(names)}
+        terms["nrmse"] = Term.of(squares / spread.square(), present & (spread > 0))
+    for position, name in enumerate(names):
+        terms[f"rmse[{name}]"] = Term.of(squares[..., position, None], present[..., position, None])
+    return terms
 
 
 def _is_root(name: str) -> bool:
@@ -79,25 +81,54 @@ def _is_root(name: str) -> bool:
     return name.partition("[")[0].endswith("rmse")
 
 
+def _terms(rollout: Rollout, batch: Batch, data: Trajectories, spread: Tensor | None) -> Terms:
+    """The terms of all that a rollout predicts of a batch."""
+    model = rollout.model
+    terms = error_terms(model.observations, rollout.forecast, batch.targets)
+    if isinstance(model.observations, Reals):
+        terms = _column_terms(rollout.forecast, batch.targets, column_names(data), spread) | terms
+    if model.signals is not None:
+        terms |= {name: Term.whole(each) for name, each in model.signals.terms(rollout.outcome, batch).items()}
+    return terms
+
+
 def _totals(
-    forecaster: Forecaster, windows: Windows, limit: int, mode: Mode | None, spread: Tensor | None
-) -> tuple[dict[str, Tensor], Tensor]:
-    """For each step ahead, each metric's terms summed over the windows, and the number of those."""
-    horizon = int(windows.futures.max())
-    totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros(horizon, dtype=torch.float64))
-    counts = torch.zeros(horizon, dtype=torch.float64)
-    for batch, forecast in forecaster.forecasts(windows, limit, mode):
-        steps = batch.mask.shape[1]
-        counts[:steps] += batch.mask.sum(0).cpu()
-        found = error_terms(forecaster.codec, forecast, batch.targets) | forecaster.terms(batch, mode)
-        if isinstance(forecaster.codec, Reals):
-            found = _column_terms(forecast, batch.targets, column_names(windows.data), spread) | found
-        for name, terms in found.items():
-            totals[name][:steps] += torch.where(batch.mask, terms, 0).sum(0).cpu()
-    return totals, counts
+    model: WorldModel,
+    windows: Windows,
+    limit: int,
+    feedback: Feedback,
+    spread: Tensor | None,
+    steps: Sequence[int] = (),
+) -> Terms:
+    """For each step ahead, each metric's term summed over the windows. Those of quantum states are only at `steps`."""
+    horizon, data = int(windows.futures.max()), windows.data
+    totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros(2, horizon, dtype=torch.float64))
+    truncates = isinstance(model.backend, Truncates) and feedback == "nothing"
+    watch = Watch(cast(Truncates, model.backend).discarded_weight) if truncates else state_watch(model, data, steps)
+    for indices, batch, belief in beliefs(model, windows, limit, steps_at_once(model, windows, steps)):
+        rollout = model.imagine(belief, batch.actions, feedback, watch=watch)
+        terms = _terms(rollout, batch, data, spread)
+        if truncates:
+            terms["discarded_weight"] = Term.whole(torch.stack(list(rollout.views.values()), 1))
+        terms |= quantum_terms(rollout.forecast, {} if truncates else rollout.views, windows, indices, steps)
+        for name, term in terms.items():
+            summed = torch.where(batch.mask.cpu(), torch.stack(term).cpu(), 0).sum(1)
+            totals[name][:, : summed.shape[1]] += summed
+    return {name: Term(*sums) for name, sums in totals.items()}
 
 
-@torch.no_grad()
+def _goal(model: WorldModel, data: Trajectories, limit: int, feedback: Feedback) -> dict[str, float]:
+    """The accuracy of the forecast that the task is about. A window model may see more, to fill its window."""
+    if data.goal is None:
+        return {}
+    seen = max(data.goal.seen, model.encoder.history)
+    if not seen <= data.goal.target < data.lengths.max():
+        return {}
+    windows = Windows(data, model.encoder.history, data.goal.target - seen + 1, first=True, lead=seen)
+    total, weight = _totals(model, windows, limit, feedback, None)["accuracy"]
+    return {"goal_accuracy": float(total[-1] / weight[-1])}
+
+
 def score(
     forecaster: Forecaster,
     data: Trajectories,
@@ -118,13 +149,14 @@ def score(
     `rmse[COLUMN]` is one column's. `nrmse` is the root mean square of each column's error over its `spread`, by default
     the forecaster's `training_spread`, so it is the same in any units. With `free`, "name@free" gives these three for
     one run over each whole episode from its first window. For categories, `score` is 1 - nll over the nll of guessing.
-    No target is among the first `lead` observations of its episode.
+    No target is among the first `lead` observations of its episode, and a missing one counts for nothing.
 
-    A physical model is always scored from the start of each episode. A quantum world adds `quantum_scores`.
+    A physical model is always scored from the start of each episode. A quantum world adds `quantum_terms`, and
+    with `free` a task that has a `Goal` adds `goal_accuracy`.
     """
     data = forecaster.conformed(data)
     limit = min(limit, max(1, _MAX_VALUES // data.flat_observations[0].numel()))
-    history, first = (max(lead, 1), True) if forecaster.physical else (forecaster.history, first)
+    feedback = forecaster.feedback(mode)
     if horizons is not None and (not len(horizons) or any(step != int(step) or step < 1 for step in horizons)):
         raise QSWMError(f"horizons must be whole numbers of 1 or more, not {horizons!r}.")
     steps = sorted({int(step) for step in (HORIZONS if horizons is None else horizons)})
@@ -134,18 +166,20 @@ def score(
             f"The data reaches only {reach} steps past its first window, so horizon {steps[-1]} has no score."
         )
     steps = [step for step in steps if step <= max(reach, 1)]
-    windows = Windows(data, history, steps[-1], first=first, lead=lead)
     spread = training_spread(forecaster) if spread is None else spread
-    totals, counts = _totals(forecaster, windows, limit, mode, spread)
     metrics = {}
-    for name, total in totals.items():
-        means = (total / counts).sqrt() if _is_root(name) else total / counts
-        metrics[name] = float(means[0])
-        metrics |= {f"{name}@{step}": float(means[step - 1]) for step in steps if step <= len(means)}
-    if free and "rmse" in totals:
-        whole = Windows(data, history, reach, first=True, lead=lead)
-        totals, counts = _totals(forecaster, whole, limit, mode, spread)
-        for name, total in totals.items():
-            if name.partition("[")[0] in ("nrmse", "rmse"):
-                metrics[f"{name}@free"] = float((total.sum() / counts.sum()).sqrt())
-    return metrics | quantum_scores(forecaster, windows, steps, limit, mode)
+    with forecaster.inference() as model:
+        windows = Windows(data, forecaster.history, steps[-1], first=first or model.from_start, lead=lead)
+        totals = _totals(model, windows, limit, feedback, spread, sorted({1, *steps}))
+        for name, (total, weight) in totals.items():
+            means = (total / weight).sqrt() if _is_root(name) else total / weight
+            metrics[name] = float(means[0])
+            metrics |= {f"{name}@{step}": float(means[step - 1]) for step in steps if step <= len(means)}
+        if free and "rmse" in totals:
+            whole = Windows(data, forecaster.history, reach, first=True, lead=lead)
+            for name, term in _totals(model, whole, limit, feedback, spread).items():
+                if name.partition("[")[0] in ("nrmse", "rmse"):
+                    metrics[f"{name}@free"] = term.mean**0.5
+        if free:
+            metrics |= _goal(model, data, limit, feedback)
+    return metrics

@@ -1,47 +1,37 @@
 """Linear probes: how plainly a frozen latent state holds something."""
 
-from typing import Any, Protocol
-
 import torch
 from torch import Tensor
 
 from qswm_hybrid.data import Trajectories, Windows
 from qswm_hybrid.data.sites import on_lattice, to_sites
+from qswm_hybrid.evaluation.beliefs import beliefs
+from qswm_hybrid.evaluation.forecaster import Forecaster
 from qswm_hybrid.evaluation.metrics import MAX_WINDOWS, error_terms
 from qswm_hybrid.networks.codecs import codec_for
 from qswm_hybrid.networks.layers import perceptron
 
 
-class Encoding(Protocol):
-    """A model that shows its latent state."""
-
-    @property
-    def history(self) -> int: ...
-
-    @property
-    def lattice_axes(self) -> int: ...
-
-    def encode_latent(self, history: Any, past_actions: Any = None) -> Tensor: ...
-
-
-def _pairs(model: Encoding, data: Trajectories, most: int | None, seed: int) -> tuple[Tensor, Tensor]:
+def _pairs(forecaster: Forecaster, data: Trajectories, most: int | None, seed: int) -> tuple[Tensor, Tensor]:
     """Latent features and the last observation of each window, both with a time axis of one.
 
     On a lattice, each window lends one site, taken in turn.
     """
     features, targets = [], []
-    for batch in Windows(data, model.history, 1).sample(most, seed).chunks(limit=MAX_WINDOWS):
-        past = None if data.action_space is None else batch.past_actions
-        latent, windows = model.encode_latent(batch.history, past).flatten(0, -2), torch.arange(len(batch.history))
-        sites = len(latent) // len(windows)
-        rows = windows * sites + windows % sites
-        features.append(latent[rows].float().cpu())
-        targets.append(to_sites(batch.history[:, -1:], model.lattice_axes)[rows])
+    windows = Windows(forecaster.conformed(data), forecaster.history, 1).sample(most, seed)
+    with forecaster.inference() as model:
+        for _, batch, belief in beliefs(model, windows, MAX_WINDOWS):
+            latent = model.features(model.state(belief)).flatten(0, -2)
+            places = torch.arange(len(belief))
+            sites = len(latent) // len(belief)
+            rows = places * sites + places % sites
+            features.append(latent[rows].float().cpu())
+            targets.append(to_sites(batch.history[:, -1:], model.free_axes)[rows].cpu())
     return torch.cat(features)[:, None], torch.cat(targets)
 
 
 def linear_probe(
-    model: Encoding, train: Trajectories, test: Trajectories, *, seed: int = 0, windows: int | None = None
+    model: Forecaster, train: Trajectories, test: Trajectories, *, seed: int = 0, windows: int | None = None
 ) -> dict[str, float]:
     """How well a linear map reads the last observation from the state before the step, as `probe_*` metrics.
 
@@ -63,7 +53,7 @@ def linear_probe(
     with torch.no_grad():
         terms = error_terms(codec, codec.distribution(probe(features)), targets)
     kept = {name: term for name, term in terms.items() if name in ("accuracy", "bce", "score", "rmse")}
-    return {f"probe_{name}": float(term.mean() ** (0.5 if name == "rmse" else 1)) for name, term in kept.items()}
+    return {f"probe_{name}": term.mean ** (0.5 if name == "rmse" else 1) for name, term in kept.items()}
 
 
 def least_squares_probe(features: Tensor, targets: Tensor) -> float:

@@ -1,72 +1,76 @@
 """Forecasts of a quantum world, set against its true states."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.distributions import Distribution
 
-from qswm_hybrid.data import Windows
-from qswm_hybrid.data.true_states import TrueStates
-from qswm_hybrid.dynamics.world_model import Mode
-from qswm_hybrid.evaluation.forecaster import Forecaster
+from qswm_hybrid.backends.base import HasDensityMatrix
+from qswm_hybrid.data import Trajectories, Windows
+from qswm_hybrid.dynamics.world_model import Watch, WorldModel
+from qswm_hybrid.evaluation.terms import Term, Terms
 from qswm_hybrid.quantum.distances import fidelity, measurement_divergence, trace_distance
+from qswm_hybrid.support.errors import QSWMError
 
 MAX_STATE_SITES = 8  # the distances take the eigenvalues of whole density matrices
 _ENTRIES_AT_ONCE = 2**21
 
-_Terms = Iterator[tuple[str, int, Tensor]]
-"""A metric, the steps ahead, and its value for each of some windows that reach so far."""
+
+def state_watch(model: WorldModel, data: Trajectories, steps: Sequence[int]) -> Watch | None:
+    """How to keep the density matrices of a model whose state is the system's own, where the true ones are known.
+
+    Any other model's latent state is fixed only up to a change of basis, so its distance from the true state would
+    mean nothing.
+    """
+    truth, backend = data.true_states, model.backend
+    if truth is None or not model.from_start or not isinstance(backend, HasDensityMatrix):
+        return None
+
+    def view(state: Any) -> Tensor:
+        try:
+            return backend.density_matrix(state)
+        except QSWMError:  # a simulator that gives only outcomes
+            return torch.empty(0)
+
+    return Watch(view, steps) if truth.prepared.shape[1] <= MAX_STATE_SITES else None
 
 
-def _measurement_terms(
-    forecaster: Forecaster, truth: TrueStates, windows: Windows, rows: Tensor, steps: Sequence[int], mode: Mode | None
-) -> _Terms:
-    means = forecaster.forecast(*windows[rows].to(forecaster.device)[:3], mode).mean.cpu()
-    for step in (step for step in steps if step <= means.shape[1]):
-        reached = windows.futures[rows] >= step
-        predicted = means[reached, step - 1]
-        exact = truth.expectations[windows.starts[rows][reached] + windows.history - 1 + step]
-        yield "expectation_error", step, (predicted - exact).abs().mean((1, 2))
-        yield "divergence", step, measurement_divergence(predicted, exact).mean((1, 2))
+def steps_at_once(model: WorldModel, windows: Windows, steps: Sequence[int]) -> int | None:
+    """A limit on the steps in a group of windows, where their density matrices are kept."""
+    if windows.data.true_states is None or state_watch(model, windows.data, steps) is None:
+        return None
+    rows = _ENTRIES_AT_ONCE // 4 ** windows.data.true_states.prepared.shape[1]
+    return min(rows, 512) * (int(windows.futures.max()) + windows.history)
 
 
-def _state_terms(
-    forecaster: Forecaster, truth: TrueStates, windows: Windows, rows: Tensor, steps: Sequence[int]
-) -> _Terms:
-    predicted = forecaster.physical_states(windows[rows].to(forecaster.device), steps)
-    true = truth.run(windows.episodes[rows], start=windows.history)
-    for step, sigma in zip(range(1, max(predicted, default=0) + 1), true, strict=False):
-        if step in predicted:
-            reached = windows.futures[rows] >= step
-            rho = predicted[step].cpu().to(sigma.dtype)[reached]
-            yield "fidelity", step, fidelity(rho, sigma[reached])
-            yield "trace_distance", step, trace_distance(rho, sigma[reached])
-
-
-def quantum_scores(
-    forecaster: Forecaster, windows: Windows, steps: Sequence[int], limit: int, mode: Mode | None
-) -> dict[str, float]:
-    """The metrics of data that has `true_states`, one step ahead and as "name@k" at each of `steps`.
+def quantum_terms(
+    forecast: Distribution, states: dict[int, Tensor], windows: Windows, indices: Tensor, steps: Sequence[int]
+) -> Terms:
+    """The terms of data that has `true_states`, for the windows at `indices`.
 
     `expectation_error` is the mean absolute error of the X, Y and Z of each site, against their exact values even where
     the data has shot noise. `divergence` is the mean Jensen-Shannon divergence of those measurements' outcomes.
-    `fidelity` and `trace_distance` are given only for a physical model, of at most 8 sites. Any other model's latent
-    state is fixed only up to a change of basis, so its distance from the true state would mean nothing.
+    `fidelity` and `trace_distance` are those of the predicted `states`, by the step ahead.
     """
-    if (truth := windows.data.true_states) is None:
+    truth = windows.data.true_states
+    if truth is None or not steps:
         return {}
-    sites, scored = truth.prepared.shape[1], sorted({1, *steps})
-    found: dict[str, dict[int, list[Tensor]]] = defaultdict(lambda: defaultdict(list))
-    for rows in windows.groups(limit=limit):
-        parts = [_measurement_terms(forecaster, truth, windows, rows, scored, mode)]
-        if forecaster.physical and sites <= MAX_STATE_SITES:
-            few = rows.split(_ENTRIES_AT_ONCE // 4**sites)
-            parts += [_state_terms(forecaster, truth, windows, some, scored) for some in few]
-        for name, step, values in (term for part in parts for term in part):
-            found[name][step].append(values)
-    metrics: dict[str, float] = {}
-    for name, by_step in found.items():
-        means = {step: float(torch.cat(values).mean()) for step, values in by_step.items()}
-        metrics |= {name: means[1]} | {f"{name}@{step}": mean for step, mean in means.items() if step in steps}
-    return metrics
+    means = forecast.mean.cpu()
+    ahead = torch.arange(1, means.shape[1] + 1).minimum(windows.futures[indices, None])
+    exact = truth.expectations[windows.starts[indices, None] + windows.history - 1 + ahead]
+    terms = {
+        "expectation_error": Term.whole((means - exact).abs().mean((2, 3))),
+        "divergence": Term.whole(measurement_divergence(means, exact).mean((2, 3))),
+    }
+    states = {step: rho for step, rho in states.items() if rho.numel()}
+    if not states:
+        return terms
+    distances = torch.zeros(2, *ahead.shape, dtype=torch.float64)
+    true = truth.run(windows.episodes[indices], start=int(windows.times[indices[0]]) + 1)
+    for step, sigma in zip(range(1, max(states) + 1), true, strict=False):
+        if step in states:
+            rho = states[step].cpu().to(sigma.dtype)
+            distances[:, :, step - 1] = torch.stack([fidelity(rho, sigma), trace_distance(rho, sigma)])
+    return terms | {"fidelity": Term.whole(distances[0]), "trace_distance": Term.whole(distances[1])}

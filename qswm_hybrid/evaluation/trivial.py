@@ -1,82 +1,132 @@
-"""Predictors that learn no dynamics."""
+"""Predictors that learn no dynamics, as world models, so that they are scored as any other is."""
 
 import torch
-from torch import Tensor
-from torch.distributions import Distribution
+from torch import Tensor, nn
 
+from qswm_hybrid.backends.base import Backend
 from qswm_hybrid.data import Trajectories, Windows
 from qswm_hybrid.data.sites import on_lattice, to_sites
-from qswm_hybrid.dynamics.lattice import over_lattice
-from qswm_hybrid.dynamics.world_model import Mode
+from qswm_hybrid.dynamics.encoders import Encoder
+from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.evaluation.forecaster import Forecaster
-from qswm_hybrid.networks.codecs import Bits, Codec, Reals, codec_for
+from qswm_hybrid.networks.codecs import Codec, codec_for
+
+
+class _Latest(Encoder):
+    """The latest observation and its flags, as they are. Only a guess that `remembers` needs those before it."""
+
+    takes_gaps = True
+
+    def __init__(self, codec: Codec, history: int, lattice_axes: int, remembers: bool) -> None:
+        super().__init__()
+        self.history = history
+        self.lattice_axes = lattice_axes
+        self.remembers = remembers
+        self.flags = codec.size
+        self.seen_width = 2 * codec.size
+        self._flags = codec.entries  # type: ignore[method-assign, assignment]
+
+
+class _Guess(Backend[Tensor]):
+    """An encoded guess. It starts as `mean`, and an observation moves it a `share` of the way to itself."""
+
+    def __init__(self, mean: Tensor, share: float) -> None:
+        super().__init__()
+        self.mean = nn.Parameter(mean, requires_grad=False)
+        self.share = share
+        self.feature_size = len(mean)
+
+    def initial(self, batch: int) -> Tensor:
+        return self.mean.expand(batch, -1)
+
+    def observe(self, state: Tensor, evidence: Tensor) -> Tensor:
+        size = self.feature_size
+        return torch.lerp(state, evidence[:, :size], self.share * evidence[:, size:])
+
+    def step(self, state: Tensor, action: Tensor) -> Tensor:
+        return state
+
+    def readout(self, state: Tensor) -> Tensor:
+        return state
+
+    def select(self, state: Tensor, indices: Tensor) -> Tensor:
+        return state[indices]
+
+    def flatten_state(self, state: Tensor) -> Tensor:
+        return state
+
+    def unflatten_state(self, state: Tensor, flat: Tensor) -> Tensor:
+        return flat
+
+
+class _Hedged(nn.Module):
+    """From a guess to a codec's outputs, with a `doubt` for each entry."""
+
+    def __init__(self, codec: Codec, doubt: Tensor) -> None:
+        super().__init__()
+        self.outputs_for = codec.outputs_for
+        self.doubt = doubt
+
+    def forward(self, guess: Tensor) -> Tensor:
+        return self.outputs_for(guess, self.doubt)
 
 
 class _Trivial(Forecaster):
-    """A guess in the codec's terms: probabilities for symbols, standardised values for real numbers.
+    """With `lattice_axes`, all sites share one guess, which then serves a lattice of any size."""
 
-    With `lattice_axes`, all sites share one guess, which then serves a lattice of any size.
-    """
+    share: float
 
-    def __init__(self, train: Trajectories, history: int, lattice_axes: int) -> None:
-        self.observation_space, self.action_space = train.observation_space, train.action_space
-        self._history, self._axes = history, lattice_axes
-        self._codec = codec_for(on_lattice(train.observation_space, lattice_axes), centred=False)
-        self._codec.calibrate(train.flat_observations)
+    def __init__(self, train: Trajectories, history: int, lattice_axes: int = 0, *, gaps: bool = False) -> None:
+        self.observation_space = train.observation_space
+        self.action_space = train.action_space
+        self._axes = lattice_axes
+        self._codec = codec = codec_for(on_lattice(train.observation_space, lattice_axes), centred=False)
+        codec.calibrate(train.flat_observations)
+        encoded = (self._encode(part[None]) for part in train.flat_observations.split(4096))
+        totals, counts = torch.stack([torch.stack(part).sum((1, 2)) for part in encoded]).sum(0)
+        remembers = bool(self.share) and (gaps or train.has_gaps)
+        encoder = _Latest(codec, history, lattice_axes, remembers)
+        head = _Hedged(codec, self._doubt(train))
+        self._model = WorldModel(
+            codec, codec_for(self.action_space), _Guess(totals / counts, self.share), encoder, head
+        )
 
     @property
-    def history(self) -> int:
-        return self._history
+    def built(self) -> WorldModel:
+        return self._model
 
-    @property
-    def codec(self) -> Codec:
-        return self._codec
+    def _encode(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Each site's encoding, and which of its entries are present."""
+        sites = to_sites(values, self._axes)
+        return self._codec.encode(sites, torch.float64), self._codec.entries(self._codec.present(sites))
 
-    @property
-    def lattice_axes(self) -> int:
-        return self._axes
-
-    def _encode(self, values: Tensor) -> Tensor:
-        return self.codec.encode(to_sites(values, self._axes), torch.float64)
-
-    def _repeat(self, guess: Tensor, history: Tensor, actions: Tensor) -> Distribution:
-        if not isinstance(self.codec, Reals):
-            guess = guess.clamp(1e-6, 1 - 1e-6)
-            guess = guess.logit() if isinstance(self.codec, Bits) else guess.log()
-        lattice = history.shape[2 : 2 + self._axes]
-        sites = self.codec.distribution(guess.expand(len(history) * lattice.numel(), actions.shape[1], -1))
-        return over_lattice(sites, lattice)
+    def _doubt(self, train: Trajectories) -> Tensor:
+        return torch.zeros(self._codec.size, dtype=torch.float64)
 
 
 class Constant(_Trivial):
     """Always the training data's mean, or its frequencies of symbols."""
 
-    def __init__(self, train: Trajectories, history: int, lattice_axes: int = 0) -> None:
-        super().__init__(train, history, lattice_axes)
-        sums = [self._encode(part[None]).sum(1).mean(0) for part in train.flat_observations.split(4096)]
-        self.mean = torch.stack(sums).sum(0) / train.lengths.sum()
-
-    def forecast(
-        self, history: Tensor, past_actions: Tensor, actions: Tensor, mode: Mode | None = None
-    ) -> Distribution:
-        return self._repeat(self.mean, history, actions)
+    share = 0.0
 
 
 class LastValue(_Trivial):
-    """The last observation again, as sure of it as one step of the training data warrants."""
+    """The last value that was present, as sure of it as one step of the training data warrants.
 
-    def __init__(self, train: Trajectories, history: int, lattice_axes: int = 0) -> None:
-        super().__init__(train, history, lattice_axes)
-        pairs = Windows(train, 1, 1)
-        changes = [(self._encode(b.targets) - self._encode(b.history)).square().sum(0) for b in pairs.chunks()]
-        change = torch.cat(changes).sum(0) / (len(pairs) * train.flat_observations.shape[1 : 1 + lattice_axes].numel())
-        if isinstance(self.codec, Reals):
-            self.codec.variance[0] = change
-            change = torch.zeros_like(change)
-        self.doubt = change.mean().clamp(max=0.49)  # below a half, so that the last value stays the likeliest
+    It looks back past a gap if the training data has any, or is told of `gaps` in what it will be scored on.
+    """
 
-    def forecast(
-        self, history: Tensor, past_actions: Tensor, actions: Tensor, mode: Mode | None = None
-    ) -> Distribution:
-        last = self._encode(history[:, -1:])
-        return self._repeat(last + self.doubt * (1 - 2 * last), history, actions)
+    share = 1.0
+
+    def _doubt(self, train: Trajectories) -> Tensor:
+        """The mean squared change of each entry over one step."""
+        totals = torch.zeros(self._codec.size, dtype=torch.float64)
+        counts = torch.zeros_like(totals)
+        for batch in Windows(train, 1, 1).chunks():
+            before, had = self._encode(batch.history)
+            after, has = self._encode(batch.targets)
+            totals += ((after - before).square() * (had & has)).sum((0, 1))
+            counts += (had & has).sum((0, 1))
+        change = torch.where(counts > 0, totals / counts, 1)
+        self._codec.expect_errors(change)
+        return change

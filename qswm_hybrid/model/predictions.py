@@ -81,7 +81,7 @@ def forecast_table(model: QSWM, source: str, data: Trajectories, horizon: int, a
             f"The model forecasts from {size} observations, and episode {labels[int(data.lengths.argmin())]} of "
             f"{data.name} has {int(data.lengths.min())}."
         )
-    sizes = data.lengths if model.whole_history else torch.full_like(data.lengths, size)
+    sizes = data.lengths if model.recurrent else torch.full_like(data.lengths, size)
     groups, rollouts = [(sizes == each).nonzero()[:, 0] for each in sizes.unique()], []
     for rows in groups:
         ends = data.pieces(rows, (data.lengths - sizes)[rows], sizes[rows])

@@ -10,16 +10,26 @@ from torch import Tensor, nn
 from torch.distributions import Bernoulli, Categorical, Distribution, Normal
 from torch.nn import functional
 
+from qswm_hybrid.data.sites import from_sites
 from qswm_hybrid.data.spaces import categories, shape_of
 from qswm_hybrid.networks.layers import require_weights
 from qswm_hybrid.support.errors import QSWMError
 
 
 class Codec(nn.Module, ABC):
-    """Translates values of shape (batch, time, *shape) to and from numbers of shape (batch, time, size)."""
+    """Translates values of shape (batch, time, *shape) to and from numbers of shape (batch, time, size).
+
+    NaN is a missing value, in any space. `ahead`, of shape (batch, time), counts the steps that a forecast has gone
+    without an observation, from 0; left out, it counts along the time axis.
+    """
 
     shape: tuple[int, ...]
     size: int
+
+    @property
+    def elements(self) -> int:
+        """The values in one observation, each of which may be missing."""
+        return math.prod(self.shape)
 
     def calibrate(self, values: Tensor) -> None:
         """Take any scaling from the training values, of shape (steps, *shape)."""
@@ -31,48 +41,93 @@ class Codec(nn.Module, ABC):
         """The value of each element that is left out for never having varied, by its flat index."""
         return {}
 
+    def present(self, values: Tensor) -> Tensor:
+        """Which elements aren't missing, (batch, time, elements)."""
+        return ~self._rows(values).isnan()
+
+    def entries(self, flags: Tensor) -> Tensor:
+        """A flag for each element, repeated for each entry of that element's encoding."""
+        return flags
+
     @abstractmethod
     def encode(self, values: Tensor, dtype: torch.dtype) -> Tensor:
-        """Values as network inputs of order one."""
+        """Values as network inputs of order one, with zeros for those that are missing."""
 
     @abstractmethod
     def feedback(self, outputs: Tensor) -> Tensor:
         """The encoding of the most likely value under a head's outputs."""
 
     @abstractmethod
-    def loss(self, outputs: Tensor, targets: Tensor, mask: Tensor) -> Tensor:
-        """The mean over the unmasked steps of the loss per element."""
+    def errors(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """The loss of each element, (batch, time, elements). It is finite where a target is missing."""
+
+    def loss(self, outputs: Tensor, targets: Tensor, mask: Tensor, ahead: Tensor | None = None) -> Tensor:
+        """The mean loss of the elements that are present in the unmasked steps."""
+        counted = self.present(targets) & mask[..., None]
+        errors = torch.where(counted, self.errors(outputs, targets), 0)
+        if self.training and torch.is_grad_enabled():
+            self.track(errors.detach(), counted, _counting(outputs, ahead))
+        return errors.sum() / counted.sum().clamp(min=1)
+
+    def track(self, errors: Tensor, counted: Tensor, ahead: Tensor) -> None:
+        """Learn from a training batch's errors how far off forecasts tend to be."""
+
+    def expect_errors(self, squares: Tensor) -> None:
+        """Take these mean squared errors, one for each entry of an encoding, as those of every forecast."""
 
     @abstractmethod
-    def distribution(self, outputs: Tensor) -> Distribution:
+    def outputs_for(self, guess: Tensor, doubt: Tensor) -> Tensor:
+        """The head's outputs that say `guess`, a mean of encodings whose bits are 0 and 1.
+
+        A guess of symbols is hedged by the mean of `doubt`, which is how often each entry turns out otherwise.
+        """
+
+    @abstractmethod
+    def distribution(self, outputs: Tensor, ahead: Tensor | None = None) -> Distribution:
         """What a head's outputs say of each element, in the data's own units, with categories counted from 0."""
 
     def index(self, values: Tensor) -> Tensor:
-        """Values as `distribution` counts them."""
-        return values.double()
+        """Values as `distribution` counts them, with 0 for those that are missing."""
+        return values.double().nan_to_num()
 
     @abstractmethod
     def point(self, distribution: Distribution) -> Tensor:
         """The most likely values."""
 
-    def sample(self, outputs: Tensor, generator: torch.Generator) -> Tensor:
-        """Random values under a head's outputs, drawn the same on every device."""
-        uniform = torch.rand(outputs.shape, generator=generator, dtype=torch.float64).to(outputs.device)
-        return self.point(self.distribution(outputs + self._noise(uniform)))
+    def noise(self, ahead: Tensor, size: int, generator: torch.Generator | None) -> Tensor:
+        """What to add to a head's outputs, so that their most likely value is a sample. It is alike on every device."""
+        uniform = torch.rand((*ahead.shape, size), generator=generator, dtype=torch.float64)
+        return self.perturbation(uniform.to(ahead.device), ahead)
 
     @abstractmethod
-    def _noise(self, uniform: Tensor) -> Tensor:
-        """What to add to outputs, so that their most likely value is a sample."""
+    def perturbation(self, uniform: Tensor, ahead: Tensor) -> Tensor:
+        """`noise` from uniform numbers."""
 
     def _rows(self, values: Tensor) -> Tensor:
-        return values.reshape(*values.shape[:2], math.prod(self.shape))
+        return values.reshape(*values.shape[:2], values.shape[2:].numel())
 
     def _elements(self, rows: Tensor) -> Tensor:
         return rows.reshape(*rows.shape[:2], *self.shape, *rows.shape[3:])
 
 
-def _masked_mean(losses: Tensor, mask: Tensor) -> Tensor:
-    return torch.where(mask, losses.mean(-1), 0).sum() / mask.sum()
+def _counting(outputs: Tensor, ahead: Tensor | None) -> Tensor:
+    if ahead is None:
+        return torch.arange(outputs.shape[1], device=outputs.device).expand(len(outputs), -1)
+    return ahead
+
+
+def _hedged(guess: Tensor, doubt: Tensor) -> Tensor:
+    share = doubt.mean().clamp(max=0.49)  # below a half, so that the guess stays the likeliest
+    return (guess + share * (1 - 2 * guess)).clamp(1e-6, 1 - 1e-6)
+
+
+def over_lattice(distribution: Distribution, lattice: tuple[int, ...]) -> Distribution:
+    """A codec's distribution of sites, (batch * sites, time, ...), as one of (batch, time, *lattice, ...)."""
+    if not lattice:
+        return distribution
+    names = ("loc", "scale") if isinstance(distribution, Normal) else ("logits",)
+    parameters: dict[str, Any] = {name: from_sites(getattr(distribution, name), lattice) for name in names}
+    return type(distribution)(**parameters, validate_args=False)
 
 
 class Bits(Codec):
@@ -95,8 +150,8 @@ class Bits(Codec):
 
     def widen(self, values: Tensor) -> None:
         if not self.met.all():
-            rows = values.reshape(-1, self.size).bool()
-            self.met |= torch.stack([~rows.all(0), rows.any(0)]).to(self.met.device)
+            rows = values.reshape(-1, self.size)
+            self.met |= torch.stack([(rows == 0).any(0), (rows == 1).any(0)]).to(self.met.device)
 
     def constants(self) -> dict[int, float]:
         zeros, ones = self.met.tolist()
@@ -108,22 +163,26 @@ class Bits(Codec):
         return 2 * bits - 1 if self.centred else bits
 
     def encode(self, values: Tensor, dtype: torch.dtype) -> Tensor:
-        return self._levels(self._rows(values).to(dtype))
+        encoded = self._levels(self._rows(values).to(dtype))
+        return torch.where(self.present(values), encoded, 0) if values.is_floating_point() else encoded
 
     def feedback(self, outputs: Tensor) -> Tensor:
         return self._levels((outputs > 0).to(outputs.dtype))
 
-    def loss(self, outputs: Tensor, targets: Tensor, mask: Tensor) -> Tensor:
-        bits = self._rows(targets).to(outputs.dtype)
-        return _masked_mean(functional.binary_cross_entropy_with_logits(outputs, bits, reduction="none"), mask)
+    def errors(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        bits = self._rows(targets).to(outputs.dtype).nan_to_num()
+        return functional.binary_cross_entropy_with_logits(outputs, bits, reduction="none")
 
-    def distribution(self, outputs: Tensor) -> Bernoulli:
+    def outputs_for(self, guess: Tensor, doubt: Tensor) -> Tensor:
+        return _hedged(guess, doubt).logit()
+
+    def distribution(self, outputs: Tensor, ahead: Tensor | None = None) -> Bernoulli:
         return Bernoulli(logits=self._elements(outputs).double(), validate_args=False)
 
     def point(self, distribution: Distribution) -> Tensor:
         return distribution.mean > 0.5
 
-    def _noise(self, uniform: Tensor) -> Tensor:
+    def perturbation(self, uniform: Tensor, ahead: Tensor) -> Tensor:
         return uniform.logit()
 
 
@@ -150,25 +209,32 @@ class Categories(Codec):
         return functional.one_hot(indices, self.width).flatten(-2).to(dtype)
 
     def index(self, values: Tensor) -> Tensor:
-        return values.long() - self.start
+        return torch.where(values.isnan(), 0, values.long() - self.start)
+
+    def entries(self, flags: Tensor) -> Tensor:
+        return flags.repeat_interleave(self.width, -1)
 
     def encode(self, values: Tensor, dtype: torch.dtype) -> Tensor:
-        return self._one_hot(self._rows(self.index(values)), dtype)
+        encoded = self._one_hot(self._rows(self.index(values)), dtype)
+        return encoded * self.entries(self.present(values)) if values.is_floating_point() else encoded
 
     def feedback(self, outputs: Tensor) -> Tensor:
         return self._one_hot(self._logits(outputs).argmax(-1), outputs.dtype)
 
-    def loss(self, outputs: Tensor, targets: Tensor, mask: Tensor) -> Tensor:
+    def errors(self, outputs: Tensor, targets: Tensor) -> Tensor:
         chosen = self._rows(self.index(targets)).unsqueeze(-1)
-        return _masked_mean(-self._logits(outputs).log_softmax(-1).gather(-1, chosen).squeeze(-1), mask)
+        return -self._logits(outputs).log_softmax(-1).gather(-1, chosen).squeeze(-1)
 
-    def distribution(self, outputs: Tensor) -> Categorical:
+    def outputs_for(self, guess: Tensor, doubt: Tensor) -> Tensor:
+        return _hedged(guess, doubt).log()
+
+    def distribution(self, outputs: Tensor, ahead: Tensor | None = None) -> Categorical:
         return Categorical(logits=self._elements(self._logits(outputs)).double(), validate_args=False)
 
     def point(self, distribution: Distribution) -> Tensor:
         return distribution.mode + self.start
 
-    def _noise(self, uniform: Tensor) -> Tensor:
+    def perturbation(self, uniform: Tensor, ahead: Tensor) -> Tensor:
         return -(-uniform.log()).log()
 
 
@@ -204,15 +270,21 @@ class Reals(Codec):
         """The mean and the standard deviation of the training values, of shape (2, size)."""
         return self.scaling.view(torch.float64) if self.size else self.scaling.double()
 
+    @property
+    def spread(self) -> Tensor | None:
+        """The standard deviation of each element in training, where the codec standardises by it."""
+        return self.moments[1].reshape(self.shape)
+
     def calibrate(self, values: Tensor) -> None:
         rows = values.reshape(-1, self.size).double()
-        mean, spread = rows.mean(0), rows.std(0, correction=0)
+        mean = rows.nanmean(0)
+        spread = (rows - mean).square().nanmean(0).sqrt()
         self.moments.copy_(torch.stack([mean, _beyond_rounding(spread, mean)]))
 
     def widen(self, values: Tensor) -> None:
         mean, spread = self.moments
         if not spread.all():
-            distance = (values.reshape(-1, self.size).to(mean) - mean).square().mean(0).sqrt()
+            distance = (values.reshape(-1, self.size).to(mean) - mean).square().nanmean(0).sqrt()
             spread.copy_(torch.where(spread > 0, spread, _beyond_rounding(distance, mean)))
 
     def constants(self) -> dict[int, float]:
@@ -221,32 +293,41 @@ class Reals(Codec):
 
     def encode(self, values: Tensor, dtype: torch.dtype) -> Tensor:
         mean, spread = self.moments
-        return ((self._rows(values).double() - mean) / torch.where(spread > 0, spread, torch.inf)).to(dtype)
+        standardised = (self._rows(values).double() - mean) / torch.where(spread > 0, spread, torch.inf)
+        return standardised.nan_to_num().to(dtype)
 
     def feedback(self, outputs: Tensor) -> Tensor:
         return outputs * (self.moments[1] > 0)
 
-    def loss(self, outputs: Tensor, targets: Tensor, mask: Tensor) -> Tensor:
-        errors = (outputs - self.encode(targets, outputs.dtype)).square()
-        if self.training and torch.is_grad_enabled():
-            seen = torch.where(mask[..., None], errors.detach(), 0).sum(0) / mask.sum(0)[:, None]
-            self.variance[: len(seen)].lerp_(seen[: len(self.variance)], 0.05)
-        return _masked_mean(errors, mask)
+    def errors(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return (outputs - self.encode(targets, outputs.dtype)).square()
 
-    def distribution(self, outputs: Tensor) -> Normal:
+    def track(self, errors: Tensor, counted: Tensor, ahead: Tensor) -> None:
+        places = ahead.clamp(max=len(self.variance) - 1).flatten()
+        totals = torch.zeros_like(self.variance).index_add_(0, places, errors.flatten(0, 1))
+        counts = torch.zeros_like(self.variance).index_add_(0, places, counted.flatten(0, 1).to(totals))
+        self.variance.lerp_(totals / counts.clamp(min=1), 0.05 * counts.clamp(max=1))
+
+    def expect_errors(self, squares: Tensor) -> None:
+        self.variance[:] = squares
+
+    def outputs_for(self, guess: Tensor, doubt: Tensor) -> Tensor:
+        return guess
+
+    def distribution(self, outputs: Tensor, ahead: Tensor | None = None) -> Normal:
         mean, spread = self.moments
         narrowest = 1e-6 * torch.where(mean == 0, 1, mean.abs())  # a density needs some width
-        deviation = torch.where(spread > 0, self._deviation(outputs.shape[1]) * spread, narrowest).expand_as(outputs)
+        deviation = torch.where(spread > 0, self._deviation(_counting(outputs, ahead)) * spread, narrowest)
         return Normal(self._elements(outputs * spread + mean), self._elements(deviation), validate_args=False)
 
     def point(self, distribution: Distribution) -> Tensor:
         return distribution.mean
 
-    def _deviation(self, horizon: int) -> Tensor:
-        return self.variance[torch.arange(horizon).clamp(max=len(self.variance) - 1)].clamp(min=1e-12).sqrt()
+    def _deviation(self, ahead: Tensor) -> Tensor:
+        return self.variance[ahead.clamp(max=len(self.variance) - 1)].clamp(min=1e-12).sqrt()
 
-    def _noise(self, uniform: Tensor) -> Tensor:
-        return torch.special.ndtri(uniform) * self._deviation(uniform.shape[1])
+    def perturbation(self, uniform: Tensor, ahead: Tensor) -> Tensor:
+        return torch.special.ndtri(uniform) * self._deviation(ahead)
 
 
 def codec_for(space: Space | None, *, horizon: int = 1, centred: bool = True) -> Codec:

@@ -49,7 +49,7 @@ def _decide(planner: Planner | TruePlanner, running: list[Episode]) -> torch.Ten
     if isinstance(planner, TruePlanner):
         return planner.plan(np.stack([state_of(each.env) for each in running]))[:, 0]
     time = len(running[0].actions)
-    start = 0 if planner.model.whole_history else max(0, time + 1 - planner.model.history)
+    start = 0 if planner.model.recurrent else max(0, time + 1 - planner.model.history)
     past = np.array([each.actions[start:] for each in running]) if time > start else None
     return planner.plan(np.array([each.observations[start:] for each in running]), past)[:, 0]
 

@@ -12,7 +12,6 @@ from torch import Tensor
 from qswm_hybrid.data import Trajectories
 from qswm_hybrid.data.spaces import as_tensor, conform
 from qswm_hybrid.model import QSWM
-from qswm_hybrid.networks.modes import evaluating
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.settings import checked
 
@@ -46,26 +45,23 @@ class ModelEnv(gymnasium.Env[Any, Any]):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         start = self.starts[int(self.np_random.integers(len(self.starts)))]
-        self._seen, self._taken = self.model.window(start.observations, start.actions, opening=True)
+        self._belief = self.model.observe(start.observations, start.actions)
         self._time = 0
-        return self._shown(self._seen[0, -1]), {}
+        return self._shown(start.flat_observations[-1]), {}
 
-    @torch.no_grad()
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if self._time is None:
             raise QSWMError("The env must be reset before its first step.")
-        model, core = self.model, self.model.built
-        taken = self._taken.new_zeros(1, 1, 0)
+        model = self.model
+        taken = torch.zeros(1, 1, 0, device=model.device)
         if model.action_space is not None:
             taken = conform(as_tensor(action, "action"), model.action_space, "action", ())[None, None].to(model.device)
         generator = torch.Generator().manual_seed(int(self.np_random.integers(2**62)))
-        with evaluating(model):
-            drawn = core.sample(self._seen, self._taken, taken, None, generator)
-            outcome = core.outcomes(self._seen, self._taken, taken) if core.signals else (0.0, 0.0)
-        reward, termination = map(float, outcome)
-        self._seen, self._taken = torch.cat([self._seen, drawn], 1), torch.cat([self._taken, taken], 1)
-        if not model.whole_history and self._seen.shape[1] > model.history:
-            self._seen, self._taken = self._seen[:, 1:], self._taken[:, 1:]
+        with model.inference() as core:
+            rollout = core.imagine(self._belief, taken, "drawn", generator=generator)
+            reward, termination = map(float, rollout.outcome) if core.signals else (0.0, 0.0)
+            drawn = rollout.values
+            self._belief = core.observe(self._belief, taken, drawn)
         self._time += 1
         return self._shown(drawn[0, 0]), reward, self.np_random.random() < termination, self._time >= self.steps, {}
 

@@ -9,8 +9,8 @@ from gymnasium.spaces import Box, Space
 from torch import Tensor
 
 from qswm_hybrid.data.spaces import as_tensor, shape_of, supported
+from qswm_hybrid.dynamics.belief import Belief
 from qswm_hybrid.model import QSWM
-from qswm_hybrid.networks.modes import evaluating
 from qswm_hybrid.planning.search import Search, SearchSettings
 from qswm_hybrid.support.errors import QSWMError
 
@@ -21,7 +21,7 @@ def _obstacle(model: QSWM, reward: Reward | None) -> str | None:
     core = model.built
     if model.action_space is None:
         return "The model was trained without actions, so there is nothing to plan."
-    if core.mode != "latent" or not core.plans:
+    if core.mode != "latent" or core.from_start:
         return "Planning steps a latent state from any history, so it needs mode='latent', without radius or physical."
     if reward is None and not (core.signals and core.signals.rewards):
         return (
@@ -112,32 +112,29 @@ class Planner:
     @torch.no_grad()
     def plan(self, history: Any, past_actions: Any = None) -> Tensor:
         """The best plan found for each of a batch of histories, of shape (episodes, horizon, ...)."""
-        seen, taken = self.model.window(history, past_actions, opening=self.least_history == 1)
-        with evaluating(self.model):
-            state = self.core.state(seen, taken)
-            return self.search.decide(lambda rows, plans: self._returns(state, rows, plans), len(seen))
+        with self.model.inference():
+            belief = self.model.belief_after(history, past_actions, least=self.least_history)
+            return self.search.decide(lambda rows, plans: self._returns(belief, rows, plans), len(belief))
 
-    def _returns(self, state: Any, rows: Tensor, plans: Tensor) -> Tensor:
-        core, backend, signals = self.core, self.core.backend, self.core.signals
+    def _returns(self, belief: Belief, rows: Tensor, plans: Tensor) -> Tensor:
+        core, signals = self.core, self.core.signals
         actions = plans.flatten(0, 1).to(self.model.device)
-        state = backend.select(state, rows.repeat_interleave(plans.shape[1]).to(actions.device))
-        total, weight = core.weight.new_zeros(len(actions)), core.weight.new_ones(len(actions))
-        for action, encoded in zip(actions.unbind(1), core.actions.encode(actions, total.dtype).unbind(1), strict=True):
-            state = backend.step(state, encoded)
-            features = backend.readout(state)
-            reward, termination = signals(features, encoded) if signals else (0, 0)
-            total += weight * (reward if self.reward is None else self._own_reward(self.reward, features, action))
-            weight *= self.model.architecture.discount * (1 - termination)
+        rollout = core.imagine(belief, actions, episodes=rows.repeat_interleave(plans.shape[1]).to(actions.device))
+        nothing = core.weight.new_zeros(actions.shape[:2])
+        reward, termination = rollout.outcome if signals else (nothing, nothing)
+        if self.reward is not None:
+            reward = self._own_reward(self.reward, rollout.values.flatten(0, 1), actions.flatten(0, 1)).view_as(nothing)
+        lasting = torch.nn.functional.pad(self.model.architecture.discount * (1 - termination), (1, 0), value=1)
+        weights = lasting.cumprod(1)
+        total = (weights[:, :-1] * reward).sum(1)
         if self.value and signals:
-            total += weight * signals.value(core.expected(features))
+            total += weights[:, -1] * signals.value(core.observations.feedback(core.head(rollout.features[:, -1])))
         if not total.isfinite().all():
             raise QSWMError("An imagined return is not finite. Check the reward function, or lower the horizon.")
         return total.reshape(plans.shape[:2]).cpu()
 
-    def _own_reward(self, reward: Reward, features: Tensor, actions: Tensor) -> Tensor:
-        codec = self.core.observations
-        observations = codec.point(codec.distribution(self.core.decode(features[:, None])))[:, 0]
-        rewards = torch.as_tensor(reward(observations, actions)).to(features)
+    def _own_reward(self, reward: Reward, observations: Tensor, actions: Tensor) -> Tensor:
+        rewards = torch.as_tensor(reward(observations, actions)).to(self.core.weight)
         if rewards.shape != (len(actions),):
             raise QSWMError(f"reward must give one number a rollout, ({len(actions)},), not {tuple(rewards.shape)}.")
         return rewards

@@ -23,6 +23,12 @@ def mixture(factor: Tensor) -> Tensor:
     return factor @ factor.mH
 
 
+def square_root(rho: Tensor) -> Tensor:
+    """A factor V with V V^H = rho. It has no gradient where eigenvalues repeat."""
+    populations, basis = torch.linalg.eigh(rho)
+    return basis * populations.clamp(min=0).sqrt().unsqueeze(-2)
+
+
 def to_coordinates(hermitian: Tensor) -> Tensor:
     """The dim^2 real coordinates Re H + Im H of matrices (..., dim, dim).
 

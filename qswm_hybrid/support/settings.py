@@ -44,7 +44,7 @@ class Settings(BaseModel):
 def checked(function: Callable[P, R]) -> Callable[P, R]:
     """Validate a function's keyword arguments against its annotations, converting text such as "30"."""
     validated = validate_call(config=ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False))(function)
-    known = [name for name in inspect.signature(function).parameters if name not in ("self", "task")]
+    known = [name for name in inspect.signature(function).parameters if name not in ("self", "task", "model")]
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:

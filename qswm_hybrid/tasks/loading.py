@@ -17,11 +17,12 @@ from qswm_hybrid.data.counts_file import is_counts_file, read_counts
 from qswm_hybrid.data.npz import read_arrays
 from qswm_hybrid.data.tables import TableOptions, Template, to_trajectories
 from qswm_hybrid.data.trajectories import Trajectories
-from qswm_hybrid.envs import processes, spins
+from qswm_hybrid.envs import memory, processes, spins
 from qswm_hybrid.envs.collect import KEYS, Policy, collect_named
 from qswm_hybrid.envs.eca import eca
 from qswm_hybrid.envs.life import life
 from qswm_hybrid.envs.names import keys_of
+from qswm_hybrid.envs.oscillator import oscillator
 from qswm_hybrid.support.errors import QSWMError, unknown
 from qswm_hybrid.support.settings import parse_settings
 
@@ -55,6 +56,10 @@ TASKS = {
     "six-symbol": Task(processes.six_symbol, "A qubit measured along Z, X or Y at random (episodes, steps, seed)"),
     "hmm": Task(processes.random_hmm, "A random hidden Markov model (states, symbols, model, episodes, steps, seed)"),
     "tiger": Task(processes.tiger, "The tiger POMDP under random actions (episodes, steps, seed)"),
+    "recall": Task(memory.recall, "Recall a cue when asked, after a delay (delay, cues, episodes, seed)"),
+    "permutations": Task(memory.permutations, "Follow five shuffled items (moves, test_moves, episodes, seed)"),
+    "peres-mermin": Task(memory.peres_mermin, "Two qubits under nine measurements (episodes, steps, seed)"),
+    "oscillator": Task(oscillator, "A driven Duffing oscillator (stiffening, noise, missing, episodes, steps, seed)"),
     "ising": Task(partial(spins.chain, "ising"), f"Transverse-field Ising chain (coupling, field, {_SPINS})"),
     "heisenberg": Task(partial(spins.chain, "heisenberg"), f"Heisenberg chain in a field (coupling, field, {_SPINS})"),
     "circuit": Task(spins.circuit, f"Qubits whose actions are H, T and CNOT gates ({_SPINS})"),

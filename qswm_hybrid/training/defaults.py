@@ -2,11 +2,11 @@
 
 import math
 
-from gymnasium.spaces import Box, Space
+from gymnasium.spaces import Box, Discrete, Space
 
 from qswm_hybrid.backends.base import Budget
 from qswm_hybrid.data import Trajectories
-from qswm_hybrid.dynamics.world_model import Mode
+from qswm_hybrid.dynamics.encoders import Mode
 from qswm_hybrid.networks.layers import Activation
 
 
@@ -16,12 +16,35 @@ def _typical_length(data: Trajectories) -> int:
     return int(lengths[(lengths.cumsum(0) < lengths.sum() / 2).sum()])
 
 
+def _is_long_record(data: Trajectories) -> bool:
+    return isinstance(data.observation_space, Box) and _typical_length(data) >= 256
+
+
+def default_recurrent(data: Trajectories | None) -> bool:
+    """Whether a few observations are likely to leave the state open: with gaps, or where each is a single symbol."""
+    return data is not None and (data.has_gaps or isinstance(data.observation_space, Discrete))
+
+
+def default_warm_up(data: Trajectories | None) -> int:
+    """The observations before a recurrent model's first forecast: one, or eight of a long real-valued record."""
+    return 8 if data is not None and _is_long_record(data) else 1
+
+
+def default_stretch(history: int, data: Trajectories | None) -> int:
+    """The steps of a recurrent model's training rollout: a whole episode, where there are many and they are short."""
+    if data is None:
+        return 96
+    longest = int(data.lengths.max())
+    if len(data) >= 32 and longest <= 256:
+        return max(1, longest - history)
+    return max(1, min(96, _typical_length(data) // 2))
+
+
 def default_history(data: Trajectories | None) -> int:
     """Four observations, or eight of a long real-valued record; at most half of an episode."""
     if data is None:
         return 4
-    length = _typical_length(data)
-    return 8 if isinstance(data.observation_space, Box) and length >= 256 else max(1, min(4, length // 2))
+    return 8 if _is_long_record(data) else max(1, min(4, _typical_length(data) // 2))
 
 
 def default_lattice_history(observation_space: Space, data: Trajectories | None) -> int:

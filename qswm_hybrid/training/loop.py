@@ -16,7 +16,7 @@ from rich.progress import Progress
 from torch import Tensor
 
 from qswm_hybrid.data import Batch, Windows
-from qswm_hybrid.dynamics.world_model import Core, Pipeline
+from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.memory import require_memory
 from qswm_hybrid.support.settings import Settings
@@ -89,7 +89,7 @@ def _mean_loss(batches: Iterable[Batch], loss: Callable[[Batch], Tensor]) -> flo
     return total / steps
 
 
-def _require_room(core: Core, windows: Windows, batch_size: int) -> None:
+def _require_room(core: WorldModel, windows: Windows, batch_size: int) -> None:
     """Measure what autograd keeps for one more window and step, and refuse a batch that can't fit."""
 
     def kept(rows: int) -> int:
@@ -109,7 +109,7 @@ def _require_room(core: Core, windows: Windows, batch_size: int) -> None:
     require_memory(size, f"A batch of {batch_size} rollouts of {horizon} steps", "Lower batch_size, horizon or dim.")
 
 
-def _optimiser(core: Core, settings: Training) -> torch.optim.Optimizer:
+def _optimiser(core: WorldModel, settings: Training) -> torch.optim.Optimizer:
     matrices = {layer.weight for layer in core.modules() if isinstance(layer, torch.nn.Linear)}
     trained = [weight for weight in core.parameters() if weight.requires_grad and weight.numel()]
     groups = [
@@ -142,9 +142,11 @@ class _Tally:
 class _Trainer:
     """A training that can be written down after any update, and taken up again from there."""
 
-    def __init__(self, core: Core, data: Windows, validation: Windows | None, settings: Training, seed: int) -> None:
+    def __init__(
+        self, core: WorldModel, data: Windows, validation: Windows | None, settings: Training, seed: int
+    ) -> None:
         self.core, self.data, self.validation, self.settings = core, data, validation, settings
-        lattice, budget = data.data.flat_observations.shape[1 : 1 + core.lattice_axes], core.backend.budget
+        lattice, budget = data.data.flat_observations.shape[1 : 1 + core.free_axes], core.backend.budget
         self.batch_size = min(settings.batch_size or default_batch_size(data.horizon, lattice, budget), len(data))
         self.batches = math.ceil(len(data) / self.batch_size)
         self.epochs = settings.epochs or default_epochs(self.batches, budget)
@@ -238,7 +240,7 @@ class _Trainer:
 
 
 def train(
-    core: Core,
+    core: WorldModel,
     data: Windows,
     validation: Windows | None,
     settings: Training,
@@ -280,8 +282,7 @@ def train(
     if diverged:
         loss = (log.validation_loss or log.train_loss)[-1]
         raise QSWMError(f"Training diverged: the validation loss was {loss:.3g}. Lower learning_rate.")
-    if isinstance(core, Pipeline):
-        fit_values(core, data, settings.sweeps, seed)
+    fit_values(core, data, settings.sweeps, seed)
     if resumption is not None:
         resumption.path.unlink(missing_ok=True)
     log.seconds = time.perf_counter() - started

@@ -3,42 +3,71 @@
 import hashlib
 import os
 import time
-from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
+import torch
 from torch import Tensor
 
 from qswm_hybrid.support.checkpoint import read_checkpoint, require_place, write_checkpoint
 from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.support.migration import training_from_format_1
 
 INTERVAL = 10.0  # seconds between writes
 
 
-class Resumption:
-    """A training's state, in the container of saved models. `identity` is all that the training's course depends on."""
+class Course(TypedDict):
+    """All that makes two calls of `fit` the same training. Data stands as its digest."""
 
-    def __init__(self, path: str | os.PathLike[str], identity: Iterable[object]) -> None:
-        self.path, self.written = Path(path).expanduser(), time.monotonic()
-        self.identity = hashlib.sha256(repr(list(identity)).encode()).hexdigest()
+    backend: str
+    architecture: dict[str, Any]
+    settings: dict[str, Any] | None
+    precision: torch.dtype
+    data: str
+    validation: str | None
+    training: dict[str, Any]
+
+
+class Resumption:
+    """A training's state, in the container of saved models. `course` must be set before it is read or written."""
+
+    course: Course
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self.written = time.monotonic()
         require_place(self.path)
+        self._stored = read_checkpoint(self.path) if self.path.exists() and self.path.stat().st_size else None
+
+    def settled(self) -> dict[str, Any]:
+        """The settings of the architecture that the stored training chose, whatever their defaults are now."""
+        return {} if self._stored is None else self._stored[1].get("settled", {})
+
+    @property
+    def _identity(self) -> str:
+        return hashlib.sha256(repr(self.course).encode()).hexdigest()
 
     def read(self) -> tuple[dict[str, Tensor], dict[str, Any]] | None:
         """What was last written, if anything. A file that isn't this training's is refused, and so left as it is."""
-        if not self.path.exists() or not self.path.stat().st_size:
+        if self._stored is None:
             return None
-        tensors, description = read_checkpoint(self.path)
-        if description.get("training") != self.identity:
+        tensors, description = self._stored
+        if description.get("format_1"):
+            state = training_from_format_1(tensors, description["training"], self.course)
+        else:
+            state = tensors if description.get("training") == self._identity else None
+        if state is None:
             raise QSWMError(
                 f"{self.path} is not a checkpoint of a training with this data and these settings. Repeat that "
                 "training to finish it, or delete the file."
             )
-        return tensors, description["progress"]
+        return state, description["progress"]
 
     @property
     def due(self) -> bool:
         return time.monotonic() - self.written >= INTERVAL
 
     def write(self, tensors: dict[str, Tensor], progress: dict[str, Any]) -> None:
-        write_checkpoint(self.path, tensors, {"training": self.identity, "progress": progress})
+        settled = {"recurrent": self.course["architecture"]["recurrent"]}
+        write_checkpoint(self.path, tensors, {"training": self._identity, "settled": settled, "progress": progress})
         self.written = time.monotonic()

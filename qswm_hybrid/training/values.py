@@ -7,7 +7,7 @@ from gymnasium.spaces import Discrete
 from torch import Tensor
 
 from qswm_hybrid.data import Trajectories, Windows
-from qswm_hybrid.dynamics.world_model import Pipeline
+from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.networks.signals import Signals
 
 _STATES, _ACTIONS, _UPDATES, _BATCH = 8192, 12, 25, 256
@@ -24,7 +24,7 @@ def _chooser(data: Trajectories, generator: torch.Generator) -> Callable[[int], 
 
 
 @torch.no_grad()
-def _transitions(core: Pipeline, signals: Signals, windows: Windows, generator: torch.Generator) -> list[Tensor]:
+def _transitions(core: WorldModel, signals: Signals, windows: Windows, generator: torch.Generator) -> list[Tensor]:
     """What some states expect to observe, and for each state and action the same after it, reward and termination.
 
     The states lie all along imagined rollouts of recorded actions, as those that a planner values do.
@@ -32,7 +32,7 @@ def _transitions(core: Pipeline, signals: Signals, windows: Windows, generator: 
     backend, choose, found = core.backend, _chooser(windows.data, generator), []
     count = min(len(windows), _STATES // 2)
     batch = windows[torch.randperm(len(windows), generator=generator)[:count]].to(core.weight.device)
-    state = core.state(batch.history, batch.past_actions, batch.known)
+    state = core.state(core.start(batch.history, batch.past_actions, batch.known))
     share = _STATES / int(batch.mask.sum())
     for action, running in zip(
         core.actions.encode(batch.actions, core.weight.dtype).unbind(1), batch.mask.T, strict=True
@@ -43,7 +43,9 @@ def _transitions(core: Pipeline, signals: Signals, windows: Windows, generator: 
             each = backend.select(state, rows.repeat_interleave(choices.shape[1]))
             after = backend.readout(backend.step(each, choices.flatten(0, 1))).unflatten(0, choices.shape[:2])
             before = backend.readout(backend.select(state, rows))
-            found.append((core.expected(before), core.expected(after), *signals(after, choices)))
+            found.append(
+                (*(core.observations.feedback(core.head(each)) for each in (before, after)), *signals(after, choices))
+            )
         state = backend.step(state, action)
     return [torch.cat(parts) for parts in zip(*found, strict=True)]
 
@@ -60,7 +62,7 @@ def _value_range(data: Trajectories, rewards: Tensor, discount: float) -> Tensor
     return torch.stack([returns.min().clamp(max=0), returns.max().clamp(min=0)])
 
 
-def fit_values(core: Pipeline, windows: Windows, sweeps: int, seed: int) -> None:
+def fit_values(core: WorldModel, windows: Windows, sweeps: int, seed: int) -> None:
     """Fit V(s) = max_a [r + discount (1 - termination) V(s')] to the model's own steps. Only the critic changes."""
     signals = core.signals
     if (

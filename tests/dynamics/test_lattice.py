@@ -68,7 +68,7 @@ def test_a_boundary_of_zeros_is_a_ring_with_a_zero_in_it(space):
     space.seed(0)
     history = np.array([[space.sample() for _ in range(2)] for _ in range(6)])
     for model in (ends, ring):
-        model.codec.calibrate(torch.tensor(history[0]) + 2)
+        model.built.observations.calibrate(torch.tensor(history[0]) + 2)
     padded = np.pad(history, [(0, 0), (0, 0), (0, 1)])
     expected = ring.predict(padded, probabilities=True)[:, :-1]
     torch.testing.assert_close(ends.predict(history, probabilities=True), expected)

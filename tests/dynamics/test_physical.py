@@ -150,7 +150,7 @@ def test_noise_makes_the_circuits_state_mixed(data):
     ("settings", "message"),
     [
         ({"backend": "classical"}, "channel, pennylane or mps"),
-        ({"mode": "reencode"}, "mode='reencode'"),
+        ({"mode": "reencode"}, "must be 'latent'"),
         ({"frozen": True}, "frozen=True"),
         ({"radius": 1}, "radius=1"),
         ({"dim": 4}, "Unknown setting 'dim'"),

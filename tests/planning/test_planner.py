@@ -63,9 +63,9 @@ def test_heads_learn_reward_and_termination(model, data):
 def test_the_value_is_the_discounted_reward_of_the_shortest_way(model):
     places = torch.arange(1, GOAL)
     features = model.encode_latent(torch.stack([places - 1, places], 1), torch.ones(GOAL - 1, 1).long())
-    assert model.core.signals.value(model.core.expected(features)).detach() == pytest.approx(
-        3 * 0.8 ** (GOAL - 1 - places), abs=0.25
-    )
+    assert model.core.signals.value(
+        model.core.observations.feedback(model.core.head(features))
+    ).detach() == pytest.approx(3 * 0.8 ** (GOAL - 1 - places), abs=0.25)
 
 
 def test_the_value_head_extends_a_short_horizon(model, env):

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from qswm_hybrid import QSWM, QSWMError, load_data
-from qswm_hybrid.dynamics.world_model import Pipeline
+from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.training import resumption
 
 TASK = "eca:rule=170,cells=4,episodes=100"
@@ -15,7 +15,7 @@ SETTINGS = {"epochs": 3, "batch_size": 32, "progress": False}
 
 
 def stop_at(monkeypatch, update, error):
-    calls, loss = [], Pipeline.loss
+    calls, loss = [], WorldModel.loss
 
     def counted(self, batch):
         calls.extend([None] * self.training)
@@ -23,7 +23,7 @@ def stop_at(monkeypatch, update, error):
             raise error
         return loss(self, batch)
 
-    monkeypatch.setattr(Pipeline, "loss", counted)
+    monkeypatch.setattr(WorldModel, "loss", counted)
     return calls
 
 

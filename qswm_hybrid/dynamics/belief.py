@@ -1,0 +1,50 @@
+"""What a model knows of some episodes so far."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+
+class Origin(NamedTuple):
+    """The model that formed a belief, and how often its weights had been changed by then."""
+
+    model: nn.Module
+    revision: tuple[Any, ...]
+
+    @classmethod
+    def of(cls, model: nn.Module) -> "Origin":
+        return cls(model, tuple((weight._version, weight.dtype, weight.device) for weight in model.parameters()))
+
+
+@dataclass(frozen=True, repr=False)
+class Belief:
+    """All that a model knows of a batch of episodes. It is a value: observing gives a new one.
+
+    Its size doesn't depend on how much has been observed. A row is an episode, or on a lattice one site of an episode.
+
+    Attributes:
+        state: the backend's state, which has yet to take in `recent`.
+        recent: (rows, width), the encoder's input: the latest observations and the actions that led to them.
+        unseen: (rows,), the steps since an observation last told the model anything.
+        length: the observations so far.
+        lattice: the shape of the lattice, or () where the whole observation is one site.
+        dtype: that of the observations, which forecasts come back in.
+        origin: whose belief it is.
+    """
+
+    state: Any
+    recent: Tensor
+    unseen: Tensor
+    length: int
+    lattice: torch.Size
+    dtype: torch.dtype
+    origin: Origin
+
+    def __len__(self) -> int:
+        """The number of episodes."""
+        return len(self.recent) // self.lattice.numel()
+
+    def __repr__(self) -> str:
+        return f"Belief(episodes={len(self)}, observations={self.length})"

@@ -1,0 +1,72 @@
+"""What a model imagined, and all that is read from it."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+from torch.distributions import Distribution
+
+from qswm_hybrid.networks.codecs import over_lattice
+from qswm_hybrid.networks.signals import Outcome
+from qswm_hybrid.support.errors import QSWMError
+
+if TYPE_CHECKING:
+    from qswm_hybrid.dynamics.world_model import WorldModel
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """The steps after a belief. Forecasts and rewards are worked out when they are first asked for.
+
+    Attributes:
+        model: whose rollout it is.
+        features: (rows, horizon, features), the backend's readout after each step.
+        taken: (rows, horizon, size), the encoded actions.
+        ahead: (rows, horizon), the steps that had passed before each one since the model last saw anything.
+        lattice: the shape of the lattice, or ().
+        decoded: the decoder's outputs, where the rollout needed them as it went.
+        noise: what is added to the outputs to draw an observation, in a rollout that observes its draws.
+        views: what was asked of the state after some of the steps, which count from 1.
+    """
+
+    model: "WorldModel"
+    features: Tensor
+    taken: Tensor
+    ahead: Tensor
+    lattice: torch.Size
+    decoded: Tensor | None = None
+    noise: Tensor | None = None
+    views: dict[int, Tensor] = field(default_factory=dict)
+
+    @cached_property
+    def outputs(self) -> Tensor:
+        """The decoder's outputs, (rows, horizon, size)."""
+        return self.model.head(self.features) if self.decoded is None else self.decoded
+
+    @cached_property
+    def forecast(self) -> Distribution:
+        """The distribution of each element of each observation, (episodes, horizon, ...)."""
+        return self._distribution(self.outputs)
+
+    @cached_property
+    def values(self) -> Tensor:
+        """The observations that were drawn, or in a rollout that doesn't draw the likeliest ones."""
+        outputs = self.outputs if self.noise is None else self.outputs + self.noise
+        return self.model.observations.point(self._distribution(outputs))
+
+    def draw(self, generator: torch.Generator) -> Tensor:
+        """A random observation from each step's forecast, independently of the other steps."""
+        noise = self.model.observations.noise(self.ahead, self.outputs.shape[-1], generator)
+        return self.model.observations.point(self._distribution(self.outputs + noise))
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        """Each step's reward, and the probability that it ends the episode, given that none has so far."""
+        if self.model.signals is None:
+            raise QSWMError("The model has no reward or termination head. Train it on data that records those.")
+        return self.model.signals(self.features, self.taken)
+
+    def _distribution(self, outputs: Tensor) -> Distribution:
+        return over_lattice(self.model.observations.distribution(outputs, self.ahead), self.lattice)

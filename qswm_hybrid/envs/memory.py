@@ -1,0 +1,102 @@
+"""Tasks that only a model with a memory can do.
+
+Where length is the point, the last fifth of the episodes is longer than the rest, so `split(0.8)` tests on those.
+"""
+
+import math
+from functools import cache, reduce
+from typing import Annotated
+
+import torch
+from gymnasium.spaces import Discrete
+from pydantic import Field, NonNegativeInt, PositiveInt
+from torch import Tensor
+
+from qswm_hybrid.data import Trajectories
+from qswm_hybrid.data.trajectories import Goal
+from qswm_hybrid.envs.processes import record
+from qswm_hybrid.quantum.processes import Process
+from qswm_hybrid.quantum.spins import PAULIS
+from qswm_hybrid.support.memory import require_memory
+from qswm_hybrid.support.settings import checked
+
+Episodes = Annotated[int, Field(ge=5)]
+
+# A cycle of all five items, a cycle of three, and two swaps. Each is even, and together they reach all 60 such orders.
+MOVES = ((1, 2, 3, 4, 0), (1, 2, 0, 3, 4), (1, 0, 3, 2, 4))
+OBSERVABLES = ("ZI", "IZ", "ZZ", "IX", "XI", "XX", "ZX", "XZ", "YY")
+
+
+def _cut(observations: Tensor, actions: Tensor, steps: Tensor, symbols: int, moves: int) -> Trajectories:
+    """Episodes that end after so many `steps` each."""
+    whole = Trajectories(observations, actions, observation_space=Discrete(symbols), action_space=Discrete(moves))
+    return whole.pieces(torch.arange(len(steps)), torch.zeros_like(steps), steps + 1)
+
+
+@checked
+def recall(
+    *,
+    delay: PositiveInt = 64,
+    cues: Annotated[int, Field(ge=2, le=1000)] = 4,
+    episodes: Episodes = 1000,
+    seed: NonNegativeInt = 0,
+) -> Trajectories:
+    """A cue from 1 to `cues`, then blanks (0) until action 1 asks for the cue, which is the last observation.
+
+    A test episode asks after `delay` steps, and a training episode after any number up to that.
+    """
+    require_memory(48 * episodes * delay, "This data", "Lower episodes or delay.")
+    generator = torch.Generator().manual_seed(seed)
+    shown = torch.randint(1, cues + 1, (episodes, 1), generator=generator)
+    delays = torch.randint(1, delay + 1, (episodes,), generator=generator)
+    delays[round(0.8 * episodes) :] = delay
+    asked = (torch.arange(1, delay + 1) == delays[:, None]).long()
+    data = _cut(torch.cat([shown, shown * asked], 1), asked, delays, cues + 1, 2)
+    data.goal = Goal(seen=delay, target=delay)
+    return data
+
+
+@cache
+def successors() -> Tensor:
+    """The number of the order that each move leads to from each order, (60, 3). Order 0 is the items as they start."""
+    orders = [(0, 1, 2, 3, 4)]
+    table = []
+    for order in orders:  # which grows as new ones are reached
+        after = [tuple(order[place] for place in move) for move in MOVES]
+        orders += [each for each in dict.fromkeys(after) if each not in orders]
+        table.append([orders.index(each) for each in after])
+    return torch.tensor(table)
+
+
+@checked
+def permutations(
+    *, moves: PositiveInt = 16, test_moves: PositiveInt = 160, episodes: Episodes = 2000, seed: NonNegativeInt = 0
+) -> Trajectories:
+    """Five items, shuffled by three moves. An observation numbers their order, one of 60.
+
+    The goal is the order after all `test_moves`, from the first observation and the moves alone.
+    """
+    longest = max(moves, test_moves)
+    require_memory(48 * episodes * longest, "This data", "Lower episodes or moves.")
+    chosen = torch.randint(len(MOVES), (episodes, longest), generator=torch.Generator().manual_seed(seed))
+    orders = [torch.zeros(episodes, dtype=torch.long)]
+    for move in chosen.T:
+        orders.append(successors()[orders[-1], move])
+    steps = torch.where(torch.arange(episodes) < round(0.8 * episodes), moves, test_moves)
+    data = _cut(torch.stack(orders, 1), chosen, steps, len(successors()), len(MOVES))
+    data.goal = Goal(seen=1, target=test_moves)
+    return data
+
+
+@checked
+def peres_mermin(*, episodes: PositiveInt = 25, steps: PositiveInt = 1000, seed: NonNegativeInt = 0) -> Trajectories:
+    """Two qubits, measured at each step in the one of `OBSERVABLES` that the action names. Outcome 0 is +1.
+
+    They start in |00>. Three of the nine outcomes are always certain, so the least `nll` is (2/3) ln 2 = 0.462.
+    """
+    identity = torch.eye(4, dtype=torch.complex128)
+    words = [reduce(torch.kron, [PAULIS["IXYZ".index(letter)] for letter in word]) for word in OBSERVABLES]
+    projectors = [torch.stack([identity + word, identity - word]) / 2 for word in words]
+    opening = torch.stack([identity, identity]) / math.sqrt(2)  # no action precedes the first observation
+    start = torch.outer(identity[0], identity[0])
+    return record(Process(torch.stack([*projectors, opening])[:, :, None], start), episodes, steps, seed)

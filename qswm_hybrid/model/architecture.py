@@ -1,0 +1,139 @@
+"""The settings that shape a model, and the defaults that the data gives them."""
+
+import inspect
+from typing import Annotated, Any
+
+from gymnasium.spaces import Space
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+
+from qswm_hybrid.backends.base import Backend
+from qswm_hybrid.data import Trajectories
+from qswm_hybrid.data.sites import count_axes
+from qswm_hybrid.dynamics.encoders import Mode
+from qswm_hybrid.dynamics.lattice import Boundary
+from qswm_hybrid.networks.layers import Activation
+from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.support.settings import Settings
+from qswm_hybrid.training import defaults
+
+
+class Architecture(Settings):
+    """The settings of a model that aren't its backend's. `None` leaves the choice to the data.
+
+    A backend without networks sees the whole history, and of these uses only `seed`.
+
+    Attributes:
+        recurrent: whether the state is carried from observation to observation, rather than prepared from a window.
+        history: the observations in a window, or the fewest that a recurrent model's forecast starts from.
+        gaps: whether a window model is told which values are missing; by default where the data lacks some.
+        mode: how rollouts run, in training and by default afterwards.
+        horizon: the steps of a training rollout.
+        hidden: the widths of the encoder's hidden layers, which the head mirrors.
+        activation: what stands between the layers.
+        consistency: the weight of a training loss that keeps imagined states near the encodings of what followed.
+        rewards, termination: whether there is a head for each; by default where the data records it.
+        discount: how much less a step later counts, for the value head and in plans.
+        centred: whether bits enter as -1 and 1, rather than as 0 and 1.
+        physical: whether a known preparation and measurement stand in for encoder and heads (see `Physical`). Of the
+            other settings, such a model uses only `horizon` and `seed`.
+        frozen: whether the backend's step stays at its random start, as a control.
+        stepless: whether the backend's step is left out, as a control. The encoder then sees the coming action, and
+            each forecast is encoded again, so the networks do all the work.
+        radius: gives each site of a lattice a register of its own, fed by the sites within this distance.
+        boundary: what lies beyond a lattice's edge; "periodic" by default. See `Lattice`.
+        lattice_axes: how many of an observation's axes are the lattice. A further one holds each site's values.
+        seed: fixes the starting weights and the order of the batches.
+    """
+
+    recurrent: bool | None = None
+    history: PositiveInt | None = None
+    gaps: bool | None = None
+    mode: Mode | None = None
+    horizon: PositiveInt | None = None
+    hidden: Annotated[tuple[PositiveInt, ...], Field(max_length=100)] | None = None
+    activation: Activation | None = None
+    consistency: NonNegativeFloat | None = None
+    rewards: bool | None = None
+    termination: bool | None = None
+    discount: Annotated[float, Field(gt=0, lt=1)] = 0.95
+    centred: bool = True
+    physical: bool = False
+    frozen: bool = False
+    stepless: bool = False
+    radius: Annotated[NonNegativeInt, Field(le=1000)] | None = None
+    boundary: Boundary | None = None
+    lattice_axes: Annotated[int, Field(ge=1, le=2)] | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+
+    def refuse(self, names: tuple[str, ...], reason: str) -> None:
+        """Raise if any of these settings is switched on, since for `reason` it can't apply."""
+        for name in names:
+            if value := getattr(self, name):
+                raise QSWMError(f"{reason}, so {name}={value!r} can't apply.")
+
+    def completed(self, **chosen: Any) -> "Architecture":
+        """With these values for the settings that were left open."""
+        return self.model_copy(update={name: value for name, value in chosen.items() if getattr(self, name) is None})
+
+
+def is_recurrent(
+    given: Architecture, source: Backend | type[Backend], options: dict[str, Any], data: Trajectories | None
+) -> bool:
+    """Whether a model with networks is recurrent. `source` is its backend as a recurrent model would have it.
+
+    Left open, it is a window model if any setting describes a window, and otherwise the data decides.
+    """
+    able = source.recurrent if isinstance(source, Backend) else source.can_recur  # an instance is built already
+    if given.recurrent and not able:
+        name = source.__name__ if isinstance(source, type) else f"given {type(source).__name__}"
+        raise QSWMError(
+            f"The {name} backend prepares a fresh state from each window, so it can't take recurrent=True. "
+            "Those that can are complex, density, pennylane, channel, classical, gru, lstm, linear and bilinear."
+        )
+    if isinstance(source, Backend) and able and given.recurrent is False:
+        raise QSWMError("The given backend was built for a recurrent task, so it can't take recurrent=False.")
+    if isinstance(source, Backend) or not able:
+        return able
+    if given.recurrent is not None:
+        return given.recurrent
+    of_a_window = given.history or given.gaps or given.consistency or given.stepless or given.radius is not None
+    if of_a_window or not options.keys() <= inspect.signature(source).parameters.keys():
+        return False
+    return defaults.default_recurrent(data)
+
+
+def for_recurrence(given: Architecture, data: Trajectories | None) -> Architecture:
+    """The defaults of a recurrent model."""
+    given.refuse(("stepless", "consistency", "boundary", "lattice_axes"), "A recurrent model has no window to encode")
+    if given.radius is not None:
+        raise QSWMError("Each site of a lattice is prepared from a window, so a radius can't go with recurrent=True.")
+    given = given.completed(history=defaults.default_warm_up(data), mode="latent", consistency=0.0)
+    assert given.history is not None
+    return given.completed(horizon=defaults.default_stretch(given.history, data))
+
+
+def for_window(
+    given: Architecture, observations: Space, actions: Space | None, data: Trajectories | None
+) -> Architecture:
+    """The defaults of a window model."""
+    if given.boundary or given.lattice_axes:
+        raise QSWMError("boundary and lattice_axes describe a lattice, so they need a radius, but there is none.")
+    mode = given.mode or ("reencode" if given.stepless else defaults.default_mode(observations, actions))
+    history = given.history or defaults.default_history(data)
+    horizon = given.horizon or defaults.default_horizon(observations, mode, history, data)
+    consistency = defaults.default_consistency(observations, mode, horizon)
+    return given.completed(history=history, mode=mode, horizon=horizon, consistency=consistency)
+
+
+def for_lattice(given: Architecture, observations: Space, data: Trajectories | None) -> Architecture:
+    """The defaults of a model with a radius."""
+    given.refuse(("consistency", "rewards", "termination"), "With a radius there is no state of the whole lattice")
+    if data and data.columns and len({data.columns.categories.get(name) for name in data.columns.observations}) > 1:
+        raise QSWMError("With a radius, all observed columns must have the same categories. Pass the codes as arrays.")
+    return given.completed(
+        lattice_axes=count_axes(observations, given.lattice_axes),
+        boundary="periodic",
+        history=defaults.default_lattice_history(observations, data),
+        horizon=defaults.default_lattice_horizon(observations),
+        mode="reencode",
+    )

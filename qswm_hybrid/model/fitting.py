@@ -1,0 +1,162 @@
+"""What `fit` does around a training: building, scaling, validation data, notes, and undoing a failure."""
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, cast
+
+import torch
+from gymnasium.spaces import Box
+from torch import Tensor
+
+from qswm_hybrid.data import Counts, Trajectories, Windows
+from qswm_hybrid.data.spaces import covering
+from qswm_hybrid.dynamics.filtering import Filter, HasLikelihood
+from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.support.settings import checked
+from qswm_hybrid.tomography import GateSet
+from qswm_hybrid.training.likelihood import maximise
+from qswm_hybrid.training.loop import Training, TrainingLog, train
+from qswm_hybrid.training.resumption import Course, Resumption
+
+if TYPE_CHECKING:
+    from qswm_hybrid.model.qswm import QSWM
+
+# What a first fit sets, and a failed one takes back.
+FITTED = ("core", "architecture", "observation_space", "action_space", "action_range", "columns", "calibrated")
+# The backends that can model counts, with the gates that each has by default.
+_GATES = {"channel": "cptp", "instrument": "cptp", "hmm": "classical"}
+
+
+def windows_of(model: "QSWM", data: Trajectories, training: Training | None = None) -> Windows:
+    """What the model learns from in `data`."""
+    windows = model.built.windows(model.conformed(data), model.architecture.horizon or 1)
+    if training is None:
+        return windows
+    return windows.from_start() if training.from_start else windows.sample(training.windows, model.architecture.seed)
+
+
+def calibrate(model: "QSWM", data: Trajectories) -> None:
+    """Standardise each element by the first training data in which it varies, and by nothing else."""
+    core = model.built
+    recorded = [(core.observations, data.flat_observations), (core.actions, data.flat_actions)]
+    if core.signals is not None:
+        recorded.append((core.signals.scale, data.flat_rewards))
+    for codec, values in recorded:
+        if values is None:
+            continue
+        if not model.calibrated:
+            codec.calibrate(values)
+        codec.widen(values)
+    if isinstance(model.action_space, Box) and data.flat_actions is not None:
+        model.action_range = covering(data.flat_actions, model.action_range)
+    if not model.calibrated:
+        model.columns = data.columns
+        model.calibrated = True
+
+
+def fit_trajectories(
+    model: "QSWM",
+    data: Trajectories,
+    validation: float | Trajectories | None,
+    checkpoint: str | os.PathLike[str] | None,
+    settings: dict[str, Any],
+) -> TrainingLog:
+    """See `QSWM.fit`."""
+    training = Training(**settings)
+    if not isinstance(data, Trajectories):
+        raise QSWMError(f"data must be Trajectories, as load_data returns, not {type(data).__name__}.")
+    kept, held_out = _split(data, validation)
+    resumption = None if checkpoint is None else Resumption(checkpoint)
+    before = {name: getattr(model, name) for name in FITTED}
+    start: list[Tensor] = []
+    try:
+        if model.core is None:
+            gaps = any(part is not None and part.has_gaps for part in (kept, held_out))
+            chosen = resumption.settled() if resumption else {}
+            model.architecture = model.architecture.completed(**chosen)
+            model.build(kept.observation_space, kept.action_space, data if gaps and not kept.has_gaps else kept)
+        start = [weight.detach().clone() for weight in model.parameters()]
+        log = _train(model, kept, held_out, training, resumption)
+    except BaseException as error:  # a first fit that failed, or learned nothing, must not pass for one that did
+        if isinstance(error, QSWMError) or all(map(torch.equal, start, model.parameters())):
+            for name, value in before.items():
+                setattr(model, name, value)
+        raise
+    finally:
+        model.train(model.training)
+    log.notes = list(_notes(model, log))
+    if training.progress and log.notes:
+        print(*log.notes, sep="\n", file=sys.stderr)
+    return log
+
+
+def _split(data: Trajectories, validation: float | Trajectories | None) -> tuple[Trajectories, Trajectories | None]:
+    if isinstance(validation, Trajectories):
+        return data, validation
+    if not validation:
+        return data, None
+    if not (isinstance(validation, float) and 0 < validation < 1):
+        raise QSWMError(f"validation must be a share below 1, Trajectories or None, not {validation!r}.")
+    kept, held_out = data.split(1 - validation)
+    held_out.name = f"the validation part of {data.name}"
+    return kept, held_out
+
+
+def _train(
+    model: "QSWM",
+    data: Trajectories,
+    validation: Trajectories | None,
+    training: Training,
+    resumption: Resumption | None,
+) -> TrainingLog:
+    core, seed, trained = model.built, model.architecture.seed, model.calibrated
+    windows = windows_of(model, data, training)
+    held_out = None if validation is None else windows_of(model, validation, training)
+    calibrate(model, windows.data)
+    if isinstance(core, HasLikelihood):
+        return maximise(cast(Filter, core), windows.data, None if held_out is None else held_out.data, training, seed)
+    if resumption is not None:
+        resumption.course = Course(
+            backend=model.label,
+            architecture=dict(model.architecture),
+            settings=getattr(model.backend, "settings", None),
+            precision=model.precision,
+            data=windows.data.digest(),
+            validation=None if held_out is None else held_out.data.digest(),
+            training=training.model_dump(exclude={"progress"}),
+        )
+    return train(core, windows, held_out, training, seed, resumption, trained=trained)
+
+
+def _notes(model: "QSWM", log: TrainingLog) -> Iterator[str]:
+    """What a user should know of the fit that `log` describes."""
+    for role in ("observations", "actions"):
+        codec = getattr(model.built, role)
+        names = getattr(model.columns, role, ())
+        constants = [
+            f"{repr(names[index]) if len(names) == codec.size else f'element {index}'} = {value:g}"
+            for index, value in codec.constants().items()
+        ]
+        if constants:
+            listed = ", ".join(constants[:10]) + (f" and {len(constants) - 10} more" if constants[10:] else "")
+            yield f"These {role} never varied in training, so other values of them have no effect: {listed}."
+    if log.best_epoch < 0:
+        yield "No epoch did better than the starting weights, so those were kept."
+
+
+@checked
+def fit_counts(model: Any, data: Counts, *, ideal: dict[str, Any] | None = None, progress: bool = True) -> TrainingLog:
+    """Give a new `QSWM` the `gate_set` that fits a device's counts."""
+    dim = len(data.outcomes)
+    if model.core is not None or model.backend_name not in _GATES:
+        raise QSWMError(f"Counts need a new model with one of the backends {', '.join(_GATES)}.")
+    for name, value in model.recipe.options.items():
+        if (name, str(value)) != ("dim", str(dim)):
+            raise QSWMError(f"The counts fix dim={dim} and take no other setting, so {name}={value} can't apply.")
+    started = time.perf_counter()
+    kind = model.gates or _GATES[model.backend_name]
+    model.gate_set = GateSet.fit(data, kind=kind, ideal=ideal, seed=model.architecture.seed)
+    deviance = model.gate_set.evaluate(data)["deviance"]
+    return TrainingLog([deviance], [], 0, deviance, time.perf_counter() - started)
