@@ -1,15 +1,66 @@
 """Gymnasium spaces: inferring one from values, checking values against one, and writing one as JSON."""
 
-from typing import Any
+import math
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Space
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 from torch import Tensor
 
 from qswm_hybrid.support.errors import QSWMError
 
 MAX_CATEGORIES = 10_000
+
+Composite = Dict | Tuple
+_Array = TypeVar("_Array", Tensor, np.ndarray)
+
+
+class Part(NamedTuple):
+    """A space that holds no others, and its `columns` in a packed vector. Nested keys are joined by dots in `name`."""
+
+    name: str
+    space: Space
+    columns: slice
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return shape_of(self.space)
+
+    def of(self, packed: _Array) -> _Array:
+        """This part of packed vectors (..., width), as (..., *shape)."""
+        return packed[..., self.columns].reshape((*packed.shape[:-1], *self.shape))
+
+
+def children(space: Composite) -> dict[Any, Space]:
+    """The spaces directly inside, by key or position. Keys are sorted, since equal Dicts may differ in order."""
+    return dict(sorted(space.spaces.items())) if isinstance(space, Dict) else dict(enumerate(space.spaces))
+
+
+def _named(space: Space, path: tuple[str, ...]) -> list[tuple[str, Space]]:
+    if not isinstance(space, Composite):
+        return [(".".join(path), space)]
+    return [each for key, child in children(space).items() for each in _named(child, (*path, str(key)))]
+
+
+def parts(space: Space) -> list[Part]:
+    """The parts of a `Dict` or a `Tuple` in the order they are packed in. Any other space is one part with no name."""
+    found, start = [], 0
+    for name, inner in _named(space, ()):
+        end = start + math.prod(shape_of(inner))
+        found.append(Part(name, inner, slice(start, end)))
+        start = end
+    return found
+
+
+def is_real(space: Space) -> bool:
+    """Whether every value of the space is a quantity, and none a symbol."""
+    return all(isinstance(part.space, Box) for part in parts(space))
+
+
+def has_reals(space: Space) -> bool:
+    """Whether some value of the space is a quantity."""
+    return any(isinstance(part.space, Box) for part in parts(space))
 
 
 def as_tensor(values: Any, name: str) -> Tensor:
@@ -64,9 +115,27 @@ def covering(values: Tensor, earlier: Box | None = None) -> Box:
 
 def supported(space: Any, name: str) -> Space:
     """`space` as models work with it: itself, or for a `Box` of booleans the `MultiBinary` of that shape."""
+    if isinstance(space, Composite):
+        return _supported_inside(space, name)
     if not isinstance(space, Box | Discrete | MultiBinary | MultiDiscrete):
-        raise QSWMError(f"{name} must be a Box, Discrete, MultiBinary or MultiDiscrete space, not {space!r}.")
+        raise QSWMError(
+            f"{name} must be a Box, Discrete, MultiBinary or MultiDiscrete space, or a Dict or Tuple of those, "
+            f"not {space!r}."
+        )
     return _bits(shape_of(space)) if isinstance(space, Box) and space.dtype == bool else space
+
+
+def _supported_inside(space: Composite, name: str) -> Space:
+    if not len(space):
+        raise QSWMError(f"{name} must have at least one part, and is {space!r}.")
+    if isinstance(space, Dict) and not all(isinstance(key, str) for key in space.spaces):
+        raise QSWMError(f"{name} must have strings for keys, not {list(space.spaces)}.")
+    inner = {key: supported(child, f"{name}, at {key!r},") for key, child in children(space).items()}
+    checked = Dict(inner) if isinstance(space, Dict) else Tuple(inner.values())
+    names = [part.name for part in parts(checked)]
+    if len(set(names)) < len(names):
+        raise QSWMError(f"{name} has two parts of one name among {names}. Rename the key that has a dot in it.")
+    return checked
 
 
 def categories(space: Space) -> tuple[Tensor, Tensor]:
@@ -79,7 +148,9 @@ def categories(space: Space) -> tuple[Tensor, Tensor]:
 
 
 def shape_of(space: Space) -> tuple[int, ...]:
-    """The shape of one element."""
+    """The shape of one element; for a `Dict` or a `Tuple`, that of its packed vector."""
+    if isinstance(space, Composite):
+        return (parts(space)[-1].columns.stop,)
     return tuple(int(size) for size in space.shape or ())
 
 
@@ -93,8 +164,13 @@ def conform(values: Tensor, space: Space, name: str, axes: tuple[str, ...], *, m
     given = tuple(values.shape[len(axes) :])
     if values.ndim < len(axes) or (given != shape and {given, shape} != {(), (1,)}):
         expected = ", ".join([*axes, *map(str, shape)])
-        raise QSWMError(f"{name} must have shape ({expected}), not {tuple(values.shape)}.")
+        form = f"be shaped like {space}, or packed in" if isinstance(space, Composite) else "have"
+        raise QSWMError(f"{name} must {form} shape ({expected}), not {tuple(values.shape)}.")
     values = values.reshape((*leading, *shape))
+    if isinstance(space, Composite):
+        for part in parts(space):
+            conform(part.of(values), part.space, f"{name}[{part.name}]", axes, missing=missing)
+        return values.double()
     wrong = values.isinf() if missing else ~values.isfinite()
     rule = "must be finite" if missing else "must be finite, with no NaN"
     if not wrong.any() and not isinstance(space, Box) and values.dtype != torch.bool:
@@ -112,6 +188,10 @@ def conform(values: Tensor, space: Space, name: str, axes: tuple[str, ...], *, m
 
 def space_to_json(space: Space) -> dict[str, Any]:
     """A description that `space_from_json` turns back into an equal space."""
+    if isinstance(space, Dict):
+        return {"type": "Dict", "spaces": {key: space_to_json(child) for key, child in children(space).items()}}
+    if isinstance(space, Tuple):
+        return {"type": "Tuple", "spaces": [space_to_json(child) for child in space.spaces]}
     if isinstance(space, Box):
         return {"type": "Box", "low": space.low.tolist(), "high": space.high.tolist(), "dtype": str(space.dtype)}
     if isinstance(space, MultiBinary):
@@ -126,6 +206,10 @@ def space_from_json(description: dict[str, Any]) -> Space:
     """The inverse of `space_to_json`."""
     dtype: dict[str, Any] = {"dtype": description["dtype"]} if "dtype" in description else {}
     match description:
+        case {"type": "Dict", "spaces": dict(inner)} if inner:
+            return Dict({key: space_from_json(child) for key, child in inner.items()})
+        case {"type": "Tuple", "spaces": list(inner)} if inner:
+            return Tuple([space_from_json(child) for child in inner])
         case {"type": "Box", "low": low, "high": high, "dtype": str(name)} if np.dtype(name).kind in "biuf":
             return Box(np.array(low, name), np.array(high, name), dtype=np.dtype(name).type)
         case {"type": "MultiBinary", "n": n}:

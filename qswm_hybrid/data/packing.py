@@ -1,0 +1,91 @@
+"""Values of a `Dict` or `Tuple` space as one float64 vector a step, which is how all inner layers hold them.
+
+The vector has the `parts` of the space side by side. Values of any other space are packed as they are.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Dict, Space
+from torch import Tensor
+
+from qswm_hybrid.data.spaces import Composite, Part, as_tensor, children, conform, parts
+from qswm_hybrid.support.errors import QSWMError
+
+Values = Any
+"""A tensor or, for a `Dict` or a `Tuple` space, a dict or a tuple of such values."""
+
+
+def leaves(values: Any, space: Space, name: str) -> Iterator[Any]:
+    """What nested dicts and tuples hold for each of the space's `parts`, in their order."""
+    if not isinstance(space, Composite):
+        yield values
+        return
+    inner = children(space)
+    if isinstance(space, Dict):
+        if not isinstance(values, Mapping) or set(values) != set(inner):
+            given = f"the keys {list(values)}" if isinstance(values, Mapping) else f"a {type(values).__name__}"
+            raise QSWMError(f"{name} must be a dict with the keys {list(inner)}, not {given}.")
+    elif not isinstance(values, tuple | list) or len(values) != len(inner):
+        given = str(len(values)) if isinstance(values, tuple | list) else f"a {type(values).__name__}"
+        raise QSWMError(f"{name} must be a tuple of {len(inner)} parts, not {given}.")
+    for key, child in inner.items():
+        yield from leaves(values[key], child, f"{name}[{key!r}]")
+
+
+def nested(each: Iterator[Any], space: Space) -> Values:
+    """The inverse of `leaves`."""
+    if not isinstance(space, Composite):
+        return next(each)
+    inner = {key: nested(each, child) for key, child in children(space).items()}
+    return inner if isinstance(space, Dict) else tuple(inner.values())
+
+
+def pack(values: Any, space: Space, name: str, axes: tuple[str, ...], *, missing: bool = False) -> Tensor:
+    """A user's values, checked as by `conform`, as one tensor of shape (*axes, *shape_of(space)).
+
+    An array that is packed already is only checked.
+
+    >>> from gymnasium.spaces import Discrete
+    >>> space = Dict(gear=Discrete(3), speed=Box(0, 9, (2,)))
+    >>> pack({"speed": [0.5, 4.0], "gear": 2}, space, "action", ()).tolist()
+    [2.0, 0.5, 4.0]
+    """
+    if not isinstance(space, Composite) or isinstance(values, Tensor | np.ndarray):
+        return conform(as_tensor(values, name), space, name, axes, missing=missing)
+    columns: list[Tensor] = []
+    for part, leaf in zip(parts(space), leaves(values, space, name), strict=True):
+        label = f"{name}[{part.name}]"
+        tensor = conform(as_tensor(leaf, label), part.space, label, axes, missing=missing)
+        leading = tensor.shape[: len(axes)]
+        if columns and leading != columns[0].shape[:-1]:
+            raise QSWMError(
+                f"All parts of {name} must agree in ({', '.join(axes)}), but {parts(space)[0].name} has "
+                f"{tuple(columns[0].shape[:-1])} and {part.name} has {tuple(leading)}."
+            )
+        columns.append(tensor.reshape(*leading, math.prod(part.shape)).double())
+    return torch.cat([column.to(columns[0].device) for column in columns], -1)
+
+
+def unpack(packed: Tensor, space: Space | None) -> Values:
+    """The inverse of `pack`. Each part has its space's dtype, or float64 where that can't hold a NaN or a fraction."""
+    if not isinstance(space, Composite):
+        return packed
+    return nested((_typed(part.of(packed), part) for part in parts(space)), space)
+
+
+def _typed(values: Tensor, part: Part) -> Tensor:
+    dtype = as_tensor(np.zeros(0, part.space.dtype), part.name).dtype
+    if not dtype.is_floating_point and (isinstance(part.space, Box) or values.isnan().any()):
+        return values
+    return values.to(dtype)
+
+
+def to_numpy(packed: np.ndarray, space: Space) -> Any:
+    """Packed values as Gymnasium holds them: NumPy arrays or scalars, each part in its space's dtype."""
+    if not isinstance(space, Composite):
+        return packed[()]
+    return nested((part.of(packed).astype(part.space.dtype)[()] for part in parts(space)), space)
