@@ -32,6 +32,7 @@ class Belief:
         lattice: the shape of the lattice, or () where the whole observation is one site.
         dtype: that of the observations, which forecasts come back in.
         origin: whose belief it is.
+        settled: whether `state` has taken in `recent` after all, so that it can be stepped as it is.
     """
 
     state: Any
@@ -41,6 +42,7 @@ class Belief:
     lattice: torch.Size
     dtype: torch.dtype
     origin: Origin
+    settled: bool = False
 
     def __len__(self) -> int:
         """The number of episodes."""

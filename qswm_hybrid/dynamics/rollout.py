@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
+from qswm_hybrid.dynamics.belief import Belief
 from qswm_hybrid.networks.codecs import over_lattice
 from qswm_hybrid.networks.signals import Outcome
 from qswm_hybrid.support.errors import QSWMError
@@ -29,6 +30,7 @@ class Rollout:
         decoded: the decoder's outputs, where the rollout needed them as it went.
         noise: what is added to the outputs to draw an observation, in a rollout that observes its draws.
         views: what was asked of the state after some of the steps, which count from 1.
+        end: where `imagine` stopped, to imagine on from with the same feedback.
     """
 
     model: "WorldModel"
@@ -39,6 +41,7 @@ class Rollout:
     decoded: Tensor | None = None
     noise: Tensor | None = None
     views: dict[int, Tensor] = field(default_factory=dict)
+    end: Belief | None = None
 
     @cached_property
     def outputs(self) -> Tensor:

@@ -142,7 +142,8 @@ class WorldModel(nn.Module):
         else:
             state, recent = belief.state, self.encoder.push(belief.recent, seen.flatten(1), taken.flatten(1))
         unseen = self.ahead(belief.unseen, present.any(-1))[:, -1]
-        return replace(belief, state=state, recent=recent, unseen=unseen, length=belief.length + seen.shape[1])
+        length = belief.length + seen.shape[1]
+        return replace(belief, state=state, recent=recent, unseen=unseen, length=length, settled=False)
 
     def carried(self, history: Tensor, past_actions: Tensor) -> Tensor:
         """The belief after each observation as numbers, (episodes, time, width), where the state has that form."""
@@ -169,7 +170,13 @@ class WorldModel(nn.Module):
 
     def state(self, belief: Belief) -> Any:
         """The backend's state after all that the belief has seen, before the next step."""
+        if belief.settled:
+            return belief.state
         return self.encoder.absorb(self.backend, belief.state, belief.recent, belief.lattice, None)
+
+    def settle(self, belief: Belief) -> Belief:
+        """The same belief with its history encoded, so that no rollout from it does that again."""
+        return replace(belief, state=self.state(belief), settled=True)
 
     def features(self, state: Any) -> Tensor:
         """A state as real numbers, for probes."""
@@ -206,19 +213,22 @@ class WorldModel(nn.Module):
         """
         feedback = feedback or self.feedback()
         if feedback == "nothing":  # the history is encoded once, however many plans start from it
-            belief = replace(belief, state=self.state(belief))
+            belief = self.settle(belief)
         if episodes is not None:
             belief = self.select(belief, episodes)
         taken = self._taken(actions, len(belief.recent))
         informed = torch.full(taken.shape[:2], feedback == "drawn", device=taken.device)
-        ahead = self.ahead(belief.unseen, informed)[:, :-1]
+        unseen = self.ahead(belief.unseen, informed)
+        ahead = unseen[:, :-1]
         noise = None
         if feedback == "drawn":
             noise = self.observations.noise(ahead, self.observations.size, generator).to(taken)
         inputs = Inputs(taken, noise=noise)
         trace = self.run(belief, inputs, feeds=feedback != "nothing", watch=watch)
         assert trace.features is not None
-        return Rollout(self, trace.features, taken, ahead, belief.lattice, trace.outputs, noise, trace.views)
+        settled = feedback == "nothing"
+        end = replace(belief, state=trace.state, recent=trace.recent, unseen=unseen[:, -1], settled=settled)
+        return Rollout(self, trace.features, taken, ahead, belief.lattice, trace.outputs, noise, trace.views, end)
 
     def run(
         self,
@@ -240,7 +250,7 @@ class WorldModel(nn.Module):
         features, outputs, carried, views = [], [], [], {}
         columns = [[None] * inputs.taken.shape[1] if part is None else part.unbind(1) for part in inputs]
         for step, now in enumerate(map(Inputs, *columns), 1):
-            if listening:
+            if listening and not (step == 1 and belief.settled):
                 state = self._advance(state, recent, now.taken, belief.lattice)
             else:
                 state = self.backend.step(state, now.taken)
@@ -367,6 +377,10 @@ class Stepless(WorldModel):
     def state(self, belief: Belief) -> Any:
         idle = belief.recent.new_zeros(len(belief.recent), self.actions.size)
         return self._advance(belief.state, belief.recent, idle, belief.lattice)
+
+    def settle(self, belief: Belief) -> Belief:
+        """Nothing can be encoded before the action is known."""
+        return belief
 
     def _advance(self, state: Any, recent: Tensor, action: Tensor, lattice: torch.Size) -> Any:
         return self.encoder.absorb(self.backend, state, recent, lattice, action)
