@@ -11,14 +11,16 @@ from torch.distributions import Distribution
 
 from qswm_hybrid.backends.base import Truncates
 from qswm_hybrid.data import Batch, Trajectories, Windows
+from qswm_hybrid.data.spaces import Composite, parts
 from qswm_hybrid.dynamics.encoders import Mode
+from qswm_hybrid.dynamics.replay import beliefs
 from qswm_hybrid.dynamics.rollout import Rollout
 from qswm_hybrid.dynamics.world_model import Feedback, Watch, WorldModel
-from qswm_hybrid.evaluation.beliefs import beliefs
 from qswm_hybrid.evaluation.forecaster import Forecaster
 from qswm_hybrid.evaluation.states import quantum_terms, state_watch, steps_at_once
 from qswm_hybrid.evaluation.terms import Term, Terms
 from qswm_hybrid.networks.codecs import Bits, Categories, Codec, Reals
+from qswm_hybrid.networks.joint import Joint, Product
 from qswm_hybrid.support.errors import QSWMError
 
 HORIZONS = (1, 2, 3, 5, 10, 20, 50)
@@ -31,6 +33,8 @@ _Z95 = 1.959964  # standard deviations either way that hold 95% of a Gaussian
 
 def error_terms(codec: Codec, forecast: Distribution, targets: Tensor) -> Terms:
     """Each metric's term, over the elements that are present. For `rmse` it is the squared error."""
+    if isinstance(codec, Joint):
+        return _part_terms(codec, cast(Product, forecast), targets)
     rows, present = (*targets.shape[:2], -1), codec.present(targets)
     surprise = Term.of(-forecast.log_prob(codec.index(targets)).reshape(rows), present)
     miss = (codec.point(forecast).double() - targets.double()).reshape(rows)
@@ -47,14 +51,31 @@ def error_terms(codec: Codec, forecast: Distribution, targets: Tensor) -> Terms:
     return terms | {"score": Term(guessing - surprise.total, guessing)}
 
 
+def _part_terms(joint: Joint, forecast: Product, targets: Tensor) -> Terms:
+    """Each part's `rmse[PART]` or `accuracy[PART]` and its `nll[PART]`, and each metric over the parts that have it."""
+    pools: dict[str, list[Term]] = defaultdict(list)
+    named = {}
+    for part, codec, factor in zip(joint.parts, joint.codecs, forecast.factors, strict=True):
+        own = error_terms(codec, factor, part.of(targets))
+        named |= {f"{name}[{part.name}]": own[name] for name in ("rmse", "accuracy", "nll") if name in own}
+        own["nll"] = own["nll"]._replace(weight=own["nll"].weight * codec.elements / joint.elements)
+        for name in ("rmse", "accuracy", "nll", "coverage", "overconfidence"):
+            pools[name] += [own[name]] if name in own else []
+    return {name: Term.pooled(terms) for name, terms in pools.items() if terms} | named
+
+
 def training_spread(forecaster: Forecaster) -> Tensor | None:
     """The standard deviation of each real value in training, where the forecaster knows it. It is 0 for a constant."""
-    codec = forecaster.built.observations
-    return codec.spread if isinstance(codec, Reals) else None
+    return forecaster.built.observations.spread
 
 
 def column_names(data: Trajectories) -> list[str]:
-    """What `rmse[COLUMN]` calls each real value of an observation: its column or, of a few, its position."""
+    """What `rmse[COLUMN]` calls each real value of an observation: its column or, of a few, its position.
+
+    For a `Dict` or a `Tuple`, they are the names of its parts.
+    """
+    if isinstance(data.observation_space, Composite):
+        return [part.name for part in parts(data.observation_space)]
     if not isinstance(data.observation_space, Box):
         return []
     size = data.flat_observations[0].numel()
@@ -85,8 +106,9 @@ def _terms(rollout: Rollout, batch: Batch, data: Trajectories, spread: Tensor | 
     """The terms of all that a rollout predicts of a batch."""
     model = rollout.model
     terms = error_terms(model.observations, rollout.forecast, batch.targets)
-    if isinstance(model.observations, Reals):
-        terms = _column_terms(rollout.forecast, batch.targets, column_names(data), spread) | terms
+    if "rmse" in terms:
+        names = [] if isinstance(model.observations, Joint) else column_names(data)
+        terms = _column_terms(rollout.forecast, batch.targets, names, spread) | terms
     if model.signals is not None:
         terms |= {name: Term.whole(each) for name, each in model.signals.terms(rollout.outcome, batch).items()}
     return terms
@@ -149,6 +171,7 @@ def score(
     `rmse[COLUMN]` is one column's. `nrmse` is the root mean square of each column's error over its `spread`, by default
     the forecaster's `training_spread`, so it is the same in any units. With `free`, "name@free" gives these three for
     one run over each whole episode from its first window. For categories, `score` is 1 - nll over the nll of guessing.
+    A `Dict` or a `Tuple` has `rmse[PART]` or `accuracy[PART]`, and `nll[PART]`, for each of its parts.
     No target is among the first `lead` observations of its episode, and a missing one counts for nothing.
 
     A physical model is always scored from the start of each episode. A quantum world adds `quantum_terms`, and

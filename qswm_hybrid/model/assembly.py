@@ -160,4 +160,5 @@ def _signals(given: Architecture, backend: Backend, observations: Codec, actions
         return None
     assert given.activation
     heads = given.model_dump(include={"rewards", "termination", "discount"})
+    heads["remembers"] = bool(given.recurrent)
     return Signals(backend.feature_size, observations.size, actions.size, given.activation, **heads)

@@ -24,7 +24,7 @@ class Signals(nn.Module):
     """Reward and termination from the features after a step and its action, and the value of what is left after it.
 
     Of `rewards` and `termination`, one that is false is neither trained nor predicted: it is 0. So is the value, until
-    `training.values` has fitted it.
+    `training.values` has fitted it. With `remembers`, the value depends on the latent state too.
     """
 
     value_range: Tensor
@@ -39,13 +39,18 @@ class Signals(nn.Module):
         rewards: bool,
         termination: bool,
         discount: float,
+        remembers: bool = False,
     ) -> None:
         super().__init__()
-        self.rewards, self.termination, self.discount = rewards, termination, discount
+        self.rewards = rewards
+        self.termination = termination
+        self.discount = discount
+        self.remembers = remembers
         self.scale = Reals(())
         self.register_buffer("value_range", torch.zeros(2))
         self.head = perceptron([features + actions, _WIDTH, 2], activation)
-        self.critic = perceptron([observations, _WIDTH, _WIDTH, 1], "silu") if rewards and actions else None
+        situation = observations + remembers * features
+        self.critic = perceptron([situation, _WIDTH, _WIDTH, 1], "silu") if rewards and actions else None
         with torch.no_grad():
             self.head[-1].get_parameter("bias")[1] = -4  # few steps end an episode
             for weight in self.critic[-1].parameters() if self.critic else ():
@@ -59,16 +64,20 @@ class Signals(nn.Module):
         mean, spread = self.scale.moments.to(reward)[:, 0]
         return Outcome((reward * spread + mean) * self.rewards, logit.sigmoid() * self.termination)
 
-    def value(self, expected: Tensor) -> Tensor:
-        """The discounted return of acting best from a state on, given the encoded observation that the state expects.
+    def situation(self, expected: Tensor, features: Tensor) -> Tensor:
+        """What the critic sees of a state: the encoded observation that it expects, and its features if it remembers.
 
-        Latent states stray in directions that no loss sees, and a planner would seek out a critic's errors there.
-        The critic gives the return in quarters of `value_range`.
+        Latent states stray in directions that no loss sees, and a planner seeks out a critic's errors there. So the
+        features are shown only where they hold a past that no observation does.
         """
+        return torch.cat([expected, features], -1) if self.remembers else expected
+
+    def value(self, situation: Tensor) -> Tensor:
+        """The discounted return of acting best from a `situation` on. The critic gives quarters of `value_range`."""
         if self.critic is None:
-            return expected.new_zeros(expected.shape[:-1])
+            return situation.new_zeros(situation.shape[:-1])
         low, high = self.value_range
-        return (self.critic(expected)[..., 0] * (high - low) / 4).clamp(low, high)
+        return (self.critic(situation)[..., 0] * (high - low) / 4).clamp(low, high)
 
     def loss(self, features: Tensor, actions: Tensor, batch: Batch) -> Tensor:
         """The squared error of standardised rewards and the cross entropy of termination, where the batch has them."""

@@ -11,10 +11,12 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from qswm_hybrid.data import Columns, Trajectories
 from qswm_hybrid.data.spaces import supported
+from qswm_hybrid.dynamics.belief import Belief
 from qswm_hybrid.envs.copies import UncopyableError, copy_env, remembers
 from qswm_hybrid.envs.episodes import Episode, derived_seed, random_actions, run
 from qswm_hybrid.envs.rules import time_limit
 from qswm_hybrid.envs.world import make_env, state_of
+from qswm_hybrid.model import QSWM
 from qswm_hybrid.planning.planner import Planner
 from qswm_hybrid.planning.true_dynamics import TruePlanner
 from qswm_hybrid.support.errors import QSWMError
@@ -45,13 +47,32 @@ class Episodes(NamedTuple):
         return metrics
 
 
-def _decide(planner: Planner | TruePlanner, running: list[Episode]) -> torch.Tensor:
-    if isinstance(planner, TruePlanner):
-        return planner.plan(np.stack([state_of(each.env) for each in running]))[:, 0]
-    time = len(running[0].actions)
-    start = 0 if planner.model.recurrent else max(0, time + 1 - planner.model.history)
-    past = np.array([each.actions[start:] for each in running]) if time > start else None
-    return planner.plan(np.array([each.observations[start:] for each in running]), past)[:, 0]
+class _Agent:
+    """A planner, and what it believes of the episodes that it plays side by side."""
+
+    def __init__(self, planner: Planner | TruePlanner) -> None:
+        self.planner = planner
+        self.belief: Belief | None = None
+        self.episodes: list[Episode] = []
+        planner.search.plan = None
+
+    def decide(self, running: list[Episode]) -> torch.Tensor | None:
+        """An action for each episode that has just taken a step or begun, or None while too little has been seen."""
+        kept = torch.tensor([not each.over for each in self.episodes], dtype=torch.bool)
+        self.episodes = running
+        self.planner.search.keep(kept)
+        if isinstance(self.planner, TruePlanner):
+            return self.planner.plan(np.stack([state_of(each.env) for each in running]))[:, 0]
+        self.belief = self._observed(self.planner.model, kept)
+        return self.planner.plan(self.belief)[:, 0] if self.belief.length >= self.planner.least_history else None
+
+    def _observed(self, model: QSWM, kept: torch.Tensor) -> Belief:
+        seen = np.stack([each.observations[-1:] for each in self.episodes])
+        if self.belief is None:
+            return model.observe(seen)
+        taken = np.stack([each.actions[-1:] for each in self.episodes])
+        belief = model.built.select(self.belief, kept.nonzero()[:, 0].to(model.device))
+        return model.observe(seen, taken, belief=belief)
 
 
 def _side_by_side(
@@ -64,17 +85,13 @@ def _side_by_side(
         for index, each in enumerate(episodes)
     }
     rng = np.random.default_rng(derived_seed(seed, "exploring"))
-    least = planner.least_history if isinstance(planner, Planner) else 1
-    planned_for: list[Episode] = []
-    if planner is not None:
-        planner.search.plan = None
+    agent = None if planner is None else _Agent(planner)
 
     def decide(running: list[Episode]) -> list[Any]:
-        if planner is None or len(running[0].observations) < least:
+        actions = None if agent is None else agent.decide(running)
+        if actions is None:
             return [draws[each]() for each in running]
-        planner.search.keep(torch.tensor([not each.over for each in planned_for]))
-        planned_for[:] = running
-        planned = zip(running, _decide(planner, running).numpy(), strict=True)
+        planned = zip(running, actions.numpy(), strict=True)
         return [draws[each]() if rng.random() < explore else action for each, action in planned]
 
     run(episodes, decide, steps)

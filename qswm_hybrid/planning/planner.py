@@ -13,6 +13,7 @@ from qswm_hybrid.dynamics.belief import Belief
 from qswm_hybrid.model import QSWM
 from qswm_hybrid.planning.search import Search, SearchSettings
 from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.training.values import situation
 
 Reward = Callable[[Tensor, Tensor], Any]
 
@@ -21,8 +22,6 @@ def _obstacle(model: QSWM, reward: Reward | None) -> str | None:
     core = model.built
     if model.action_space is None:
         return "The model was trained without actions, so there is nothing to plan."
-    if core.mode != "latent" or core.from_start:
-        return "Planning steps a latent state from any history, so it needs mode='latent', without radius or physical."
     if reward is None and not (core.signals and core.signals.rewards):
         return (
             "The model has no reward head, and no reward function was given. Train on data with rewards, or pass "
@@ -46,10 +45,10 @@ class Planner:
         sum_t g^(t-1) c_(t-1) r_t + g^H c_H V(s_H),
 
     where g is the model's discount, c_t the probability that the episode outlasts step t, and V the value head.
-    A history is encoded once, and all candidates step as one batch in the latent space.
+    A history is encoded once, and all candidates step as one batch, in the mode that the model trains for.
 
     Args:
-        model: one with actions, trained for latent rollouts.
+        model: one with actions.
         horizon: the steps of a plan; by default those of a training rollout, and at most 15.
         reward: `reward(observations, actions)`, in place of the reward and value heads. It is given tensors of shape
             (rollouts, ...), the most likely observations and the actions that led to them, and gives (rollouts,).
@@ -76,7 +75,10 @@ class Planner:
         action_space: Space | None = None,
         **settings: Any,
     ) -> None:
-        self.model, self.core, self.reward, self.value = model, model.built, reward, value and reward is None
+        self.model = model
+        self.core = model.built
+        self.reward = reward
+        self.value = value and reward is None
         if obstacle := _obstacle(model, reward):
             raise QSWMError(obstacle)
         own = cast(Space, model.action_space)
@@ -104,16 +106,20 @@ class Planner:
     def act(self, history: Any, past_actions: Any = None) -> Tensor:
         """The action to take after one episode's observations, (time, ...), and the actions between them.
 
-        A model with a reward head has learned from the openings of episodes, so one observation is enough for it.
+        A belief of one episode, from `model.observe`, may stand for both. A model with a reward head has learned from
+        the first steps of episodes, so one observation is enough for it.
         """
+        if isinstance(history, Belief):
+            if len(history) != 1:
+                raise QSWMError(f"act takes one episode, but the belief has {len(history)}. Use plan for a batch.")
+            return self.plan(history, past_actions)[0, 0]
         past = None if past_actions is None or not len(past_actions) else _batched(past_actions, "past_actions")
         return self.plan(_batched(history, "history"), past)[0, 0]
 
-    @torch.no_grad()
     def plan(self, history: Any, past_actions: Any = None) -> Tensor:
-        """The best plan found for each of a batch of histories, of shape (episodes, horizon, ...)."""
-        with self.model.inference():
-            belief = self.model.belief_after(history, past_actions, least=self.least_history)
+        """The best plan found for each of a batch of histories or a belief's, of shape (episodes, horizon, ...)."""
+        with self.model.inference() as core:
+            belief = core.settle(self.model.belief_after(history, past_actions, least=self.least_history))
             return self.search.decide(lambda rows, plans: self._returns(belief, rows, plans), len(belief))
 
     def _returns(self, belief: Belief, rows: Tensor, plans: Tensor) -> Tensor:
@@ -128,7 +134,7 @@ class Planner:
         weights = lasting.cumprod(1)
         total = (weights[:, :-1] * reward).sum(1)
         if self.value and signals:
-            total += weights[:, -1] * signals.value(core.observations.feedback(core.head(rollout.features[:, -1])))
+            total += weights[:, -1] * signals.value(situation(core, rollout.features[:, -1]))
         if not total.isfinite().all():
             raise QSWMError("An imagined return is not finite. Check the reward function, or lower the horizon.")
         return total.reshape(plans.shape[:2]).cpu()

@@ -1,16 +1,43 @@
 """Fitted value iteration inside a trained model, so that a planner can see past its horizon."""
 
 from collections.abc import Callable
+from typing import NamedTuple, cast
 
 import torch
 from gymnasium.spaces import Discrete
 from torch import Tensor
 
-from qswm_hybrid.data import Trajectories, Windows
+from qswm_hybrid.data import Batch, Trajectories, Windows
+from qswm_hybrid.dynamics.belief import Belief
+from qswm_hybrid.dynamics.replay import beliefs
 from qswm_hybrid.dynamics.world_model import WorldModel
-from qswm_hybrid.networks.signals import Signals
 
-_STATES, _ACTIONS, _UPDATES, _BATCH = 8192, 12, 25, 256
+_STATES = 8192
+_ACTIONS = 12
+_UPDATES = 25
+_BATCH = 256
+_DEPTH = 15  # as far as a planner looks by default
+_STEPS = 2**17
+
+
+class Start(NamedTuple):
+    """Beliefs to imagine from, with the recorded actions that followed them.
+
+    `features` are those of their own states, where the heads can read a state that has not been stepped yet.
+    """
+
+    belief: Belief
+    batch: Batch
+    features: Tensor | None = None
+
+
+class Transitions(NamedTuple):
+    """The situations of some states, and for each state and action the one after it, reward and termination."""
+
+    before: Tensor
+    after: Tensor
+    reward: Tensor
+    termination: Tensor
 
 
 def _chooser(data: Trajectories, generator: torch.Generator) -> Callable[[int], Tensor]:
@@ -23,31 +50,52 @@ def _chooser(data: Trajectories, generator: torch.Generator) -> Callable[[int], 
     return lambda count: recorded[torch.randint(len(recorded), (count, _ACTIONS), generator=generator)]
 
 
-@torch.no_grad()
-def _transitions(core: WorldModel, signals: Signals, windows: Windows, generator: torch.Generator) -> list[Tensor]:
-    """What some states expect to observe, and for each state and action the same after it, reward and termination.
+def situation(core: WorldModel, features: Tensor) -> Tensor:
+    """What the value head sees of the states that have these features."""
+    assert core.signals is not None
+    return core.signals.situation(core.observations.feedback(core.head(features)), features)
 
-    The states lie all along imagined rollouts of recorded actions, as those that a planner values do.
-    """
-    backend, choose, found = core.backend, _chooser(windows.data, generator), []
-    count = min(len(windows), _STATES // 2)
-    batch = windows[torch.randperm(len(windows), generator=generator)[:count]].to(core.weight.device)
-    state = core.state(core.start(batch.history, batch.past_actions, batch.known))
-    share = _STATES / int(batch.mask.sum())
-    for action, running in zip(
-        core.actions.encode(batch.actions, core.weight.dtype).unbind(1), batch.mask.T, strict=True
-    ):
-        rows = (running & (torch.rand(count, generator=generator) < share).to(running.device)).nonzero()[:, 0]
-        if len(rows):
-            choices = core.actions.encode(choose(len(rows)).to(core.weight.device), core.weight.dtype)
-            each = backend.select(state, rows.repeat_interleave(choices.shape[1]))
-            after = backend.readout(backend.step(each, choices.flatten(0, 1))).unflatten(0, choices.shape[:2])
-            before = backend.readout(backend.select(state, rows))
-            found.append(
-                (*(core.observations.feedback(core.head(each)) for each in (before, after)), *signals(after, choices))
-            )
-        state = backend.step(state, action)
-    return [torch.cat(parts) for parts in zip(*found, strict=True)]
+
+def _starts(core: WorldModel, windows: Windows, generator: torch.Generator) -> list[Start]:
+    """Beliefs from all over the recorded episodes. One that remembers has seen its episode from the beginning."""
+    if core.encoder.remembers:
+        everywhere = Windows(windows.data, 1, min(windows.horizon, _DEPTH) + 1)
+        return [Start(belief, batch) for _, batch, belief in beliefs(core, everywhere, _STATES // 2, _STEPS)]
+    latent = core.feedback() == "nothing"
+    if not latent:  # the first step of each rollout only leads to a state
+        windows = Windows(windows.data, windows.history, windows.horizon + 1, openings=True)
+    batch = windows[torch.randperm(len(windows), generator=generator)[: _STATES // 2]].to(core.weight.device)
+    belief = core.settle(core.start(batch.history, batch.past_actions, batch.known))
+    return [Start(belief, batch, core.features(core.state(belief)) if latent else None)]
+
+
+def _branched(core: WorldModel, belief: Belief, features: Tensor, rows: Tensor, choices: Tensor) -> Transitions:
+    """One step from some rows of a belief, with each of their `choices` of action, (rows, choices, ...)."""
+    episodes = rows.repeat_interleave(choices.shape[1])
+    rollout = core.imagine(belief, choices.flatten(0, 1)[:, None], episodes=episodes)
+    results = (situation(core, rollout.features), *rollout.outcome)
+    after = (part[:, 0].unflatten(0, choices.shape[:2]) for part in results)
+    return Transitions(situation(core, features[rows]), *after)
+
+
+@torch.no_grad()
+def _transitions(core: WorldModel, windows: Windows, generator: torch.Generator) -> list[Transitions]:
+    """The model's steps from states that lie all along imagined rollouts, as those that a planner values do."""
+    device = core.weight.device
+    choose = _chooser(windows.data, generator)
+    starts = _starts(core, windows, generator)
+    share = _STATES / sum(int(start.batch.mask.sum()) for start in starts)
+    found = []
+    for belief, batch, features in starts:
+        for action, running in zip(batch.actions.split(1, 1), batch.mask.T, strict=True):
+            drawn = torch.rand(len(belief), generator=generator) < share
+            rows = (running & drawn.to(device)).nonzero()[:, 0]
+            if len(rows) and features is not None:
+                found.append(_branched(core, belief, features, rows, choose(len(rows)).to(device)))
+            rollout = core.imagine(belief, action)
+            belief = cast(Belief, rollout.end)
+            features = rollout.features[:, 0]
+    return found
 
 
 def _value_range(data: Trajectories, rewards: Tensor, discount: float) -> Tensor:
@@ -65,16 +113,12 @@ def _value_range(data: Trajectories, rewards: Tensor, discount: float) -> Tensor
 def fit_values(core: WorldModel, windows: Windows, sweeps: int, seed: int) -> None:
     """Fit V(s) = max_a [r + discount (1 - termination) V(s')] to the model's own steps. Only the critic changes."""
     signals = core.signals
-    if (
-        signals is None
-        or signals.critic is None
-        or core.mode != "latent"
-        or not sweeps
-        or windows.data.flat_rewards is None
-    ):
+    if signals is None or signals.critic is None or not sweeps or windows.data.flat_rewards is None:
         return
     generator = torch.Generator().manual_seed(seed)
-    before, after, reward, termination = _transitions(core, signals, windows, generator)
+    if not (found := _transitions(core, windows, generator)):  # no episode goes on after its first step
+        return
+    before, after, reward, termination = map(torch.cat, zip(*found, strict=True))
     reward = reward.clamp(*map(float, windows.data.flat_rewards.aminmax()))
     signals.value_range.copy_(_value_range(windows.data, windows.data.flat_rewards, signals.discount))
     if not (unit := signals.value_range.diff() / 4):

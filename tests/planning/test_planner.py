@@ -84,6 +84,26 @@ def test_a_decision_encodes_once(model):
     assert rows == [1]
 
 
+@pytest.mark.parametrize("settings", [{"mode": "reencode", "history": 1}, {"stepless": True, "history": 1}])
+def test_a_model_that_observes_its_forecasts_plans(data, env, settings):
+    model = QSWM("classical", discount=0.8, **settings)
+    model.fit(data, epochs=40, sweeps=15, progress=False)
+    best = play(TruePlanner(env, 8), env).data.lengths.tolist()
+    assert play(Planner(model, 1), env).data.lengths.tolist() == best
+    assert play(Planner(model, GOAL, value=False), env).data.lengths.tolist() == best
+
+
+def test_a_lattice_plans_by_a_reward_function():
+    generator = torch.Generator().manual_seed(0)
+    flips = torch.randint(2, (40, 6), generator=generator)
+    first = torch.randint(2, (40, 1, 5), generator=generator)
+    cells = (first + torch.nn.functional.pad(flips.cumsum(1), (1, 0))[..., None]) % 2
+    model = QSWM("classical", radius=0)
+    model.fit(Trajectories(cells, flips), epochs=100, progress=False)
+    planner = Planner(model, 2, reward=lambda observations, actions: observations.sum(1))
+    assert planner.plan([[[0, 0, 1]], [[1, 1, 0]]]).tolist() == [[1, 0], [0, 0]]
+
+
 def test_a_reward_function_replaces_the_heads(model):
     assert Planner(model, 3, reward=lambda observations, actions: -observations).act([3]) == 0
     with pytest.raises(QSWMError, match="one number a rollout"):
@@ -138,7 +158,6 @@ def test_what_cannot_plan_is_refused(data, model):
         (QSWM(), "not fitted"),
         (QSWM(observation_space=Discrete(2)), "without actions"),
         (QSWM(rewards=False).build_for(data), "no reward head"),
-        (QSWM(mode="reencode").build_for(data), "mode='latent'"),
     ]:
         with pytest.raises(QSWMError, match=message):
             Planner(unfit)

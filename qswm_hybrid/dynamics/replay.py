@@ -1,4 +1,4 @@
-"""A model's belief at each of many places in some episodes, for scoring and probing."""
+"""A model's belief at each of many places in some episodes, for scoring, probing and fitting values."""
 
 from collections.abc import Iterator
 
