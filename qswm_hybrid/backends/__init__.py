@@ -28,6 +28,7 @@ BACKENDS = {
         "hybrid",
         "qubits, an action-conditioned circuit, measured statistics",
         physical="local_circuit.LocalCircuit",
+        recurrent="recurrent_circuit.RecurrentCircuit",
     ),
     "channel": Entry(
         "channel.Channel",

@@ -10,13 +10,12 @@ from pydantic import Field
 from torch import Tensor
 
 from qswm_hybrid.backends.base import Backend, TaskShape, require_sites
-from qswm_hybrid.backends.movable import Movable
+from qswm_hybrid.backends.movable import Parameterised
 from qswm_hybrid.circuits.ansatz import pairs
 from qswm_hybrid.circuits.engines import Engine, Weighted
 from qswm_hybrid.circuits.layout import Layout
 from qswm_hybrid.circuits.preparation import Angles
 from qswm_hybrid.circuits.readout import features
-from qswm_hybrid.circuits.simulators import is_qiskit
 from qswm_hybrid.networks.layers import weights
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.memory import require_memory
@@ -99,7 +98,7 @@ class Qubits(NamedTuple):
     register: Any
 
 
-class LocalCircuit(Movable, Backend[Qubits]):
+class LocalCircuit(Parameterised, Backend[Qubits]):
     """RY and RZ prepare each spin, a `Trotter` circuit steps them, and three runs measure all along X, Y and Z.
 
     The step is unitary. Every gate has an angle of its own, which is affine in the action.
@@ -108,7 +107,7 @@ class LocalCircuit(Movable, Backend[Qubits]):
         depth: the layers of a step. By default 5, which hold a second-order Trotter step of any XYZ chain, or 9 with
             actions.
         entangle: False drops every two-qubit gate.
-        simulator, shots, noise, gradient: see `Simulation`. `shots` are taken in each of the three runs.
+        simulator, shots, noise, gradient: see `Simulator`. `shots` are taken in each of the three runs.
         seed: of the shots; by default the model's.
     """
 
@@ -135,9 +134,7 @@ class LocalCircuit(Movable, Backend[Qubits]):
         self.weights = weights(self.ansatz.size, scale=0.05)
         self.action_weights = weights(task.action_size, self.ansatz.angle_count, scale=0.05)
         self._shape = {"depth": self.ansatz.depth, "entangle": entangle}
-        self._seed = torch.initial_seed()
-        simulator = simulator or ("qiskit.aer" if is_qiskit(noise) else self.default_simulator)
-        self._move(simulator, shots=shots, noise=noise, gradient=gradient, seed=seed)
+        self._settle(simulator, shots=shots, noise=noise, gradient=gradient, seed=seed)
 
     @property
     def _weighted(self) -> Weighted:
@@ -151,7 +148,7 @@ class LocalCircuit(Movable, Backend[Qubits]):
         turns = [
             replace(circuit, layout=replace(self.layout, step=Towards(sites, axis)), step=quarter) for axis in "XY"
         ]
-        engine, *bases = (self.simulation.engine(each, often=True) for each in (circuit, *turns))
+        engine, *bases = (self.simulation.bind(each, often=True) for each in (circuit, *turns))
         return self.observe(Qubits(engine, tuple(bases), 0, None), self.weights.new_zeros(batch, self.evidence_size))
 
     def observe(self, state: Qubits, evidence: Tensor) -> Qubits:

@@ -1,32 +1,68 @@
-"""What the backends that are circuits share, to run on any simulator."""
+"""What the backends that have a program share, to move among the simulators."""
 
 import copy
 from typing import Any, Self
 
+import torch
 from torch import nn
 
 from qswm_hybrid.circuits.engines import Weighted
-from qswm_hybrid.circuits.simulators import Simulation, is_qiskit
+from qswm_hybrid.circuits.simulators import Simulator, is_qiskit, open_simulator
+from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.settings import require_known
 
 
 class Movable(nn.Module):
-    """A circuit whose `settings` are its `_shape` and where it runs.
+    """A backend that can run as gates.
+
+    Attributes:
+        simulation: where it runs.
+        default_simulator: where `QSWM.on` takes it, unless told otherwise.
+    """
+
+    simulation: Simulator
+    default_simulator = "fused"
+    _options: tuple[str, ...] = ("shots", "noise", "seed", "gradient")
+
+    def on(self, simulator: Any, **options: Any) -> Self:
+        """A copy with the same weights that runs on `simulator`, with `shots`, `noise`, `seed` and `gradient` anew."""
+        require_known(options, None, also=self._options)
+        twin = copy.deepcopy(self)
+        twin._move(simulator, **options)
+        return twin
+
+    def _move(self, simulator: Any, **options: Any) -> None:
+        """Set `simulation`, or raise if this backend can't run there."""
+        raise NotImplementedError
+
+
+class Parameterised(Movable):
+    """A backend whose weights are the angles of gates. Its `settings` are its `_shape` and where it runs.
 
     Attributes:
         unsaved: the settings that are Python objects, which a saved file can't hold.
     """
 
-    default_simulator = "fused"
+    measures_each_step = False
     _shape: dict[str, Any]
-    _seed: int  # of the shots, unless another is given
 
     @property
     def _weighted(self) -> Weighted:
         raise NotImplementedError
 
+    def _settle(self, simulator: Any, *, noise: Any, **options: Any) -> None:
+        """The first move, by default to the fastest simulator that can run it all."""
+        self._seed = torch.initial_seed()  # of the shots, unless another is given
+        if simulator is None:
+            simulator = "qiskit.aer" if is_qiskit(noise) else self.default_simulator
+            simulator = "default.mixed" if noise is not None and simulator == "default.qubit" else simulator
+        self._move(simulator, noise=noise, **options)
+
     def _move(self, simulator: Any, *, seed: Any = None, **options: Any) -> None:
-        run = Simulation(self._weighted, simulator, seed=self._seed if seed is None else seed, **options)
+        circuit = self._weighted
+        wires = circuit.layout.step.ancillas + circuit.layout.step.qubits
+        run = open_simulator(simulator, wires, seed=self._seed if seed is None else seed, **options)
+        run.admit(circuit)
         noise = run.noise if run.noise is None or is_qiskit(run.noise) else run.noise.model_dump()
         chosen = {"simulator": simulator, "shots": run.shots, "noise": noise, "gradient": options.get("gradient")}
         chosen["seed"] = None if seed is None else run.seed
@@ -35,9 +71,9 @@ class Movable(nn.Module):
         self.settings = {name: value for name, value in given.items() if name not in self.unsaved}
         self.simulation = run
 
-    def on(self, simulator: Any, **options: Any) -> Self:
-        """A copy with the same weights that runs on `simulator`, with `shots`, `noise`, `seed` and `gradient` anew."""
-        require_known(options, None, also=("shots", "noise", "seed", "gradient"))
-        twin = copy.deepcopy(self)
-        twin._move(simulator, **options)
-        return twin
+
+def register_qubits(dim: int) -> int:
+    """The n of `dim` = 2^n."""
+    if dim < 2 or dim.bit_count() != 1:
+        raise QSWMError(f"dim must be a power of two (2, 4, 8, ...) for a circuit, but it was {dim}.")
+    return dim.bit_length() - 1

@@ -9,15 +9,14 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from qswm_hybrid.backends.base import Backend, TaskShape
-from qswm_hybrid.backends.movable import Movable
-from qswm_hybrid.circuits.ansatz import Ansatz, Entanglers, pairs
+from qswm_hybrid.backends.movable import Parameterised, register_qubits
+from qswm_hybrid.circuits.ansatz import Ansatz, Entanglers, Leaky, pairs
 from qswm_hybrid.circuits.engines import Engine, Weighted
 from qswm_hybrid.circuits.layout import Layout
 from qswm_hybrid.circuits.own_step import OwnStep
 from qswm_hybrid.circuits.preparation import Amplitudes, Angles, PreparationName
 from qswm_hybrid.circuits.program import Program
-from qswm_hybrid.circuits.readout import ReadoutName, feature_count, features
-from qswm_hybrid.circuits.simulators import is_qiskit
+from qswm_hybrid.circuits.readout import ReadoutName, feature_count, feature_rule, features
 from qswm_hybrid.networks.layers import require_weights, weights
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.memory import require_memory
@@ -36,7 +35,7 @@ class CircuitState(NamedTuple):
     register: Any = None
 
 
-class Circuit(Movable, Backend[CircuitState]):
+class Circuit(Parameterised, Backend[CircuitState]):
     """A register of n qubits, stepped by a parameterised circuit. By default,
 
         observe   psi = (x + i y) / |x + i y|, for evidence (x, y)
@@ -59,11 +58,15 @@ class Circuit(Movable, Backend[CircuitState]):
         readout: "probabilities", "z" or "zz" (see `features`).
         step: a quantum function `step(weights, angles)` to use for U (see `OwnStep`).
         weight_shape: of the weights that `step` takes; by default (depth, wires, 3).
-        entangle: False drops every two-qubit gate of the built-in step and of re-uploading.
+        entangle: False drops every two-qubit gate of the built-in step and of re-uploading, but for the leaks.
+        leak: gives each qubit an ancilla of its own, which only damps it after the built-in step (see `Leaky`). So a
+            step can forget with `entangle=False`. `ancillas` is then n.
         dephased: removes the coherences after preparation and after each step.
-        simulator, shots, noise, gradient: see `Simulation`. The default simulator is the fastest that can run it all.
+        simulator, shots, noise, gradient: see `Simulator`. The default simulator is the fastest that can run it all.
         seed: of the shots; by default the one that torch's generator was given, which is the model's.
     """
+
+    recording = None
 
     @checked
     def __init__(
@@ -80,6 +83,7 @@ class Circuit(Movable, Backend[CircuitState]):
         step: Callable[..., Any] | None = None,
         weight_shape: tuple[NonNegativeInt, ...] | None = None,
         entangle: bool = True,
+        leak: bool = False,
         dephased: bool = False,
         simulator: Any = None,
         shots: Any = None,
@@ -88,6 +92,9 @@ class Circuit(Movable, Backend[CircuitState]):
         seed: Any = None,
     ) -> None:
         super().__init__()
+        if leak:
+            dim = min(task.default_dim, 16) if dim is None else dim
+            ancillas = _leak_ancillas(dim, ancillas, step)
         spare_ancilla = ancillas is None and task.multi_step
         ancillas = int(task.multi_step) if ancillas is None else ancillas
         if dim is None:
@@ -104,12 +111,14 @@ class Circuit(Movable, Backend[CircuitState]):
             if blocks > 1:
                 raise QSWMError(f"blocks={blocks} repeats the built-in step, so it can't apply to your own.")
             own = _own_step(step, qubits, ancillas, weight_shape, depth, driven, spare_ancilla)
-            self.ansatz: Ansatz | OwnStep = own
+            self.ansatz: Ansatz | Leaky | OwnStep = own
             ancillas = own.ancillas
             self._shape |= {"step": step, "weight_shape": list(own.weight_shape), "ancillas": ancillas}
             self.default_simulator = own.simulator
         elif weight_shape is None:
-            self.ansatz = Ansatz(qubits, ancillas, depth, entangle, driven, ansatz, blocks)
+            gates = Ansatz(qubits, 0 if leak else ancillas, depth, entangle, driven, ansatz, blocks)
+            self.ansatz = Leaky(gates) if leak else gates
+            self._shape |= {"leak": True} if leak else {}
             self._shape["blocks"] = blocks
         else:
             raise QSWMError("weight_shape is that of your own step, but no step was given.")
@@ -127,16 +136,13 @@ class Circuit(Movable, Backend[CircuitState]):
         self.upload_weights = nn.Parameter(0.1 * torch.randn(uploads.weight_shape)) if uploads.repeats else None
 
         self._few_actions = task.discrete_actions and task.action_size <= _FEW_ROWS and ancillas > 0
-        self._seed, self._multi_step = torch.initial_seed(), task.multi_step
-        if simulator is None:
-            simulator = "qiskit.aer" if is_qiskit(noise) else self.default_simulator
-            simulator = "default.mixed" if noise is not None and simulator == "default.qubit" else simulator
-        self._move(simulator, shots=shots, noise=noise, gradient=gradient, seed=seed)
+        self._multi_step = task.multi_step
+        self._settle(simulator, shots=shots, noise=noise, gradient=gradient, seed=seed)
 
     def _move(self, simulator: Any, **options: Any) -> None:
         super()._move(simulator, **options)
         if simulator == "fused" and self.default_simulator != "fused" and not self.simulation.mixed:
-            self.simulation.engine(self._weighted)  # says why the step can't be fused
+            self.simulation.bind(self._weighted)  # says why the step can't be fused
         self._require_memory(batch=1)
 
     @property
@@ -153,7 +159,7 @@ class Circuit(Movable, Backend[CircuitState]):
         # One step of a small batch is the rule only in training, and there only without latent rollouts.
         often = self._multi_step or batch > _FEW_ROWS or not torch.is_grad_enabled()
         choices = self.action_weights if self._tabulated else None
-        return CircuitState(self.simulation.engine(self._weighted, often, choices), batch)
+        return CircuitState(self.simulation.bind(self._weighted, often, choices), batch)
 
     def observe(self, state: CircuitState, evidence: Tensor) -> CircuitState:
         return CircuitState(state.engine, len(evidence), state.engine.prepare(evidence))
@@ -181,12 +187,19 @@ class Circuit(Movable, Backend[CircuitState]):
     def step_parameters(self) -> Iterator[nn.Parameter]:
         return iter([self.weights, self.action_weights])
 
-    def program(self, evidence: Tensor, actions: Sequence[Tensor]) -> tuple[Program, Tensor]:
-        """The gates that prepare the state, step it by each action (batch, action_size) and measure the register.
+    def program(self, evidence: Tensor, actions: Sequence[Tensor], state: Any = None) -> tuple[Program, Tensor]:
+        """The gates that prepare a fresh state, step it by each action (batch, action_size) and measure the register.
 
         Also gives the angles, (batch, slots), which are differentiable.
         """
         return self._weighted.program(evidence, [action @ self.action_weights for action in actions])
+
+    def reading(self, program: Program) -> dict[str, Any]:
+        rule = feature_rule(self._shape["readout"], self.feature_size)
+        return {"measured_qubits": list(program.measured), "features": self.feature_size, "rule": rule}
+
+    def step_cost(self) -> dict[str, int]:
+        return self.cost(preparation=False, routed=False)
 
     def cost(self, preparation: bool = True, *, routed: bool = True) -> dict[str, int]:
         """Of the preparation and one step, or of the step alone. Empty for a step that can't be written as gates.
@@ -202,9 +215,16 @@ class Circuit(Movable, Backend[CircuitState]):
         return self.simulation.cost(program) if routed else program.cost()
 
     def controls(self) -> dict[str, dict[str, Any]]:
-        """The circuit without coherences between steps, and the built-in one without two-qubit gates."""
-        entangled = isinstance(self.ansatz, Ansatz) and self.ansatz.wires > 1
-        return {"dephased": {"dephased": True}} | ({"no entangling gates": {"entangle": False}} if entangled else {})
+        """The circuit without coherences between steps, and the built-in one without gates that entangle its register.
+
+        Where ancillas let the step forget, the latter leaks, or entanglement would get the credit for forgetting.
+        """
+        controls: dict[str, dict[str, Any]] = {"dephased": {"dephased": True}}
+        step = self.ansatz
+        if not isinstance(step, OwnStep) and step.qubits > 1:
+            leaks = {"leak": True, "ancillas": step.qubits} if step.ancillas else {}
+            controls["no entangling gates"] = {"entangle": False, **leaks}
+        return controls
 
     def _require_memory(self, batch: int) -> None:
         ancillas = self.ansatz.ancillas
@@ -249,10 +269,17 @@ def _own_step(
     return step if step.reach == step.wires else with_ancillas(0)
 
 
+def _leak_ancillas(dim: int, ancillas: int | None, step: Callable[..., Any] | None) -> int:
+    qubits = register_qubits(dim)
+    if step is not None:
+        raise QSWMError("leak=True follows the built-in step, so it can't apply to your own.")
+    if ancillas not in (None, qubits):
+        raise QSWMError(f"leak=True gives each of the {qubits} qubits an ancilla, so ancillas can't be {ancillas}.")
+    return qubits
+
+
 def _qubits(dim: int, ancillas: int) -> int:
-    if dim < 2 or dim.bit_count() != 1:
-        raise QSWMError(f"dim must be a power of two (2, 4, 8, ...) for a circuit, but it was {dim}.")
-    qubits = dim.bit_length() - 1
+    qubits = register_qubits(dim)
     if qubits + ancillas > MAX_QUBITS:
         raise QSWMError(
             f"A circuit has at most {MAX_QUBITS} qubits, but dim={dim} and ancillas={ancillas} "

@@ -12,6 +12,7 @@ Entanglers = Literal["ring", "chain", "full"]
 
 # Ancillas damp at second order in the distance from the identity, so the identity itself has no gradient to leave by.
 IDENTITY_SPREAD = 0.05
+_START_LEAK = 0.2  # an angle, which loses 1% of the population
 
 
 def pairs(entanglers: Entanglers, wires: int) -> tuple[tuple[int, int], ...]:
@@ -25,6 +26,16 @@ def pairs(entanglers: Entanglers, wires: int) -> tuple[tuple[int, int], ...]:
     if entanglers == "ring":
         return (*neighbours, (wires - 1, 0)) if neighbours else ()
     return (*neighbours[::2], *neighbours[1::2]) if entanglers == "chain" else tuple(combinations(range(wires), 2))
+
+
+def leak(angle: Any, wire: int, ancilla: int) -> None:
+    """Queue amplitude damping: |1> on `wire` decays with probability sin(angle / 2)^2, into an ancilla in |0>."""
+    import pennylane as qml
+
+    qml.RY(angle / 2, wires=ancilla)
+    qml.CZ((wire, ancilla))
+    qml.RY(-angle / 2, wires=ancilla)
+    qml.CNOT((ancilla, wire))
 
 
 @dataclass(frozen=True)
@@ -71,7 +82,8 @@ class Ansatz:
     def _neighbours(self) -> list[tuple[int, int]]:
         return [(wire, wire + 1) for wire in range(self.wires - 1)] if self.entangle else []
 
-    def __call__(self, weights: Any, angles: Any) -> None:
+    def __call__(self, weights: Any, angles: Any, first: int = 0) -> None:
+        """Queue the gates, on the wires from `first` on."""
         import pennylane as qml
 
         cnots = pairs(self.entanglers, self.wires) if self.entangle else ()
@@ -79,8 +91,8 @@ class Ansatz:
         def shared(layers: Any, between: tuple[tuple[int, int], ...]) -> None:
             for index, layer in enumerate(layers):
                 for pair in between if index else ():
-                    qml.CNOT(pair)
-                for wire, euler in enumerate(layer):
+                    qml.CNOT([first + wire for wire in pair])
+                for wire, euler in enumerate(layer, first):
                     qml.Rot(*euler, wires=wire)
 
         slots = count()
@@ -88,9 +100,9 @@ class Ansatz:
             shared(weights[2 * block], cnots)
             if self.driven:
                 for wire in range(self.wires):
-                    qml.RZ(angles[next(slots)], wires=wire)
+                    qml.RZ(angles[next(slots)], wires=first + wire)
                 for pair in self._neighbours:
-                    qml.IsingZZ(angles[next(slots)], wires=pair)
+                    qml.IsingZZ(angles[next(slots)], wires=[first + wire for wire in pair])
             shared(weights[2 * block + 1], cnots[::-1])
 
     def random_weights(self, near_identity: bool) -> Tensor:
@@ -105,3 +117,40 @@ class Ansatz:
             inverse = -weights[::2].flip(1, -1)
             weights[1::2] = inverse + IDENTITY_SPREAD / math.sqrt(self.blocks) * torch.randn_like(inverse)
         return weights
+
+
+@dataclass(frozen=True)
+class Leaky:
+    """An `Ansatz` on the register alone, after which each qubit leaks into an ancilla of its own.
+
+    So it can forget without entangling the register. The weights are those of `inner`, flat, and then the leaks'.
+    """
+
+    inner: Ansatz
+    unitary = True
+
+    @property
+    def qubits(self) -> int:
+        return self.inner.qubits
+
+    @property
+    def ancillas(self) -> int:
+        return self.qubits
+
+    @property
+    def weight_shape(self) -> tuple[int, ...]:
+        return (math.prod(self.inner.weight_shape) + self.qubits,)
+
+    @property
+    def angle_count(self) -> int:
+        return self.inner.angle_count
+
+    def __call__(self, weights: Any, angles: Any) -> None:
+        self.inner(weights[: -self.qubits].reshape(self.inner.weight_shape), angles, first=self.ancillas)
+        for ancilla, angle in enumerate(weights[-self.qubits :]):
+            leak(angle, self.ancillas + ancilla, ancilla)
+
+    def random_weights(self, near_identity: bool) -> Tensor:
+        """Those of `inner`, and small leaks."""
+        turns = self.inner.random_weights(near_identity).flatten()
+        return torch.cat([turns, turns.new_full((self.qubits,), _START_LEAK)])

@@ -29,7 +29,7 @@ class Engine(Protocol):
     def select(self, register: Any, indices: Tensor) -> Any: ...
 
     def probabilities(self, register: Any) -> Tensor:
-        """Of each outcome, (batch, dim), or with shots its frequency."""
+        """Of each outcome, (batch, outcomes), or with shots its frequency."""
 
     def density_matrix(self, register: Any) -> Tensor: ...
 
@@ -68,11 +68,13 @@ class Carried:
     """The register is the state itself, as vectors or density matrices, so a rollout is linear in its length.
 
     Attributes:
+        chances: from states to the exact probabilities of the outcomes.
         measure: from exact probabilities to what is recorded, after readout error and shots.
     """
 
     prepare: Callable[[Tensor], Tensor]
     evolve: Evolution
+    chances: Callable[[Tensor], Tensor]
     measure: Callable[[Tensor], Tensor]
 
     def step(self, register: Tensor, angles: Tensor) -> Tensor:
@@ -82,15 +84,23 @@ class Carried:
         return register[indices]
 
     def probabilities(self, register: Tensor) -> Tensor:
-        return self.measure(probabilities(register))
+        return self.measure(self.chances(register))
 
     def density_matrix(self, register: Tensor) -> Tensor:
         return as_density(register)
 
 
-def noiseless(circuit: Weighted, evolve: Evolution, mixed: bool, measure: Callable[[Tensor], Tensor]) -> Carried:
-    """The prepared state is handed to `evolve`, which takes density matrices if `mixed`, and else vectors."""
+def noiseless(
+    circuit: Weighted, evolve: Evolution, closing: Evolution | None, measure: Callable[[Tensor], Tensor], *, mixed: bool
+) -> Carried:
+    """The prepared state is handed to `evolve`, and to `closing`, which is the layout's measurement if it has one.
+
+    Args:
+        mixed: whether those two take density matrices even where they have no ancillas.
+    """
     layout = circuit.layout
+    chances = probabilities if closing is None else _chances(circuit, closing, mixed)
+    mixed = mixed or layout.step.ancillas > 0
 
     def held(states: Tensor) -> Tensor:
         if layout.dephased:
@@ -101,8 +111,26 @@ def noiseless(circuit: Weighted, evolve: Evolution, mixed: bool, measure: Callab
         return held(layout.preparation.state(circuit.preparation, evidence))
 
     if layout.dephased and not mixed:
-        return Carried(prepare, lambda rho, angles: _hop(evolve, rho, angles), measure)
-    return Carried(prepare, lambda states, angles: held(evolve(states, angles)), measure)
+        return Carried(prepare, lambda rho, angles: _hop(evolve, rho, angles), chances, measure)
+    return Carried(prepare, lambda states, angles: held(evolve(states, angles)), chances, measure)
+
+
+def _chances(circuit: Weighted, closing: Evolution, mixed: bool) -> Callable[[Tensor], Tensor]:
+    """From density matrices of the register to the probabilities of all the wires after `closing`."""
+    wires = circuit.layout.wires
+    no_angles = circuit.step.new_empty
+    if mixed:
+        return lambda rho: probabilities(closing(_with_ancillas(rho, wires), no_angles(len(rho), 0)))
+    dim = 2**circuit.layout.step.qubits
+    basis = torch.eye(dim, 2**wires, dtype=circuit.step.dtype.to_complex(), device=circuit.step.device)
+    images = closing(basis, no_angles(dim, 0))
+    return lambda rho: (images * (rho @ images.conj())).sum(1).real
+
+
+def _with_ancillas(rho: Tensor, wires: int) -> Tensor:
+    """|0><0| x rho."""
+    padding = 2**wires - rho.shape[-1]
+    return torch.nn.functional.pad(rho, (0, padding, 0, padding))
 
 
 def _hop(evolve: Evolution, rho: Tensor, angles: Tensor) -> Tensor:
@@ -115,9 +143,15 @@ def _hop(evolve: Evolution, rho: Tensor, angles: Tensor) -> Tensor:
 
 def noisy(circuit: Weighted, run: MixedRun, measure: Callable[[Tensor], Tensor]) -> Carried:
     """Everything is gates, the preparation too, and `run` adds the noise."""
+    layout = circuit.layout
+
+    def chances(rho: Tensor) -> Tensor:
+        return probabilities(run(layout.closing(rho.real), _with_ancillas(rho, layout.wires)))
+
     return Carried(
         lambda evidence: run(circuit.opening(evidence), circuit.blank(len(evidence))),
         lambda rho, angles: run(circuit.stepping(angles), rho),
+        probabilities if layout.measurement is None else chances,
         measure,
     )
 

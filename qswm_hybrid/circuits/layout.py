@@ -19,11 +19,13 @@ class Layout:
     Attributes:
         dephased: whether the register loses its coherences after the preparation and after each step. As gates, that
             takes an ancilla.
+        measurement: fixed gates on all the wires, after the ancillas are reset. With them, all the wires are read.
     """
 
     preparation: Amplitudes | Angles
     step: StepCircuit
     dephased: bool = False
+    measurement: StepCircuit | None = None
 
     @property
     def wires(self) -> int:
@@ -43,13 +45,26 @@ class Layout:
 
         return self._placed(lower(self.step)(weights, angles), self.step.ancillas)
 
+    def closing(self, like: Tensor) -> Segment:
+        """The gates of the `measurement`, for as many rows as `like` has, and at its precision."""
+        from qswm_hybrid.circuits.lowering import lower
+
+        assert self.measurement is not None
+        segment = lower(self.measurement)(like.new_empty(0), like.new_empty(len(like), 0))
+        resets = on_each("reset", tuple(range(self.step.ancillas))).instructions
+        return segment._replace(instructions=resets + segment.instructions)
+
     def program(self, segments: Sequence[Segment]) -> tuple[Program, Tensor]:
         """The segments one after another, then the measurement. Also gives the angles, (batch, slots)."""
+        measured = self.register
+        if self.measurement is not None:
+            segments = [*segments, self.closing(segments[0].rows)]
+            measured = tuple(range(self.wires))
         instructions, tables, first = list[Instruction](), [segment.table for segment in segments], 0
         for segment, table in zip(segments, tables, strict=True):
             instructions += shifted(segment.instructions, slots=first)
             first += table.shape[1]
-        return Program(self.wires, tuple(instructions), self.register), torch.cat(tables, 1)
+        return Program(self.wires, tuple(instructions), measured), torch.cat(tables, 1)
 
     def _placed(self, segment: Segment, ancillas: int) -> Segment:
         resets = on_each("reset", tuple(range(ancillas))).instructions

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from torch import Tensor
 
 from qswm_hybrid.quantum import spins
 from qswm_hybrid.support.errors import QSWMError
-from qswm_hybrid.support.settings import Probability, Settings
+from qswm_hybrid.support.settings import Probability, Settings, parse_settings
 
 PAULIS = spins.PAULIS.numpy()
 
@@ -37,11 +37,7 @@ class Noise(Settings):
         if isinstance(noise, Mapping):
             return cls(**{str(name): value for name, value in noise.items()})
         if isinstance(noise, str) and "=" in noise:
-            pairs = [part.partition("=") for part in noise.split(",")]
-            values: dict[str, Any] = {name.strip(): value.strip() for name, _, value in pairs}
-            if len(values) < len(pairs):
-                raise QSWMError(f"noise must name each kind once, but it was {noise!r}.")
-            return cls(**values)
+            return cls.parse(parse_settings(noise, noise))
         if isinstance(noise, str | int | float) and not isinstance(noise, bool):
             return cls.parse({"depolarising": noise})
         raise QSWMError(

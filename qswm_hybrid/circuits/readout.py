@@ -13,6 +13,14 @@ def feature_count(readout: ReadoutName, qubits: int) -> int:
     return {"probabilities": 2**qubits, "z": qubits, "zz": qubits * (qubits + 1) // 2}[readout]
 
 
+def feature_rule(readout: ReadoutName, size: int) -> str:
+    """In words, how `size` features follow from the codes that the shots give."""
+    if readout == "probabilities":
+        return f"feature m is {size} p - 1, where p is the share of shots whose code mod {size} is m"
+    rule = "the features are the mean of Z_i for each measured qubit in turn, the highest bit of the code first"
+    return rule + (", then that of Z_i Z_j for (i, j) = (0, 1), (0, 2), ..., (1, 2), ..." if readout == "zz" else "")
+
+
 def features(readout: ReadoutName, probabilities: Tensor) -> Tensor:
     """Numbers of order one, from outcome probabilities p of shape (batch, dim).
 

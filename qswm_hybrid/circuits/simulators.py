@@ -1,18 +1,19 @@
-"""Where and how a circuit runs: the simulator, shots, noise and gradient method, checked against each other."""
+"""Where and how a circuit runs. A simulator binds a circuit and gives an engine: fused, PennyLane's or Qiskit's."""
 
+from abc import ABC, abstractmethod
 from copy import deepcopy
 from functools import partial
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeInt, SkipValidation
+from pydantic import Field, NonNegativeInt
 from torch import Tensor
 
 from qswm_hybrid.circuits.engines import Engine, MixedRun, Replayed, Weighted, noiseless, noisy
 from qswm_hybrid.circuits.noise import Noise
 from qswm_hybrid.circuits.program import Program, Segment
-from qswm_hybrid.circuits.register import draw, probabilities
+from qswm_hybrid.circuits.register import as_density, draw, ground, probabilities
 from qswm_hybrid.circuits.shifts import Estimated, parameter_shift, spsa
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.memory import require_memory
@@ -32,53 +33,34 @@ def is_qiskit(noise: object) -> bool:
     return any(kind.__module__.startswith("qiskit") for kind in type(noise).__mro__)
 
 
-class Simulation:
-    """Raises, before any circuit is run, if `circuit` can't run as asked.
+class Simulator(ABC):
+    """A place to run circuits, with its shots, noise and gradient method. `open_simulator` makes one.
 
-    Args:
+    Attributes:
         simulator: "fused", "qiskit.aer", or a PennyLane device or its name.
         shots: runs of each circuit; with None, probabilities are exact.
-        noise: what `Noise.parse` takes, or for Aer a Qiskit `NoiseModel` or backend.
+        noise: a `Noise`, or for Aer a Qiskit `NoiseModel` or backend.
         seed: fixes the whole sequence of shots and SPSA directions.
         gradient: by default "backprop", else "adjoint", else "parameter-shift", or with shots and many angles "spsa".
+        name: what messages call it.
+        methods: those of "backprop" and "adjoint" that it has.
     """
 
-    @checked
-    def __init__(
-        self,
-        circuit: SkipValidation[Weighted],
-        simulator: Any,
-        *,
-        shots: Shots | None = None,
-        noise: Any = None,
-        seed: NonNegativeInt = 0,
-        gradient: Gradient | None = None,
-    ) -> None:
-        self.simulator, self.shots, self.seed = simulator, shots, seed
-        self.noise = noise if noise is None or is_qiskit(noise) else Noise.parse(noise)
-        self.noise = None if self.noise == _PERFECT else self.noise
+    name: str
+    methods: tuple[str, ...] = ()
+
+    def __init__(self, simulator: Any, shots: int | None, noise: Any, seed: int, gradient: str | None) -> None:
+        self.simulator = simulator
+        self.shots = shots
+        self.noise = noise
+        self.seed = seed
         self._generator = np.random.default_rng([seed, 1])  # apart from Aer's
-        self._aer, self._device = None, None
-        name, methods, takes_noise = simulator, ["backprop"], True
-        if simulator == "qiskit.aer":
-            from qswm_hybrid.circuits.aer import Aer
-
-            self._aer, methods = Aer(shots, self.noise, seed), []
-        elif simulator != "fused":
-            from qswm_hybrid.circuits.device import Device
-
-            self._device = device = Device(simulator, circuit.layout.step.ancillas + circuit.layout.step.qubits)
-            name, methods, takes_noise, self.shots = device.name, device.gradients, device.mixed, shots or device.shots
-        if is_qiskit(self.noise) and not self._aer:
-            raise QSWMError(f"Qiskit's noise models and backends run on 'qiskit.aer' only, not on {name!r}.")
-        if self.noise is not None and not takes_noise:
-            raise QSWMError(f"{name} has no noise. Use 'fused', 'default.mixed' or 'qiskit.aer'.")
-        if gradient not in (None, *methods, *_ESTIMATES):
-            raise QSWMError(f"{name} has no gradient={gradient!r}. It has {', '.join([*methods, *_ESTIMATES])}.")
-        self.gradient: str = gradient or [*methods, *_ESTIMATES][0]
-        self._check(circuit)
-        if not gradient and not methods and self.shots and circuit.one_step().slots > _MOST_SHIFTED:
-            self.gradient = "spsa"
+        self._require_noise()
+        known = [*self.methods, *_ESTIMATES]
+        if gradient not in (None, *known):
+            raise QSWMError(f"{self.name} has no gradient={gradient!r}. It has {', '.join(known)}.")
+        self.gradient = gradient or known[0]
+        self._gradient_given = gradient is not None
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """A copy goes on with generators of its own. It shares a device object, as few of those can be copied."""
@@ -90,77 +72,187 @@ class Simulation:
     @property
     def mixed(self) -> bool:
         """Whether a state is held as a density matrix of all the wires."""
-        if self._aer:
-            return False
-        if self._device:
-            return self._device.mixed
-        return self._on_gates or self.gradient in _ESTIMATES
+        return False
+
+    @property
+    def takes_choices(self) -> bool:
+        """Whether `bind` can multiply out a step for each of a few actions."""
+        return False
+
+    @torch.no_grad()
+    def admit(self, circuit: Weighted) -> None:
+        """Raise, before anything is run, if `circuit` can't run as asked. Its size settles the default gradient."""
+        if self.mixed:
+            wires = circuit.layout.wires
+            purpose = f"A density matrix of {wires} qubits"
+            require_memory(8 * 16 * 4**wires, purpose, "Lower dim or ancillas, or take shots on 'qiskit.aer'.")
+        self._check(circuit)
+        sampled = self.shots and not self.methods and not self._gradient_given
+        if sampled and circuit.one_step().slots > _MOST_SHIFTED:
+            self.gradient = "spsa"
+
+    def bind(self, circuit: Weighted, often: bool = False, choices: Tensor | None = None) -> Engine:
+        """The circuit at its present weights, on this simulator. See `FusedSimulator.bind` for the other arguments."""
+        if self.gradient in self.methods:
+            return self._carried(circuit, often, choices)
+        return Replayed(circuit, self._estimated, None if is_qiskit(self.noise) else self._exact(circuit.layout.wires))
+
+    @abstractmethod
+    def run(self, program: Program, angles: Tensor) -> Tensor:
+        """The probability or frequency of each outcome, (batch, 2^bits), for `angles` (batch, slots)."""
+
+    def cost(self, program: Program) -> dict[str, int]:
+        """`Program.cost` of the gates that this simulator runs for `program`."""
+        return program.cost()
+
+    def _carried(self, circuit: Weighted, often: bool, choices: Tensor | None) -> Engine:
+        """The engine under one of `methods`."""
+        raise NotImplementedError
+
+    def _require_noise(self) -> None:
+        if is_qiskit(self.noise):
+            raise QSWMError(f"Qiskit's noise models and backends run on 'qiskit.aer' only, not on {self.name!r}.")
+
+    def _check(self, circuit: Weighted) -> None:
+        if self._on_gates or self.gradient != "backprop":
+            circuit.stepping(circuit.step.new_zeros(1, circuit.layout.step.angle_count))
 
     @property
     def _on_gates(self) -> bool:
         return isinstance(self.noise, Noise) and self.noise.on_gates
 
-    @torch.no_grad()
-    def _check(self, circuit: Weighted) -> None:
-        layout = circuit.layout
-        if self.mixed:
-            purpose = f"A density matrix of {layout.wires} qubits"
-            require_memory(8 * 16 * 4**layout.wires, purpose, "Lower dim or ancillas, or take shots on 'qiskit.aer'.")
-        if self._aer:
-            self._aer.check(circuit.one_step())
-        elif self._device and self.gradient in _ESTIMATES:
-            self._device.check(circuit.one_step(), self.shots)
-        elif self._on_gates or self.gradient != "backprop":
-            circuit.stepping(circuit.step.new_zeros(1, layout.step.angle_count))
-        elif self._device and not self._device.mixed and not layout.step.unitary:
-            name = self._device.name
-            raise QSWMError(f"The step has channels or measurements, so it needs 'default.mixed', not {name!r}.")
-
-    @property
-    def takes_choices(self) -> bool:
-        """Whether this is the fused simulator without noise on gates, which can multiply out a step for each action."""
-        return self.simulator == "fused" and not self.mixed
-
-    def engine(self, circuit: Weighted, often: bool = False, choices: Tensor | None = None) -> Engine:
-        """The circuit at its present weights, on this simulator. See `FusedSimulator.bind` for the other arguments."""
-        from qswm_hybrid.circuits import device_steps
-        from qswm_hybrid.circuits.fused import fuse
+    def _exact(self, wires: int) -> MixedRun:
         from qswm_hybrid.circuits.noisy import run_noisy
 
-        layout, device = circuit.layout, self._device
-        exact = partial(run_noisy, layout.wires, self.noise if isinstance(self.noise, Noise) else _PERFECT)
-        if self.gradient in _ESTIMATES:
-            return Replayed(circuit, partial(self._estimated, circuit, exact), None if is_qiskit(self.noise) else exact)
-        if self._on_gates:
-            run = partial(device_steps.run_noisy, device, layout.wires, self.noise) if device else exact
-            return noisy(circuit, run, self._measure)
-        if device:
-            evolve = device_steps.bind(device, self.gradient, layout.step, circuit.step)
-        else:
-            evolve = fuse(layout.step).bind(circuit.step, often or layout.dephased, choices)
-        return noiseless(circuit, evolve, self.mixed or layout.step.ancillas > 0, self._measure)
-
-    def cost(self, program: Program) -> dict[str, int]:
-        """`Program.cost` of the gates that this simulator runs for `program`."""
-        return self._aer.cost(program) if self._aer else program.cost()
+        return partial(run_noisy, wires, self.noise or _PERFECT)
 
     def _measure(self, exact: Tensor) -> Tensor:
         """With shots the value is a draw of frequencies, and the gradient is that of their mean."""
         exact = self.noise.confuse(exact) if self.noise else exact
         return draw(exact, self.shots, self._generator) + (exact - exact.detach()) if self.shots else exact
 
-    def _estimated(self, circuit: Weighted, exact: MixedRun, program: Program, angles: Tensor) -> Tensor:
-        def run(rows: Tensor) -> Tensor:
-            if self._aer:
-                return self._aer.probabilities(program, rows)
-            if self._device:
-                return self._device.probabilities(self.shots, self.noise, self._generator, program, rows)
-            parts = rows.split(max(1, 2**22 >> 2 * program.wires))
-            states = [
-                exact(Segment(program.instructions, rows[0, :0], each), circuit.blank(len(each))) for each in parts
-            ]
-            return self._measure(torch.cat([probabilities(each) for each in states]))
+    def _estimated(self, program: Program, angles: Tensor) -> Tensor:
+        estimator = partial(spsa, self._generator) if self.gradient == "spsa" else parameter_shift
+        return Estimated.apply(angles, partial(self.run, program), estimator)
 
-        return Estimated.apply(
-            angles, run, partial(spsa, self._generator) if self.gradient == "spsa" else parameter_shift
-        )
+
+class Fused(Simulator):
+    """This library's own exact simulator."""
+
+    name = "fused"
+    methods = ("backprop",)
+
+    @property
+    def mixed(self) -> bool:
+        return self._on_gates or self.gradient in _ESTIMATES
+
+    @property
+    def takes_choices(self) -> bool:
+        return not self.mixed
+
+    def run(self, program: Program, angles: Tensor) -> Tensor:
+        exact = self._exact(program.wires)
+        blank = as_density(ground(2**program.bits, angles))
+        tables = []
+        for rows in angles.split(max(1, 2**22 >> 2 * program.wires)):
+            segment = Segment(program.instructions, angles[0, :0], rows)
+            tables.append(probabilities(exact(segment, blank.expand(len(rows), -1, -1))))
+        return self._measure(torch.cat(tables))
+
+    def _carried(self, circuit: Weighted, often: bool, choices: Tensor | None) -> Engine:
+        from qswm_hybrid.circuits.fused import fuse
+
+        layout = circuit.layout
+        if self._on_gates:
+            return noisy(circuit, self._exact(layout.wires), self._measure)
+        evolve = fuse(layout.step).bind(circuit.step, often or layout.dephased, choices)
+        closing = layout.measurement and fuse(layout.measurement).bind(circuit.step.new_empty(0))
+        return noiseless(circuit, evolve, closing, self._measure, mixed=False)
+
+
+class PennyLane(Simulator):
+    """A PennyLane device, for a circuit of so many `wires`."""
+
+    def __init__(self, simulator: Any, shots: int | None, *options: Any, wires: int) -> None:
+        from qswm_hybrid.circuits.device import Device
+
+        self.device = Device(simulator, wires)
+        self.name = self.device.name
+        self.methods = tuple(self.device.gradients)
+        super().__init__(simulator, shots or self.device.shots, *options)
+
+    @property
+    def mixed(self) -> bool:
+        return self.device.mixed
+
+    def run(self, program: Program, angles: Tensor) -> Tensor:
+        return self.device.probabilities(self.shots, self.noise, self._generator, program, angles)
+
+    def _carried(self, circuit: Weighted, often: bool, choices: Tensor | None) -> Engine:
+        from qswm_hybrid.circuits import device_steps
+
+        layout = circuit.layout
+        if self._on_gates:
+            return noisy(circuit, partial(device_steps.run_noisy, self.device, layout.wires, self.noise), self._measure)
+        bind = partial(device_steps.bind, self.device, self.gradient)
+        closing = layout.measurement and bind(layout.measurement, circuit.step.new_empty(0))
+        return noiseless(circuit, bind(layout.step, circuit.step), closing, self._measure, mixed=self.mixed)
+
+    def _require_noise(self) -> None:
+        super()._require_noise()
+        if self.noise is not None and not self.mixed:
+            raise QSWMError(f"{self.name} has no noise. Use 'fused', 'default.mixed' or 'qiskit.aer'.")
+
+    def _check(self, circuit: Weighted) -> None:
+        if self.gradient in _ESTIMATES:
+            self.device.check(circuit.one_step(), self.shots)
+            return
+        super()._check(circuit)
+        if not self.mixed and not circuit.layout.step.unitary:
+            raise QSWMError(f"The step has channels or measurements, so it needs 'default.mixed', not {self.name!r}.")
+
+
+class Qiskit(Simulator):
+    """Qiskit Aer, called directly."""
+
+    name = "qiskit.aer"
+
+    def __init__(self, *options: Any) -> None:
+        from qswm_hybrid.circuits.aer import Aer
+
+        super().__init__(*options)
+        self.aer = Aer(self.shots, self.noise, self.seed)
+
+    def run(self, program: Program, angles: Tensor) -> Tensor:
+        return self.aer.probabilities(program, angles)
+
+    def cost(self, program: Program) -> dict[str, int]:
+        return self.aer.cost(program)
+
+    def _require_noise(self) -> None:
+        """It takes every kind."""
+
+    def _check(self, circuit: Weighted) -> None:
+        self.aer.check(circuit.one_step())
+
+
+@checked
+def open_simulator(
+    simulator: Any,
+    wires: int,
+    *,
+    shots: Shots | None = None,
+    noise: Any = None,
+    seed: NonNegativeInt = 0,
+    gradient: Gradient | None = None,
+) -> Simulator:
+    """The simulator of that name, or for that device, with room for `wires`. `noise` is as `Noise.parse` takes it."""
+    if noise is not None and not is_qiskit(noise):
+        noise = Noise.parse(noise)
+        noise = None if noise == _PERFECT else noise
+    options = (simulator, shots, noise, seed, gradient)
+    if simulator == "fused":
+        return Fused(*options)
+    if simulator == "qiskit.aer":
+        return Qiskit(*options)
+    return PennyLane(*options, wires=wires)
