@@ -3,6 +3,7 @@
 import math
 import zipfile
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any
@@ -13,7 +14,8 @@ from numpy.lib import format as npy
 from qswm_hybrid.support.errors import QSWMError, unknown
 from qswm_hybrid.support.memory import require_memory
 
-_KEYS = ("observations", "actions", "rewards", "lengths", "terminated")
+_KEYS = ("observations", "actions", "rewards", "observed", "lengths", "terminated")
+_WITH_PARTS = ("observations", "actions", "observed")  # as in "observations.speed"
 _COPIES = 3  # the array as stored, as Trajectories keeps it, and the checks in between
 
 
@@ -34,14 +36,18 @@ def _read_array(file: IO[bytes], stored: int, name: str) -> np.ndarray:
     return npy.read_array(file, allow_pickle=False).astype(dtype.newbyteorder("="), copy=False)
 
 
+def _role(key: str) -> str:
+    return key.partition(".")[0]
+
+
 def _read_archive(path: Path) -> dict[str, np.ndarray]:
     with zipfile.ZipFile(path) as archive:
         members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
         # An array that is passed over could be misspelt actions, or marks of where episodes end.
         for key in members:
-            if key not in _KEYS:
+            if key not in _KEYS and _role(key) not in _WITH_PARTS:
                 raise unknown("array", key, _KEYS)
-        if "observations" not in members:
+        if "observations" not in map(_role, members):
             raise QSWMError("The archive has no array named 'observations'.")
         require_memory(_COPIES * sum(each.file_size for each in members.values()), "This file", "Save fewer episodes.")
         arrays = {}
@@ -52,7 +58,7 @@ def _read_archive(path: Path) -> dict[str, np.ndarray]:
 
 
 def _unpad(arrays: dict[str, np.ndarray], lengths: np.ndarray) -> dict[str, list[np.ndarray]]:
-    shape = arrays["observations"].shape
+    shape = next(array.shape for key, array in arrays.items() if _role(key) == "observations")
     if len(shape) < 2 or lengths.shape != shape[:1] or lengths.dtype.kind not in "iu":
         raise QSWMError(
             f"lengths must hold one integer an episode of observations {shape}, and is {lengths.dtype} {lengths.shape}."
@@ -63,9 +69,20 @@ def _unpad(arrays: dict[str, np.ndarray], lengths: np.ndarray) -> dict[str, list
     for key, array in arrays.items():
         if array.shape[:2] not in (shape[:2], (shape[0], shape[1] - 1)):
             raise QSWMError(f"{key} must be shaped ({shape[0]}, {shape[1] - 1}, ...), and is {array.shape}.")
-        ends = lengths if key == "observations" else lengths - 1
+        ends = lengths if _role(key) in ("observations", "observed") else lengths - 1
         episodes[key] = [episode[:end] for episode, end in zip(array, ends, strict=True)]
     return episodes
+
+
+def _grouped(arrays: Mapping[str, Any]) -> dict[str, Any]:
+    """Arrays with dots in their names as nested dicts."""
+    grouped = {}
+    for role in dict.fromkeys(map(_role, arrays)):
+        inner = {key.partition(".")[2]: array for key, array in arrays.items() if key.startswith(f"{role}.")}
+        if inner and role in arrays:
+            raise QSWMError(f"The archive holds {role!r} both as one array and in parts. Keep one of the two.")
+        grouped[role] = _grouped(inner) if inner else arrays[role]
+    return grouped
 
 
 def read_arrays(path: Path) -> dict[str, Any]:
@@ -81,4 +98,4 @@ def read_arrays(path: Path) -> dict[str, Any]:
     except (ValueError, EOFError, RuntimeError, TokenError, zipfile.BadZipFile, zlib.error) as error:
         raise QSWMError(f"The file isn't a readable NumPy file ({error}).") from None
     lengths, terminated = arrays.pop("lengths", None), arrays.pop("terminated", None)
-    return {**(arrays if lengths is None else _unpad(arrays, lengths)), "terminated": terminated}
+    return {**_grouped(arrays if lengths is None else _unpad(arrays, lengths)), "terminated": terminated}

@@ -19,21 +19,28 @@ Values = Any
 """A tensor or, for a `Dict` or a `Tuple` space, a dict or a tuple of such values."""
 
 
+def by_key(values: Any, space: Composite, name: str) -> dict[Any, Any]:
+    """What a dict or a tuple holds for each of the space's `children`. A tuple may come as a dict of "0", "1", ..."""
+    keys = list(children(space))
+    if isinstance(values, Mapping) and set(values) == set(map(str, keys)):
+        return {key: values[str(key)] for key in keys}
+    if isinstance(space, Dict):
+        given = f"the keys {list(values)}" if isinstance(values, Mapping) else f"a {type(values).__name__}"
+        raise QSWMError(f"{name} must be a dict with the keys {keys}, not {given}.")
+    if not isinstance(values, tuple | list) or len(values) != len(keys):
+        given = str(len(values)) if isinstance(values, tuple | list) else f"a {type(values).__name__}"
+        raise QSWMError(f"{name} must be a tuple of {len(keys)} parts, not {given}.")
+    return dict(enumerate(values))
+
+
 def leaves(values: Any, space: Space, name: str) -> Iterator[Any]:
     """What nested dicts and tuples hold for each of the space's `parts`, in their order."""
     if not isinstance(space, Composite):
         yield values
         return
-    inner = children(space)
-    if isinstance(space, Dict):
-        if not isinstance(values, Mapping) or set(values) != set(inner):
-            given = f"the keys {list(values)}" if isinstance(values, Mapping) else f"a {type(values).__name__}"
-            raise QSWMError(f"{name} must be a dict with the keys {list(inner)}, not {given}.")
-    elif not isinstance(values, tuple | list) or len(values) != len(inner):
-        given = str(len(values)) if isinstance(values, tuple | list) else f"a {type(values).__name__}"
-        raise QSWMError(f"{name} must be a tuple of {len(inner)} parts, not {given}.")
-    for key, child in inner.items():
-        yield from leaves(values[key], child, f"{name}[{key!r}]")
+    inner = by_key(values, space, name)
+    for key, child in children(space).items():
+        yield from leaves(inner[key], child, f"{name}[{key!r}]")
 
 
 def nested(each: Iterator[Any], space: Space) -> Values:
@@ -70,18 +77,40 @@ def pack(values: Any, space: Space, name: str, axes: tuple[str, ...], *, missing
     return torch.cat([column.to(columns[0].device) for column in columns], -1)
 
 
+def side_by_side(values: Values, space: Space, axes: int) -> Tensor:
+    """A model's own forecast, whose first `axes` count episodes and time, packed but not checked."""
+    if not isinstance(space, Composite):
+        return values
+    columns = [leaf.reshape(*leaf.shape[:axes], -1).double() for leaf in leaves(values, space, "forecast")]
+    return torch.cat(columns, -1)
+
+
 def unpack(packed: Tensor, space: Space | None) -> Values:
     """The inverse of `pack`. Each part has its space's dtype, or float64 where that can't hold a NaN or a fraction."""
     if not isinstance(space, Composite):
         return packed
-    return nested((_typed(part.of(packed), part) for part in parts(space)), space)
+    return nested((typed(packed, part) for part in parts(space)), space)
 
 
-def _typed(values: Tensor, part: Part) -> Tensor:
-    dtype = as_tensor(np.zeros(0, part.space.dtype), part.name).dtype
+def dtype_of(part: Part) -> torch.dtype:
+    """The dtype of a part's space, as torch has it."""
+    return as_tensor(np.zeros(0, part.space.dtype), part.name).dtype
+
+
+def typed(packed: Tensor, part: Part) -> Tensor:
+    """One part of packed vectors, in the dtype that `unpack` gives it."""
+    values = part.of(packed)
+    dtype = dtype_of(part)
     if not dtype.is_floating_point and (isinstance(part.space, Box) or values.isnan().any()):
         return values
     return values.to(dtype)
+
+
+def from_numpy(value: Any, space: Space) -> Any:
+    """One element of a space as a Gymnasium env gives it, packed but not checked."""
+    if not isinstance(space, Composite):
+        return value
+    return np.concatenate([np.ravel(leaf) for leaf in leaves(value, space, "An observation")], dtype=np.float64)
 
 
 def to_numpy(packed: np.ndarray, space: Space) -> Any:

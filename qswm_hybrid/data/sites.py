@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.spaces import Box, MultiBinary, MultiDiscrete, Space
 from torch import Tensor
 
-from qswm_hybrid.data.spaces import categories, shape_of
+from qswm_hybrid.data.spaces import Composite, categories, shape_of
 from qswm_hybrid.support.errors import QSWMError
 
 _MOST_CHANNELS = 4
@@ -18,6 +18,8 @@ def count_axes(space: Space, given: int | None) -> int:
 
     Unless `given`, the second of two axes is a site's values if it has at most 4 entries and is the shorter.
     """
+    if isinstance(space, Composite):
+        raise QSWMError(f"A radius needs observations that are one array over a lattice, not {space}.")
     shape = shape_of(space)
     axes = given or (1 if len(shape) < 2 or (len(shape) == 2 and shape[1] <= min(_MOST_CHANNELS, shape[0] - 1)) else 2)
     if not axes <= len(shape) <= axes + 1:

@@ -53,6 +53,15 @@ def parts(space: Space) -> list[Part]:
     return found
 
 
+def element_names(space: Space) -> list[str]:
+    """A name for each value of a `Dict` or a `Tuple`, such as "gear" and "position.0". Other spaces have none."""
+    names = []
+    for part in parts(space) if isinstance(space, Composite) else []:
+        size = math.prod(part.shape)
+        names += [part.name] if size == 1 else [f"{part.name}.{index}" for index in range(size)]
+    return names
+
+
 def is_real(space: Space) -> bool:
     """Whether every value of the space is a quantity, and none a symbol."""
     return all(isinstance(part.space, Box) for part in parts(space))

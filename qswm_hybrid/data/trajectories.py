@@ -10,31 +10,14 @@ import torch
 from gymnasium.spaces import Box, Space
 from torch import Tensor
 
+from qswm_hybrid.data.arrays import Described, booleans, described, end_to_end, masked, packed, require_lengths
 from qswm_hybrid.data.columns import Columns
-from qswm_hybrid.data.spaces import as_tensor, conform, infer_space, space_to_json, supported
+from qswm_hybrid.data.packing import Values, nested, typed
+from qswm_hybrid.data.spaces import Composite, as_tensor, element_names, space_to_json
+from qswm_hybrid.data.spaces import parts as parts_of
 from qswm_hybrid.data.true_states import TrueStates
 from qswm_hybrid.quantum.processes import Process
 from qswm_hybrid.support.errors import QSWMError
-
-
-def _concatenate(episodes: Any, name: str) -> tuple[Tensor, Tensor]:
-    """All episodes end to end, and their lengths."""
-    if not isinstance(episodes, list | tuple):
-        array = as_tensor(episodes, name).detach().cpu()
-        if array.ndim < 2:
-            raise QSWMError(
-                f"{name} must have shape (episodes, time, ...), not {tuple(array.shape)}. For one record, use x[None]."
-            )
-        return array.flatten(0, 1), torch.full((len(array),), array.shape[1])
-    arrays = [as_tensor(episode, name).detach().cpu() for episode in episodes]
-    for index, array in enumerate(arrays):
-        if array.ndim == 0 or array.shape[1:] != arrays[0].shape[1:]:
-            raise QSWMError(
-                f"Each episode of {name} must have shape (time, ...), alike but for time. Episode {index} has shape "
-                f"{tuple(array.shape)}, and the first has {tuple(arrays[0].shape)}."
-            )
-    lengths = torch.tensor([len(array) for array in arrays], dtype=torch.long)
-    return torch.cat(arrays) if arrays else torch.empty(0), lengths
 
 
 def _ranges(starts: Tensor, lengths: Tensor) -> Tensor:
@@ -42,26 +25,11 @@ def _ranges(starts: Tensor, lengths: Tensor) -> Tensor:
     return torch.arange(int(lengths.sum())) + (starts - (lengths.cumsum(0) - lengths)).repeat_interleave(lengths)
 
 
-def _described(values: Tensor, lengths: Tensor, space: Space | None, name: str) -> tuple[Tensor, Space]:
-    """`values` checked against their space, which is inferred where it isn't given."""
-    if not values.numel() and space is None:
-        raise QSWMError(f"There are no {name}: their shape is {tuple(values.shape)}.")
-    space = infer_space(values, name) if space is None else supported(space, f"The space of {name}")
-    try:
-        return conform(values, space, name, ("time",), missing=name == "observations"), space
-    except QSWMError:
-        for index, episode in enumerate(values.split(lengths.tolist())):  # to say which episode it was
-            conform(episode, space, f"The {name} of episode {index}", ("time",), missing=name == "observations")
-        raise
-
-
 def _flags(terminated: Any, episodes: int) -> Tensor:
     flags = as_tensor(terminated, "terminated").detach().cpu()
     if flags.shape != (episodes,):
         raise QSWMError(f"terminated must hold one boolean an episode, shape ({episodes},), not {tuple(flags.shape)}.")
-    if (wrong := (flags != 0) & (flags != 1)).any():
-        raise QSWMError(f"terminated must hold booleans, not {flags[wrong][0].item()}.")
-    return flags.bool()
+    return booleans(flags, "terminated")
 
 
 class Goal(NamedTuple):
@@ -80,9 +48,13 @@ class Trajectories:
     `actions[e][t]` is taken after `observations[e][t]` and leads to `observations[e][t + 1]` and `rewards[e][t]`.
 
     Args:
-        observations: an array of shape (episodes, time, ...), or a list of arrays of shape (time, ...).
+        observations: an array of shape (episodes, time, ...), or a list of arrays of shape (time, ...). NaN is a
+            missing value. A dict of these, or a list of dicts, has a `Dict` space. A tuple of these needs its `Tuple`
+            space to be given.
         actions: likewise, with time - 1 entries an episode, or as many as observations with the last unused.
         rewards: one number for each action.
+        observed: false where a value is missing, whatever stands there. It has shape (episodes, time), or that of the
+            observations. For a `Dict` it may be a dict of such masks.
         terminated: one boolean an episode: whether its last observation is terminal, rather than cut off.
         observation_space: by default, floats are a `Box`, booleans `MultiBinary`, single integers `Discrete`, and
             integer vectors `MultiBinary` if all are 0 or 1, else `MultiDiscrete`.
@@ -93,6 +65,9 @@ class Trajectories:
     >>> data = Trajectories(torch.zeros(10, 20, 3))
     >>> [len(part) for part in data.split(0.8)]
     [8, 2]
+    >>> mixed = Trajectories({"speed": torch.zeros(10, 20), "gear": torch.full((10, 20), 4)})
+    >>> mixed.observation_space["gear"], mixed.observations["speed"].shape
+    (Discrete(5), torch.Size([10, 20]))
     """
 
     def __init__(
@@ -101,6 +76,7 @@ class Trajectories:
         actions: Any = None,
         rewards: Any = None,
         *,
+        observed: Any = None,
         terminated: Any = None,
         observation_space: Space | None = None,
         action_space: Space | None = None,
@@ -112,24 +88,21 @@ class Trajectories:
         self.goal: Goal | None = None
         self.true_states: TrueStates | None = None  # those of a quantum world, which only scoring reads
         self.env: str | None = None  # the name from which `make_env` rebuilds the env that the data came from
-        values, self.lengths = _concatenate(observations, "observations")
-        if not len(self.lengths) or self.lengths.min() < 1:
-            raise QSWMError("There must be at least one episode, and each needs at least one observation.")
+        self.lengths = torch.empty(0, dtype=torch.long)
         # Episodes lie end to end, so memory doesn't depend on how their lengths differ.
-        self.flat_observations, self.observation_space = _described(
-            values, self.lengths, observation_space, "observations"
+        self.flat_observations, self.observation_space = packed(
+            observations, observation_space, "observations", self._observed, observed
         )
         self.flat_actions: Tensor | None = None
         self.flat_rewards: Tensor | None = None
         self.action_space: Space | None = None
         if actions is not None:
-            values = self._transitions(actions, "actions")
-            self.flat_actions, self.action_space = _described(values, self.lengths - 1, action_space, "actions")
+            self.flat_actions, self.action_space = packed(actions, action_space, "actions", self._taken)
         elif action_space is not None:
             raise QSWMError("An action_space was given, but no actions.")
         if rewards is not None:
             values = self._transitions(rewards, "rewards").double()
-            self.flat_rewards, _ = _described(values, self.lengths - 1, Box(-np.inf, np.inf, ()), "rewards")
+            self.flat_rewards, _ = described(values, self.lengths - 1, Box(-np.inf, np.inf, ()), "rewards")
         self.terminated: Tensor | None = None if terminated is None else _flags(terminated, len(self))
 
     @staticmethod
@@ -155,9 +128,23 @@ class Trajectories:
         whole.true_states = TrueStates.concatenate([part.true_states for part in parts])
         return whole
 
+    def _observed(self, episodes: Any, space: Space | None, name: str, observed: Any) -> Described:
+        """One part of the observations. The first sets the episodes' lengths."""
+        values, lengths = end_to_end(episodes, name)
+        if not len(lengths) or lengths.min() < 1:
+            raise QSWMError("There must be at least one episode, and each needs at least one observation.")
+        if len(self.lengths):
+            require_lengths(lengths, name, self.lengths, "the other observations")
+        self.lengths = lengths
+        return masked(values, lengths, space, name, observed)
+
+    def _taken(self, episodes: Any, space: Space | None, name: str, _: Any) -> Described:
+        """One part of the actions."""
+        return described(self._transitions(episodes, name), self.lengths - 1, space, name)
+
     def _transitions(self, episodes: Any, name: str) -> Tensor:
         """The time - 1 entries of each episode that lead to an observation, end to end."""
-        values, lengths = _concatenate(episodes, name)
+        values, lengths = end_to_end(episodes, name)
         if len(lengths) != len(self):
             raise QSWMError(f"There are {len(self)} episodes of observations, but {len(lengths)} of {name}.")
         wrong = (lengths != self.lengths) & (lengths != self.lengths - 1)
@@ -175,15 +162,25 @@ class Trajectories:
             return values.unflatten(0, (len(lengths), int(lengths[0])))
         return list(values.split(lengths.tolist()))
 
-    @property
-    def observations(self) -> Tensor | list[Tensor]:
-        """A tensor of shape (episodes, time, ...), or a list where the episodes differ in length."""
-        return self._by_episode(self.flat_observations, self.lengths)
+    def _by_part(self, values: Tensor, lengths: Tensor, space: Space | None) -> Values:
+        if not isinstance(space, Composite):
+            return self._by_episode(values, lengths)
+        return nested((self._by_episode(typed(values, part), lengths) for part in parts_of(space)), space)
 
     @property
-    def actions(self) -> Tensor | list[Tensor] | None:
+    def observations(self) -> Values:
+        """A tensor of shape (episodes, time, ...), or a list where the episodes differ in length.
+
+        For a `Dict` or a `Tuple` it is a dict or a tuple of those. Symbols with gaps are floats, to hold the NaN.
+        """
+        return self._by_part(self.flat_observations, self.lengths, self.observation_space)
+
+    @property
+    def actions(self) -> Values | None:
         """Like `observations`, with time - 1 entries an episode."""
-        return None if self.flat_actions is None else self._by_episode(self.flat_actions, self.lengths - 1)
+        if self.flat_actions is None:
+            return None
+        return self._by_part(self.flat_actions, self.lengths - 1, self.action_space)
 
     @property
     def rewards(self) -> Tensor | list[Tensor] | None:
@@ -194,6 +191,19 @@ class Trajectories:
     def has_gaps(self) -> bool:
         """Whether any observed value is missing."""
         return bool(self.flat_observations.isnan().any())
+
+    def require_values(self, lattice_axes: int = 0) -> None:
+        """Refuse to train on a column that has no values at all. The sites of a lattice share their columns."""
+        empty = self.flat_observations.isnan().flatten(0, lattice_axes).all(0).flatten()
+        if not empty.any():
+            return
+        index = int(empty.nonzero()[0])
+        names = self.columns.observations if self.columns else element_names(self.observation_space)
+        column = repr(names[index]) if len(names) == len(empty) else index
+        raise QSWMError(
+            f"Column {column} of the observations has no values in the part of {self.name!r} that trains, so nothing "
+            "can be learned of it. Leave the column out, or train on data that has some."
+        )
 
     @property
     def offsets(self) -> Tensor:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 import torch
-from gymnasium.spaces import Box
 from torch import Tensor
 
+from qswm_hybrid.data.spaces import has_reals
 from qswm_hybrid.data.trajectories import Trajectories
 from qswm_hybrid.support.errors import QSWMError
 
@@ -166,7 +166,7 @@ class Stretches(Windows):
         whole = (data.lengths - history).clamp(max=horizon)
         self._keep(self.futures == whole[self.episodes])
         # Errors in real values pile up over a long run, so most of their stretch is hidden.
-        self.reach = 1 / 3 if isinstance(data.observation_space, Box) else 4 / 3
+        self.reach = 1 / 3 if has_reals(data.observation_space) else 4 / 3
 
     def __getitem__(self, indices: Tensor | slice) -> Batch:
         """The same stretches are always hidden alike, so that validation losses can be compared."""

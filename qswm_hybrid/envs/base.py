@@ -9,6 +9,8 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Space
 
+from qswm_hybrid.data.packing import leaves
+from qswm_hybrid.data.spaces import Composite, parts, shape_of
 from qswm_hybrid.support.errors import QSWMError
 
 P = ParamSpec("P")
@@ -91,7 +93,16 @@ class WorldEnv(gymnasium.Env[Any, Any]):
 
 
 def as_action(action: Any, space: Space) -> np.ndarray:
-    """`action` with the shape and dtype of `space`. A Box's bounds are left to the env, which clips."""
+    """`action` with the shape and dtype of `space`. A Box's bounds are left to the env, which clips.
+
+    An action of a `Dict` or a `Tuple` space is packed.
+    """
+    if isinstance(space, Composite):
+        inner = parts(space)
+        is_packed = getattr(action, "shape", None) == shape_of(space)
+        given = [part.of(np.asarray(action)) for part in inner] if is_packed else leaves(action, space, "An action")
+        columns = [as_action(each, part.space).ravel() for each, part in zip(given, inner, strict=True)]
+        return np.concatenate(columns, dtype=np.float64)
     values, shape = np.asarray(action), space.shape or ()
     fits = values.shape == shape or {values.shape, shape} == {(), (1,)}
     if fits and values.dtype.kind in "biuf" and np.isfinite(values).all():

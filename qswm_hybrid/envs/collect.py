@@ -11,6 +11,7 @@ from gymnasium.spaces import Space
 from gymnasium.vector.utils import batch_space
 from pydantic import NonNegativeInt, PositiveInt
 
+from qswm_hybrid.data.packing import to_numpy
 from qswm_hybrid.data.spaces import shape_of, supported
 from qswm_hybrid.data.trajectories import Trajectories
 from qswm_hybrid.envs.base import World, WorldEnv
@@ -21,7 +22,7 @@ from qswm_hybrid.support.errors import QSWMError, unknown
 from qswm_hybrid.support.memory import require_memory
 from qswm_hybrid.support.settings import checked
 
-Policy = Callable[[np.ndarray, np.ndarray], Any]
+Policy = Callable[[Any, Any], Any]
 STEPS = 20_000
 KEYS = ("steps", "episodes", "seed")
 
@@ -50,6 +51,7 @@ def collect(
         env: a Gymnasium env, or a name for `make_env`.
         policy: `policy(observations, actions)` gets the episode so far, as NumPy arrays of t + 1 observations and the
             t actions between them, and returns the next action. By default, actions are drawn from their space.
+            For a `Dict` or a `Tuple` space they are dicts or tuples of such arrays.
         seed: seeds the env and the random actions.
 
     >>> data = collect("gym:Pendulum-v1", steps=500)
@@ -71,8 +73,8 @@ def collect(
     if world and isinstance(env.unwrapped, WorldEnv) and policy is None:
         stream = _in_batches(world, steps, rng)
     else:
-        stream = _one_by_one(env, steps, policy or _at_random(taken, rng), rng)
-    observations, actions, rewards, terminated = zip(*islice(stream, episodes), strict=True)
+        stream = _one_by_one(env, steps, _at_random(taken, rng) if policy is None else _unpacking(policy, env), rng)
+    observations, actions, rewards, terminated = map(list, zip(*islice(stream, episodes), strict=True))
     name = name_of(env)
     spaces: dict[str, Any] = {"observation_space": seen, "action_space": taken}
     data = Trajectories(observations, actions, rewards, terminated=terminated, **spaces, name=name or "data")
@@ -101,6 +103,11 @@ def _seed(rng: np.random.Generator) -> int:
 def _at_random(space: Space, rng: np.random.Generator) -> Policy:
     draw = random_actions(space, _seed(rng))
     return lambda observations, actions: draw()
+
+
+def _unpacking(policy: Policy, env: gymnasium.Env) -> Policy:
+    """A user's policy as one of packed records."""
+    return lambda seen, taken: policy(to_numpy(seen, env.observation_space), to_numpy(taken, env.action_space))
 
 
 def _one_by_one(env: gymnasium.Env, steps: int, policy: Policy, rng: np.random.Generator) -> Iterator[_Recorded]:

@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Space
 
+from qswm_hybrid.data.packing import from_numpy, to_numpy
 from qswm_hybrid.data.spaces import shape_of
 from qswm_hybrid.envs.base import as_action
 from qswm_hybrid.envs.copies import copy_env
@@ -45,16 +46,19 @@ class _Record:
 
 
 class Episode:
-    """What has happened in `env` since it was reset with `seed`. Without a seed, the env's stream goes on."""
+    """What has happened in `env` since it was reset with `seed`. Without a seed, the env's stream goes on.
+
+    The values of a `Dict` or a `Tuple` space are recorded packed.
+    """
 
     def __init__(self, env: gymnasium.Env, seed: int | None) -> None:
         self.env = env
-        self._observations = _Record(shape_of(env.observation_space), env.observation_space.dtype)
-        self._actions = _Record(shape_of(env.action_space), env.action_space.dtype)
+        self._observations = _Record(shape_of(env.observation_space), env.observation_space.dtype or float)
+        self._actions = _Record(shape_of(env.action_space), env.action_space.dtype or float)
         self._rewards = _Record((), float)
         self.terminated = self.over = False
         observation, self.info = env.reset(seed=seed)
-        self._observations.append(observation)
+        self._observations.append(from_numpy(observation, env.observation_space))
 
     @property
     def observations(self) -> np.ndarray:
@@ -71,8 +75,8 @@ class Episode:
     def step(self, action: Any) -> None:
         action = as_action(action, self.env.action_space)
         self._actions.append(action)
-        observation, reward, terminated, truncated, self.info = self.env.step(action[()])
-        self._observations.append(observation)
+        observation, reward, terminated, truncated, self.info = self.env.step(to_numpy(action, self.env.action_space))
+        self._observations.append(from_numpy(observation, self.env.observation_space))
         self._rewards.append(float(reward))
         self.terminated = bool(terminated)
         self.over = bool(terminated or truncated)

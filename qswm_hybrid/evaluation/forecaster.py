@@ -4,19 +4,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 import torch
 from gymnasium.spaces import Box, Space
 from torch import Tensor
-from torch.distributions import Normal
+from torch.distributions import Distribution, Normal
 
 from qswm_hybrid.data import Trajectories
+from qswm_hybrid.data.packing import Values, dtype_of, leaves, nested, pack, unpack
 from qswm_hybrid.data.sites import on_lattice
-from qswm_hybrid.data.spaces import as_tensor, conform, shape_of
+from qswm_hybrid.data.spaces import Composite, as_tensor, shape_of
 from qswm_hybrid.dynamics.belief import Belief
 from qswm_hybrid.dynamics.encoders import Mode
 from qswm_hybrid.dynamics.world_model import Feedback, WorldModel
+from qswm_hybrid.networks.joint import Product
 from qswm_hybrid.networks.modes import evaluating
 from qswm_hybrid.networks.signals import Outcome
 from qswm_hybrid.support.errors import QSWMError, unknown
@@ -105,8 +107,10 @@ class Forecaster(ABC):
         *,
         mode: Mode | None = None,
         probabilities: bool = False,
-    ) -> Tensor:
+    ) -> Values:
         """The next `horizon` observations, of shape (episodes, horizon, ...), in the data's own units.
+
+        For a `Dict` or a `Tuple` space, histories, actions and forecasts are dicts or tuples of such arrays.
 
         Args:
             history: observations of shape (episodes, time, ...), or a belief from `observe`. A window model uses only
@@ -124,18 +128,17 @@ class Forecaster(ABC):
             rollout = model.imagine(belief, future, self.feedback(mode))
             if not probabilities:
                 return self._like_history(rollout.values, belief)
-            forecast = rollout.forecast
-        if isinstance(forecast, Normal):
-            return self._like_history(torch.stack([forecast.loc, forecast.scale], -1), belief)
-        return forecast.probs.to(model.weight.dtype)  # type: ignore[attr-defined]
+            return self._parameters_of(rollout.forecast, belief.dtype)
 
     def predict(
         self, history: Any, action: Any = None, past_actions: Any = None, *, probabilities: bool = False
-    ) -> Tensor:
+    ) -> Values:
         """The next observation, of shape (episodes, ...), after `action` of shape (episodes, ...). See `rollout`."""
         if action is not None and self.action_space is not None:
-            action = conform(as_tensor(action, "action"), self.action_space, "action", _AXES[:1])[:, None]
-        return self.rollout(history, 1, action, past_actions, probabilities=probabilities)[:, 0]
+            action = pack(action, self.action_space, "action", _AXES[:1])[:, None]
+        forecast = self.rollout(history, 1, action, past_actions, probabilities=probabilities)
+        space = cast(Space, self.observation_space)
+        return nested((part[:, 0] for part in leaves(forecast, space, "forecast")), space)
 
     def sample(
         self,
@@ -146,7 +149,7 @@ class Forecaster(ABC):
         *,
         mode: Mode | None = None,
         seed: int | None = None,
-    ) -> Tensor:
+    ) -> Values:
         """A random path for each history, with the arguments and the shape of `rollout`.
 
         The model observes each draw before the next, so a path is coherent. With `mode="latent"` it doesn't, and each
@@ -157,8 +160,8 @@ class Forecaster(ABC):
             belief, future = self.request(history, horizon, actions, past_actions)
             feedback = self.feedback(mode)
             if mode == "latent" or not model.encoder.listens:
-                return model.imagine(belief, future, feedback).draw(generator)
-            return model.imagine(belief, future, "drawn", generator=generator).values
+                return unpack(model.imagine(belief, future, feedback).draw(generator), self.observation_space)
+            return unpack(model.imagine(belief, future, "drawn", generator=generator).values, self.observation_space)
 
     def outcomes(
         self, history: Any, horizon: int | None = None, actions: Any = None, past_actions: Any = None
@@ -221,6 +224,9 @@ class Forecaster(ABC):
         space = self._space_for(data.flat_observations, "The observations", 1)
         if (data.observation_space, data.action_space) == (space, self.action_space):
             return data
+        for own, given in ((space, data.observation_space), (self.action_space, data.action_space)):
+            if isinstance(own, Composite) != isinstance(given, Composite):
+                raise QSWMError(f"The model was built for {own}, but {data.name} has {given}.")
         spaces = {"observation_space": space, "action_space": self.action_space}
         arrays = data.observations, data.actions, data.rewards
         result = Trajectories(*arrays, terminated=data.terminated, **spaces, columns=data.columns, name=data.name)
@@ -238,14 +244,17 @@ class Forecaster(ABC):
             return torch.zeros(episodes, steps, *shape, device=self.device)
         if actions is None:
             raise QSWMError(f"The model was trained with actions, so it needs {name}: {steps} for each episode.")
-        values = conform(as_tensor(actions, name), self.action_space, name, _AXES)
+        values = pack(actions, self.action_space, name, _AXES)
         if len(values) != episodes:
             raise QSWMError(f"history has {episodes} episodes, but {name} has {len(values)}.")
         return values.to(self.device)
 
     def _observations(self, values: Any, name: str) -> Tensor:
-        seen = as_tensor(values, name)
-        return conform(seen, self._space_for(seen, name, 2), name, _AXES, missing=True).to(self.device)
+        space = cast(Space, self.observation_space)
+        if self.lattice_axes:
+            values = as_tensor(values, name)
+            space = self._space_for(values, name, 2)
+        return pack(values, space, name, _AXES, missing=True).to(self.device)
 
     def _start(self, seen: Tensor, past_actions: Any) -> Belief:
         """The belief after a checked history, of which a window model takes only the end."""
@@ -286,8 +295,21 @@ class Forecaster(ABC):
             raise QSWMError(f"{name} must have shape ({shape}), but each observation has shape {given}.")
         return on_lattice(self.observation_space, axes, given[:axes])
 
-    def _like_history(self, values: Tensor, belief: Belief) -> Tensor:
+    def _parameters_of(self, forecast: Distribution, dtype: torch.dtype) -> Values:
+        """A forecast as `probabilities=True` gives it. Means and deviations have `dtype`, if that is a float's."""
+        if isinstance(forecast, Product):
+            pairs = zip(forecast.parts, forecast.factors, strict=True)
+            each = (self._parameters_of(factor, dtype_of(part)) for part, factor in pairs)
+            return nested(each, cast(Space, self.observation_space))
+        if isinstance(forecast, Normal):
+            moments = torch.stack([forecast.loc, forecast.scale], -1)
+            return moments.to(dtype) if dtype.is_floating_point else moments
+        return forecast.probs.to(self.built.weight.dtype)  # type: ignore[attr-defined]
+
+    def _like_history(self, values: Tensor, belief: Belief) -> Values:
         """In the history's dtype, so that a caller can append them to it, unless that is too narrow for them."""
+        if isinstance(self.observation_space, Composite):
+            return unpack(values, self.observation_space)
         if isinstance(self.observation_space, Box):
             return values.to(belief.dtype) if belief.dtype.is_floating_point else values
         return values.to(belief.dtype) if (values.to(belief.dtype) == values).all() else values

@@ -10,6 +10,7 @@ from qswm_hybrid.dynamics.encoders import Encoder
 from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.evaluation.forecaster import Forecaster
 from qswm_hybrid.networks.codecs import Codec, codec_for
+from qswm_hybrid.support.errors import QSWMError
 
 
 class _Latest(Encoder):
@@ -81,7 +82,10 @@ class _Trivial(Forecaster):
         self.action_space = train.action_space
         self._axes = lattice_axes
         self._codec = codec = codec_for(on_lattice(train.observation_space, lattice_axes), centred=False)
+        train.require_values(lattice_axes)
         codec.calibrate(train.flat_observations)
+        if self.share:
+            codec.heed_constants()
         encoded = (self._encode(part[None]) for part in train.flat_observations.split(4096))
         totals, counts = torch.stack([torch.stack(part).sum((1, 2)) for part in encoded]).sum(0)
         remembers = bool(self.share) and (gaps or train.has_gaps)
@@ -117,6 +121,12 @@ class LastValue(_Trivial):
     """
 
     share = 1.0
+
+    def _require_complete(self, values: Tensor, name: str) -> None:
+        if not self.built.encoder.remembers and values.isnan().any():
+            raise QSWMError(
+                f"{name} has missing values (NaN), and the training data had none. Give LastValue gaps=True."
+            )
 
     def _doubt(self, train: Trajectories) -> Tensor:
         """The mean squared change of each entry over one step."""

@@ -7,11 +7,10 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, cast
 
 import torch
-from gymnasium.spaces import Box
 from torch import Tensor
 
 from qswm_hybrid.data import Counts, Trajectories, Windows
-from qswm_hybrid.data.spaces import covering
+from qswm_hybrid.data.spaces import covering, has_reals, element_names
 from qswm_hybrid.dynamics.filtering import Filter, HasLikelihood
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.settings import checked
@@ -40,6 +39,8 @@ def windows_of(model: "QSWM", data: Trajectories, training: Training | None = No
 def calibrate(model: "QSWM", data: Trajectories) -> None:
     """Standardise each element by the first training data in which it varies, and by nothing else."""
     core = model.built
+    if not model.calibrated:
+        data.require_values(core.free_axes)
     recorded = [(core.observations, data.flat_observations), (core.actions, data.flat_actions)]
     if core.signals is not None:
         recorded.append((core.signals.scale, data.flat_rewards))
@@ -49,7 +50,7 @@ def calibrate(model: "QSWM", data: Trajectories) -> None:
         if not model.calibrated:
             codec.calibrate(values)
         codec.widen(values)
-    if isinstance(model.action_space, Box) and data.flat_actions is not None:
+    if model.action_space is not None and has_reals(model.action_space) and data.flat_actions is not None:
         model.action_range = covering(data.flat_actions, model.action_range)
     if not model.calibrated:
         model.columns = data.columns
@@ -134,9 +135,10 @@ def _notes(model: "QSWM", log: TrainingLog) -> Iterator[str]:
     """What a user should know of the fit that `log` describes."""
     for role in ("observations", "actions"):
         codec = getattr(model.built, role)
-        names = getattr(model.columns, role, ())
+        space = model.observation_space if role == "observations" else model.action_space
+        names = getattr(model.columns, role, ()) or (element_names(space) if space is not None else ())
         constants = [
-            f"{repr(names[index]) if len(names) == codec.size else f'element {index}'} = {value:g}"
+            f"{repr(names[index]) if len(names) == codec.elements else f'element {index}'} = {value:g}"
             for index, value in codec.constants().items()
         ]
         if constants:

@@ -1,16 +1,18 @@
 """Forecasts from the end of each recorded episode as a table, and the future actions that they are made for."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import pandas as pd
 import torch
-from gymnasium.spaces import Space
+from gymnasium.spaces import Box, Space
 from torch import Tensor
 
 from qswm_hybrid.data import Columns, Trajectories
 from qswm_hybrid.data.cells import read_cells
+from qswm_hybrid.data.packing import leaves
+from qswm_hybrid.data.spaces import element_names, parts
 from qswm_hybrid.data.values import to_codes
 from qswm_hybrid.model import QSWM
 from qswm_hybrid.support.errors import QSWMError
@@ -81,23 +83,28 @@ def forecast_table(model: QSWM, source: str, data: Trajectories, horizon: int, a
             f"The model forecasts from {size} observations, and episode {labels[int(data.lengths.argmin())]} of "
             f"{data.name} has {int(data.lengths.min())}."
         )
+    space = cast(Space, model.observation_space)
     sizes = data.lengths if model.recurrent else torch.full_like(data.lengths, size)
     groups, rollouts = [(sizes == each).nonzero()[:, 0] for each in sizes.unique()], []
     for rows in groups:
         ends = data.pieces(rows, (data.lengths - sizes)[rows], sizes[rows])
         future = None if actions is None else actions[rows]
-        rollouts.append(model.rollout(ends.observations, horizon, future, ends.actions).cpu())
-    rollout = torch.cat(rollouts)[torch.cat(groups).argsort()].reshape(len(data) * horizon, -1)
-    values = (rollout if rollout.is_floating_point() else rollout.long()).numpy()
+        forecast = model.rollout(ends.observations, horizon, future, ends.actions)
+        rollouts.append(leaves(forecast, space, "forecast"))
+    values: list[np.ndarray] = []
+    for part, forecasts in zip(parts(space), zip(*rollouts, strict=True), strict=True):
+        rollout = torch.cat(forecasts).cpu()[torch.cat(groups).argsort()].reshape(len(data) * horizon, -1)
+        values.extend((rollout if isinstance(part.space, Box) else rollout.long()).numpy().T)
 
-    resized = model.columns and len(model.columns.observations) != values.shape[1]  # a lattice of another size
+    resized = model.columns and len(model.columns.observations) != len(values)  # a lattice of another size
     columns = data.columns if resized else model.columns
-    names = columns.observations if columns else [f"observation_{index}" for index in range(values.shape[1])]
+    numbered = [f"observation_{index}" for index in range(len(values))]
+    names = columns.observations if columns else element_names(space) or numbered
     categories = columns.categories if columns else {}
     series = [
         pd.Series(labels.repeat(horizon), name=(data.columns and data.columns.episode) or "episode"),
         pd.Series(np.tile(np.arange(1, horizon + 1), len(data)), name="step"),
     ]
-    for name, column in zip(names, values.T, strict=True):
+    for name, column in zip(names, values, strict=True):
         series.append(pd.Series(np.array(categories[name])[column] if name in categories else column, name=name))
     return pd.concat(series, axis=1)

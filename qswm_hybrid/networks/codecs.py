@@ -11,7 +11,7 @@ from torch.distributions import Bernoulli, Categorical, Distribution, Normal
 from torch.nn import functional
 
 from qswm_hybrid.data.sites import from_sites
-from qswm_hybrid.data.spaces import categories, shape_of
+from qswm_hybrid.data.spaces import Composite, categories, parts, shape_of
 from qswm_hybrid.networks.layers import require_weights
 from qswm_hybrid.support.errors import QSWMError
 
@@ -31,11 +31,19 @@ class Codec(nn.Module, ABC):
         """The values in one observation, each of which may be missing."""
         return math.prod(self.shape)
 
+    @property
+    def spread(self) -> Tensor | None:
+        """The standard deviation of each element in training, where the codec standardises by it."""
+        return None
+
     def calibrate(self, values: Tensor) -> None:
         """Take any scaling from the training values, of shape (steps, *shape)."""
 
     def widen(self, values: Tensor) -> None:
         """Heed from now on each element that varies in these training values, though it never had before."""
+
+    def heed_constants(self) -> None:
+        """Pass on the real values that never varied in training as they come, in their own units."""
 
     def constants(self) -> dict[int, float]:
         """The value of each element that is left out for never having varied, by its flat index."""
@@ -254,6 +262,7 @@ class Reals(Codec):
 
     scaling: Tensor
     variance: Tensor
+    _heeds_constants = False
 
     def __init__(self, shape: tuple[int, ...], horizon: int = 1) -> None:
         super().__init__()
@@ -272,8 +281,16 @@ class Reals(Codec):
 
     @property
     def spread(self) -> Tensor | None:
-        """The standard deviation of each element in training, where the codec standardises by it."""
         return self.moments[1].reshape(self.shape)
+
+    @property
+    def _unit(self) -> Tensor:
+        """What an encoding of 1 stands for. Where it is 0, the element is left out."""
+        spread = self.moments[1]
+        return torch.where(spread > 0, spread, 1) if self._heeds_constants else spread
+
+    def heed_constants(self) -> None:
+        self._heeds_constants = True
 
     def calibrate(self, values: Tensor) -> None:
         rows = values.reshape(-1, self.size).double()
@@ -285,6 +302,7 @@ class Reals(Codec):
         mean, spread = self.moments
         if not spread.all():
             distance = (values.reshape(-1, self.size).to(mean) - mean).square().nanmean(0).sqrt()
+            distance = torch.where(distance.isnan(), 0, distance)  # these values have none of that element
             spread.copy_(torch.where(spread > 0, spread, _beyond_rounding(distance, mean)))
 
     def constants(self) -> dict[int, float]:
@@ -292,12 +310,12 @@ class Reals(Codec):
         return {index: mean[index] for index in range(self.size) if not spread[index]}
 
     def encode(self, values: Tensor, dtype: torch.dtype) -> Tensor:
-        mean, spread = self.moments
-        standardised = (self._rows(values).double() - mean) / torch.where(spread > 0, spread, torch.inf)
+        unit = self._unit
+        standardised = (self._rows(values).double() - self.moments[0]) / torch.where(unit > 0, unit, torch.inf)
         return standardised.nan_to_num().to(dtype)
 
     def feedback(self, outputs: Tensor) -> Tensor:
-        return outputs * (self.moments[1] > 0)
+        return outputs * (self._unit > 0)
 
     def errors(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return (outputs - self.encode(targets, outputs.dtype)).square()
@@ -318,7 +336,7 @@ class Reals(Codec):
         mean, spread = self.moments
         narrowest = 1e-6 * torch.where(mean == 0, 1, mean.abs())  # a density needs some width
         deviation = torch.where(spread > 0, self._deviation(_counting(outputs, ahead)) * spread, narrowest)
-        return Normal(self._elements(outputs * spread + mean), self._elements(deviation), validate_args=False)
+        return Normal(self._elements(outputs * self._unit + mean), self._elements(deviation), validate_args=False)
 
     def point(self, distribution: Distribution) -> Tensor:
         return distribution.mean
@@ -334,6 +352,10 @@ def codec_for(space: Space | None, *, horizon: int = 1, centred: bool = True) ->
     """The codec of a space. No space at all, as for a world without actions, has a codec of size 0."""
     if space is None:
         return Reals((0,))
+    if isinstance(space, Composite):
+        from qswm_hybrid.networks.joint import Joint  # it is built on this module
+
+        return Joint(parts(space), [codec_for(part.space, horizon=horizon, centred=centred) for part in parts(space)])
     if isinstance(space, Box):
         return Reals(shape_of(space), horizon)
     return Bits(shape_of(space), centred) if isinstance(space, MultiBinary) else Categories(space)

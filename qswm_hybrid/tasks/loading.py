@@ -15,6 +15,7 @@ from qswm_hybrid.data.cells import from_frame, read_cells
 from qswm_hybrid.data.counts import Counts
 from qswm_hybrid.data.counts_file import is_counts_file, read_counts
 from qswm_hybrid.data.npz import read_arrays
+from qswm_hybrid.data.spaces import Composite
 from qswm_hybrid.data.tables import TableOptions, Template, to_trajectories
 from qswm_hybrid.data.trajectories import Trajectories
 from qswm_hybrid.envs import memory, processes, spins
@@ -155,8 +156,10 @@ def _generate(source: str, name: str, settings: str, policy: Policy | None) -> T
 
 def _other_size(episodes: Sequence[np.ndarray], like: Template) -> bool:
     shape = like.observation_space.shape if like.observation_space is not None else None
+    if shape is None or isinstance(episodes, dict):
+        return False
     given = episodes[0].shape[1:] if np.iterable(episodes) and len(episodes) else ()
-    return shape is not None and len(given) == len(shape) and given != shape
+    return len(given) == len(shape) and given != shape
 
 
 def _read(path: Path, options: TableOptions, like: Template | None) -> Trajectories | Counts:
@@ -164,6 +167,10 @@ def _read(path: Path, options: TableOptions, like: Template | None) -> Trajector
         _refuse_table_options(options, "a file of counts")
         return read_counts(path)
     if path.suffix.lower() not in (".npz", ".npy"):
+        if like is not None and any(
+            isinstance(each, Composite) for each in (like.observation_space, like.action_space)
+        ):
+            raise QSWMError("Dict and Tuple spaces are read from .npz, with arrays such as observations.speed.")
         return to_trajectories(read_cells(path, options.names(like)), options, like, path.name)
     _refuse_table_options(options, "a file of arrays")
     arrays = read_arrays(path)

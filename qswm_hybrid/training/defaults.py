@@ -6,6 +6,7 @@ from gymnasium.spaces import Box, Discrete, Space
 
 from qswm_hybrid.backends.base import Budget
 from qswm_hybrid.data import Trajectories
+from qswm_hybrid.data.spaces import Composite, has_reals, is_real
 from qswm_hybrid.dynamics.encoders import Mode
 from qswm_hybrid.networks.layers import Activation
 
@@ -17,12 +18,16 @@ def _typical_length(data: Trajectories) -> int:
 
 
 def _is_long_record(data: Trajectories) -> bool:
-    return isinstance(data.observation_space, Box) and _typical_length(data) >= 256
+    return has_reals(data.observation_space) and _typical_length(data) >= 256
 
 
 def default_recurrent(data: Trajectories | None) -> bool:
-    """Whether a few observations are likely to leave the state open: with gaps, or where each is a single symbol."""
-    return data is not None and (data.has_gaps or isinstance(data.observation_space, Discrete))
+    """Whether a few observations are likely to leave the state open: with gaps, single symbols, or labels as parts."""
+    if data is None:
+        return False
+    space = data.observation_space
+    labelled = isinstance(space, Composite) and not is_real(space)
+    return data.has_gaps or labelled or isinstance(space, Discrete)
 
 
 def default_warm_up(data: Trajectories | None) -> int:
@@ -62,17 +67,17 @@ def default_lattice_horizon(observation_space: Space) -> int:
 
 def default_mode(observation_space: Space, action_space: Space | None) -> Mode:
     """Rounding to the nearest symbol removes errors, so a discrete world without actions is best encoded afresh."""
-    return "latent" if isinstance(observation_space, Box) or action_space is not None else "reencode"
+    return "latent" if has_reals(observation_space) or action_space is not None else "reencode"
 
 
 def default_horizon(observation_space: Space, mode: Mode, history: int, data: Trajectories | None) -> int:
     """The steps of a training rollout. No gradient passes through a symbol that is fed back, so one step does there."""
-    if mode == "reencode" and not isinstance(observation_space, Box):
+    if mode == "reencode" and not has_reals(observation_space):
         return 1
     if data is None:
         return 16
     length = _typical_length(data)
-    return 64 if isinstance(observation_space, Box) and length >= 256 else max(1, min(16, length - history))
+    return 64 if has_reals(observation_space) and length >= 256 else max(1, min(16, length - history))
 
 
 def default_physical_horizon(data: Trajectories | None, budget: Budget | None) -> int:
@@ -83,7 +88,7 @@ def default_physical_horizon(data: Trajectories | None, budget: Budget | None) -
 
 def default_consistency(observation_space: Space, mode: Mode, horizon: int) -> float:
     """Only long latent rollouts of real values have the time to drift."""
-    return 0.1 if isinstance(observation_space, Box) and mode == "latent" and horizon >= 32 else 0.0
+    return 0.1 if has_reals(observation_space) and mode == "latent" and horizon >= 32 else 0.0
 
 
 def default_batch_size(horizon: int, lattice: tuple[int, ...], budget: Budget | None) -> int:
@@ -114,4 +119,4 @@ def default_hidden(observation_size: int, data: Trajectories | None) -> tuple[in
 
 def default_activation(observation_space: Space) -> Activation:
     """Smooth for real values; sharp, and so quicker to learn logic, for symbols."""
-    return "silu" if isinstance(observation_space, Box) else "relu"
+    return "silu" if has_reals(observation_space) else "relu"
