@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text
 
 from qswm_hybrid import QSWMError, Trajectories
 from qswm_hybrid.data import Windows
@@ -56,11 +56,13 @@ def test_windows_line_up_and_stay_within_their_episode():
         ({"observations": np.zeros(5)}, r"shape \(episodes, time"),
         ({"observations": []}, "at least one episode"),
         ({"observations": [np.zeros((3, 2)), np.zeros((3, 4))]}, "Episode 1 has shape"),
-        ({"observations": [[0.0, 1.0], [2.0, np.nan]]}, r"episode 1 must be finite.*time 1"),
+        ({"observations": [[0.0, 1.0], [2.0, np.inf]]}, r"episode 1 must be finite.*time 1"),
         ({"observations": [["a", "b"]]}, "array of numbers"),
         ({"observations": [[-1, 3]]}, "Convert them to floats"),
         ({"observations": [[0, 3]], "observation_space": Discrete(3)}, "must lie in Discrete"),
-        ({"observations": [[0, 1]], "observation_space": Dict()}, "must be a Box"),
+        ({"observations": [[0, 1]], "observation_space": Dict()}, "at least one part"),
+        ({"observations": [[0, 1]], "observation_space": Dict(note=Text(3))}, "at 'note', must be a Box"),
+        ({"observations": [[0, 1]], "actions": [[np.nan]]}, "actions of episode 0 must be finite, with no NaN"),
         ({"observations": torch.zeros(2, 5), "actions": torch.zeros(2, 3)}, "needs 4 or 5 actions"),
         ({"observations": torch.zeros(2, 5), "actions": torch.zeros(3, 5)}, "3 of actions"),
     ],

@@ -88,7 +88,6 @@ def test_an_experiment_can_sweep_the_settings_of_an_env():
 @pytest.mark.parametrize(
     ("source", "policy", "message"),
     [
-        ("gym:Blackjack-v1", None, "observation space must be a Box.*Tuple"),
         ("gym:Pendulm-v1", None, "Did you mean 'Pendulum-v1'"),
         ("gym", None, "Unknown env"),
         ("key-door:step=5", None, "Did you mean 'steps'"),
