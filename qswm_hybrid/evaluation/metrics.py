@@ -54,7 +54,7 @@ def error_terms(codec: Codec, forecast: Distribution, targets: Tensor) -> Terms:
 def _part_terms(joint: Joint, forecast: Product, targets: Tensor) -> Terms:
     """Each part's `rmse[PART]` or `accuracy[PART]` and its `nll[PART]`, and each metric over the parts that have it."""
     pools: dict[str, list[Term]] = defaultdict(list)
-    named = {}
+    named: Terms = {}
     for part, codec, factor in zip(joint.parts, joint.codecs, forecast.factors, strict=True):
         own = error_terms(codec, factor, part.of(targets))
         named |= {f"{name}[{part.name}]": own[name] for name in ("rmse", "accuracy", "nll") if name in own}
