@@ -19,8 +19,6 @@ Reader = Callable[[Any, Space | None, str, Any], Described]
 
 def end_to_end(episodes: Any, name: str) -> tuple[Tensor, Tensor]:
     """All episodes end to end, and their lengths."""
-    if isinstance(episodes, Mapping):
-        raise QSWMError(f"{name} must be an array or a list of episodes, not a dict.")
     if not isinstance(episodes, list | tuple):
         array = as_tensor(episodes, name).detach().cpu()
         if array.ndim < 2:

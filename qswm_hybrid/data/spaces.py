@@ -1,6 +1,7 @@
 """Gymnasium spaces: inferring one from values, checking values against one, and writing one as JSON."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -74,6 +75,8 @@ def has_reals(space: Space) -> bool:
 
 def as_tensor(values: Any, name: str) -> Tensor:
     """`values` as a tensor of real numbers."""
+    if isinstance(values, Mapping):
+        raise QSWMError(f"{name} must be an array, not a dict.")
     if isinstance(values, Tensor):
         tensor = values
     else:
