@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 import torch
+from gymnasium.spaces import Space
 from pydantic import NonNegativeInt, PositiveInt
 
 from qswm_hybrid.data import Columns, Trajectories
-from qswm_hybrid.data.spaces import supported
+from qswm_hybrid.data.spaces import parts, supported
 from qswm_hybrid.dynamics.belief import Belief
 from qswm_hybrid.envs.copies import UncopyableError, copy_env, remembers
 from qswm_hybrid.envs.episodes import Episode, derived_seed, random_actions, run
@@ -64,7 +65,9 @@ class _Agent:
         if isinstance(self.planner, TruePlanner):
             return self.planner.plan(np.stack([state_of(each.env) for each in running]))[:, 0]
         self.belief = self._observed(self.planner.model, kept)
-        return self.planner.plan(self.belief)[:, 0] if self.belief.length >= self.planner.least_history else None
+        if self.belief.length < self.planner.least_history:
+            return None
+        return self.planner.packed_plan(self.belief)[:, 0]
 
     def _observed(self, model: QSWM, kept: torch.Tensor) -> Belief:
         seen = np.stack([each.observations[-1:] for each in self.episodes])
@@ -108,6 +111,14 @@ def _require_own_codes(columns: Columns | None) -> None:
             )
 
 
+def _require_same_parts(model: QSWM, spaces: dict[str, Space]) -> None:
+    """Once packed, the values of two spaces with other keys could not be told apart."""
+    for name, space in spaces.items():
+        own = getattr(model, name)
+        if [part.name for part in parts(own)] != [part.name for part in parts(space)]:
+            raise QSWMError(f"The model's {name} is {own}, so it can't play in an env that has {space}.")
+
+
 @checked
 def play(
     planner: Planner | TruePlanner | None,
@@ -140,6 +151,7 @@ def play(
         raise QSWMError(f"explore must be a probability, not {explore}.")
     if isinstance(planner, Planner):
         _require_own_codes(planner.model.columns)
+        _require_same_parts(planner.model, spaces)
     limit = time_limit(env) or steps
     try:
         if episodes > 1 and remembers(env, lambda probe: _side_by_side(None, [probe], seed, limit, 0.0)):
@@ -177,12 +189,12 @@ def improve(
     if rounds < 1 or episodes < 2:
         raise QSWMError(f"It takes a round or more of two episodes or more, not {rounds} of {episodes}.")
     model = planner.model
-    parts = [_bare(model.conformed(data)).split(0.9)]
+    splits = [_bare(model.conformed(data)).split(0.9)]
     for index in range(rounds):
         first = 2 * EVALUATION_SEED + (seed * rounds + index) * episodes
         played = play(planner, env, episodes=episodes, seed=first, explore=explore)
-        parts.append(model.conformed(played.data).split(0.9))
-        train, validation = (Trajectories.concatenate(each) for each in zip(*parts, strict=True))
+        splits.append(model.conformed(played.data).split(0.9))
+        train, validation = (Trajectories.concatenate(each) for each in zip(*splits, strict=True))
         model.fit(train, validation=validation, **training)
         yield played
 

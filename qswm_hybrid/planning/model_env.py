@@ -5,12 +5,13 @@ from typing import Any
 import gymnasium
 import numpy as np
 import torch
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Discrete, Space
 from pydantic import PositiveInt
 from torch import Tensor
 
 from qswm_hybrid.data import Trajectories
-from qswm_hybrid.data.spaces import as_tensor, conform
+from qswm_hybrid.data.packing import nested, pack
+from qswm_hybrid.data.spaces import parts
 from qswm_hybrid.model import QSWM
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.settings import checked
@@ -37,9 +38,14 @@ class ModelEnv(gymnasium.Env[Any, Any]):
         self.model, self.steps = model, steps or int(starts.lengths.max()) - 1
         self.observation_space, self.action_space = starts.observation_space, model.action_space or Discrete(1)
         size = 1 if model.built.signals else model.history
-        episodes = (starts.lengths >= size).nonzero()[:, 0]
+        last = starts.flat_observations[starts.offsets + starts.lengths.clamp(max=size) - 1]
+        whole = ~last.reshape(len(starts), -1).isnan().any(1)  # it is what `reset` shows
+        episodes = ((starts.lengths >= size) & whole).nonzero()[:, 0]
         if not len(episodes):
-            raise QSWMError(f"The model starts from {size} observations, and no episode of {starts.name} has as many.")
+            raise QSWMError(
+                f"The model starts from {size} observations, and no episode of {starts.name} has as many, "
+                "with no value missing in the last."
+            )
         self.starts = starts.pieces(episodes, torch.zeros_like(episodes), torch.full_like(episodes, size))
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
@@ -55,7 +61,7 @@ class ModelEnv(gymnasium.Env[Any, Any]):
         model = self.model
         taken = torch.zeros(1, 1, 0, device=model.device)
         if model.action_space is not None:
-            taken = conform(as_tensor(action, "action"), model.action_space, "action", ())[None, None].to(model.device)
+            taken = pack(action, model.action_space, "action", ())[None, None].to(model.device)
         generator = torch.Generator().manual_seed(int(self.np_random.integers(2**62)))
         with model.inference() as core:
             rollout = core.imagine(self._belief, taken, "drawn", generator=generator)
@@ -66,6 +72,13 @@ class ModelEnv(gymnasium.Env[Any, Any]):
         return self._shown(drawn[0, 0]), reward, self.np_random.random() < termination, self._time >= self.steps, {}
 
     def _shown(self, observation: Tensor) -> Any:
-        space, values = self.observation_space, observation.cpu().numpy()
-        values = np.clip(values, space.low, space.high) if isinstance(space, Box) else values
-        return values.astype(space.dtype)[()] if isinstance(space, Discrete) else np.array(values, space.dtype)
+        space = self.observation_space
+        packed = observation.cpu().numpy().reshape(-1)
+        return nested((_within(part.of(packed), part.space) for part in parts(space)), space)
+
+
+def _within(values: np.ndarray, space: Space) -> Any:
+    """One part of an observation, as an element of its space."""
+    if isinstance(space, Box):
+        values = np.clip(values, space.low, space.high)
+    return values.astype(space.dtype)[()] if isinstance(space, Discrete) else np.array(values, space.dtype)

@@ -1,21 +1,22 @@
 """Model-predictive control in a model's latent space."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, cast
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box, Space
+from gymnasium.spaces import Box, Dict, Space, Tuple
 from torch import Tensor
 
-from qswm_hybrid.data.spaces import as_tensor, shape_of, supported
+from qswm_hybrid.data.packing import Values, pack, unpack
+from qswm_hybrid.data.spaces import Composite, as_tensor, children, parts, supported
 from qswm_hybrid.dynamics.belief import Belief
 from qswm_hybrid.model import QSWM
 from qswm_hybrid.planning.search import Search, SearchSettings
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.training.values import situation
 
-Reward = Callable[[Tensor, Tensor], Any]
+Reward = Callable[[Values, Values], Any]
 
 
 def _obstacle(model: QSWM, reward: Reward | None) -> str | None:
@@ -32,11 +33,28 @@ def _obstacle(model: QSWM, reward: Reward | None) -> str | None:
 
 def _bounded(space: Space, recorded: Box | None) -> Space:
     """`space`, with the range of the recorded actions wherever it has no bound of its own."""
-    if not isinstance(space, Box) or recorded is None or space.is_bounded():
+    if recorded is None:
+        return space
+    if isinstance(space, Composite):
+        ranges = [Box(part.of(recorded.low), part.of(recorded.high), dtype=np.float64) for part in parts(space)]
+        return _rebuilt(space, map(_bounded, [part.space for part in parts(space)], ranges))
+    if not isinstance(space, Box) or space.is_bounded():
         return space
     low = np.where(space.bounded_below, space.low, np.minimum(recorded.low, space.high))
     high = np.where(space.bounded_above, space.high, np.maximum(recorded.high, space.low))
     return Box(low.astype(space.dtype), high.astype(space.dtype), dtype=np.dtype(space.dtype).type)
+
+
+def _rebuilt(space: Space, each: Iterator[Space]) -> Space:
+    """A space nested like this one, with other parts."""
+    if not isinstance(space, Composite):
+        return next(each)
+    inner = {key: _rebuilt(child, each) for key, child in children(space).items()}
+    return Dict(inner) if isinstance(space, Dict) else Tuple(inner.values())
+
+
+def _without_bounds(space: Space) -> list[tuple[str, Any]]:
+    return [(part.name, part.shape if isinstance(part.space, Box) else part.space) for part in parts(space)]
 
 
 class Planner:
@@ -46,6 +64,7 @@ class Planner:
 
     where g is the model's discount, c_t the probability that the episode outlasts step t, and V the value head.
     A history is encoded once, and all candidates step as one batch, in the mode that the model trains for.
+    For a `Dict` or a `Tuple` space, observations and actions are dicts or tuples of arrays.
 
     Args:
         model: one with actions.
@@ -83,8 +102,7 @@ class Planner:
             raise QSWMError(obstacle)
         own = cast(Space, model.action_space)
         space = own if action_space is None else supported(action_space, "action_space")
-        boxes = isinstance(space, Box) and isinstance(own, Box)
-        if space != own and not (boxes and shape_of(space) == shape_of(own)):
+        if _without_bounds(space) != _without_bounds(own):
             raise QSWMError(f"The model's actions are {own}, so it can't plan in {space}.")
         horizon = min(model.architecture.horizon or 15, 15) if horizon is None else horizon
         self.search = Search(_bounded(space, model.action_range), SearchSettings(horizon=horizon, **settings))
@@ -103,21 +121,26 @@ class Planner:
         """Forget the last plan, as at the start of an episode."""
         self.search.plan = None
 
-    def act(self, history: Any, past_actions: Any = None) -> Tensor:
+    def act(self, history: Any, past_actions: Any = None) -> Values:
         """The action to take after one episode's observations, (time, ...), and the actions between them.
 
         A belief of one episode, from `model.observe`, may stand for both. A model with a reward head has learned from
         the first steps of episodes, so one observation is enough for it.
         """
-        if isinstance(history, Belief):
-            if len(history) != 1:
-                raise QSWMError(f"act takes one episode, but the belief has {len(history)}. Use plan for a batch.")
-            return self.plan(history, past_actions)[0, 0]
-        past = None if past_actions is None or not len(past_actions) else _batched(past_actions, "past_actions")
-        return self.plan(_batched(history, "history"), past)[0, 0]
+        space = self.search.space
+        if not isinstance(history, Belief):
+            history = _batched(history, cast(Space, self.model.observation_space), "history")
+        elif len(history) != 1:
+            raise QSWMError(f"act takes one episode, but the belief has {len(history)}. Use plan for a batch.")
+        past = None if past_actions is None or not len(past_actions) else _batched(past_actions, space, "past_actions")
+        return unpack(self.packed_plan(history, past)[0, 0], space)
 
-    def plan(self, history: Any, past_actions: Any = None) -> Tensor:
+    def plan(self, history: Any, past_actions: Any = None) -> Values:
         """The best plan found for each of a batch of histories or a belief's, of shape (episodes, horizon, ...)."""
+        return unpack(self.packed_plan(history, past_actions), self.search.space)
+
+    def packed_plan(self, history: Any, past_actions: Any = None) -> Tensor:
+        """As `plan`, with each action of a `Dict` or a `Tuple` space as one vector."""
         with self.model.inference() as core:
             belief = core.settle(self.model.belief_after(history, past_actions, least=self.least_history))
             return self.search.decide(lambda rows, plans: self._returns(belief, rows, plans), len(belief))
@@ -140,12 +163,18 @@ class Planner:
         return total.reshape(plans.shape[:2]).cpu()
 
     def _own_reward(self, reward: Reward, observations: Tensor, actions: Tensor) -> Tensor:
-        rewards = torch.as_tensor(reward(observations, actions)).to(self.core.weight)
+        given = reward(unpack(observations, self.model.observation_space), unpack(actions, self.search.space))
+        rewards = torch.as_tensor(given).to(self.core.weight)
         if rewards.shape != (len(actions),):
             raise QSWMError(f"reward must give one number a rollout, ({len(actions)},), not {tuple(rewards.shape)}.")
         return rewards
 
 
-def _batched(episode: Any, name: str) -> Tensor:
-    steps = [np.asarray(step) for step in episode] if isinstance(episode, list | tuple) else episode
-    return as_tensor(steps, name)[None]
+def _batched(episode: Any, space: Space, name: str) -> Tensor:
+    """One episode, as arrays over time or as a list of steps, packed as a batch of one."""
+    if not isinstance(space, Composite):
+        steps = [np.asarray(step) for step in episode] if isinstance(episode, list | tuple) else episode
+        return as_tensor(steps, name)[None]
+    if isinstance(episode, list):
+        episode = np.array([pack(step, space, name, (), missing=True).numpy(force=True) for step in episode])
+    return pack(episode, space, name, ("time",), missing=True)[None]

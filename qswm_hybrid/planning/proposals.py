@@ -6,12 +6,14 @@ import torch
 from gymnasium.spaces import Box, Space
 from torch import Tensor
 
-from qswm_hybrid.data.spaces import categories, shape_of
+from qswm_hybrid.data.spaces import Composite, categories, parts, shape_of
 from qswm_hybrid.support.errors import QSWMError
 
 
 class Proposal(ABC):
     """Plans have the shape (episodes, candidates, horizon, *action shape), and weights (episodes, candidates)."""
+
+    dtype = torch.float64  # of its plans
 
     def __init__(self, generator: torch.Generator) -> None:
         self.generator = generator
@@ -45,6 +47,7 @@ class Gaussian(Proposal):
         if not space.is_bounded():
             raise QSWMError(f"Planning needs bounded actions, not {space}. Give action_space=Box(low, high, shape).")
         self.low, self.high = torch.tensor(space.low), torch.tensor(space.high)
+        self.dtype = self.low.dtype
         if not self.low.is_floating_point():
             raise QSWMError(f"Planning takes a Box of floats, not {space}. Describe whole numbers by MultiDiscrete.")
 
@@ -72,6 +75,8 @@ class Gaussian(Proposal):
 class Categorical(Proposal):
     """Discrete actions, with each step and entry drawn on its own. None is ever ruled out."""
 
+    dtype = torch.long
+
     def __init__(self, space: Space, generator: torch.Generator) -> None:
         super().__init__(generator)
         self.first, counts = (part.reshape(shape_of(space)) for part in categories(space))
@@ -94,5 +99,30 @@ class Categorical(Proposal):
         return self.chances.argmax(-1) + self.first
 
 
+class Product(Proposal):
+    """The packed actions of a `Dict` or a `Tuple`, with each part drawn on its own."""
+
+    def __init__(self, space: Composite, generator: torch.Generator) -> None:
+        super().__init__(generator)
+        self.factors = [(part, proposal_for(part.space, generator)) for part in parts(space)]
+
+    def start(self, episodes: int, horizon: int, plan: Tensor | None) -> None:
+        for part, factor in self.factors:
+            factor.start(episodes, horizon, None if plan is None else part.of(plan).to(factor.dtype))
+
+    def draw(self, count: int) -> Tensor:
+        return _packed([factor.draw(count) for _, factor in self.factors], 3)
+
+    def refit(self, plans: Tensor, weights: Tensor, narrow: bool) -> Tensor:
+        central = [factor.refit(part.of(plans).to(factor.dtype), weights, narrow) for part, factor in self.factors]
+        return _packed(central, 2)
+
+
+def _packed(each: list[Tensor], axes: int) -> Tensor:
+    return torch.cat([values.reshape(*values.shape[:axes], -1).double() for values in each], -1)
+
+
 def proposal_for(space: Space, generator: torch.Generator) -> Proposal:
+    if isinstance(space, Composite):
+        return Product(space, generator)
     return Gaussian(space, generator) if isinstance(space, Box) else Categorical(space, generator)

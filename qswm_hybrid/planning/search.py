@@ -6,11 +6,11 @@ from itertools import product
 from typing import Annotated, Literal
 
 import torch
-from gymnasium.spaces import Box, Space
+from gymnasium.spaces import Space
 from pydantic import Field, PositiveFloat
 from torch import Tensor
 
-from qswm_hybrid.data.spaces import categories, shape_of, supported
+from qswm_hybrid.data.spaces import categories, has_reals, parts, shape_of, supported
 from qswm_hybrid.planning.proposals import proposal_for
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.memory import require_memory
@@ -46,15 +46,21 @@ class SearchSettings(Settings):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
 
 
+def _choices(space: Space) -> list[range]:
+    """The values that each entry of a discrete action can take."""
+    entries = torch.cat([torch.stack(categories(part.space), -1).reshape(-1, 2) for part in parts(space)])
+    return [range(first, first + count) for first, count in entries.tolist()]
+
+
 class Search:
-    """A search that starts each decision from what is left of the last one's plan."""
+    """A search that starts each decision from what is left of the last one's plan. Its actions are packed."""
 
     def __init__(self, space: Space, settings: SearchSettings) -> None:
         self.space, self.settings = supported(space, "The action space to plan in"), settings
         self.proposal = proposal_for(space, torch.Generator().manual_seed(settings.seed))
         self.plan: Tensor | None = None
-        sizes = [] if isinstance(space, Box) else categories(space)[1].flatten().tolist() * settings.horizon
-        plans = math.prod(sizes) if sizes else math.inf
+        choices = [] if has_reals(space) else _choices(space) * settings.horizon
+        plans = math.prod(map(len, choices)) if choices else math.inf
         self.method = settings.method or ("exhaustive" if plans <= settings.candidates * settings.iterations else "cem")
         if self.method == "exhaustive" and plans > MAX_PLANS:
             raise QSWMError(
@@ -62,8 +68,8 @@ class Search:
                 "make more. Lower the horizon, or use method='cem'."
             )
         if self.method == "exhaustive":
-            every = torch.tensor(list(product(*map(range, sizes))))
-            self.every = every.reshape(-1, settings.horizon, *shape_of(space)) + categories(space)[0]
+            every = torch.tensor(list(product(*choices)), dtype=self.proposal.dtype)
+            self.every = every.reshape(-1, settings.horizon, *shape_of(space))
 
     def keep(self, episodes: Tensor) -> None:
         """Go on with these episodes of the batch alone."""

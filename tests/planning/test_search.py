@@ -2,7 +2,7 @@ from itertools import product
 
 import pytest
 import torch
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Text
 
 from qswm_hybrid import QSWMError
 from qswm_hybrid.planning.search import Search, SearchSettings
@@ -51,7 +51,7 @@ def test_a_decision_starts_from_the_rest_of_the_last_plan():
 @pytest.mark.parametrize(
     ("space", "settings", "message"),
     [
-        (Dict(a=Discrete(2)), {}, "must be a Box"),
+        (Text(4), {}, "must be a Box"),
         (Box(-float("inf"), 1, (1,)), {}, "bounded"),
         (Box(-1, 1, (1,)), {"method": "exhaustive"}, "at most 100,000"),
         (Discrete(4), {"method": "exhaustive"}, "at most 100,000"),
