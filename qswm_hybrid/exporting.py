@@ -2,9 +2,10 @@
 
 Every function takes the same request:
 
-    history, past_actions   one episode, shaped (1, time, ...) as for `rollout`. The circuit starts by preparing the
-                            state after it. Without one, an `instrument` starts an episode, and any other model
-                            starts from an encoder output of zeros.
+    history, past_actions   one episode, shaped (1, time, ...) as for `rollout`, or a belief. The circuit starts by
+                            preparing the state after it; a recurrent `pennylane` model does so by taking in each
+                            observation of the episode. Without one, an `instrument` starts an episode, and any other
+                            model starts from an encoder output of zeros.
     actions                 (1, steps, ...), or (1, 1, ...) to hold one action. By default the first category of a
                             discrete action, and the training mean of a continuous one.
     steps                   the steps to take. An `instrument` measures at each, other models after the last.
@@ -13,19 +14,18 @@ Every function takes the same request:
 import json
 import os
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import torch
 from qiskit import QuantumCircuit
 from torch import Tensor
 
-from qswm_hybrid.backends.channel import Channel
-from qswm_hybrid.backends.instrument import Instrument
-from qswm_hybrid.backends.pennylane import Circuit
+from qswm_hybrid.backends.movable import Exportable
 from qswm_hybrid.circuits.aer import qiskit_circuit
 from qswm_hybrid.circuits.export import diagram, openqasm, qnode
 from qswm_hybrid.circuits.program import Program
 from qswm_hybrid.data.spaces import as_tensor
+from qswm_hybrid.dynamics.belief import Belief
 from qswm_hybrid.model import QSWM
 from qswm_hybrid.networks.codecs import Reals
 from qswm_hybrid.support.errors import QSWMError
@@ -87,56 +87,44 @@ def export(
     return description
 
 
-def require_exportable(model: QSWM) -> Circuit | Channel | Instrument:
+def require_exportable(model: QSWM) -> Exportable:
     """The model's backend, if that has a circuit."""
     if model.gate_set is not None:
         raise QSWMError("A model that was fitted to counts describes a device's gates, and has no circuit to export.")
+    backend = model.backend
+    if isinstance(backend, Exportable):
+        return backend
     if model.physical:
         raise QSWMError("A physical model can't be exported. Run its circuit with model.on('qiskit.aer') instead.")
-    if not isinstance(backend := model.backend, Circuit | Channel | Instrument):
-        name = model.backend_name or type(backend).__name__
-        raise QSWMError(f"Only pennylane, channel and instrument models have a circuit to export, and this is {name}.")
-    return backend
+    name = model.backend_name or type(backend).__name__
+    raise QSWMError(f"Only pennylane, channel and instrument models have a circuit to export, and this is {name}.")
 
 
 @torch.no_grad()
 def _compile(model: QSWM, history: Any, actions: Any, steps: int, past_actions: Any) -> _Compiled:
-    backend, core = require_exportable(model), model.built
+    backend = require_exportable(model)
     if not hasattr(steps, "__index__") or steps < 1:
         raise QSWMError(f"steps must be a whole number of 1 or more, not {steps!r}.")
-    step = backend.cost(preparation=False, routed=False) if isinstance(backend, Circuit) else backend.cost()
+    step = backend.step_cost()
     if steps * (step.get("depth", 1) + step.get("two_qubit_gates", 0)) > MOST_GATES:
         raise QSWMError(f"steps={steps} makes a circuit of over {MOST_GATES:,} gates. Take fewer steps.")
     if history is None and past_actions is not None:
         raise QSWMError("past_actions are those within a history, but no history was given.")
     if history is not None and model.lattice_axes:
         raise QSWMError("With a radius, a history gives each site a circuit. Export the one they share, without data.")
-    window = None if history is None else model.belief_after(history, past_actions)
-    if window is not None and len(window) != 1:
-        raise QSWMError(f"history must be one episode, of shape (1, time, ...), but it has {len(window)}.")
-    opening = isinstance(backend, Instrument) and window is None  # no action precedes the first observation
+    opening = backend.measures_each_step and history is None  # no action precedes the first observation
     future = _future(model, actions, steps - opening)
-    if isinstance(backend, Instrument):
-        exact = cast(QSWM, model.on("fused"))
-        rho = backend.process().initial if opening else exact.density_matrix(history, past_actions)[0]
-        chosen = core.actions.index(future)[0].tolist() if core.actions.size else [0] * future.shape[1]
-        program, angles = backend.program(rho, [backend.instruments - 1] * opening + chosen)
-        reading = _sequence_reading(model, program.bits // steps)
-    else:
-        evidence = (
-            core.weight.new_zeros(1, backend.evidence_size)
-            if window is None
-            else core.encoder.evidence(window.recent, window.lattice, None)
-        )
-        program, angles = backend.program(evidence, core.actions.encode(future, model.precision).unbind(1))
-        reading = _feature_reading(backend, program)
+    program, angles = _program(model, history, past_actions, future)
+    reading = backend.reading(program)
+    if backend.measures_each_step:
+        reading["observations"] = _labels(model, reading["observations"])
     if not angles.isfinite().all():
         raise QSWMError("The circuit's angles must be finite, but some are not.")
     start = "the start of an episode" if opening else "an encoder output of zeros"
     description = {
         "backend": model.backend_name,
-        "settings": backend.settings,
-        "starts_from": start if window is None else "the state after the given history",
+        "settings": model.backend.settings,
+        "starts_from": start if history is None else "the state after the given history",
         "steps": int(steps),
         "actions": None if model.action_space is None else future[0].tolist(),
         "columns": model.columns
@@ -147,6 +135,20 @@ def _compile(model: QSWM, history: Any, actions: Any, steps: int, past_actions: 
         "cost": {"step": step, "circuit": program.cost()},
     }
     return _Compiled(program, angles[0].tolist(), description)
+
+
+def _program(model: QSWM, history: Any, past_actions: Any, future: Tensor) -> tuple[Program, Tensor]:
+    backend = require_exportable(model)
+    taken = model.built.actions.encode(future, model.precision).unbind(1)
+    if history is None:
+        return backend.program(model.built.weight.new_zeros(1, model.backend.evidence_size), taken)
+    if backend.recording and not isinstance(history, Belief):
+        model = model.on(**backend.recording)
+    belief = model.belief_after(history, past_actions)
+    if len(belief) != 1:
+        raise QSWMError(f"history must be one episode, of shape (1, time, ...), but it has {len(belief)}.")
+    evidence = model.built.encoder.evidence(belief.recent, belief.lattice, None)
+    return require_exportable(model).program(evidence, taken, belief.state)
 
 
 def _future(model: QSWM, actions: Any, count: int) -> Tensor:
@@ -162,23 +164,9 @@ def _future(model: QSWM, actions: Any, count: int) -> Tensor:
     return future.expand(1, count, *future.shape[2:])
 
 
-def _sequence_reading(model: QSWM, bits: int) -> dict[str, Any]:
-    outcomes, columns = model.backend.feature_size, model.columns
+def _labels(model: QSWM, outcomes: list[int]) -> list[Any]:
+    """What the data calls each outcome."""
+    columns = model.columns
     labels = columns and columns.categories.get(columns.observations[0])
     first = int(getattr(model.observation_space, "start", 0))
-    return {
-        "bits_per_step": bits,
-        "observations": list(labels or range(first, first + outcomes)),
-        "rule": f"each step writes a {bits}-bit group of the code, the first step highest; "
-        f"a group g is observations[g mod {outcomes}]",
-    }
-
-
-def _feature_reading(backend: Circuit | Channel, program: Program) -> dict[str, Any]:
-    size = backend.feature_size
-    rule = f"feature m is {size} p - 1, where p is the share of shots whose code mod {size} is m"
-    if isinstance(backend, Circuit) and backend.settings["readout"] != "probabilities":
-        rule = "the features are the mean of Z_i for each measured qubit in turn, the highest bit of the code first"
-        if backend.settings["readout"] == "zz":
-            rule += ", then that of Z_i Z_j for (i, j) = (0, 1), (0, 2), ..., (1, 2), ..."
-    return {"measured_qubits": list(program.measured), "features": size, "rule": rule}
+    return [labels[outcome] if labels else first + outcome for outcome in outcomes]

@@ -194,3 +194,15 @@ def test_an_export_replaces_an_earlier_one_and_no_other_file(name, tmp_path):
     with pytest.raises(QSWMError, match="won't be replaced"):
         export(model, tmp_path)
     assert (tmp_path / name).read_text() == "OPENQASM 3.0; // mine"
+
+
+@pytest.mark.parametrize(("backend", "recurrent"), [("channel", True), ("channel", False), ("pennylane", False)])
+@torch.no_grad()
+def test_a_belief_exports_as_its_history_does(backend, recurrent):
+    spaces = {"observation_space": Discrete(3), "action_space": Discrete(2)}
+    model = QSWM(backend, **spaces, recurrent=recurrent, dim=2, history=2).double()
+    history, past = [[0, 2, 1, 1]], [[1, 0, 1]]
+    belief = model.observe(history, past_actions=past)
+    features = model.backend.readout(model.backend.step(model.built.state(belief), torch.eye(2).double()[1:]))[0]
+    for node in (to_qnode(model, belief, [[1]]), to_qnode(model, history, [[1]], past_actions=past)):
+        torch.testing.assert_close(len(features) * torch.as_tensor(node()) - 1, features, atol=1e-6, rtol=0)

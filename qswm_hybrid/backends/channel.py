@@ -12,6 +12,7 @@ from qswm_hybrid.backends.base import START_GATE, Backend, TaskShape
 from qswm_hybrid.backends.dilated import Dilated, as_array, fold
 from qswm_hybrid.circuits.dilation import dephasing, dilation, join, phases, purification, qubits_for
 from qswm_hybrid.circuits.program import Program
+from qswm_hybrid.circuits.readout import feature_rule
 from qswm_hybrid.networks.layers import weights
 from qswm_hybrid.quantum.channels import apply_kraus, isometry, kraus_operators, rotate_phases, transfer_matrix
 from qswm_hybrid.quantum.states import from_coordinates, mixture, normalise, square_root, to_complex, to_coordinates
@@ -192,9 +193,19 @@ class Channel(Dilated, Backend[Mixed]):
             raise QSWMError("A noisy circuit gives outcomes, not a density matrix. Use model.on('fused') for that.")
         return from_coordinates(state.rho)
 
-    def program(self, evidence: Tensor, actions: Sequence[Tensor]) -> tuple[Program, Tensor]:
-        """The gates of a window model, from its evidence."""
-        return self._gates(self._factor(evidence[:, : self._factor_size]), actions)
+    def program(
+        self, evidence: Tensor, actions: Sequence[Tensor], state: Mixed | None = None
+    ) -> tuple[Program, Tensor]:
+        """The gates from the state after the evidence on. A recurrent model finds that state exactly, as tensors."""
+        if not self.recurrent:
+            return self._gates(self._factor(evidence[:, : self._factor_size]), actions)
+        with torch.no_grad():
+            seen = self.observe(self.initial(len(evidence)) if state is None else state, evidence)
+        return self._gates(square_root(from_coordinates(seen.rho)), actions)
+
+    def reading(self, program: Program) -> dict[str, Any]:
+        rule = feature_rule("probabilities", self.feature_size)
+        return {"measured_qubits": list(program.measured), "features": self.feature_size, "rule": rule}
 
     def _gates(self, factor: Tensor, actions: Sequence[Tensor]) -> tuple[Program, Tensor]:
         """The gates that prepare a purification of rho, step it by each action (batch, action_size) and measure.

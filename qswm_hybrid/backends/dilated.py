@@ -1,16 +1,16 @@
 """What the backends that are made of Kraus operators share, to run as gates."""
 
-import copy
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from qswm_hybrid.backends.movable import Movable
 from qswm_hybrid.circuits.dilation import Wires, dilation_program, qubits_for
 from qswm_hybrid.circuits.program import Program
+from qswm_hybrid.circuits.simulators import Qiskit, Simulator, open_simulator
 from qswm_hybrid.support.errors import QSWMError
-from qswm_hybrid.support.settings import require_known
 
 if TYPE_CHECKING:
     from qswm_hybrid.circuits.aer import Aer
@@ -29,17 +29,24 @@ def fold(codes: Tensor, outcomes: int) -> Tensor:
     return nn.functional.pad(codes, (0, -codes.shape[-1] % outcomes)).unflatten(-1, (-1, outcomes)).sum(-2)
 
 
-class Dilated(nn.Module):
+class Dilated(Movable):
     """A backend that compiles to unitaries on ancillas, which are the first wires, and a system padded to qubits.
 
-    Attributes:
-        aer: what runs the gates, or None for the tensor model.
+    On "fused" it is the tensor model, and on "qiskit.aer" it runs as gates.
     """
 
     simulators = ("fused", "qiskit.aer")
     default_simulator = "qiskit.aer"
-    aer: "Aer | None" = None
+    simulation: Simulator = open_simulator("fused", 0)
+    recording = {"simulator": "fused"}  # noqa: RUF012
+    measures_each_step = False
+    _options = ("shots", "noise", "seed")
     dim: int
+
+    @property
+    def aer(self) -> "Aer | None":
+        """What runs the gates, or None for the tensor model."""
+        return self.simulation.aer if isinstance(self.simulation, Qiskit) else None
 
     @property
     def qubits(self) -> int:
@@ -51,28 +58,26 @@ class Dilated(nn.Module):
         """Whether the system is small enough to be written as gates."""
         return self.qubits <= _MOST_SYSTEM_QUBITS
 
-    def on(self, simulator: Any, **options: Any) -> Self:
-        """A copy that runs as gates on "qiskit.aer", with the options of `Aer`, or as tensors again on "fused"."""
+    def _move(self, simulator: Any, **options: Any) -> None:
         if not isinstance(simulator, str) or simulator not in self.simulators:
             raise QSWMError(f"simulator must be 'fused' or 'qiskit.aer' for a {self._kind} model, not {simulator!r}.")
-        twin = copy.deepcopy(self)
-        twin.aer = None
-        if simulator == "qiskit.aer":
-            from qswm_hybrid.circuits.aer import Aer
-
-            require_known(options, Aer.__init__)
-            twin.aer = Aer(**options)
-            twin.aer.check(twin._shortest_program())
-        elif given := [name for name, value in options.items() if value is not None and name != "seed"]:
+        given = [name for name, value in options.items() if value is not None and name != "seed"]
+        if given and simulator == "fused":
             raise QSWMError(f"A {self._kind} model takes {given[0]} on 'qiskit.aer' only, not on 'fused'.")
-        return twin
+        self.simulation = open_simulator(simulator, self.qubits, **options)
+        if self.aer:
+            self.aer.check(self._shortest_program())
+
+    def cost(self) -> dict[str, int]:
+        raise NotImplementedError
+
+    def step_cost(self) -> dict[str, int]:
+        return self.cost()
 
     def _step_cost(self, ancillas: int, repeats: int = 1, turned: bool = False) -> dict[str, int]:
         """Of the gates of `dilation_program` as they would run. Empty where they are too many to compile."""
         program = dilation_program(ancillas, self.qubits, repeats, turned) if self.compilable else None
-        if program is None:
-            return {}
-        return self.aer.cost(program) if self.aer else program.cost()
+        return {} if program is None else self.simulation.cost(program)
 
     def _shortest_program(self) -> Program:
         raise NotImplementedError

@@ -1,7 +1,7 @@
 """A quantum instrument: the whole model is a state and its Kraus operators."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import torch
 from pydantic import PositiveInt
@@ -42,6 +42,8 @@ class Instrument(Dilated, SequenceBackend):
         kraus: Kraus operators for each action and outcome; by default `dim`, which can emulate any `hmm` of that size.
     """
 
+    measures_each_step = True
+
     @checked
     def __init__(self, task: TaskShape, *, dim: PositiveInt = 2, kraus: PositiveInt | None = None) -> None:
         super().__init__(task)
@@ -55,6 +57,11 @@ class Instrument(Dilated, SequenceBackend):
         self._refuse_gradients()
         trace = torch.eye(self.dim).flatten().to(start)
         return Operators(transfer_matrix(_kraus(moves)), to_coordinates(_initial(start)), trace)
+
+    def controls(self) -> dict[str, dict[str, Any]]:
+        """Hidden Markov models with as many states as this has levels, and as it has real coordinates."""
+        dim = self.settings["dim"]
+        return {"dephased": {"backend": "hmm", "dim": dim}, "classical, dim squared": {"backend": "hmm", "dim": dim**2}}
 
     def process(self) -> Process:
         return Process(_kraus(self.moves.detach().double().cpu()), _initial(self.start.detach().double().cpu()))
@@ -82,15 +89,30 @@ class Instrument(Dilated, SequenceBackend):
         probabilities = super().readout(state)
         return self.aer.sample(probabilities) if self.aer else probabilities
 
-    def on(self, simulator: Any, **options: Any) -> Self:
-        twin = super().on(simulator, **options)
-        twin._simulated = None
-        if twin.aer:
+    def _move(self, simulator: Any, **options: Any) -> None:
+        super()._move(simulator, **options)
+        self._simulated = None
+        if self.aer:
             with torch.no_grad():
-                twin.operators()  # so that a size that Aer can't hold is refused here
-        return twin
+                self.operators()  # so that a size that Aer can't hold is refused here
 
-    def program(self, rho: Tensor, instruments: Sequence[int]) -> tuple[Program, Tensor]:
+    def program(
+        self, evidence: Tensor, actions: Sequence[Tensor], state: Branches | None = None
+    ) -> tuple[Program, Tensor]:
+        """For one episode. Without a `state` it also measures the first observation, which no action precedes."""
+        chosen = [int(action.argmax()) if action.numel() else 0 for action in actions]
+        if state is None:
+            return self.gates(self.process().initial, [self.instruments - 1, *chosen])
+        return self.gates(self.density_matrix(self.observe(state, evidence))[0], chosen)
+
+    def reading(self, program: Program) -> dict[str, Any]:
+        rule = (
+            f"each step writes a {self._bits}-bit group of the code, the first step highest; "
+            f"a group g is observations[g mod {self.feature_size}]"
+        )
+        return {"bits_per_step": self._bits, "observations": list(range(self.feature_size)), "rule": rule}
+
+    def gates(self, rho: Tensor, instruments: Sequence[int]) -> tuple[Program, Tensor]:
         """The gates that prepare a purification of `rho` and measure one outcome for each of `instruments`.
 
         Those are indices as in `Process`. Also gives the angles, (1, slots).
@@ -132,7 +154,7 @@ class Instrument(Dilated, SequenceBackend):
         ancillas, system = self._registers()
         wires = len(ancillas + system)
         dim = self.dim if aer.noise is None else 2**self.qubits
-        prepare, angles = self.program(self.process().initial, [])
+        prepare, angles = self.gates(self.process().initial, [])
         start = aer.branches(prepare, angles, system)[0, :dim, :dim, 0, 0]
         step, rows = join([self._steps()], wires, ancillas[: self._bits], self.instruments)
         maps = torch.stack([aer.branches(step, row[None], system) for row in torch.from_numpy(rows)])

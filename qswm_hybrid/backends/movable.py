@@ -1,15 +1,45 @@
-"""What the backends that have a program share, to move among the simulators."""
+"""What the backends that have a program share, to move among the simulators and to be exported."""
 
 import copy
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Any, Protocol, Self, runtime_checkable
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from qswm_hybrid.circuits.engines import Weighted
+from qswm_hybrid.circuits.program import Program
 from qswm_hybrid.circuits.simulators import Simulator, is_qiskit, open_simulator
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.settings import require_known
+
+
+@runtime_checkable
+class Exportable(Protocol):
+    """A backend that can write a rollout as one circuit.
+
+    Attributes:
+        measures_each_step: whether each step gives an observation. Otherwise the last state is measured, for the heads.
+        recording: the arguments of `on` under which a history leaves the state that `program` wants, if it matters.
+    """
+
+    @property
+    def measures_each_step(self) -> bool: ...
+
+    @property
+    def recording(self) -> dict[str, Any] | None: ...
+
+    def program(self, evidence: Tensor, actions: Sequence[Tensor], state: Any = None) -> tuple[Program, Tensor]:
+        """The gates that let `state` observe the evidence, step it by each action and measure, with their angles.
+
+        Without a `state` it starts an episode.
+        """
+
+    def reading(self, program: Program) -> dict[str, Any]:
+        """How to read the bits that `program` gives."""
+
+    def step_cost(self) -> dict[str, int]:
+        """`Program.cost` of one step alone. Empty where it can't be written as gates."""
 
 
 class Movable(nn.Module):

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from itertools import accumulate
 from types import SimpleNamespace
 
 import pennylane as qml
@@ -345,3 +346,39 @@ def test_imports_are_lazy():
         "import qswm_hybrid.backends.pennylane; assert 'pennylane' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_control_without_entangling_gates_learns_to_forget():
+    """x' = x / 2 + a over 16 steps. Without its leaks the step is unitary, and stays far off."""
+    task = TaskShape(1, 1, multi_step=True)
+    control = Circuit(task, dim=4, depth=1).controls()["no entangling gates"]
+    generator = torch.Generator().manual_seed(0)
+    start, actions = torch.randn(64, 1, generator=generator), torch.randn(16, 64, 1, generator=generator)
+    targets = torch.stack(list(accumulate(actions, lambda x, a: x / 2 + a, initial=start))[1:])
+
+    def error(settings):
+        torch.manual_seed(0)
+        backend = Circuit(task, dim=4, depth=1, **settings)
+        encoder, head = torch.nn.Linear(1, backend.evidence_size), torch.nn.Linear(backend.feature_size, 1)
+        optimiser = torch.optim.Adam(torch.nn.ModuleList([backend, encoder, head]).parameters(), 0.05)
+        for _ in range(150):
+            states = accumulate(actions, backend.step, initial=backend.observe(backend.initial(64), encoder(start)))
+            loss = (head(torch.stack([backend.readout(each) for each in states][1:])) - targets).square().mean()
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+        return loss.item() / targets.var()
+
+    assert error(control) < 0.1 < 0.2 < error({"entangle": False})
+
+
+def test_leaks_alone_entangle_no_qubits_of_the_register():
+    backend = Circuit(TaskShape(1, 1, multi_step=True), dim=4, preparation="angle", entangle=False, leak=True).double()
+    torch.nn.init.normal_(backend.weights)
+    state = backend.observe(backend.initial(1), torch.randn(1, 4).double())
+    rho = backend.density_matrix(backend.step(state, torch.ones(1, 1).double()))[0]
+    parts = rho.view(2, 2, 2, 2)
+    torch.testing.assert_close(rho, torch.kron(torch.einsum("ikjk->ij", parts), torch.einsum("kikj->ij", parts)))
+    assert (rho @ rho).trace().real < 0.99
+    with pytest.raises(QSWMError, match="ancillas can't be 1"):
+        Circuit(TaskShape(1), dim=4, leak=True, ancillas=1)

@@ -176,7 +176,7 @@ def test_noise_is_parsed(noise):
         ({"shots": 0}, "shots"),
         ({"noise": "depolarizing=0.1"}, "Did you mean 'depolarising'"),
         ({"noise": "readout=2"}, "readout"),
-        ({"noise": "readout=0.1,readout=0.2"}, "once"),
+        ({"noise": "readout=0.1,readout=0.2"}, "sets readout twice"),
         ({"noise": [0.1]}, "noise must be"),
     ],
 )
