@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from qswm_hybrid.data import Counts, Trajectories, Windows
-from qswm_hybrid.data.spaces import covering, has_reals, element_names
+from qswm_hybrid.data.spaces import covering, element_names, has_reals
 from qswm_hybrid.dynamics.filtering import Filter, HasLikelihood
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.settings import checked
