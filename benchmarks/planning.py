@@ -14,11 +14,13 @@ import torch
 from qswm_hybrid import QSWM, load_data
 from qswm_hybrid.envs.world import make_env
 from qswm_hybrid.evaluation.interventions import counterfactuals
+from qswm_hybrid.evaluation.metrics import score
 from qswm_hybrid.planning import Episodes, Planner, play
 from qswm_hybrid.planning.episodes import EVALUATION_SEED
 from qswm_hybrid.planning.true_dynamics import TruePlanner
 
 EPISODES = 100
+LEAD = 4  # the observations that a recurrent model sees before the other actions, as many as a default window
 BACKENDS = ("classical", "complex", "pennylane", "channel")
 
 # The circuit for each world. A world that never forgets needs no ancilla, which is much quicker.
@@ -57,7 +59,8 @@ def main(worlds: list[str], backends: list[str] | None) -> None:
             model, start = QSWM(backend, **settings), time.process_time()
             model.fit(data, progress=False)
             seconds = time.process_time() - start
-            scores = model.evaluate(counterfactuals(env, model.history, seed=EVALUATION_SEED), first=True)
+            lead = LEAD if model.recurrent else model.history
+            scores = score(model, counterfactuals(env, lead, seed=EVALUATION_SEED), first=True, lead=lead)
             other = "".join(f", {name} {scores[name]:.4f}" for name in ("accuracy@10", "rmse@10") if name in scores)
             played = play(Planner(model), env, episodes=EPISODES)
             print(f"{world} | {backend} | {summary(played)}{other}, fit {seconds:.0f} s", flush=True)
