@@ -23,6 +23,7 @@ from qswm_hybrid.model.architecture import Architecture
 from qswm_hybrid.model.assembly import Recipe, assemble
 from qswm_hybrid.quantum.processes import Process
 from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.support.migration import complete_state_dict
 from qswm_hybrid.support.settings import require_known
 from qswm_hybrid.tomography import GateSet
 from qswm_hybrid.training.loop import TrainingLog
@@ -314,4 +315,6 @@ class QSWM(nn.Module, Forecaster):
                     "The model isn't built to hold these weights. Call build_for(data) first, or give "
                     "observation_space=, or use save and QSWM.load."
                 )
+        if self.core is not None:
+            complete_state_dict(state_dict, f"{prefix}core.", getattr(self.backend, "settings", {}))
         super()._load_from_state_dict(state_dict, prefix, *rest)

@@ -31,6 +31,13 @@ def from_format_1(tensors: Tensors, description: dict[str, Any]) -> tuple[Tensor
     return tensors, description | {"reserved_settings": {}, "action_range": None}
 
 
+def complete_state_dict(tensors: Tensors, prefix: str, settings: Mapping[str, Any]) -> None:
+    """Add what a state dict of format 1 lacks, for a world model under `prefix` whose backend has these `settings`."""
+    if settings.get("dephased"):
+        for name, tensor in _basis(tensors, prefix).items():
+            tensors.setdefault(name, tensor)
+
+
 def _basis(tensors: Tensors, prefix: str) -> Tensors:
     """A dephased channel of format 1 takes its step in the basis in which it dephases."""
     phases = tensors.get(f"{prefix}backend.phases")

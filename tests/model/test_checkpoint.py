@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 
 from qswm_hybrid import QSWM, QSWMError, load_data
-from qswm_hybrid.backends import BACKENDS
+from qswm_hybrid.backends import BACKENDS, backend_class
 from qswm_hybrid.backends.classical import Linear
 from qswm_hybrid.support.checkpoint import read_checkpoint, write_checkpoint
 
@@ -18,6 +18,10 @@ from qswm_hybrid.support.checkpoint import read_checkpoint, write_checkpoint
 SAVED = Path(__file__).parents[1] / "saved"
 EXPECTED = json.loads((SAVED / "format-1.json").read_text())
 CONTROLS = json.loads((SAVED / "controls" / "expected.json").read_text())
+FIRST_RELEASE = ("complex", "density", "mps", "pennylane", "channel", "instrument", "classical", "gru", "linear", "hmm")
+FILTERS = ("instrument", "hmm")
+KINDS = [(name, name in FILTERS) for name in BACKENDS]
+KINDS += [(name, True) for name in BACKENDS if backend_class(name, recurrent=True).can_recur]
 TABLE = pd.DataFrame({"level": [1000 + (time * 7 % 11) / 3 for time in range(60)], "valve": ["open", "shut"] * 30})
 
 
@@ -57,8 +61,21 @@ def test_format_1_keeps_heads_and_gate_sets():
     assert device.probabilities(["(Gx)^3"])[0].tolist() == pytest.approx([0.52189605, 0.47810395])
 
 
-def test_every_backend_has_a_saved_file():
-    assert set(BACKENDS) <= set(EXPECTED)
+def test_every_backend_of_the_first_release_has_a_saved_file():
+    assert {QSWM.load(SAVED / f"format-1-{name}.qswm").backend_name for name in EXPECTED} == set(FIRST_RELEASE)
+
+
+@pytest.mark.parametrize(("name", "recurrent"), KINDS)
+def test_every_backend_comes_back_from_a_file(name, recurrent, tmp_path):
+    data = load_data("tiger:episodes=4,steps=12")
+    model = QSWM(name, dim=4, recurrent=recurrent, seed=3).build_for(data)
+    with torch.no_grad():
+        for weight in model.parameters():  # so that the seed alone doesn't rebuild them
+            weight.add_(0.1 * torch.randn_like(weight))
+    model.save(tmp_path / "model.qswm")
+    loaded = QSWM.load(tmp_path / "model.qswm")
+    assert (loaded.recurrent, loaded.architecture) == (recurrent, model.architecture)
+    assert loaded.evaluate(data, [1, 3]) == model.evaluate(data, [1, 3])
 
 
 def test_a_model_scores_the_same_in_another_process(saved, data, tmp_path):
