@@ -1,135 +1,106 @@
-"""What every registered backend must do."""
-
-import copy
-from dataclasses import replace
+"""Every registered backend conforms, and each check catches the mistake that it is for."""
 
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from qswm_hybrid import QSWMError
 from qswm_hybrid.backends import BACKENDS, backend_class
-from qswm_hybrid.backends.base import TaskShape
-from qswm_hybrid.backends.sequence import SequenceBackend
+from qswm_hybrid.backends.base import HasSites
+from qswm_hybrid.backends.classical import Linear
+from qswm_hybrid.backends.complex import ComplexVector
+from qswm_hybrid.backends.conformance import TASKS, ConformanceError, cases, check_backend
+from qswm_hybrid.benchmark.paper import models as paper
 
-TASKS = {
-    "no actions": TaskShape(3),
-    "discrete": TaskShape(3, 3, discrete_actions=True, multi_step=True),
-    "continuous": TaskShape(3, 2, multi_step=True),
+RECURRENT = [name for name in BACKENDS if backend_class(name, recurrent=True).can_recur]
+OF_SPINS = [name for name in BACKENDS if issubclass(backend_class(name, physical=True), HasSites)]
+QUANTUM = [name for name, entry in BACKENDS.items() if entry.family in ("hybrid", "native")]
+
+
+@pytest.mark.parametrize("name", BACKENDS)
+def test_a_registered_backend_conforms(name):
+    checked = set()
+    for kind in {backend_class(name), backend_class(name, recurrent=True)}:
+        checked |= set(check_backend(kind, dim=4))
+    expected = set(TASKS) - ({"continuous actions"} if name in ("instrument", "hmm") else set())
+    assert checked == expected | {f"recurrent, {label}" for label in TASKS if name in RECURRENT}
+
+
+@pytest.mark.parametrize("control", ["real", "dephased"])
+@pytest.mark.parametrize("name", ["density", "channel"])
+def test_a_control_conforms(name, control):
+    assert "recurrent, discrete actions" in check_backend(backend_class(name), dim=3, **{control: True})
+
+
+@pytest.mark.parametrize("name", OF_SPINS)
+def test_a_physical_backend_conforms(name):
+    assert check_backend(backend_class(name, physical=True), physical=True) == list(TASKS)
+
+
+@pytest.mark.parametrize("name", paper.BACKENDS)
+def test_a_model_of_the_paper_conforms(name):
+    assert check_backend(paper.BACKENDS[name], dim=4) == ["no actions"]
+
+
+def test_a_backend_that_takes_no_task_says_why():
+    with pytest.raises(QSWMError, match="dim"):
+        check_backend(Linear, dim=0)
+
+
+def _complex_weight(self, task, **options):
+    Linear.__init__(self, task, **options)
+    self.spare = torch.nn.Parameter(torch.zeros(2, dtype=torch.complex64))
+
+
+def _unsaved_number(self, task, **options):
+    Linear.__init__(self, task, **options)
+    self.gain = torch.rand(())
+
+
+def _heedless(self, state, evidence):
+    return self._corrected(state, evidence[:, :-1]) if self.recurrent else evidence
+
+
+MISTAKES = {
+    "features_are_as_declared": {"readout": lambda self, state: state[:, 1:]},
+    "states_are_values": {"step": lambda self, state, action: state.copy_(Linear.step(self, state, action))},
+    "rows_are_independent": {"step": lambda self, state, action: Linear.step(self, state - state.mean(0), action)},
+    "observing_after_a_step_works": {"_corrected": lambda self, state, evidence: evidence},
+    "nothing_seen_changes_nothing": {"observe": _heedless},
+    "flat_states_come_back": {"unflatten_state": lambda self, state, flat: flat.abs()},
+    "every_weight_learns": {"__init__": _complex_weight},
+    "a_copy_in_doubles_agrees": {"readout": lambda self, state: state.float()},
+    "settings_rebuild_it": {"__init__": _unsaved_number, "readout": lambda self, state: self.gain * state},
+    "actions_matter": {"step": lambda self, state, action: Linear.step(self, state, 0 * action)},
 }
-PHYSICAL = [name for name, entry in BACKENDS.items() if entry.family in ("hybrid", "native")]
 
 
-def build(name, task, **options):
-    torch.manual_seed(0)
-    if issubclass(backend_class(name), SequenceBackend) and task.action_size:
-        task = replace(task, discrete_actions=True)
-    return backend_class(name)(task, **{"dim": 4} | options)
+@pytest.mark.parametrize("check", MISTAKES)
+def test_each_check_catches_its_mistake(check):
+    with pytest.raises(ConformanceError, match=check):
+        check_backend(type("Broken", (Linear,), MISTAKES[check]), dim=3)
 
 
-def actions(backend, task, *shape):
-    if task.discrete_actions or (isinstance(backend, SequenceBackend) and task.action_size):
-        return torch.eye(task.action_size)[torch.randint(task.action_size, shape)]
-    return torch.randn(*shape, task.action_size)
+def test_a_state_that_isnt_normalised_is_caught():
+    with pytest.raises(ConformanceError, match="trace isn't 1"):
+        check_backend(type("Broken", (ComplexVector,), {"_settle": lambda self, vectors: vectors}), dim=3)
 
 
-def evidence_for(backend, rows):
-    if isinstance(backend, SequenceBackend):
-        return torch.eye(backend.evidence_size)[torch.randint(backend.evidence_size, (rows,))]
-    return torch.randn(rows, backend.evidence_size)
-
-
-def run(backend, evidence, future):
-    state = backend.observe(backend.initial(len(evidence)), evidence)
-    for action in future:
-        state = backend.step(state, action)
-    return state
-
-
-@pytest.fixture(params=TASKS)
-def task(request):
-    return TASKS[request.param]
-
-
-@pytest.fixture(params=BACKENDS)
-def name(request):
-    return request.param
-
-
-@pytest.fixture
-def case(name, task):
-    backend = build(name, task)
-    return backend, evidence_for(backend, 5), actions(backend, task, 3, 5)
-
-
-def test_features_are_real_and_of_the_declared_size(case):
-    backend, evidence, future = case
-    for state in (backend.initial(5), backend.step(backend.initial(5), future[0]), run(*case)):
-        features = backend.readout(state)
-        assert (features.shape, features.dtype) == ((5, backend.feature_size), evidence.dtype)
-        assert features.isfinite().all()
-
-
-def test_states_are_values_and_the_module_remembers_nothing(case):
-    backend, evidence, future = case
-    state = run(*case)
-    before, stepped = backend.readout(state).clone(), backend.readout(backend.step(state, future[0]))
-    run(backend, evidence.flip(0)[:2], future[:, :2])
-    assert torch.equal(backend.readout(state), before)
-    assert torch.equal(backend.readout(backend.step(state, future[0])), stepped)
-
-
-def test_rows_are_independent_and_can_be_selected(case):
-    backend, evidence, future = case
-    rows = torch.tensor([4, 0, 0, 2, 2, 2, 1])
-    picked = backend.step(backend.select(run(backend, evidence, future[:2]), rows), future[2, rows])
-    assert torch.allclose(backend.readout(picked), backend.readout(run(*case))[rows], atol=1e-5)
-
-
-def test_every_weight_is_real_and_gets_a_gradient(case):
-    backend = case[0]
-    (backend.readout(run(*case)) * torch.randn(backend.feature_size)).sum().backward()
-    for weight in (weight for weight in backend.parameters() if weight.numel()):
-        assert not weight.is_complex()
-        assert weight.grad.isfinite().all()
-        assert weight.grad.any()
-
-
-def test_a_copy_in_double_precision_agrees_and_owns_its_weights(case):
-    backend, evidence, future = case
-    expected, twin = backend.readout(run(*case)).double(), copy.deepcopy(backend).double()
-    with torch.no_grad():
-        for weight in backend.parameters():
-            weight.add_(1)
-    assert torch.allclose(twin.readout(run(twin, evidence.double(), future.double())), expected, atol=1e-4)
-
-
-def test_its_settings_rebuild_it(name, task, case):
-    backend, evidence, future = case
-    rebuilt = build(name, task, **backend.settings)
-    rebuilt.load_state_dict(backend.state_dict())
-    assert torch.equal(rebuilt.readout(run(rebuilt, evidence, future)), backend.readout(run(*case)))
-
-
-@pytest.mark.parametrize("kind", ["discrete", "continuous"])
-def test_other_actions_give_other_futures(name, kind):
-    backend = build(name, TASKS[kind])
-    future = actions(backend, TASKS[kind], 1, 5)
-    evidence = evidence_for(backend, 5)
-    one, other = (backend.readout(run(backend, evidence, plan)) for plan in (future, future.roll(1, -1)))
-    assert ((one - other).abs().amax(-1) > 1e-4).all()
-
-
-@pytest.mark.parametrize("name", PHYSICAL)
+@pytest.mark.parametrize("name", QUANTUM)
 @settings(max_examples=4)
-@given(seed=st.integers(0, 1000), scale=st.sampled_from([1e3, 1, 0, 1e-3]), kind=st.sampled_from(list(TASKS)))
+@given(seed=st.integers(0, 1000), scale=st.sampled_from([1e3, 1, 0, 1e-3]), task=st.integers(0, 2))
 @torch.no_grad()
-def test_states_stay_physical_for_1000_steps_with_any_weights(name, seed, scale, kind):
-    backend = build(name, TASKS[kind])
+def test_states_stay_physical_for_1000_steps_with_any_weights(name, seed, scale, task):
+    windows = [case for case in cases(backend_class(name), dim=4).values() if not case.task.recurrent]
+    backend, episodes = windows[task % len(windows)].start()
     torch.manual_seed(seed)
     for weight in backend.parameters():
         weight.copy_(scale * torch.randn_like(weight))
-    rho = backend.density_matrix(run(backend, evidence_for(backend, 3), actions(backend, TASKS[kind], 1000, 3)))
+    state = episodes.through(backend)
+    for choice in torch.randint(len(episodes.actions), (1000,)):
+        state = backend.step(state, episodes.actions[choice])
+    rho = backend.density_matrix(state)
     assert torch.allclose(rho, rho.mH, atol=1e-5)
-    assert torch.allclose(rho.diagonal(dim1=1, dim2=2).sum(-1).real, torch.ones(3), atol=1e-5)
+    assert torch.allclose(rho.diagonal(dim1=1, dim2=2).sum(-1).real, torch.ones(len(rho)), atol=1e-5)
     assert torch.linalg.eigvalsh(rho).min() > -1e-4
