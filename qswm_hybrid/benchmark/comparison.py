@@ -40,6 +40,7 @@ def compare(
         models: each a backend's name, "backend:key=value,...", or a dict of settings with a `backend` and perhaps a
             `name` and a `sweep`. The keys are those of `QSWM` and of `fit`. By default classical, complex, density,
             pennylane and channel; for a task whose true model is known, instrument and hmm at dim 2, 4 and 8; for
+            one with a goal, such as recall, gru, lstm, bilinear, complex, pennylane and channel; for
             counts, channel, unitary, depolarised and classical, whose one setting is `ideal`.
         seeds: how many times each model is trained, with seeds 0, 1, ... By default 3.
         test: the data to score on. By default the last fifth of `data`, which is then left out of training.

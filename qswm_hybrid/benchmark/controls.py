@@ -1,17 +1,18 @@
 """Twins of a quantum model that each lack one thing, to show which thing matters."""
 
 import copy
-from typing import Any
+import inspect
+from typing import Any, cast
 
 import torch
 from gymnasium.spaces import Discrete
 
 from qswm_hybrid.backends.base import Backend, HasControls, HasDensityMatrix, Simulated, runs_on
-from qswm_hybrid.backends.sequence import SequenceBackend
 from qswm_hybrid.data import Trajectories
 from qswm_hybrid.model import QSWM
-from qswm_hybrid.model.assembly import Architecture
+from qswm_hybrid.model.architecture import Architecture
 from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.training.defaults import default_history
 
 TOLERANCE = 0.02
 
@@ -37,10 +38,8 @@ def _matched(model: QSWM, shared: dict[str, Any], train: Trajectories) -> dict[s
     raise QSWMError(f"No classical model comes within {TOLERANCE:.0%} of {target} parameters. Use a larger model.")
 
 
-def _without_networks(model: QSWM) -> dict[str, dict[str, Any]]:
-    """Hidden Markov models with as many states as the instrument has levels, and as it has real coordinates."""
-    dim = model.backend.settings["dim"]
-    return {"dephased": {"backend": "hmm", "dim": dim}, "classical, dim squared": {"backend": "hmm", "dim": dim**2}}
+def _has_networks(model: QSWM) -> bool:
+    return bool(list(model.built.encoder.parameters()))
 
 
 @torch.no_grad()
@@ -51,8 +50,10 @@ def _felt_actions(model: QSWM) -> set[int]:
         backend = backend.on(backend.default_simulator if runs_on(backend, "default.qubit") else "fused")
     backend = copy.deepcopy(backend).double().eval()
     generator = torch.Generator().manual_seed(0)
-    evidence = torch.randn(1, backend.evidence_size, generator=generator, dtype=torch.float64).expand(size, -1)
-    state = backend.observe(backend.initial(size), evidence)
+    evidence = torch.randn(1, backend.evidence_size, generator=generator, dtype=torch.float64)
+    if backend.recurrent:
+        evidence[:, -1] = 1  # something was seen
+    state = backend.observe(backend.initial(size), evidence.expand(size, -1))
     actions = torch.eye(size, dtype=torch.float64)
     others = actions.roll(1, 0) if isinstance(model.action_space, Discrete) else 0 * actions
     change = backend.readout(backend.step(state, actions)) - backend.readout(backend.step(state, others))
@@ -67,7 +68,7 @@ def controls_for(settings: dict[str, Any], train: Trajectories) -> dict[str, dic
     """
     model = QSWM(**copy.deepcopy(settings)).build_for(train)
     controls = _twins(model, settings, train)
-    if "dephased" in controls and train.action_space is not None and not isinstance(model.backend, SequenceBackend):
+    if "dephased" in controls and train.action_space is not None and _has_networks(model):
         dephased = QSWM(**copy.deepcopy(controls["dephased"])).build_for(train)
         if len(_felt_actions(dephased)) < dephased.built.actions.size:
             del controls["dephased"]
@@ -78,18 +79,30 @@ def _twins(model: QSWM, settings: dict[str, Any], train: Trajectories) -> dict[s
     backend = model.backend
     if not isinstance(backend, HasDensityMatrix | HasControls):
         return {}
-    if isinstance(backend, SequenceBackend):
-        return _without_networks(model)
-    if model.physical:  # it has no networks to match, and none to train around a frozen step
-        if not isinstance(backend, HasControls) or isinstance(settings["backend"], Backend):
-            return {}
-        return {label: settings | changes for label, changes in backend.controls().items()}
+    is_instance = isinstance(settings["backend"], Backend)  # which can't be built again with other settings
+    lacking = backend.controls() if isinstance(backend, HasControls) else {}
+    if not _has_networks(model):  # none to match, and none to train around a frozen step
+        others = {label: changes for label, changes in lacking.items() if "backend" in changes}
+        return others if is_instance else {label: settings | changes for label, changes in lacking.items()} | others
+    settings = settings | {"recurrent": backend.recurrent}
     shared = {key: value for key, value in settings.items() if key in Architecture.model_fields}
     controls = {"matched classical": _matched(model, shared, train)}
-    if isinstance(backend, HasControls) and not isinstance(settings["backend"], Backend):
-        for label, changes in backend.controls().items():
+    if not is_instance:
+        for label, changes in lacking.items():
             controls[label] = (shared if "backend" in changes else settings | backend.settings) | changes
     controls["frozen step"] = settings | {"frozen": True}
-    sizes = {} if isinstance(settings["backend"], Backend) else getattr(backend, "settings", {})
-    controls["no step"] = settings | sizes | {"stepless": True, "mode": "reencode", "recurrent": False}
+    if not (is_instance and backend.recurrent):
+        sizes = {} if is_instance else getattr(backend, "settings", {})
+        window = _as_window(model, settings | sizes, train) if backend.recurrent else settings | sizes
+        controls["no step"] = window | {"stepless": True, "mode": "reencode"}
     return controls
+
+
+def _as_window(model: QSWM, settings: dict[str, Any], train: Trajectories) -> dict[str, Any]:
+    """A recurrent model's settings for the usual window model. Its own `history` and `horizon` describe no window."""
+    keywords = inspect.signature(cast(type, model.recipe.source())).parameters
+    dropped = {"horizon"}
+    if not any(keyword.kind == keyword.VAR_KEYWORD for keyword in keywords.values()):
+        dropped |= settings.keys() - {"backend", *Architecture.model_fields, *keywords}
+    kept = {key: value for key, value in settings.items() if key not in dropped}
+    return kept | {"recurrent": False, "history": default_history(train), "gaps": train.has_gaps}

@@ -140,9 +140,14 @@ def intervals(verdicts: pd.DataFrame) -> Figure:
     return figure
 
 
+def _marked(bits: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Each cell's place in `_CELLS`. One whose truth is missing isn't wrong."""
+    return bits + 2 * ((bits != truth) & ~np.isnan(truth))
+
+
 def space_time(truth: np.ndarray, rollouts: Mapping[str, np.ndarray]) -> Figure:
     """Bits of shape (time, cells) as one image a model, time running down, with wrong cells in orange."""
-    images = [("truth", truth), *((model, bits + 2 * (bits != truth)) for model, bits in rollouts.items())]
+    images = [("truth", truth), *((model, _marked(bits, truth)) for model, bits in rollouts.items())]
     columns = min(len(images), 3)
     rows = ceil(len(images) / columns)
     height = np.clip(_WIDTH / columns * truth.shape[0] / truth.shape[1], 1.2, 3.2)
@@ -160,7 +165,7 @@ def space_time(truth: np.ndarray, rollouts: Mapping[str, np.ndarray]) -> Figure:
 def film(truth: np.ndarray, rollouts: Mapping[str, np.ndarray], steps: Sequence[int]) -> Figure:
     """Grids of bits, (frames, rows, columns), a row a model and a column for each of `steps`, wrong cells in orange."""
     grids = {model: bits.reshape(truth.shape) for model, bits in rollouts.items()}
-    strips = [("truth", truth), *((model, bits + 2 * (bits != truth)) for model, bits in grids.items())]
+    strips = [("truth", truth), *((model, _marked(bits, truth)) for model, bits in grids.items())]
     figure = Figure(figsize=(_WIDTH, 2.1 * len(strips) + 0.4), layout="constrained")
     palette = ListedColormap(list(_CELLS.values()))
     for row, (name, strip) in zip(figure.subplots(len(strips), len(steps), squeeze=False), strips, strict=True):
@@ -201,9 +206,11 @@ def traces(
                     axes.set_yticks(range(len(categories)), map(str, categories), parse_math=False)
             _tidy(axes)
     for axes, values in zip(grid[-1], truth.T, strict=False):
-        if labels is None:  # one model that blows up would flatten all the others
-            (bottom, top), margin = axes.get_ylim(), np.ptp(values) / 2 or np.inf
-            axes.set_ylim(max(bottom, values.min() - margin), min(top, values.max() + margin))
+        present = values[~np.isnan(values)]
+        if labels is None and len(present):  # one model that blows up would flatten all the others
+            bottom, top = axes.get_ylim()
+            margin = np.ptp(present) / 2 or np.inf
+            axes.set_ylim(max(bottom, present.min() - margin), min(top, present.max() + margin))
         axes.set_xlabel("steps ahead")
     _legend(figure, {"truth": Line2D([], [], color="#c3c8d4", linewidth=3)})
     return figure

@@ -1,49 +1,45 @@
 """Trajectories as a task: models train on some, and forecast the others."""
 
-import copy
 import hashlib
 import math
 import re
-import time
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations, product
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import torch
-from gymnasium.spaces import Box, MultiBinary
+from gymnasium.spaces import MultiBinary
 
 from qswm_hybrid.backends import BACKENDS, backend_class
-from qswm_hybrid.backends.base import HasCircuitCost, Simulated, runs_on
+from qswm_hybrid.backends.base import HasCircuitCost, runs_on
+from qswm_hybrid.benchmark.conditions import CONDITION_HORIZONS, CONDITION_WINDOWS, applies, openings, under
 from qswm_hybrid.benchmark.controls import controls_for
 from qswm_hybrid.benchmark.overlap import coinciding
 from qswm_hybrid.benchmark.runs import REFERENCE_SIMULATOR, TRIVIAL, TRUE_MODEL, Record, Run, Task, catching
+from qswm_hybrid.benchmark.search import best_fit, warm_up
 from qswm_hybrid.benchmark.specs import Models, ModelSpec, Protocol
 from qswm_hybrid.data import Trajectories
-from qswm_hybrid.dynamics.filtering import HasLikelihood
-from qswm_hybrid.dynamics.physical import directions
+from qswm_hybrid.data.packing import side_by_side
+from qswm_hybrid.data.spaces import has_reals
 from qswm_hybrid.evaluation import Constant, LastValue, score
 from qswm_hybrid.evaluation.forecaster import Forecaster
 from qswm_hybrid.evaluation.metrics import column_names, training_spread
 from qswm_hybrid.evaluation.probes import linear_probe
 from qswm_hybrid.model import QSWM
-from qswm_hybrid.model.assembly import Architecture
+from qswm_hybrid.model.architecture import Architecture
 from qswm_hybrid.support.errors import QSWMError, unknown
-from qswm_hybrid.support.hardware import torch_device
 from qswm_hybrid.support.settings import require_known
 from qswm_hybrid.training.defaults import default_physical_horizon
-from qswm_hybrid.training.loop import Training, TrainingLog
+from qswm_hybrid.training.loop import Training
 
 DEFAULT_MODELS = ("classical", "complex", "density", "pennylane", "channel")
 PHYSICAL_MODELS: Models = ("classical:physical=false", "pennylane", "channel", "mps")
+GOAL_MODELS = ("gru", "lstm", "bilinear", "complex", "pennylane", "channel")
 MEMORY_DIMS = {"instrument": (2, 4), "hmm": (2, 4, 8)}
 PICTURED_VALUES = 256
 PICTURED_SIDE = 64
-CONDITION_WINDOWS = 128
-
-_warm: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -55,7 +51,7 @@ class ForecastTask(Task):
         validation: data that chooses weights and learning rates, in place of a share of `train`.
         shifted: further test sets by label, scored one step ahead.
         lattice_axes: those of the models, where held-out data has a lattice of another size. `prepared` sets it.
-        physical: whether some model is physical, so that all are scored from the first window of each episode alone.
+        from_start: whether some model must start where its episode does, so that all are scored from there alone.
     """
 
     train: Trajectories
@@ -64,7 +60,7 @@ class ForecastTask(Task):
     validation: Trajectories | None = None
     shifted: dict[str, Trajectories] = field(default_factory=dict)
     lattice_axes: int = 0
-    physical: bool = False
+    from_start: bool = False
 
     holds = "trajectories"
     has_learning_rates = True
@@ -88,12 +84,19 @@ class ForecastTask(Task):
 
     @property
     def notes(self) -> list[str]:
-        if not (count := coinciding(self.train, self.test)):
-            return []
-        return [
-            f"{count:,} of the {len(self.test):,} test episodes coincide with a training episode, as happens by chance "
-            "in a small world. A model can score well on those from memory."
-        ]
+        notes = []
+        if goal := self.test.goal:
+            notes.append(
+                f"goal_accuracy is the share of test episodes whose observation {goal.target}, counted from 0, is "
+                f"forecast correctly from the first {goal.seen} and the actions. Those fix it, so the best possible "
+                "score is 1."
+            )
+        if count := coinciding(self.train, self.test):
+            notes.append(
+                f"{count:,} of the {len(self.test):,} test episodes coincide with a training episode, as happens by "
+                "chance in a small world. A model can score well on those from memory."
+            )
+        return notes
 
     @cached_property
     def spread(self) -> torch.Tensor | None:
@@ -110,7 +113,7 @@ class ForecastTask(Task):
     def digest(self) -> str:
         parts = [None if data is None else data.digest() for data in (self.train, self.test, self.validation)]
         shifted = {label: data.digest() for label, data in self.shifted.items()}
-        return hashlib.sha256(repr((parts, shifted, self.lead, self.physical)).encode()).hexdigest()
+        return hashlib.sha256(repr((parts, shifted, self.lead, self.from_start)).encode()).hexdigest()
 
     def test_for(self, history: int, shift: str | None = None) -> Trajectories:
         """The test data, starting later for a shorter window, so that all windows are scored on the same targets."""
@@ -128,7 +131,7 @@ class ForecastTask(Task):
         """The start of the longest test episode, as much of it as a picture can show."""
         test = self.test_for(self.lead)
         longest = test.lengths.argmax()[None]
-        steps = 1024 if isinstance(test.observation_space, Box) else 64
+        steps = 1024 if has_reals(test.observation_space) else 64
         return test.pieces(longest, torch.zeros_like(longest), test.lengths[longest].clamp(max=self.lead + steps))
 
     def frames(self, steps: int) -> list[int]:
@@ -145,6 +148,8 @@ class ForecastTask(Task):
 
     def default_models(self, settled: Collection[str]) -> Models:
         """Where the true model is known, the question is how much memory it takes to match it."""
+        if self.test.goal is not None:
+            return GOAL_MODELS
         if self.test.truth is None:
             return PHYSICAL_MODELS if "physical" in settled else DEFAULT_MODELS
         return [
@@ -156,7 +161,8 @@ class ForecastTask(Task):
         if isinstance(backend, str):
             if backend not in (names := [*BACKENDS, *backends]):
                 raise unknown("backend", backend, names)
-            source = backends.get(backend) or backend_class(backend, _is_physical(model))
+            kind = _kind(model)
+            source = backends.get(backend) or backend_class(backend, kind.physical, bool(kind.recurrent))
             backend = backends.get(backend, backend)
         also = ["backend", "name", "sweep", *Architecture.model_fields, *Training.model_fields]
         given = [key for key, value in model.settings.items() if value is not None]
@@ -174,8 +180,8 @@ class ForecastTask(Task):
         return architecture.model_dump(include={"recurrent", "history", "gaps"}, exclude_none=True)
 
     def lineup(self, models: Sequence[ModelSpec], controls: bool) -> tuple[ModelSpec, ...]:
-        if any(map(_is_physical, models)):
-            models = [model if _is_physical(model) else self._from_start(model) for model in models]
+        if any(_kind(model).physical for model in models):
+            models = [model if _kind(model).physical else self._from_start(model) for model in models]
         lineup = []
         for model in models:
             lineup.append(spec := replace(model, settings=model.settings | self._memory(model)))
@@ -190,23 +196,29 @@ class ForecastTask(Task):
             )
         models = [self._built(spec) for spec in lineup]
         for condition in protocol.conditions:
-            if not (circuits := [model for model in models if _applies(condition, model)]):
+            if not (circuits := [model for model in models if applies(condition, model)]):
                 where = f" on {condition['simulator']}" if "simulator" in condition else ""
                 raise QSWMError(f"simulators, shots and noise apply to circuits, and no model runs as one{where}.")
             for model in circuits:
-                _under(model, condition, 0)
-        if physical := any(model.physical for model in models):
-            for data in filter(None, (self.train, self.test, self.validation, *self.shifted.values())):
-                directions(data.flat_observations[data.offsets])
+                under(condition, model, 0)
+        from_start = [model for model in models if model.built.from_start]
+        everything = filter(None, (self.train, self.test, self.validation, *self.shifted.values()))
+        for model, data in product(from_start[:1], everything):
+            model.built.windows(data, 1)  # which refuses an episode that the model can't start
         shapes = {data.observation_space.shape for data in (self.train, self.test, *self.shifted.values())}
         axes = min(model.lattice_axes for model in models) if len(shapes) > 1 else 0
-        return replace(self, lead=max(model.history for model in models), lattice_axes=axes, physical=physical)
+        return replace(
+            self, lead=max(model.history for model in models), lattice_axes=axes, from_start=bool(from_start)
+        )
 
     def _built(self, spec: ModelSpec) -> QSWM:
         """The model as built for this task, which it is thereby shown to fit."""
         model = QSWM(**spec.settings).build_for(self.train)
         if self.validation is not None:
             model.conformed(self.validation)
+        for data in (self.test, *self.shifted.values()):
+            if data.has_gaps:
+                model.conformed(data)
         return model
 
     def pairs(self, models: Sequence[ModelSpec]) -> list[tuple[str, str]]:
@@ -232,19 +244,14 @@ class ForecastTask(Task):
         """A circuit may give a second record: the same weights on the reference simulator."""
         protocol, record = run.protocol, run.record()
         records = [record]
-        _warm_up(self, run)
-        start = time.perf_counter()
-        model, log, rate, seconds = _best_fit(self, run)
+        warm_up(run, self.train, self.lead + 1)
+        model, log, costs = best_fit(run, self.train, self.validation or protocol.validation)
         size = {"parameters": float(model.parameter_count)}
-        costs = (
-            size | {"fit_seconds": seconds} | ({} if isinstance(model.core, HasLikelihood) else {"learning_rate": rate})
-        )
-        if len(run.learning_rates) > 1 and "learning_rate" in costs:
-            costs["search_seconds"] = time.perf_counter() - start
+        costs = size | costs
         if isinstance(model.backend, HasCircuitCost):
             costs |= {name: float(value) for name, value in model.backend.cost().items()}
         scores = self.scores(model, protocol)
-        if protocol.probe and not model.physical:
+        if protocol.probe and not model.built.from_start:
             test, windows = self.test_for(model.history), run.model.training.get("windows")
             scores |= linear_probe(model, self.train, test, seed=run.seed, windows=windows)
         record["scores"] = scores | costs
@@ -260,17 +267,17 @@ class ForecastTask(Task):
             records.append(again := run.record())
             again["model"] += f" on {REFERENCE_SIMULATOR}"
             with catching(again):
-                again["scores"] = _one_step_scores(model.on(REFERENCE_SIMULATOR), self, protocol.first) | size
-        for condition in (each for each in protocol.conditions if _applies(each, model)):
+                again["scores"] = _reference_scores(model, self, protocol) | size
+        for condition in (each for each in protocol.conditions if applies(each, model)):
             records.append(again := run.record())
             again["model"] = run.model.under(condition).name
             with catching(again):
-                again["scores"] = _sampled_scores(_under(model, condition, run.seed), self, protocol) | size
+                again["scores"] = _sampled_scores(under(condition, model, run.seed), self, protocol) | size
         return records
 
     def scores(self, forecaster: Forecaster, protocol: Protocol) -> dict[str, float]:
         """All that a forecaster is scored on."""
-        first = protocol.first or self.physical
+        first = protocol.first or self.from_start
         scores = self.score(forecaster, self.test_for(self.lead), protocol.horizons, first=first, lead=self.lead)
         for shift in self.shifted:
             shifted = _one_step_scores(forecaster, self, protocol.first, shift)
@@ -279,9 +286,8 @@ class ForecastTask(Task):
 
     def untrained(self, protocol: Protocol) -> list[Record]:
         """These use no randomness, and are repeated so that each seed has its pair."""
-        trivial = (
-            kind(self.train, self.lead, self.lattice_axes, gaps=self.test.has_gaps) for kind in (LastValue, Constant)
-        )
+        gaps = any(data.has_gaps for data in (self.test, *self.shifted.values()))
+        trivial = (kind(self.train, self.lead, self.lattice_axes, gaps=gaps) for kind in (LastValue, Constant))
         forecasters: dict[str, Forecaster] = dict(zip(TRIVIAL, trivial, strict=True))
         if self.test.truth is not None:
             forecasters[TRUE_MODEL] = QSWM.from_process(self.test.truth)
@@ -292,15 +298,9 @@ class ForecastTask(Task):
         return records
 
 
-def _is_physical(model: ModelSpec) -> bool:
-    return Architecture(physical=model.settings.get("physical") or False).physical
-
-
-class _Fit(NamedTuple):
-    model: QSWM
-    log: TrainingLog
-    learning_rate: float
-    seconds: float
+def _kind(model: ModelSpec) -> Architecture:
+    """The two settings that choose a backend's class, which may have come as text."""
+    return Architecture(physical=model.settings.get("physical") or False, recurrent=model.settings.get("recurrent"))
 
 
 def _example_rollout(forecaster: Forecaster, task: ForecastTask) -> list[list[float]]:
@@ -309,79 +309,39 @@ def _example_rollout(forecaster: Forecaster, task: ForecastTask) -> list[list[fl
     past, future = (None, None) if actions is None else (actions[None, : size - 1], actions[None, size - 1 :])
     steps = seen.shape[1] - size
     rollout = forecaster.rollout(seen[:, :size], steps, future, past)
-    return task.pictured(rollout[0]).flatten(1).tolist()
+    return task.pictured(side_by_side(rollout, example.observation_space, 2)[0]).flatten(1).tolist()
 
 
 def _one_step_scores(
     forecaster: Forecaster, task: ForecastTask, first: bool, shift: str | None = None
 ) -> dict[str, float]:
     """The scores one step ahead, without the long rollouts that a gate-by-gate simulator is slow at."""
-    first = first or task.physical
+    first = first or task.from_start
     if forecaster.built.encoder.remembers:  # cut into windows, it would lose its memory
-        scores = task.score(forecaster, task.test_for(task.lead, shift), [1], first=first, lead=task.lead)
+        test = task.test_for(task.lead, shift)
+        scores = task.score(forecaster, test, [1], first=first, lead=task.lead, free=False)
     else:
         test = task.test_for(forecaster.history, shift)
         counts = torch.ones_like(test.lengths) if first else test.lengths - forecaster.history
         episodes = torch.repeat_interleave(counts)
         starts = torch.arange(len(episodes)) - (counts.cumsum(0) - counts)[episodes]
-        scores = task.score(forecaster, test.pieces(episodes, starts, torch.full_like(starts, forecaster.history + 1)))
-    return {name: value for name, value in scores.items() if not re.search(r"@(\d+|free)$", name)}
+        windows = test.pieces(episodes, starts, torch.full_like(starts, forecaster.history + 1))
+        scores = task.score(forecaster, windows, free=False)
+    return {name: value for name, value in scores.items() if not re.search(r"@\d+$", name)}
 
 
-def _applies(condition: Mapping[str, Any], model: QSWM) -> bool:
-    backend = model.backend
-    return isinstance(backend, Simulated) and runs_on(backend, condition.get("simulator", backend.default_simulator))
-
-
-def _under(model: QSWM, condition: Mapping[str, Any], seed: int) -> QSWM:
-    return model.on(**{"simulator": None} | dict(condition), seed=seed)
+def _reference_scores(model: QSWM, task: ForecastTask, protocol: Protocol) -> dict[str, float]:
+    if model.backend.recurrent and not protocol.first:
+        task = replace(task, test=openings(task.test, task.lead))
+    return _one_step_scores(model.on(REFERENCE_SIMULATOR), task, protocol.first)
 
 
 def _sampled_scores(model: QSWM, task: ForecastTask, protocol: Protocol) -> dict[str, float]:
     """Scores from few windows and short rollouts, since a device runs a circuit for every window and step."""
     test = task.test_for(task.lead)
-    horizons = protocol.horizons or [step for step in (1, 3, 10) if step <= test.lengths.max() - task.lead]
-    first = protocol.first or task.physical
-    return task.score(model, test, horizons, first=first, lead=task.lead, limit=CONDITION_WINDOWS, free=False)
-
-
-def _warm_up(task: ForecastTask, run: Run) -> None:
-    """Train a throwaway model on one window: a process's first fit spends seconds on imports, which no model owes."""
-    kind = repr((run.model.settings["backend"], run.model.settings.get("simulator")))
-    if kind in _warm:
-        return
-    _warm.add(kind)
-    train = task.train
-    longest = train.lengths.argmax()[None]
-    window = train.pieces(longest, torch.zeros_like(longest), train.lengths[longest].clamp(max=task.lead + 1))
-    with suppress(QSWMError):  # the real fit will say what is wrong in terms of the real data
-        QSWM(**copy.deepcopy(run.model.settings)).fit(window, validation=None, epochs=1, sweeps=1, progress=False)
-
-
-def _fit(task: ForecastTask, run: Run, rate: float) -> _Fit:
-    torch.default_generator.manual_seed(run.seed)  # for a backend that draws numbers as it trains, such as dropout
-    model = QSWM(**copy.deepcopy(run.model.settings), seed=run.seed)  # a backend instance is trained in place
-    model.to(torch_device(run.protocol.device))
-    validation = run.protocol.validation if task.validation is None else task.validation
-    training: dict[str, Any] = run.model.training | {"learning_rate": rate, "progress": False}
-    start = time.perf_counter()
-    log = model.fit(task.train, validation=validation, **training)
-    return _Fit(model, log, rate, time.perf_counter() - start)
-
-
-def _best_fit(task: ForecastTask, run: Run) -> _Fit:
-    """The fit with the lowest validation loss. A rate that diverges loses, and the run fails only if all do."""
-    best, errors = None, []
-    for rate in run.learning_rates:
-        try:
-            fit = _fit(task, run, rate)
-        except (QSWMError, torch.linalg.LinAlgError) as error:
-            errors.append(error)
-            continue
-        if best is None or fit.log.best_loss < best.log.best_loss:
-            best = fit
-        if isinstance(fit.model.core, HasLikelihood):  # its fit has no learning rate
-            break
-    if best is None:
-        raise errors[0]
-    return best
+    horizons = protocol.horizons or [step for step in CONDITION_HORIZONS if step <= test.lengths.max() - task.lead]
+    first = protocol.first or task.from_start
+    if model.backend.recurrent and not first:
+        test = openings(test, task.lead + max(horizons))
+    has_goal = test.goal is not None
+    return task.score(model, test, horizons, first=first, lead=task.lead, limit=CONDITION_WINDOWS, free=has_goal)

@@ -5,6 +5,7 @@ repeats within the training data can explain.
 """
 
 import copy
+import math
 from collections import Counter
 
 import numpy as np
@@ -32,7 +33,7 @@ def overlaps(known: Trajectories | Counts, held_out: Trajectories | Counts) -> b
     if known.flat_observations.shape[1:] != held_out.flat_observations.shape[1:]:
         return False
     known, held_out = _without_constants(known, held_out)
-    if torch.equal(known.flat_observations.double(), held_out.flat_observations.double()):
+    if torch.equal(_comparable(known.flat_observations), _comparable(held_out.flat_observations)):
         return True
     width = min(STRETCH, int(known.lengths.max()), int(held_out.lengths.max()))
     dtype = _common_dtype(known, held_out)
@@ -50,7 +51,7 @@ def overlaps(known: Trajectories | Counts, held_out: Trajectories | Counts) -> b
     if not measured and len(known) > 1:
         return False
     # Real numbers don't agree by accident, whereas symbols must agree for longer than a stretch.
-    excess = _excess(ours[_whole(known, width)], theirs[_whole(held_out, width)])
+    excess = _excess(ours[_telling(known, width)], theirs[_telling(held_out, width)])
     return excess > (0 if measured else STRETCH)
 
 
@@ -68,12 +69,24 @@ def _without_constants(known: Trajectories, held_out: Trajectories) -> tuple[Tra
         ours, theirs = getattr(known, name), getattr(held_out, name)
         if ours is None or theirs is None or ours.shape[1:] != theirs.shape[1:]:
             continue
-        varies = (ours != ours[:1]).any(0)
+        varies = _varies(ours)
         if varies.all() or (name == "flat_observations" and not varies.any()):
             continue
         for data in pair:
             setattr(data, name, getattr(data, name)[:, varies] if varies.any() else None)
     return pair
+
+
+def _varies(values: Tensor) -> Tensor:
+    """Which columns have two different values among those that are present."""
+    if not (len(values) and values.is_floating_point()):
+        return (values != values[:1]).any(0)
+    return values.nan_to_num(math.inf).amin(0) < values.nan_to_num(-math.inf).amax(0)
+
+
+def _comparable(values: Tensor) -> Tensor:
+    """As doubles, in which a missing value equals another and has the same bits."""
+    return values.double().nan_to_num(math.inf)
 
 
 def _sliced(whole: Trajectories, part: Trajectories, width: int, dtype: torch.dtype) -> bool:
@@ -107,7 +120,7 @@ def _row_hashes(values: Tensor, dtype: torch.dtype) -> np.ndarray:
     """A hash of each step's values, (steps,)."""
     rows = values.reshape(len(values), values.shape[1:].numel())
     weights = np.random.default_rng(0).integers(2**63, size=rows.shape[1], dtype=np.uint64) | np.uint64(1)
-    parts = (part.to(dtype).double().numpy() for part in rows.split(max(1, 2**20 // rows.shape[1])))
+    parts = (_comparable(part.to(dtype)).numpy() for part in rows.split(max(1, 2**20 // rows.shape[1])))
     return np.concatenate([(_mixed(_mixed(part.view(np.uint64))) * weights).sum(1) for part in parts])
 
 
@@ -133,11 +146,14 @@ def _remaining(data: Trajectories) -> np.ndarray:
     return ends.numpy() - np.arange(len(ends))
 
 
-def _whole(data: Trajectories, width: int) -> np.ndarray:
-    """Which stretches have their full width, or are a whole episode."""
-    whole = _remaining(data) >= width
+def _telling(data: Trajectories, width: int) -> np.ndarray:
+    """Which stretches have their full width, or are a whole episode, and have a value at a quarter of their steps."""
+    spans = np.minimum(_remaining(data), width)
+    whole = spans == width
     whole[data.offsets.numpy()] = True
-    return whole
+    present = ~data.flat_observations.isnan().reshape(len(spans), -1).all(1).numpy()
+    so_far = np.concatenate([[0], present.cumsum()])
+    return whole & (4 * (so_far[np.arange(len(spans)) + spans] - so_far[:-1]) >= spans)
 
 
 def _stretches(data: Trajectories, width: int, dtype: torch.dtype) -> np.ndarray:

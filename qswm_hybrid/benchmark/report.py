@@ -11,15 +11,16 @@ from importlib.resources import files
 import jinja2
 import numpy as np
 import pandas as pd
-from gymnasium.spaces import Box, MultiBinary
+from gymnasium.spaces import MultiBinary
 from matplotlib import style
 from matplotlib.figure import Figure
 
 from qswm_hybrid import __version__
 from qswm_hybrid.benchmark import figures, ingredients
+from qswm_hybrid.benchmark.conditions import CONDITION_WINDOWS, OPENING_EPISODES, OPENING_STEPS
 from qswm_hybrid.benchmark.counts_task import CountsTask
 from qswm_hybrid.benchmark.experiment import Experiment
-from qswm_hybrid.benchmark.forecast_task import CONDITION_WINDOWS, PICTURED_SIDE, PICTURED_VALUES, ForecastTask
+from qswm_hybrid.benchmark.forecast_task import PICTURED_SIDE, PICTURED_VALUES, ForecastTask
 from qswm_hybrid.benchmark.results import (
     COSTS,
     PLAN_SCORES,
@@ -35,8 +36,13 @@ from qswm_hybrid.benchmark.specs import ModelSpec, Protocol, with_values
 from qswm_hybrid.benchmark.verdict import EXPLANATION, Pairs, as_text, headline, headline_scores, trivial_mark, verdicts
 from qswm_hybrid.benchmark.world_task import COUNTERFACTUAL, WorldTask
 from qswm_hybrid.data import Trajectories
+from qswm_hybrid.data.spaces import element_names, has_reals
 
 _STEPS = "steps ahead"
+_OPENINGS = (
+    f"There a recurrent circuit forecasts only from the first {OPENING_STEPS} steps, or up to the task's goal, of "
+    f"{OPENING_EPISODES} test episodes at most."
+)
 _SWEPT = (
     "A line is the mean over seeds and any swept setting not shown, in a band from the best run to the worst. "
     "It has a gap where a run has no score."
@@ -109,6 +115,7 @@ def _forecast_text(task: ForecastTask, table: pd.DataFrame) -> str:
     )
     if table["model"].str.endswith(f" on {REFERENCE_SIMULATOR}").any():
         text += f" A row on {REFERENCE_SIMULATOR} has the same weights, run for one step on PennyLane's simulator."
+        text += f" {_OPENINGS}"
     if (table["metric"] == "score").any():
         text += " score is 1 - nll over the nll of guessing, and higher is better."
     if task.test.truth is not None:
@@ -168,7 +175,7 @@ def _horizon(task: ForecastTask, records: Sequence[Record]) -> Section:
         axes.set_ylim(0, min(axes.get_ylim()[1], 2 * trivial or np.inf))
         return figure
 
-    starts = "the start of each test episode" if task.physical else "all over the test data"
+    starts = "the start of each test episode" if task.from_start else "all over the test data"
     text = f"Rollouts from {starts}. A line is the mean over seeds, in a band from the best to the worst."
     return Section("Error over the horizon", text, figure=draw)
 
@@ -236,7 +243,8 @@ def _conditions(protocol: Protocol, models: Sequence[ModelSpec], table: pd.DataF
         ]
         runs = pd.DataFrame(rows, columns=["model", "base", setting], dtype=object)
         for section in _by_horizon(setting, runs.merge(table[["model", "seed"]].drop_duplicates()), table):
-            yield replace(section, text=f"The trained weights, on at most {CONDITION_WINDOWS} test windows. {_SWEPT}")
+            text = f"The trained weights, on at most {CONDITION_WINDOWS} test windows. {_OPENINGS} {_SWEPT}"
+            yield replace(section, text=text)
 
 
 def _task_sweeps(tasks: Sequence[Task], table: pd.DataFrame) -> Iterator[Section]:
@@ -281,8 +289,9 @@ def _rollouts(task: ForecastTask, records: Sequence[Record]) -> Section | None:
         shown, figure = PICTURED_VALUES, partial(figures.space_time, truth, rollouts)
         text += " Time runs down, and wrong cells are orange."
     else:
-        names = columns.observations if columns else [f"observation {index}" for index in range(truth.shape[1])]
-        labels = None if isinstance(space, Box) else columns.categories if columns else {}
+        numbered = [f"observation {index}" for index in range(truth.shape[1])]
+        names = columns.observations if columns else element_names(space) or numbered
+        labels = None if has_reals(space) else columns.categories if columns else {}
         shown, figure = figures.MAX_CHANNELS, partial(figures.traces, truth, rollouts, _colours(records), names, labels)
     if values.shape[1] > shown:
         text += f" Only the first {shown} of an observation's {values.shape[1]} values are shown."

@@ -9,7 +9,7 @@ import pandas as pd
 
 from qswm_hybrid.benchmark.ingredients import findings
 from qswm_hybrid.benchmark.runs import Record
-from qswm_hybrid.benchmark.verdict import EXPLANATION, Pairs, as_text, trivial_mark, verdicts
+from qswm_hybrid.benchmark.verdict import EXPLANATION, GOAL, Pairs, as_text, trivial_mark, verdicts
 from qswm_hybrid.support.errors import QSWMError
 
 COLUMNS = ["task", "model", "seed", "metric", "horizon", "value"]
@@ -56,7 +56,7 @@ def _html(table: pd.DataFrame) -> str:
 
 
 def _metric_and_horizon(name: str) -> tuple[str, int | str | None]:
-    if name in (*COUNT_SCORES, *COSTS, FAILED) or name.startswith("probe_"):
+    if name in (*COUNT_SCORES, *COSTS, FAILED, GOAL) or name.startswith("probe_"):
         return name, None
     metric, _, horizon = name.rpartition("@") if re.search(r"@(\d+|free)$", name) else (name, "", "1")
     return metric, horizon if horizon == "free" else int(horizon)
@@ -132,6 +132,8 @@ def _forecast_columns(table: pd.DataFrame) -> dict[str, str]:
     names = [metric] + [f"{metric}@{horizon}" for horizon in (longest, "free") if horizon in horizons - {1}]
     # Four decimals would print an error in small units as zero.
     columns = dict.fromkeys(names, ".4f" if metric == "accuracy" else "#.3g")
+    if (table["metric"] == GOAL).any():
+        columns = {GOAL: ".4f"} | columns
     if metric == "nrmse":
         free = table.loc[table["horizon"] == "free", "metric"].unique()
         own = [f"{name}@free" for name in free if name.startswith("rmse[")]

@@ -13,7 +13,7 @@ from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
 from qswm_hybrid.backends import BACKENDS
 from qswm_hybrid.data import Counts, Trajectories
 from qswm_hybrid.support.errors import QSWMError
-from qswm_hybrid.support.settings import Settings
+from qswm_hybrid.support.settings import Settings, parse_settings
 from qswm_hybrid.training.loop import Training
 
 Source: TypeAlias = Trajectories | Counts | str | os.PathLike[str] | pd.DataFrame
@@ -179,13 +179,10 @@ def _own_settings(model: str | Mapping[str, Any]) -> dict[str, Any]:
 
 def _from_text(model: str) -> dict[str, str]:
     backend, _, pairs = model.partition(":")
-    settings = {"backend": backend.strip()}
-    for pair in filter(str.strip, pairs.split(",")):
-        key, equals, value = map(str.strip, pair.partition("="))
-        if not equals or key in settings:
-            raise QSWMError(f"A model's settings are written key=value, each key once, and {model!r} has {pair!r}.")
-        settings[key] = value
-    return settings
+    settings = parse_settings(pairs, model)
+    if "backend" in settings:
+        raise QSWMError(f"{model!r} names its backend twice.")
+    return {"backend": backend.strip()} | settings
 
 
 def _name(settings: Mapping[str, Any]) -> str:

@@ -14,7 +14,9 @@ from qswm_hybrid.benchmark.statistics import Difference, paired_difference
 Pairs: TypeAlias = Sequence[tuple[str, str]]
 
 COLUMNS = ["task", "model", "baseline", "metric", "difference", "low", "high", "seeds", "verdict"]
-NEAR_SHARE, NEAR_ACCURACY = 0.1, 0.01
+GOAL = "goal_accuracy"
+NEAR_SHARE = 0.1
+NEAR_ACCURACY = 0.01
 EXPLANATION = (
     "Each difference is the model's score less the baseline's, paired by seed, on one metric that the type of the "
     "task fixes. The 95% intervals are corrected for the number of comparisons, so they hold all together. They cover "
@@ -43,6 +45,8 @@ def headline(table: pd.DataFrame) -> Headline:
         return Headline("deviance", None)
     if "return" in metrics and (table["metric"] == "return")[~table["model"].isin(list(UNTRAINED))].any():
         return Headline("return", int(table.loc[table["metric"] == "return", "horizon"].max()), higher_is_better=True)
+    if GOAL in metrics:
+        return Headline(GOAL, None, higher_is_better=True)
     if "nrmse" in metrics:
         return Headline("nrmse", "free")
     if "rmse" in metrics:  # no column varied, or the table is from version 0.1

@@ -26,7 +26,8 @@ def compare(
             metavar="A,B",
             help="Backends, each perhaps with settings, as in classical,channel:dim=4,history=2. "
             "By default classical, complex, density, pennylane and channel; instrument and hmm where the true model is "
-            "known; and for counts channel, unitary, depolarised and classical.",
+            "known; gru, lstm, bilinear, complex, pennylane and channel for recall and permutations; "
+            "and for counts channel, unitary, depolarised and classical.",
         ),
     ] = None,
     seeds: Annotated[
@@ -45,6 +46,7 @@ def compare(
     decimal: options.Decimal = None,
     ideal: options.Ideal = None,
     dim: options.Dim = None,
+    recurrent: options.Recurrent = None,
     history: options.History = None,
     mode: options.Mode = None,
     radius: options.Radius = None,
@@ -115,7 +117,7 @@ def compare(
     table = qswm_hybrid.compare(
         **sources,
         **given(models=model_list(models), dim=dim, history=history, mode=mode, ideal=ideal_gates(ideal)),
-        **given(radius=radius, boundary=boundary),
+        **given(recurrent=recurrent, radius=radius, boundary=boundary),
         **given(physical=physical, epochs=epochs, batch_size=batch_size, learning_rate=learning_rate),
         **given(seeds=seeds, learning_rates=names(learning_rates), search=search, controls=controls),
         **given(simulators=names(simulator), shots=names(shots), noise=noise_list(noise), device=device),

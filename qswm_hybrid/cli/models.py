@@ -44,6 +44,7 @@ def fit(
     decimal: options.Decimal = None,
     ideal: options.Ideal = None,
     dim: options.Dim = None,
+    recurrent: options.Recurrent = None,
     history: options.History = None,
     mode: options.Mode = None,
     radius: options.Radius = None,
@@ -67,7 +68,7 @@ def fit(
     refuse_overwriting(out, data)
     budget = given(epochs=epochs, batch_size=batch_size, learning_rate=learning_rate)
     settings = given(dim=dim, history=history, mode=mode, ideal=ideal_gates(ideal)) | budget
-    settings |= given(radius=radius, boundary=boundary)
+    settings |= given(recurrent=recurrent, radius=radius, boundary=boundary)
     settings |= given(physical=physical, simulator=simulator, shots=shots, noise=noise)
     layout = {"episode": episode, "time": time, "decimal": decimal}
     train = load(data, observations, actions, rewards=rewards, categorical=names(categorical), **layout)

@@ -28,6 +28,10 @@ Decimal = Annotated[str | None, Option(metavar="MARK", help="The decimal mark, .
 
 Dim = Annotated[int | None, Option(metavar="N", help="The size of the latent space; 2^n for a circuit.")]
 History = Annotated[int | None, Option(metavar="N", help="The observations that a forecast starts from.")]
+Recurrent = Annotated[
+    bool | None,
+    Option(help="Carry the state between observations, or read a window of the last few. By default the data decides."),
+]
 Mode = Annotated[str | None, Option(metavar="NAME", help="How rollouts run: latent or reencode.")]
 Physical = Annotated[
     bool | None, Option("--physical", help="For spins: learn only the dynamics, from a known preparation.")

@@ -97,6 +97,8 @@ def test_when_every_run_fails_there_is_an_error():
         ({"models": ["linear", "pennylane:dim=3"]}, "power of two"),
         ({"models": ["linear", "complex:epochs=0"]}, "epochs"),
         ({"models": ["linear:dim"]}, "key=value"),
+        ({"models": ["linear:dim=2,dim=3"]}, "sets dim twice"),
+        ({"models": ["linear:backend=gru"]}, "backend twice"),
         ({"models": ["linear", "linear"]}, "Two rows"),
         ({"models": [{"dim": 4}]}, "backend"),
         ({"models": []}, "one model or more"),

@@ -8,8 +8,9 @@ import pytest
 import torch
 
 from qswm_hybrid import QSWM, Trajectories, load_data
-from qswm_hybrid.backends import BACKENDS
-from qswm_hybrid.benchmark.controls import controls_for
+from qswm_hybrid.backends import BACKENDS, backend_class
+from qswm_hybrid.backends.base import TaskShape
+from qswm_hybrid.benchmark.controls import _felt_actions, controls_for
 
 RNG = np.random.default_rng(0)
 SHAPE = (60, 5)
@@ -22,6 +23,7 @@ ACTIONS = {
 }
 NETWORKED = {"complex": {"dim": 4}, "density": {"dim": 3}, "pennylane": {"dim": 4}, "channel": {"dim": 3}}
 NETWORKED |= {"mps": {"sites": 2, "bond": 2}}
+RECURRENT = [name for name in NETWORKED if backend_class(name, recurrent=True).can_recur]
 SIZES = {"history": 1, "horizon": 1, "hidden": (16,)}
 
 
@@ -99,11 +101,52 @@ def test_each_control_lacks_what_it_says(backend, kind):
         assert (doubled.backend_name, doubled.backend.dim) == ("linear", 2 * original.backend.dim)
     if unentangled := models.pop("no entangling gates", None):
         assert original.backend.cost(preparation=False)["two_qubit_gates"] > 0
-        assert unentangled.backend.cost(preparation=False)["two_qubit_gates"] == 0
+        leaks = unentangled.backend.settings.get("leak", False) * unentangled.backend.ansatz.qubits
+        assert unentangled.backend.cost(preparation=False)["two_qubit_gates"] == 2 * leaks
     if product := models.pop("product state", None):
         lengths = product.backend.expectations(states(product)[1]).norm(dim=-1)
         assert torch.allclose(lengths, torch.ones_like(lengths), atol=1e-4)
     assert list(models) == []
+
+
+@pytest.mark.parametrize("kind", ["two reals", "discrete"])
+@pytest.mark.parametrize("backend", RECURRENT)
+def test_a_recurrent_models_controls_remember_feel_their_actions_and_lack_what_they_say(backend, kind):
+    data = pushed(kind)
+    settings = {"backend": backend, "recurrent": True, "history": 1, "horizon": 5} | NETWORKED[backend]
+    original = QSWM(**settings).build_for(data)
+    models = {label: QSWM(**each).build_for(data) for label, each in controls_for(settings, data).items()}
+    assert models.keys() >= twins(backend, kind).keys()
+
+    stepless, usual = models.pop("no step"), QSWM(backend, recurrent=False, mode="reencode").build_for(data)
+    assert (stepless.recurrent, stepless.architecture.stepless) == (False, True)
+    assert (stepless.history, stepless.architecture.horizon) == (usual.history, usual.architecture.horizon) == (3, 3)
+    assert stepless.backend.settings["dim"] == original.backend.settings["dim"]
+
+    for label, model in models.items():
+        assert model.recurrent, label
+        assert len(_felt_actions(model)) == model.built.actions.size, label
+    assert models["matched classical"].parameter_count == pytest.approx(original.parameter_count, rel=0.02)
+    assert not any(weight.requires_grad for weight in models["frozen step"].backend.step_parameters())
+    rho = original.density_matrix(data.observations, data.actions)
+    assert rho.triu(1).abs().max() > 1e-3
+    assert models["dephased"].density_matrix(data.observations, data.actions).triu(1).abs().max() < 1e-6
+    if real := models.get("real normalised"):
+        assert real.density_matrix(data.observations, data.actions).imag.abs().max() < 1e-6
+    if unentangled := models.get("no entangling gates"):
+        assert unentangled.backend.cost()["two_qubit_gates"] < original.backend.cost()["two_qubit_gates"]
+
+
+def test_controls_remember_as_their_model_does_where_the_data_decides():
+    data = load_data("tiger:episodes=4,steps=20")
+    for backend, recurrent in [("mps", False), ("complex", True)]:
+        matched = controls_for({"backend": backend}, data)["matched classical"]
+        assert QSWM(**matched).build_for(data).recurrent == recurrent
+
+
+def test_a_recurrent_instance_has_no_window_to_go_without_a_step():
+    backend = backend_class("complex")(TaskShape(1, 1, multi_step=True, recurrent=True))
+    assert list(controls_for({"backend": backend}, pushed("real"))) == ["matched classical", "frozen step"]
 
 
 def test_the_instruments_controls_learn_to_follow_their_actions():
