@@ -59,7 +59,7 @@ def recall(
 @cache
 def successors() -> Tensor:
     """The number of the order that each move leads to from each order, (60, 3). Order 0 is the items as they start."""
-    orders = [(0, 1, 2, 3, 4)]
+    orders = [tuple(range(5))]
     table = []
     for order in orders:  # which grows as new ones are reached
         after = [tuple(order[place] for place in move) for move in MOVES]
