@@ -13,6 +13,7 @@ CONDITION_WINDOWS = 128
 CONDITION_HORIZONS = (1, 3, 10)
 OPENING_EPISODES = 16
 OPENING_STEPS = 32
+OPENING_ROW = "test=opening"  # the model as it was trained, on the data that `openings` leaves
 
 
 def applies(condition: Mapping[str, Any], model: QSWM) -> bool:

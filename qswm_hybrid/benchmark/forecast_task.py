@@ -14,12 +14,19 @@ from gymnasium.spaces import MultiBinary
 
 from qswm_hybrid.backends import BACKENDS, backend_class
 from qswm_hybrid.backends.base import HasCircuitCost, runs_on
-from qswm_hybrid.benchmark.conditions import CONDITION_HORIZONS, CONDITION_WINDOWS, applies, openings, under
+from qswm_hybrid.benchmark.conditions import (
+    CONDITION_HORIZONS,
+    CONDITION_WINDOWS,
+    OPENING_ROW,
+    applies,
+    openings,
+    under,
+)
 from qswm_hybrid.benchmark.controls import controls_for
 from qswm_hybrid.benchmark.overlap import coinciding
 from qswm_hybrid.benchmark.runs import REFERENCE_SIMULATOR, TRIVIAL, TRUE_MODEL, Record, Run, Task, catching
 from qswm_hybrid.benchmark.search import best_fit, warm_up
-from qswm_hybrid.benchmark.specs import Models, ModelSpec, Protocol
+from qswm_hybrid.benchmark.specs import UNDER, Models, ModelSpec, Protocol
 from qswm_hybrid.data import Trajectories
 from qswm_hybrid.data.packing import side_by_side
 from qswm_hybrid.data.spaces import has_reals
@@ -241,7 +248,7 @@ class ForecastTask(Task):
         return passes * len(run.learning_rates) * (3 if run.model.family in ("hybrid", "native") else 1)
 
     def train_and_score(self, run: Run) -> list[Record]:
-        """A circuit may give a second record: the same weights on the reference simulator."""
+        """A circuit may give further records: the same weights on the reference simulator, and under conditions."""
         protocol, record = run.protocol, run.record()
         records = [record]
         warm_up(run, self.train, self.lead + 1)
@@ -273,6 +280,11 @@ class ForecastTask(Task):
             again["model"] = run.model.under(condition).name
             with catching(again):
                 again["scores"] = _sampled_scores(under(condition, model, run.seed), self, protocol) | size
+        if model.backend.recurrent and records[1:]:  # those rows have less of the data than the model's own
+            records.insert(1, again := run.record())
+            again["model"] += f"{UNDER}{OPENING_ROW}"
+            with catching(again):
+                again["scores"] = _sampled_scores(model, self, protocol) | size
         return records
 
     def scores(self, forecaster: Forecaster, protocol: Protocol) -> dict[str, float]:
@@ -331,17 +343,18 @@ def _one_step_scores(
 
 
 def _reference_scores(model: QSWM, task: ForecastTask, protocol: Protocol) -> dict[str, float]:
-    if model.backend.recurrent and not protocol.first:
-        task = replace(task, test=openings(task.test, task.lead))
+    if model.backend.recurrent:
+        return _sampled_scores(model.on(REFERENCE_SIMULATOR), task, protocol, one_step=True)
     return _one_step_scores(model.on(REFERENCE_SIMULATOR), task, protocol.first)
 
 
-def _sampled_scores(model: QSWM, task: ForecastTask, protocol: Protocol) -> dict[str, float]:
+def _sampled_scores(model: QSWM, task: ForecastTask, protocol: Protocol, *, one_step: bool = False) -> dict[str, float]:
     """Scores from few windows and short rollouts, since a device runs a circuit for every window and step."""
     test = task.test_for(task.lead)
     horizons = protocol.horizons or [step for step in CONDITION_HORIZONS if step <= test.lengths.max() - task.lead]
-    first = protocol.first or task.from_start
-    if model.backend.recurrent and not first:
+    if model.backend.recurrent:
         test = openings(test, task.lead + max(horizons))
-    has_goal = test.goal is not None
-    return task.score(model, test, horizons, first=first, lead=task.lead, limit=CONDITION_WINDOWS, free=has_goal)
+    options = {"first": protocol.first or task.from_start, "lead": task.lead, "limit": CONDITION_WINDOWS}
+    if one_step:
+        return task.score(model, test, [1], free=False, **options)
+    return task.score(model, test, horizons, free=test.goal is not None, **options)

@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 
 from qswm_hybrid import __version__
 from qswm_hybrid.benchmark import figures, ingredients
-from qswm_hybrid.benchmark.conditions import CONDITION_WINDOWS, OPENING_EPISODES, OPENING_STEPS
+from qswm_hybrid.benchmark.conditions import CONDITION_WINDOWS, OPENING_EPISODES, OPENING_ROW, OPENING_STEPS
 from qswm_hybrid.benchmark.counts_task import CountsTask
 from qswm_hybrid.benchmark.experiment import Experiment
 from qswm_hybrid.benchmark.forecast_task import PICTURED_SIDE, PICTURED_VALUES, ForecastTask
@@ -40,8 +40,9 @@ from qswm_hybrid.data.spaces import element_names, has_reals
 
 _STEPS = "steps ahead"
 _OPENINGS = (
-    f"There a recurrent circuit forecasts only from the first {OPENING_STEPS} steps, or up to the task's goal, of "
-    f"{OPENING_EPISODES} test episodes at most."
+    f"On other simulators, a recurrent circuit forecasts only from about the first {OPENING_STEPS} steps, or up to "
+    f"the task's goal, of {OPENING_EPISODES} test episodes at most. "
+    f"Its row under {OPENING_ROW} has the same data, to compare with."
 )
 _SWEPT = (
     "A line is the mean over seeds and any swept setting not shown, in a band from the best run to the worst. "
@@ -115,6 +116,7 @@ def _forecast_text(task: ForecastTask, table: pd.DataFrame) -> str:
     )
     if table["model"].str.endswith(f" on {REFERENCE_SIMULATOR}").any():
         text += f" A row on {REFERENCE_SIMULATOR} has the same weights, run for one step on PennyLane's simulator."
+    if table["model"].str.endswith(OPENING_ROW).any():
         text += f" {_OPENINGS}"
     if (table["metric"] == "score").any():
         text += " score is 1 - nll over the nll of guessing, and higher is better."

@@ -62,7 +62,10 @@ def test_other_simulators_run_a_recurrent_circuit_through_only_the_opening_of_a_
     assert len(moved) == 2
     assert OPENING_STEPS < sum(steps) < 10 * OPENING_STEPS
     errors = table.query("metric == 'rmse' and horizon == 1").set_index("model")["value"]
-    assert errors[[f"{model} on default.qubit", f"{model} under shots=64"]].map(math.isfinite).all()
+    opening = errors[f"{model} under test=opening"]
+    assert errors[f"{model} on default.qubit"] == pytest.approx(opening, rel=1e-4)
+    assert errors[f"{model} under shots=64"] == pytest.approx(opening, rel=0.2)
+    assert errors[model] != pytest.approx(opening, rel=1e-4)
 
 
 def test_data_with_gaps_is_compared_and_pictured(tmp_path):
