@@ -166,7 +166,7 @@ class Fused(Simulator):
         if self._on_gates:
             return noisy(circuit, self._exact(layout.wires), self._measure)
         evolve = fuse(layout.step).bind(circuit.step, often or layout.dephased, choices)
-        closing = layout.measurement and fuse(layout.measurement).bind(circuit.step.new_empty(0))
+        closing = fuse(layout.measurement).bind(circuit.step.new_empty(0)) if layout.measurement else None
         return noiseless(circuit, evolve, closing, self._measure, mixed=False)
 
 
@@ -195,7 +195,7 @@ class PennyLane(Simulator):
         if self._on_gates:
             return noisy(circuit, partial(device_steps.run_noisy, self.device, layout.wires, self.noise), self._measure)
         bind = partial(device_steps.bind, self.device, self.gradient)
-        closing = layout.measurement and bind(layout.measurement, circuit.step.new_empty(0))
+        closing = bind(layout.measurement, circuit.step.new_empty(0)) if layout.measurement else None
         return noiseless(circuit, bind(layout.step, circuit.step), closing, self._measure, mixed=self.mixed)
 
     def _require_noise(self) -> None:
