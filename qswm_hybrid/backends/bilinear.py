@@ -25,4 +25,4 @@ class Bilinear(OperatorBackend):
         self.settings = {"dim": self.dim}
 
     def readout(self, state: Factor) -> Tensor:
-        return state.vectors.flatten(1) * self.dim**0.5
+        return state.vectors * self.dim**0.5

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import torch
@@ -13,9 +15,10 @@ from qswm_hybrid.backends.dilated import Dilated, as_array, fold
 from qswm_hybrid.circuits.dilation import dephasing, dilation, join, phases, purification, qubits_for
 from qswm_hybrid.circuits.program import Program
 from qswm_hybrid.circuits.readout import feature_rule
+from qswm_hybrid.kernels import Table, apply, linear, mix, normalise, outer, products, unit_circle
 from qswm_hybrid.networks.layers import weights
-from qswm_hybrid.quantum.channels import apply_kraus, isometry, kraus_operators, rotate_phases, transfer_matrix
-from qswm_hybrid.quantum.states import from_coordinates, mixture, normalise, square_root, to_complex, to_coordinates
+from qswm_hybrid.quantum.channels import apply_kraus, isometry, kraus_operators, transfer_matrix
+from qswm_hybrid.quantum.states import from_coordinates, mixture, square_root, to_complex, to_coordinates
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.settings import checked
 
@@ -25,7 +28,7 @@ _CORRECTIONS = 2  # the channels that an observation mixes
 
 
 class Mixed(NamedTuple):
-    """The coordinates of rho, (batch, dim^2), with the channels and the POVM's coordinates, (dim^2, outcomes).
+    """The coordinates of rho, (batch, dim^2), with the channels and the POVM's coordinates, (outcomes, dim^2).
 
     On Aer, the `recipe` holds a factor of the state after the last observation and each action since,
     which a readout runs from the start.
@@ -39,17 +42,29 @@ class Mixed(NamedTuple):
     recipe: tuple[Tensor, ...] = ()
 
 
+@lru_cache(maxsize=8)
+def _turning(dim: int) -> Table:
+    """From the coordinates of rho, and the cosines and sines of `Channel.gaps`, to those of D rho D^H."""
+    pairs = list(combinations(range(dim), 2))
+    terms = [((dim + 1) * level, (dim + 1) * level, 0, 1.0) for level in range(dim)]
+    for cos, (row, column) in enumerate(pairs, 1):
+        upper, lower, sin = row * dim + column, column * dim + row, cos + len(pairs) + 1
+        terms += [(upper, upper, cos, 1), (upper, lower, sin, 1), (lower, lower, cos, 1), (lower, upper, sin, -1)]
+    return Table(terms, dim**2)
+
+
 class Channel(Dilated, Backend[Mixed]):
     """rho' = sum_k K_k rho K_k^H, and the heads see p_m = tr(M_m rho).
 
     Whitening makes sum K^H K = 1 and sum M = 1 for any weights. Each discrete action has a channel of its own. Each
     entry a_j of any other action turns the phases, diag(exp(i a_j w_j)), before a channel of its own.
 
-    A window's evidence prepares a state sigma. A recurrent model observes by a mixture of channels,
+    A window's evidence prepares a state sigma. A recurrent model observes by turning the phases, passing through
+    each of two learned channels L_j with a probability c_j, and being replaced with a probability g:
 
-        rho' = c_0 D rho D^H + sum_j c_j L_j(D rho D^H) + g sigma,
+        rho' = (1 - g) C_2(C_1(D rho D^H)) + g sigma,    C_j = (1 - c_j) + c_j L_j.
 
-    with learned channels L_j, and with the phases D, sigma and the probabilities c and g from the evidence.
+    D, c, g and sigma come from the evidence, so this is CPTP for any weights.
 
     Args:
         dim: the size of the Hilbert space.
@@ -61,6 +76,8 @@ class Channel(Dilated, Backend[Mixed]):
     """
 
     can_recur = True
+    diagonal: Tensor
+    gaps: Tensor
 
     @checked
     def __init__(
@@ -93,6 +110,11 @@ class Channel(Dilated, Backend[Mixed]):
         self.effects = weights(outcomes, dim, parts, scale=0.3)
         self.basis = weights(dim, dim, 2, scale=1) if dephased and len(self.phases) else None
         self.corrections = weights(_CORRECTIONS, kraus, dim, dim, parts, scale=scale) if task.recurrent else None
+        levels = torch.eye(dim)
+        self.register_buffer("diagonal", levels.flatten(), persistent=False)
+        if len(self.phases) or task.recurrent:  # from phases to 0 and the difference of each pair of them
+            first, second = nn.functional.pad(torch.triu_indices(dim, dim, 1), (1, 0))
+            self.register_buffer("gaps", levels[first] - levels[second], persistent=False)
 
     def kraus(self) -> Tensor:
         """The Kraus operators, of shape (channels, kraus, dim, dim)."""
@@ -112,7 +134,7 @@ class Channel(Dilated, Backend[Mixed]):
 
     def _applied(self, kraus: Tensor) -> Tensor:
         """Channels in the form that `_through` takes."""
-        return transfer_matrix(kraus).mT if self.dim <= _LARGEST_TRANSFER_DIM else kraus
+        return transfer_matrix(kraus) if self.dim <= _LARGEST_TRANSFER_DIM else kraus
 
     def povm(self) -> Tensor:
         """The effects M_m, of shape (outcomes, dim, dim)."""
@@ -126,55 +148,65 @@ class Channel(Dilated, Backend[Mixed]):
         ground[:, 0] = 1
         corrections = None if self.corrections is None else self._applied(self._near_identity(self.corrections, 1))
         recipe = (self._factor(ground.new_zeros(batch, self._factor_size)),) if self.aer else ()
-        return Mixed(ground, channels, corrections, changes, to_coordinates(self.povm()).T, recipe)
+        return Mixed(ground, channels, corrections, changes, to_coordinates(self.povm()), recipe)
 
     def _factor(self, evidence: Tensor) -> Tensor:
         return to_complex(normalise(evidence).unflatten(-1, (self.dim, -1, self.parts)))
 
     def observe(self, state: Mixed, evidence: Tensor) -> Mixed:
-        factor = self._factor(evidence[:, : self._factor_size])
-        rho = to_coordinates(mixture(factor))
+        given = evidence[:, : self._factor_size]
+        rho = apply(lambda row: outer(normalise(row), self.dim, self.parts), given)
         if state.corrections is not None:
             rho = self._corrected(state.rho, state.corrections, rho, evidence[:, self._factor_size :])
-            factor = square_root(from_coordinates(rho)) if self.aer else factor
-        return self._holding(state._replace(recipe=(factor,)) if self.aer else state, rho)
+        if self.aer:
+            state = state._replace(
+                recipe=(square_root(from_coordinates(rho)) if self.recurrent else self._factor(given),)
+            )
+        return self._holding(state, rho)
 
     def _corrected(self, rho: Tensor, channels: Tensor, sigma: Tensor, evidence: Tensor) -> Tensor:
         turns, logits, anything = evidence.split([self._turns, _CORRECTIONS + 1, 1], 1)
-        rho = rotate_phases(rho, 0.2 * anything * turns) if self._turns else rho
-        shares = anything * nn.functional.pad(logits + START_GATE, (1, 0)).softmax(1)[:, 1:]
-        targets = torch.stack([*(self._through(channel, rho) for channel in channels), sigma], 1)
-        return rho + (shares[..., None] * (targets - rho[:, None])).sum(1)
+        shares = anything * (logits + START_GATE).sigmoid()
+        rho = self._turned(rho, linear(0.2 * anything * turns, self.gaps)) if self._turns else rho
+        for index, channel in enumerate(channels):
+            rho = torch.lerp(rho, self._through(channel, rho), shares[:, index : index + 1])
+        return torch.lerp(rho, sigma, shares[:, -1:])
 
     def _holding(self, state: Mixed, rho: Tensor) -> Mixed:
-        dephased = self.settings["dephased"]
-        return state._replace(rho=torch.diag_embed(rho[:, :: self.dim + 1]).flatten(1) if dephased else rho)
+        return state._replace(rho=rho * self.diagonal if self.settings["dephased"] else rho)
+
+    def _turned(self, rho: Tensor, gaps: Tensor) -> Tensor:
+        return products(rho, unit_circle(gaps), _turning(self.dim))
 
     def _through(self, channel: Tensor, rho: Tensor) -> Tensor:
-        return to_coordinates(apply_kraus(channel, from_coordinates(rho))) if channel.is_complex() else rho @ channel
+        return (
+            to_coordinates(apply_kraus(channel, from_coordinates(rho)))
+            if channel.is_complex()
+            else linear(rho, channel)
+        )
 
     def step(self, state: Mixed, action: Tensor) -> Mixed:
         state = state._replace(recipe=(*state.recipe, action)) if self.aer else state
         rho = state.rho
         if len(self.phases):
-            angles = (self.rate * action).T[..., None] * self.phases[:, None]
+            rates = self.rate * self.phases @ self.gaps.T
             rho = self._through(state.basis_changes[0], rho) if state.basis_changes else rho
-            for turn, channel in zip(angles, state.channels, strict=True):
-                rho = self._through(channel, rotate_phases(rho, turn))
+            for index, channel in enumerate(state.channels):
+                rho = self._through(channel, self._turned(rho, action[:, index : index + 1] * rates[index]))
             rho = self._through(state.basis_changes[1], rho) if state.basis_changes else rho
         elif not action.shape[-1]:
             rho = self._through(state.channels[0], rho)
         elif state.channels.is_complex():
             rho = self._through(state.channels[action.argmax(-1)], rho)
         else:
-            rho = ((rho @ state.channels) * action.T[..., None]).sum(0)
-        trace = rho.detach()[:, :: self.dim + 1].sum(-1, keepdim=True)  # 1, but for rounding that would add up
+            rho = mix(linear(rho, state.channels.flatten(0, 1)), action)
+        trace = linear(rho, self.diagonal[None])  # 1, but for rounding that would add up
         return self._holding(state, rho / trace)
 
     def readout(self, state: Mixed) -> Tensor:
         outcomes = self.feature_size
         if self.aer is None:
-            return outcomes * (state.rho @ state.povm) - 1
+            return outcomes * linear(state.rho, state.povm) - 1
         codes = self.aer.probabilities(*self._gates(state.recipe[0], state.recipe[1:]))
         return outcomes * fold(codes, outcomes) - 1
 

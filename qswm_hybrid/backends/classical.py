@@ -1,12 +1,14 @@
 """Classical baselines: a real vector, with four kinds of step."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from qswm_hybrid.backends.base import START_GATE, Backend, TaskShape
+from qswm_hybrid.kernels import linear
 from qswm_hybrid.networks.layers import perceptron, require_weights, weights
 from qswm_hybrid.support.settings import checked
 
@@ -98,6 +100,15 @@ def _keeping(task: TaskShape, dim: int) -> Tensor:
     return torch.linspace(1, 6, dim) if task.recurrent else torch.full((dim,), 2.0)
 
 
+def _gated(cell: Any, inputs: Tensor, state: Tensor) -> Tensor:
+    """What `nn.GRUCell` computes with these weights, written as stages."""
+    dim = state.shape[1]
+    given = linear(inputs, cell.weight_ih, cell.bias_ih)
+    held = linear(state, cell.weight_hh, cell.bias_hh)
+    reset, keep = (given[:, : 2 * dim] + held[:, : 2 * dim]).sigmoid().split([dim, dim], 1)
+    return torch.lerp((given[:, 2 * dim :] + reset * held[:, 2 * dim :]).tanh(), state, keep)
+
+
 class Gated(RealVector):
     """z' = GRU(a, z). A window's evidence is squashed into (-1, 1), and an observation's enters a second GRU."""
 
@@ -119,10 +130,10 @@ class Gated(RealVector):
         return evidence.tanh()
 
     def _corrected(self, state: Tensor, evidence: Tensor) -> Tensor:
-        return self.correction(evidence, state)
+        return _gated(self.correction, evidence, state)
 
     def step(self, state: Tensor, action: Tensor) -> Tensor:
-        return self.cell(action, state)
+        return _gated(self.cell, action, state)
 
 
 class LongShortTerm(RealVector):
@@ -144,8 +155,13 @@ class LongShortTerm(RealVector):
         cell.bias_hh[self.dim : 2 * self.dim] += _keeping(task, self.dim)
         return cell
 
-    def _through(self, cell: nn.Module, inputs: Tensor, state: Tensor) -> Tensor:
-        return torch.cat(cell(inputs, (state[:, : self.dim], state[:, self.dim :])), 1)
+    def _through(self, cell: Any, inputs: Tensor, state: Tensor) -> Tensor:
+        """What `nn.LSTMCell` computes with these weights, written as stages."""
+        shown, held = state.split([self.dim] * 2, 1)
+        logits = linear(inputs, cell.weight_ih, cell.bias_ih) + linear(shown, cell.weight_hh, cell.bias_hh)
+        admit, keep, fresh, show = logits.split([self.dim] * 4, 1)
+        held = keep.sigmoid() * held + admit.sigmoid() * fresh.tanh()
+        return torch.cat([show.sigmoid() * held.tanh(), held], 1)
 
     def _prepared(self, evidence: Tensor) -> Tensor:
         return torch.cat([evidence.tanh(), evidence], 1)
@@ -180,5 +196,5 @@ class Linear(RealVector):
 
     def step(self, state: Tensor, action: Tensor) -> Tensor:
         # A starts as a slight contraction, and moves slowly: its errors compound over a rollout.
-        change = torch.addmm(self.offset, torch.cat([state, action], -1), self.change)
+        change = linear(torch.cat([state, action], -1), self.change.T, self.offset)
         return torch.add(0.98 * state, change, alpha=0.2)

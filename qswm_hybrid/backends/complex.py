@@ -20,7 +20,7 @@ class ComplexVector(QuantumOperatorBackend):
         self.settings = {"dim": self.dim, "real": real}
 
     def readout(self, state: Factor) -> Tensor:
-        return state.vectors.flatten(1) * self.feature_size**0.5
+        return state.vectors * self.feature_size**0.5
 
     def controls(self) -> dict[str, dict[str, Any]]:
         """Real vectors of as many numbers, without and with unit norm, and the state without its coherences."""

@@ -1,16 +1,28 @@
 """A density matrix under a learned operator."""
 
 import math
+from functools import lru_cache
 from typing import Any
 
-import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
 from qswm_hybrid.backends.base import TaskShape
 from qswm_hybrid.backends.operator import Factor, QuantumOperatorBackend
-from qswm_hybrid.quantum.states import to_coordinates
+from qswm_hybrid.kernels import Table, outer, products
 from qswm_hybrid.support.settings import checked
+
+
+@lru_cache(maxsize=16)
+def _squares(dim: int, parts: int, width: int) -> Table:
+    """From V to the diagonal of V V^H."""
+    return Table([(place // parts % dim, place, place, 1.0) for place in range(width)], dim)
+
+
+@lru_cache(maxsize=16)
+def _diagonal(dim: int, parts: int) -> Table:
+    """From numbers, each times a 1, to the real diagonal V that holds them."""
+    return Table([((dim + 1) * parts * level, level, 0, 1.0) for level in range(dim)], dim * dim * parts)
 
 
 class DensityMatrix(QuantumOperatorBackend):
@@ -36,20 +48,21 @@ class DensityMatrix(QuantumOperatorBackend):
         self.settings = {"dim": dim, "rank": self.rank, "real": real, "dephased": dephased}
 
     def _populations(self, vectors: Tensor) -> Tensor:
-        return vectors.unflatten(-1, (self.dim, self.parts)).square().sum((1, 3))
+        return products(vectors, vectors, _squares(self.dim, self.parts, vectors.shape[1]))
 
     def _settle(self, vectors: Tensor) -> Tensor:
         if self.dephased:
-            diagonal = torch.diag_embed((self._populations(vectors) + 1e-20).sqrt())
-            vectors = torch.nn.functional.pad(diagonal[..., None], (0, self.parts - 1)).flatten(-2)
+            roots = (self._populations(vectors) + 1e-20).sqrt()
+            vectors = products(roots, 0 * roots[:, :1] + 1, _diagonal(self.dim, self.parts))
         return super()._settle(vectors)
 
     def _prepared(self, vectors: Tensor) -> Tensor:
         return self._settle(vectors) if self.dephased else vectors
 
     def readout(self, state: Factor) -> Tensor:
-        entries = self._populations(state.vectors) if self.dephased else to_coordinates(self.density_matrix(state))
-        return entries * self.dim
+        if self.dephased:
+            return self._populations(state.vectors) * self.dim
+        return outer(state.vectors, self.dim, self.parts, by_column=True) * self.dim
 
     def controls(self) -> dict[str, dict[str, Any]]:
         """A real state of twice the size, which can hold any complex one, and the state without its coherences."""

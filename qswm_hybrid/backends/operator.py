@@ -7,14 +7,15 @@ import torch
 from torch import Tensor, nn
 
 from qswm_hybrid.backends.base import START_GATE, Backend, TaskShape
+from qswm_hybrid.kernels import apply, linear, mix, normalise
 from qswm_hybrid.networks.layers import weights
-from qswm_hybrid.quantum.states import mixture, normalise, to_complex
+from qswm_hybrid.quantum.states import mixture, to_complex
 
 _CORRECTIONS = 4  # the matrices that an observation mixes
 
 
 class Factor(NamedTuple):
-    """`vectors` (batch, rank, dim * parts) are the columns of V as real numbers, which the matrices multiply."""
+    """`vectors` (batch, rank * dim * parts) are the columns of V as real numbers, which the matrices multiply."""
 
     vectors: Tensor
     moves: Tensor
@@ -46,32 +47,36 @@ class OperatorBackend(Backend[Factor]):
         self.corrections = weights(dim, _CORRECTIONS, dim, self.parts, scale=scale) if task.recurrent else None
 
     def _as_real(self, operators: Tensor) -> Tensor:
-        """Matrices side by side, so that (u + iv)(A_r + iA_i) is one real product on interleaved parts."""
+        """Matrices one below another, so that (u + iv)(A_r + iA_i) is one real product on interleaved parts."""
         if self.parts == 2:
             operators = torch.stack([operators, torch.view_as_real(1j * to_complex(operators))], 1)
-        return operators.reshape(self.dim * self.parts, -1)
+        return operators.reshape(self.dim * self.parts, -1).T
 
     def initial(self, batch: int) -> Factor:
         moves = self._as_real(self.rate * self.operators)
         moves = moves + torch.eye(*moves.shape, dtype=moves.dtype, device=moves.device)
         corrections = None if self.corrections is None else self._as_real(self.corrections)
-        vectors = normalise(moves.new_zeros(batch, self.width)).unflatten(-1, (self.rank, -1))
+        vectors = torch.eye(1, self.width, dtype=moves.dtype, device=moves.device).expand(batch, -1)
         return Factor(self._prepared(vectors), moves, corrections)
 
     def observe(self, state: Factor, evidence: Tensor) -> Factor:
-        fresh = self._prepared(normalise(evidence[:, : self.width]).unflatten(-1, (self.rank, -1)))
+        fresh = apply(lambda row: self._prepared(normalise(row)), evidence[:, : self.width])
         if state.corrections is None:
             return state._replace(vectors=fresh)
         amounts, gate, anything = evidence[:, self.width :].split([_CORRECTIONS, 1, 1], 1)
-        gate = (anything * (gate + START_GATE).sigmoid())[..., None]
-        corrected = state.vectors + _mixed(state.vectors @ state.corrections, 0.2 * anything * amounts)
+        corrected = state.vectors + self._mixed(state.vectors, state.corrections, 0.2 * anything * amounts)
+        gate = anything * (gate + START_GATE).sigmoid()
         return state._replace(vectors=self._settle(torch.lerp(corrected, fresh, gate)))
 
     def step(self, state: Factor, action: Tensor) -> Factor:
-        moved = state.vectors @ state.moves
-        if action.shape[-1]:
-            moved = _mixed(moved, nn.functional.pad(action, (1, 0), value=1))
-        return state._replace(vectors=self._settle(moved))
+        if not action.shape[-1]:
+            return state._replace(vectors=self._settle(linear(state.vectors, state.moves)))
+        amounts = nn.functional.pad(action, (1, 0), value=1)
+        return state._replace(vectors=self._settle(self._mixed(state.vectors, state.moves, amounts)))
+
+    def _mixed(self, vectors: Tensor, matrices: Tensor, amounts: Tensor) -> Tensor:
+        """Each column of V times the sum of the matrices, weighted by `amounts`."""
+        return mix(linear(vectors, matrices), amounts, groups=vectors.shape[1] // (self.dim * self.parts))
 
     def _prepared(self, vectors: Tensor) -> Tensor:
         """What becomes of unit vectors from the encoder."""
@@ -79,16 +84,16 @@ class OperatorBackend(Backend[Factor]):
 
     def _settle(self, vectors: Tensor) -> Tensor:
         """What becomes of A V."""
-        return vectors / torch.linalg.vector_norm(vectors, dim=(1, 2), keepdim=True).clamp(min=1e-20)
+        return normalise(vectors)
 
     def select(self, state: Factor, indices: Tensor) -> Factor:
         return state._replace(vectors=state.vectors[indices])
 
     def flatten_state(self, state: Factor) -> Tensor:
-        return state.vectors.flatten(1)
+        return state.vectors
 
     def unflatten_state(self, state: Factor, flat: Tensor) -> Factor:
-        return state._replace(vectors=flat.unflatten(1, (-1, self.dim * self.parts)))
+        return state._replace(vectors=flat)
 
     def step_parameters(self) -> Iterator[nn.Parameter]:
         return iter([self.operators])
@@ -99,9 +104,4 @@ class QuantumOperatorBackend(OperatorBackend):
 
     def density_matrix(self, state: Factor) -> Tensor:
         """V V^H."""
-        return mixture(to_complex(state.vectors.unflatten(-1, (-1, self.parts))).mT)
-
-
-def _mixed(products: Tensor, amounts: Tensor) -> Tensor:
-    """The sum of products that lie side by side, (batch, rank, terms * n), each times its entry of `amounts`."""
-    return (products.unflatten(-1, (amounts.shape[-1], -1)) * amounts[:, None, :, None]).sum(2)
+        return mixture(to_complex(state.vectors.unflatten(-1, (-1, self.dim, self.parts))).mT)

@@ -1,8 +1,9 @@
 """The one world model: `observe` and `imagine` over a belief, on tensors that have been checked already."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
-from typing import Any, Literal, NamedTuple, cast
+from itertools import count
+from typing import Any, Literal, NamedTuple, cast, get_args
 
 import torch
 from torch import Tensor, nn
@@ -14,11 +15,13 @@ from qswm_hybrid.data.windows import Stretches
 from qswm_hybrid.dynamics.belief import Belief, Origin
 from qswm_hybrid.dynamics.encoders import Encoder, Mode
 from qswm_hybrid.dynamics.rollout import Rollout
+from qswm_hybrid.kernels import scan
 from qswm_hybrid.networks.codecs import Codec
 from qswm_hybrid.networks.signals import Signals
 from qswm_hybrid.support.errors import QSWMError
 
 Feedback = Literal["nothing", "likeliest", "drawn"]
+Kept = Literal["features", "outputs", "carried"]
 FEEDBACK: dict[Mode, Feedback] = {"latent": "nothing", "reencode": "likeliest"}
 
 _CONSISTENCY_STRIDE = 8
@@ -52,9 +55,7 @@ class Trace(NamedTuple):
 
     state: Any
     recent: Tensor
-    features: Tensor | None
-    outputs: Tensor | None
-    carried: Tensor | None
+    kept: dict[str, Tensor]
     views: dict[int, Tensor]
 
 
@@ -138,7 +139,7 @@ class WorldModel(nn.Module):
         if not seen.shape[1]:
             return belief
         if self.encoder.remembers:
-            state, recent = self.run(belief, self._inputs(taken, seen, present), read=False)[:2]
+            state, recent = self.run(belief, self._inputs(taken, seen, present))[:2]
         else:
             state, recent = belief.state, self.encoder.push(belief.recent, seen.flatten(1), taken.flatten(1))
         unseen = self.ahead(belief.unseen, present.any(-1))[:, -1]
@@ -150,9 +151,10 @@ class WorldModel(nn.Module):
         first = self.start(history[:, :1], past_actions[:, :0])
         seen, present = self._marked(history[:, 1:])
         inputs = self._inputs(self._taken(past_actions, len(seen)), seen, present)
-        later = self.run(first, inputs, read=False, carry=True).carried
         opening = self._flat(first.state, first.recent)[:, None]
-        return opening if later is None else torch.cat([opening, later], 1)
+        return (
+            torch.cat([opening, self.run(first, inputs, ["carried"]).kept["carried"]], 1) if seen.shape[1] else opening
+        )
 
     def holding(self, belief: Belief, carried: Tensor, unseen: Tensor) -> Belief:
         """A belief like this one, for the episodes that rows of `carried` describe."""
@@ -176,7 +178,9 @@ class WorldModel(nn.Module):
 
     def settle(self, belief: Belief) -> Belief:
         """The same belief with its history encoded, so that no rollout from it does that again."""
-        return replace(belief, state=self.state(belief), settled=True)
+        # To take in a window again changes nothing, but a state that remembers must not see an observation twice.
+        recent = torch.zeros_like(belief.recent) if self.encoder.remembers else belief.recent
+        return replace(belief, state=self.state(belief), recent=recent, settled=True)
 
     def features(self, state: Any) -> Tensor:
         """A state as real numbers, for probes."""
@@ -200,6 +204,7 @@ class WorldModel(nn.Module):
         generator: torch.Generator | None = None,
         episodes: Tensor | None = None,
         watch: Watch | None = None,
+        decode: bool = True,
     ) -> Rollout:
         """What follows from `actions`, of shape (episodes, horizon, ...).
 
@@ -210,6 +215,7 @@ class WorldModel(nn.Module):
             generator: draws the observations that are fed back, where `feedback` is "drawn".
             episodes: the episode of `belief` that each row of `actions` starts from; by default each in turn.
             watch: what to keep of the states, as the rollout's `views`.
+            decode: false where the forecasts won't be asked for, which saves the decoder's time.
         """
         feedback = feedback or self.feedback()
         if feedback == "nothing":  # the history is encoded once, however many plans start from it
@@ -224,48 +230,61 @@ class WorldModel(nn.Module):
         if feedback == "drawn":
             noise = self.observations.noise(ahead, self.observations.size, generator).to(taken)
         inputs = Inputs(taken, noise=noise)
-        trace = self.run(belief, inputs, feeds=feedback != "nothing", watch=watch)
-        assert trace.features is not None
-        settled = feedback == "nothing"
-        end = replace(belief, state=trace.state, recent=trace.recent, unseen=unseen[:, -1], settled=settled)
-        return Rollout(self, trace.features, taken, ahead, belief.lattice, trace.outputs, noise, trace.views, end)
+        feeds = feedback != "nothing"
+        trace = self.run(
+            belief, inputs, ["features", "outputs"] if feeds or decode else ["features"], feeds=feeds, watch=watch
+        )
+        features, outputs = trace.kept["features"], trace.kept.get("outputs")
+        end = replace(belief, state=trace.state, recent=trace.recent, unseen=unseen[:, -1], settled=not feeds)
+        return Rollout(self, features, taken, ahead, belief.lattice, outputs, noise, trace.views, end)
 
     def run(
         self,
         belief: Belief,
         inputs: Inputs,
+        keep: Container[Kept] = (),
         *,
-        read: bool = True,
         feeds: bool = False,
-        carry: bool = False,
         watch: Watch | None = None,
     ) -> Trace:
         """The one loop over time. Each turn takes in what was last seen, steps, reads out, and sees what came of it.
 
         With neither observations nor feedback there is nothing to take in, and `belief.state` is stepped as it is.
+        A state that is a row of numbers is carried as such, which lets the whole loop be compiled.
         """
+        backend = self.backend
         feeds = feeds or inputs.holes is not None
         listening = feeds or inputs.seen is not None
-        state, recent = belief.state, belief.recent
-        features, outputs, carried, views = [], [], [], {}
-        columns = [[None] * inputs.taken.shape[1] if part is None else part.unbind(1) for part in inputs]
-        for step, now in enumerate(map(Inputs, *columns), 1):
-            if listening and not (step == 1 and belief.settled):
-                state = self._advance(state, recent, now.taken, belief.lattice)
-            else:
-                state = self.backend.step(state, now.taken)
-            if read or feeds:
-                features.append(self._readout(state))
-            if feeds:
-                outputs.append(self.head(features[-1]))
+        names = [name for name in get_args(Kept) if name in keep]
+        flat = backend.flatten_state(belief.state)
+        views, steps = {}, count(1)
+
+        def unpacked(held: Any) -> Any:
+            return held if flat is None else backend.unflatten_state(belief.state, held)
+
+        def turn(carry: Sequence[Any], given: Sequence[Any]) -> tuple[list[Any], list[Tensor]]:
+            state, recent, now, found = unpacked(carry[0]), carry[1], Inputs(*given), {}
+            state = (
+                self._advance(state, recent, now.taken, belief.lattice) if listening else backend.step(state, now.taken)
+            )
+            if feeds or "features" in keep or "outputs" in keep:
+                found["features"] = self._readout(state)
+            if feeds or "outputs" in keep:
+                found["outputs"] = self.head(found["features"])
             if listening:
-                seen = self._fed(outputs[-1], now) if feeds else cast(Tensor, now.seen)
+                seen = self._fed(found["outputs"], now) if feeds else cast(Tensor, now.seen)
                 recent = self.encoder.push(recent, seen, now.taken)
-            if carry:
-                carried.append(self._flat(state, recent))
-            if watch and (watch.steps is None or step in watch.steps):
-                views[step] = watch.view(state)
-        return Trace(state, recent, _stacked(features), _stacked(outputs), _stacked(carried), views)
+            if watch is not None:
+                step = next(steps)
+                views.update({step: watch.view(state)} if watch.steps is None or step in watch.steps else {})
+            if "carried" in keep:
+                found["carried"] = self._flat(state, recent)
+            return [state if flat is None else backend.flatten_state(state), recent], [found[name] for name in names]
+
+        start = [belief.state if flat is None else flat, belief.recent if listening else belief.recent[:, :0]]
+        compiled = flat is not None and watch is None and inputs.taken.shape[1] > 1
+        (last, recent), kept = scan(turn, start, inputs, compiled=compiled)
+        return Trace(unpacked(last), recent if listening else belief.recent, dict(zip(names, kept, strict=True)), views)
 
     def _advance(self, state: Any, recent: Tensor, action: Tensor, lattice: torch.Size) -> Any:
         return self.backend.step(self.encoder.absorb(self.backend, state, recent, lattice, None), action)
@@ -341,10 +360,9 @@ class WorldModel(nn.Module):
             return self.imagine(belief, batch.actions)
         seen, present = self._marked(batch.targets, batch.shown)
         taken = self._taken(batch.actions, len(seen))
-        trace = self.run(belief, self._inputs(taken, seen, present))
-        assert trace.features is not None
+        kept = self.run(belief, self._inputs(taken, seen, present), ["features", "outputs"]).kept
         ahead = self.ahead(belief.unseen, present.any(-1))[:, :-1]
-        return Rollout(self, trace.features, taken, ahead, belief.lattice, trace.outputs)
+        return Rollout(self, kept["features"], taken, ahead, belief.lattice, kept["outputs"])
 
     def _inconsistency(self, features: Tensor, batch: Batch) -> Tensor:
         """How far imagined states are from the encodings of what really followed, relative to the spread of those.
@@ -360,10 +378,6 @@ class WorldModel(nn.Module):
         taken = torch.cat([batch.past_actions, batch.actions], 1)[rows[:, None], times[:, :-1]]
         encoded = self.features(self.state(self.start(seen, taken)))
         return (features[rows, ahead - 1] - encoded).square().mean() / (encoded.var(0).mean() + 1e-8)
-
-
-def _stacked(steps: list[Tensor]) -> Tensor | None:
-    return torch.stack(steps, 1) if steps else None
 
 
 class Stepless(WorldModel):

@@ -315,7 +315,7 @@ class Reals(Codec):
         return standardised.nan_to_num().to(dtype)
 
     def feedback(self, outputs: Tensor) -> Tensor:
-        return outputs * (self._unit > 0)
+        return outputs * (self._unit > 0).to(outputs.dtype)
 
     def errors(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return (outputs - self.encode(targets, outputs.dtype)).square()

@@ -28,10 +28,3 @@ def transfer_matrix(kraus: Tensor) -> Tensor:
     """The real (..., dim^2, dim^2) matrix that acts on a state's coordinates as `kraus` acts on the state."""
     action = torch.einsum("...rik,...rjl->...ijkl", kraus, kraus.conj())
     return (action.real + action.imag.mT).flatten(-4, -3).flatten(-2)
-
-
-def rotate_phases(coordinates: Tensor, angles: Tensor) -> Tensor:
-    """The coordinates of D rho D^H with D = diag(exp(i angles)), for `angles` (..., dim)."""
-    gaps = angles.unsqueeze(-1) - angles.unsqueeze(-2)
-    square = coordinates.unflatten(-1, gaps.shape[-2:])
-    return torch.addcmul(gaps.cos() * square, gaps.sin(), square.mT).flatten(-2)

@@ -3,7 +3,7 @@ import pytest
 import qutip
 import torch
 
-from qswm_hybrid.quantum.channels import apply_kraus, isometry, kraus_operators, rotate_phases, transfer_matrix
+from qswm_hybrid.quantum.channels import apply_kraus, isometry, kraus_operators, transfer_matrix
 from qswm_hybrid.quantum.states import from_coordinates, normalise, to_coordinates
 
 
@@ -31,12 +31,6 @@ def test_whitening_is_choleskys_and_has_a_gradient_at_an_isometry():
 def test_a_singular_matrix_still_gives_an_isometry():
     result = isometry(torch.zeros(6, 3, dtype=torch.complex128))
     assert torch.allclose(result.mH @ result, torch.eye(3, dtype=torch.complex128))
-
-
-def test_phases_turn_as_a_diagonal_unitary():
-    rho, angles = torch.tensor(qutip.rand_dm(4, seed=2).full()), random(4).real
-    turn = torch.diag(torch.exp(1j * angles))
-    assert torch.allclose(from_coordinates(rotate_phases(to_coordinates(rho), angles)), turn @ rho @ turn.mH)
 
 
 def test_any_vector_normalises_with_a_finite_gradient():

@@ -1,0 +1,15 @@
+"""The numbers that the Python side and the compiled side agree on."""
+
+LANES = 16  # rows of the batch in a register
+
+# What an instruction does.
+BLEND, MULTIPLY, CONSTANT, LINEAR, PRODUCTS, NORMALISE, CIRCLE, TANH, SIGMOID, SILU, RELU, ROOT, INVERSE, POSITIVE = (
+    range(14)
+)
+
+# The fields of an instruction. Y is its result, X and Z are its operands, and each is a register and a width.
+# WEIGHTS and BIAS are places among the weights, and INTEGERS and NUMBERS among the program's own constants.
+KIND, Y, Y_WIDTH, X, X_WIDTH, Z, Z_WIDTH, WEIGHTS, BIAS, INTEGERS, NUMBERS, X_LEARNS, WEIGHTS_LEARN = range(13)
+FIELDS = 13
+
+ABSENT = -1

@@ -1,0 +1,109 @@
+"""Calling the kernels from torch: memory, threads and the gradient."""
+
+import math
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from qswm_hybrid.kernels.codes import LANES
+from qswm_hybrid.kernels.machine import run_backward, run_forward
+from qswm_hybrid.kernels.program import Program, Step, assemble
+from qswm_hybrid.support.memory import require_memory
+
+Result = TypeVar("Result")
+
+_ALIGNMENT = 64  # bytes: a register that straddles two lines of the cache takes twice as long
+_SLOPES_KEPT = 2**13  # registers
+_WORTH_A_THREAD = 2**21  # instructions on registers, about half a millisecond
+
+
+def _registers(*shape: int, dtype: np.dtype) -> np.ndarray:
+    size = math.prod(shape) * LANES * dtype.itemsize
+    if size > 2**27:  # asking the system takes as long as a small rollout
+        require_memory(size, "This rollout", "Lower the batch size, the horizon or dim.")
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -memory.__array_interface__["data"][0] % _ALIGNMENT
+    return memory[start : start + size].view(dtype).reshape(*shape, LANES)
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    return np.ascontiguousarray(tensor.detach().numpy())
+
+
+def _spread(task: Callable[[tuple[int, int]], Result], blocks: int, work: int) -> list[Result]:
+    """Run `task` on ranges of blocks, in as many threads as torch may use and a block's `work` makes worthwhile."""
+    threads = max(1, min(torch.get_num_threads(), blocks, blocks * work // _WORTH_A_THREAD))
+    first, *others = pairwise(blocks * share // threads for share in range(threads + 1))
+    if not others:
+        return [task(first)]
+    with ThreadPoolExecutor(len(others)) as pool:
+        rest = pool.map(task, others)
+        return [task(first), *rest]
+
+
+class Compiled(torch.autograd.Function):
+    """(carry, inputs, weights) -> the last carry and the outputs of all steps."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, step: Step, keep: bool, carry: Tensor, inputs: Tensor, *weights: Tensor
+    ) -> tuple[Tensor, ...]:
+        start, given = _array(carry), _array(inputs)
+        dtype, (rows, steps, _) = start.dtype, given.shape
+        program = assemble(step, dtype)
+        flat = np.concatenate([np.empty(0, dtype), *(weight.detach().numpy().ravel() for weight in weights)])
+        blocks = -(-rows // LANES)
+        tape = _registers(blocks, steps, program.width, dtype=dtype) if keep else None
+        last, outputs = np.empty_like(start), np.empty((rows, steps, program.shown), dtype)
+
+        def task(some: tuple[int, int]) -> None:
+            memory = _registers(1, min(2, steps), program.width, dtype=dtype) if tape is None else tape
+            run_forward(some, program.arrays, flat, memory, start, given, last, outputs)
+
+        _spread(task, blocks, steps * program.work)
+        ctx.kept = step, program, flat, tape
+        ctx.save_for_backward(carry, inputs, *weights)
+        return torch.from_numpy(last), torch.from_numpy(outputs)
+
+    @staticmethod
+    def backward(ctx: Any, last: Tensor, outputs: Tensor) -> tuple[Tensor | None, ...]:
+        step, program, flat, tape = ctx.kept
+        if torch.is_grad_enabled():
+            return None, None, *_differentiable(step, ctx.saved_tensors, (last, outputs))
+        carry, inputs, gradient = _slopes(step, program, flat, tape, _array(last), _array(outputs))
+        weights, start = [], 0
+        for weight, (size, learns) in zip(ctx.saved_tensors[2:], step.weights, strict=True):
+            weights.append(torch.from_numpy(gradient[start : start + size].reshape(weight.shape)) if learns else None)
+            start += size
+        return None, None, torch.from_numpy(carry), torch.from_numpy(inputs) if step.inputs_learn else None, *weights
+
+
+def _slopes(
+    step: Step, program: Program, flat: np.ndarray, tape: np.ndarray, last: np.ndarray, outputs: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    rows, steps, _ = outputs.shape
+    carry, inputs = np.empty_like(last), np.empty((rows, steps, step.given * step.inputs_learn), last.dtype)
+    slots = min(steps, max(2, _SLOPES_KEPT // program.width, 16 * (program.width < _SLOPES_KEPT)))
+
+    def task(some: tuple[int, int]) -> np.ndarray:
+        scratch, gradient = _registers(slots, program.width, dtype=last.dtype), np.zeros_like(flat)
+        run_backward(some, program.arrays, flat, tape, scratch, gradient, carry, inputs, last, outputs)
+        return gradient
+
+    first, *others = _spread(task, len(tape), 2 * steps * program.work)
+    return carry, inputs, sum(others, first)
+
+
+def _differentiable(step: Step, tensors: Sequence[Tensor], slopes: tuple[Tensor, Tensor]) -> list[Tensor | None]:
+    """The gradient by the reference, which has a gradient of its own."""
+    own = [tensor.view_as(tensor) for tensor in tensors]  # apart, though one may have been made from another
+    pairs = zip(step.replay(own[0], own[1], own[2:]), slopes, strict=True)
+    results, slopes = zip(*(pair for pair in pairs if pair[0].requires_grad), strict=True)  # type: ignore[assignment]
+    wanted = [tensor for tensor in own if tensor.requires_grad]
+    found = iter(torch.autograd.grad(results, wanted, slopes, create_graph=True, allow_unused=True))
+    return [next(found) if tensor.requires_grad else None for tensor in own]
