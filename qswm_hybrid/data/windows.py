@@ -115,6 +115,10 @@ class Windows:
             batch = batch._replace(known=(places[:, :cut] >= first) & (steps[:cut] >= hidden))
         return batch
 
+    def paced(self, batch: Batch, done: float) -> Batch:
+        """As much of a batch as to learn from when a share of the training is `done`."""
+        return batch
+
     def sample(self, most: int | None, seed: int) -> Self:
         """At most `most` random windows of each episode; all of them for None."""
         if most is None:
@@ -166,7 +170,7 @@ class Stretches(Windows):
         whole = (data.lengths - history).clamp(max=horizon)
         self._keep(self.futures == whole[self.episodes])
         # Errors in real values pile up over a long run, so most of their stretch is hidden.
-        self.reach = 1 / 3 if has_reals(data.observation_space) else 4 / 3
+        self.reach = 1 / 3 if has_reals(data.observation_space) else 1.0
 
     def __getitem__(self, indices: Tensor | slice) -> Batch:
         """The same stretches are always hidden alike, so that validation losses can be compared."""
@@ -176,9 +180,14 @@ class Stretches(Windows):
         for indices in torch.randperm(len(self), generator=generator).split(size):
             yield self._hidden(super().__getitem__(indices), generator)
 
+    def paced(self, batch: Batch, done: float) -> Batch:
+        """Stretches grow over the first half of a training. On long ones a new model would learn only to forget."""
+        return batch.cropped(2 + int(self.horizon * (2 * done) ** 2))
+
     def _hidden(self, batch: Batch, generator: torch.Generator | None) -> Batch:
         rows, steps = batch.mask.shape
         cut, thinning = torch.rand(2, rows, 1, 1, generator=generator)
+        cut = (3 * cut - 1).clamp(0, 1)  # a third are imagined from their start, and a third seen as far as any is
         before = torch.arange(1, steps + 1)[:, None] <= cut * self.reach * batch.mask.sum(1)[:, None, None]
         chance = (4 * thinning - 3).clamp(min=0) / 2
         kept = torch.rand(rows, steps, batch.targets.shape[2:].numel(), generator=generator) >= chance

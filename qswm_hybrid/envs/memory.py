@@ -22,8 +22,8 @@ from qswm_hybrid.support.settings import checked
 
 Episodes = Annotated[int, Field(ge=5)]
 
-# A cycle of all five items, a cycle of three, and two swaps. Each is even, and together they reach all 60 such orders.
-MOVES = ((1, 2, 3, 4, 0), (1, 2, 0, 3, 4), (1, 0, 3, 2, 4))
+# All five items move left, all move right, or the first three move left. These reach the 60 even orders.
+MOVES = ((1, 2, 3, 4, 0), (4, 0, 1, 2, 3), (1, 2, 0, 3, 4))
 OBSERVABLES = ("ZI", "IZ", "ZZ", "IX", "XI", "XX", "ZX", "XZ", "YY")
 
 

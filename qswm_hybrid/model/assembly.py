@@ -118,7 +118,10 @@ def _networks(
     given = given.completed(
         recurrent=recurrent,
         gaps=not recurrent and data is not None and data.has_gaps,
-        hidden=defaults.default_hidden(neighbours * observations.size, None if given.lattice_axes else data),
+        hidden=defaults.default_hidden(
+            neighbours * (observations.elements if recurrent else observations.size),
+            None if given.lattice_axes else data,
+        ),
         activation=defaults.default_activation(observation_space),
         **_heads(given, None if given.lattice_axes else data),
     )

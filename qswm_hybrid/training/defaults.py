@@ -5,8 +5,9 @@ import math
 from gymnasium.spaces import Box, Discrete, Space
 
 from qswm_hybrid.backends.base import Budget
-from qswm_hybrid.data import Trajectories
+from qswm_hybrid.data import Trajectories, Windows
 from qswm_hybrid.data.spaces import Composite, has_reals, is_real
+from qswm_hybrid.data.windows import Stretches
 from qswm_hybrid.dynamics.encoders import Mode
 from qswm_hybrid.networks.layers import Activation
 
@@ -91,13 +92,23 @@ def default_consistency(observation_space: Space, mode: Mode, horizon: int) -> f
     return 0.1 if has_reals(observation_space) and mode == "latent" and horizon >= 32 else 0.0
 
 
-def default_batch_size(horizon: int, lattice: tuple[int, ...], budget: Budget | None) -> int:
+def default_batch_size(windows: Windows, lattice: tuple[int, ...], budget: Budget | None) -> int:
     """Windows in a batch; on a lattice, as many as have 1,024 sites."""
     if budget:
         return budget.batch_size
     if lattice:
         return max(1, 1024 // math.prod(lattice))
-    return 128 if horizon < 32 else 64
+    if isinstance(windows, Stretches):
+        return 32
+    return 128 if windows.horizon < 32 else 64
+
+
+def default_betas(windows: Windows) -> tuple[float, float]:
+    """Adam's. With stretches it soon forgets the size of earlier gradients, so it goes on when the loss is tiny.
+
+    A state that is to last far beyond a stretch needs that precision.
+    """
+    return 0.9, 0.95 if isinstance(windows, Stretches) else 0.999
 
 
 def default_epochs(batches: int, budget: Budget | None) -> int:

@@ -20,7 +20,7 @@ from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.memory import require_memory
 from qswm_hybrid.support.settings import Settings
-from qswm_hybrid.training.defaults import default_batch_size, default_epochs, default_lattice_passes
+from qswm_hybrid.training.defaults import default_batch_size, default_betas, default_epochs, default_lattice_passes
 from qswm_hybrid.training.resumption import Resumption
 from qswm_hybrid.training.values import fit_values
 
@@ -109,14 +109,14 @@ def _require_room(core: WorldModel, windows: Windows, batch_size: int) -> None:
     require_memory(size, f"A batch of {batch_size} rollouts of {horizon} steps", "Lower batch_size, horizon or dim.")
 
 
-def _optimiser(core: WorldModel, settings: Training) -> torch.optim.Optimizer:
+def _optimiser(core: WorldModel, settings: Training, betas: tuple[float, float]) -> torch.optim.Optimizer:
     matrices = {layer.weight for layer in core.modules() if isinstance(layer, torch.nn.Linear)}
     trained = [weight for weight in core.parameters() if weight.requires_grad and weight.numel()]
     groups = [
         {"params": [w for w in trained if (w in matrices) == decays], "weight_decay": decay}
         for decays, decay in [(True, settings.weight_decay), (False, 0.0)]
     ]
-    return torch.optim.AdamW(groups, settings.learning_rate, fused=True)
+    return torch.optim.AdamW(groups, settings.learning_rate, betas, fused=True)
 
 
 def _exchange(first: list[Tensor], second: list[Tensor]) -> None:
@@ -147,13 +147,16 @@ class _Trainer:
     ) -> None:
         self.core, self.data, self.validation, self.settings = core, data, validation, settings
         lattice, budget = data.data.flat_observations.shape[1 : 1 + core.free_axes], core.backend.budget
-        self.batch_size = min(settings.batch_size or default_batch_size(data.horizon, lattice, budget), len(data))
+        self.batch_size = min(settings.batch_size or default_batch_size(data, lattice, budget), len(data))
         self.batches = math.ceil(len(data) / self.batch_size)
         self.epochs = settings.epochs or default_epochs(self.batches, budget)
         if lattice and not (settings.epochs or budget):
             self.epochs, self.batches = default_lattice_passes(self.batches)
         _require_room(core.eval(), data, self.batch_size)
-        self.optimiser, self.order = _optimiser(core, settings), torch.Generator().manual_seed(seed).get_state()
+        self.optimiser, self.order = (
+            _optimiser(core, settings, default_betas(data)),
+            torch.Generator().manual_seed(seed).get_state(),
+        )
         self.trained = [weight for group in self.optimiser.param_groups for weight in group["params"]]
         self.means = [weight.detach().clone() for weight in self.trained]
         self.best, self.log, self.tally = copy.deepcopy(core.state_dict()), TrainingLog(), _Tally()
@@ -187,7 +190,7 @@ class _Trainer:
             self.core.train()
             done = self.tally.updates - epoch * self.batches
             for batch in islice(self.data.shuffled(self.batch_size, generator), done, self.batches):
-                self._update(batch)
+                self._update(self.data.paced(batch, self.tally.updates / (self.epochs * self.batches)))
                 yield
             self.order = generator.get_state()
             self.end_epoch()
