@@ -148,7 +148,8 @@ class LocalCircuit(Parameterised, Backend[Qubits]):
         turns = [
             replace(circuit, layout=replace(self.layout, step=Towards(sites, axis)), step=quarter) for axis in "XY"
         ]
-        engine, *bases = (self.simulation.bind(each, often=True) for each in (circuit, *turns))
+        engine = self.simulation.bind(circuit, often=True)
+        bases = [self.simulation.bind_beside(engine, turn) for turn in turns]
         return self.observe(Qubits(engine, tuple(bases), 0, None), self.weights.new_zeros(batch, self.evidence_size))
 
     def observe(self, state: Qubits, evidence: Tensor) -> Qubits:

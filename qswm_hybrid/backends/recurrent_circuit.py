@@ -18,6 +18,7 @@ from qswm_hybrid.circuits.layout import Layout
 from qswm_hybrid.circuits.preparation import Angles
 from qswm_hybrid.circuits.program import Program, Segment
 from qswm_hybrid.circuits.recurrent import Tetrahedral, Turn, Upload
+from qswm_hybrid.kernels import linear
 from qswm_hybrid.networks.layers import weights
 from qswm_hybrid.quantum.states import square_root
 from qswm_hybrid.support.errors import QSWMError
@@ -90,7 +91,7 @@ class RecurrentCircuit(Parameterised, Backend[Memory]):
         self.layout = Layout(Angles(qubits), self.ansatz, dephased, self.measurement)
         self.evidence_size = self.upload.angle_count + 1
         self.feature_size = dim**2 - 1
-        self._to_expectations = self.measurement.to_expectations()
+        self._to_expectations = self.measurement.to_expectations().T.contiguous()
         self._few_actions = task.action_size == 0 or (task.discrete_actions and task.action_size <= _FEW_ACTIONS)
 
         self.rate = task.step_size
@@ -121,12 +122,12 @@ class RecurrentCircuit(Parameterised, Backend[Memory]):
         return self._few_actions and self.simulation.takes_choices
 
     def _upload_angles(self, evidence: Tensor) -> Tensor:
-        rates = evidence.new_tensor(_UPLOAD_RATES).repeat_interleave(self.upload.qubits)
+        rates = self.weights.new_tensor(_UPLOAD_RATES).repeat_interleave(self.upload.qubits)
         offsets = nn.functional.pad(self.upload_leaks, (0, len(rates) - self.upload.qubits))
-        return evidence[:, -1:] * (offsets + rates * evidence[:, :-1])
+        return evidence[:, -1:] * (evidence[:, :-1] * rates + offsets)
 
     def _step_angles(self, action: Tensor) -> Tensor:
-        return self.rate * (self.weights + action @ self.action_weights)
+        return self.rate * linear(action, self.action_weights.T, self.weights)
 
     def initial(self, batch: int) -> Memory:
         size = 32 * self.weights.element_size() * batch * self.dim ** (4 if self.simulation.mixed else 3)
@@ -138,7 +139,7 @@ class RecurrentCircuit(Parameterised, Backend[Memory]):
         if self._tabulated:
             choices = self._step_angles(torch.eye(max(1, actions), actions).to(self.weights))
         stepper = self.simulation.bind(self._weighted, often=True, choices=choices)
-        observer = self.simulation.bind(self._observing, often=True)
+        observer = self.simulation.bind_beside(stepper, self._observing)
         return Memory(observer, stepper, stepper.prepare(self.start.expand(batch, -1)))
 
     def observe(self, state: Memory, evidence: Tensor) -> Memory:
@@ -146,25 +147,23 @@ class RecurrentCircuit(Parameterised, Backend[Memory]):
 
     def step(self, state: Memory, action: Tensor) -> Memory:
         if self._tabulated:
-            drive = action if action.shape[1] else action.new_ones(len(action), 1)
+            drive = action if action.shape[1] else nn.functional.pad(action, (0, 1), value=1.0)
         else:
             drive = self._step_angles(action)
         return state._replace(register=state.stepper.step(state.register, drive))
 
     def readout(self, state: Memory) -> Tensor:
         outcomes = state.stepper.probabilities(state.register)
-        return outcomes @ self._to_expectations.to(outcomes)
+        return linear(outcomes, self._to_expectations.to(self.weights))
 
     def select(self, state: Memory, indices: Tensor) -> Memory:
         return state._replace(register=state.stepper.select(state.register, indices))
 
     def flatten_state(self, state: Memory) -> Tensor | None:
-        if not isinstance(state.register, Tensor):
-            return None
-        return torch.view_as_real(state.register.resolve_conj()).flatten(1)
+        return state.stepper.flatten(state.register)
 
     def unflatten_state(self, state: Memory, flat: Tensor) -> Memory:
-        return state._replace(register=torch.complex(*flat.unflatten(1, (self.dim, self.dim, 2)).unbind(-1)))
+        return state._replace(register=state.stepper.unflatten(flat))
 
     def density_matrix(self, state: Memory) -> Tensor:
         """The state of the memory, (batch, dim, dim), with the noise on gates. Shots don't affect it."""
@@ -187,7 +186,7 @@ class RecurrentCircuit(Parameterised, Backend[Memory]):
         """Those that it has been through, or where only the state was kept, those that prepare a purification."""
         if not isinstance(state.register, Tensor):
             return state.register
-        factor = as_array(square_root(state.register))
+        factor = as_array(square_root(self.density_matrix(state)))
         block = purification(factor, tuple(range(self.ansatz.ancillas)), self.layout.register)
         program, angles = join([block], self.layout.wires, (), len(factor))
         return (Segment(program.instructions, self.weights.new_empty(0), torch.from_numpy(angles).to(self.weights)),)

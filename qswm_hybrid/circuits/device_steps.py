@@ -36,7 +36,7 @@ def bind(device: Device, gradient: str, circuit: StepCircuit, weights: Tensor) -
 
 
 def run_noisy(device: Device, wires: int, noise: Noise, segment: Segment, rho: Tensor) -> Tensor:
-    """As `noisy.run_noisy`, on a mixed device."""
+    """As `run_pairwise`, on a mixed device."""
     angles = segment.table.double().T
     return _resume(device, wires, operators(segment.instructions, angles, noise), rho)
 

@@ -1,5 +1,6 @@
 """The two ways to roll a circuit out: carry its state from step to step, or run it from the start at each reading."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -32,6 +33,12 @@ class Engine(Protocol):
         """Of each outcome, (batch, outcomes), or with shots its frequency."""
 
     def density_matrix(self, register: Any) -> Tensor: ...
+
+    def flatten(self, register: Any) -> Tensor | None:
+        """The register as real rows, if it has such a form."""
+
+    def unflatten(self, rows: Tensor) -> Any:
+        """The register that `flatten` gave these rows of."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +96,13 @@ class Carried:
     def density_matrix(self, register: Tensor) -> Tensor:
         return as_density(register)
 
+    def flatten(self, register: Tensor) -> Tensor | None:
+        return torch.view_as_real(register.resolve_conj()).flatten(1) if register.ndim == 3 else None
+
+    def unflatten(self, rows: Tensor) -> Tensor:
+        dim = math.isqrt(rows.shape[1] // 2)
+        return torch.complex(*rows.unflatten(1, (dim, dim, 2)).unbind(-1))
+
 
 def noiseless(
     circuit: Weighted, evolve: Evolution, closing: Evolution | None, measure: Callable[[Tensor], Tensor], *, mixed: bool
@@ -141,8 +155,10 @@ def _hop(evolve: Evolution, rho: Tensor, angles: Tensor) -> Tensor:
     return torch.diag_embed((probabilities(rho)[:, None] @ moves)[:, 0] + 0j)
 
 
-def noisy(circuit: Weighted, run: MixedRun, measure: Callable[[Tensor], Tensor]) -> Carried:
-    """Everything is gates, the preparation too, and `run` adds the noise."""
+def noisy(
+    circuit: Weighted, run: MixedRun, measure: Callable[[Tensor], Tensor], choices: Tensor | None = None
+) -> Carried:
+    """Everything is gates, the preparation too, and `run` adds the noise. A step may pick among `choices` of angles."""
     layout = circuit.layout
 
     def chances(rho: Tensor) -> Tensor:
@@ -150,7 +166,7 @@ def noisy(circuit: Weighted, run: MixedRun, measure: Callable[[Tensor], Tensor])
 
     return Carried(
         lambda evidence: run(circuit.opening(evidence), circuit.blank(len(evidence))),
-        lambda rho, angles: run(circuit.stepping(angles), rho),
+        lambda rho, drive: run(circuit.stepping(drive if choices is None else drive @ choices), rho),
         probabilities if layout.measurement is None else chances,
         measure,
     )
@@ -188,3 +204,9 @@ class Replayed:
         for segment in register:
             rho = self.exact(segment, rho)
         return rho
+
+    def flatten(self, register: Recipe) -> None:
+        return None
+
+    def unflatten(self, rows: Tensor) -> Recipe:
+        raise NotImplementedError

@@ -66,8 +66,12 @@ class Layout:
             first += table.shape[1]
         return Program(self.wires, tuple(instructions), measured), torch.cat(tables, 1)
 
-    def _placed(self, segment: Segment, ancillas: int) -> Segment:
+    def placed(self, instructions: tuple[Instruction, ...], ancillas: int) -> tuple[Instruction, ...]:
+        """The gates of a part with so many ancillas, on the layout's wires, with their resets and any dephasing."""
         resets = on_each("reset", tuple(range(ancillas))).instructions
-        gates = shifted(segment.instructions, wires=self.register[0] - ancillas)
+        gates = shifted(instructions, wires=self.register[0] - ancillas)
         forgetting = dephasing(self.register, 0).instructions if self.dephased else ()
-        return segment._replace(instructions=resets + gates + forgetting)
+        return resets + gates + forgetting
+
+    def _placed(self, segment: Segment, ancillas: int) -> Segment:
+        return segment._replace(instructions=self.placed(segment.instructions, ancillas))

@@ -10,7 +10,7 @@ import torch
 from pydantic import Field, NonNegativeInt
 from torch import Tensor
 
-from qswm_hybrid.circuits.engines import Engine, MixedRun, Replayed, Weighted, noiseless, noisy
+from qswm_hybrid.circuits.engines import Carried, Engine, MixedRun, Replayed, Weighted, noiseless, noisy
 from qswm_hybrid.circuits.noise import Noise
 from qswm_hybrid.circuits.program import Program, Segment
 from qswm_hybrid.circuits.register import as_density, draw, ground, probabilities
@@ -97,6 +97,10 @@ class Simulator(ABC):
             return self._carried(circuit, often, choices)
         return Replayed(circuit, self._estimated, None if is_qiskit(self.noise) else self._exact(circuit.layout.wires))
 
+    def bind_beside(self, engine: Engine, circuit: Weighted) -> Engine:
+        """As `bind`, for a shallow circuit that often acts on the registers of `engine`."""
+        return self.bind(circuit, often=True)
+
     @abstractmethod
     def run(self, program: Program, angles: Tensor) -> Tensor:
         """The probability or frequency of each outcome, (batch, 2^bits), for `angles` (batch, slots)."""
@@ -122,13 +126,15 @@ class Simulator(ABC):
         return isinstance(self.noise, Noise) and self.noise.on_gates
 
     def _exact(self, wires: int) -> MixedRun:
-        from qswm_hybrid.circuits.noisy import run_noisy
+        from qswm_hybrid.circuits.pairwise import run_pairwise
 
-        return partial(run_noisy, wires, self.noise or _PERFECT)
+        return partial(run_pairwise, wires, self.noise or _PERFECT)
 
     def _measure(self, exact: Tensor) -> Tensor:
+        return self._sample(self.noise.confuse(exact) if self.noise else exact)
+
+    def _sample(self, exact: Tensor) -> Tensor:
         """With shots the value is a draw of frequencies, and the gradient is that of their mean."""
-        exact = self.noise.confuse(exact) if self.noise else exact
         return draw(exact, self.shots, self._generator) + (exact - exact.detach()) if self.shots else exact
 
     def _estimated(self, program: Program, angles: Tensor) -> Tensor:
@@ -148,7 +154,7 @@ class Fused(Simulator):
 
     @property
     def takes_choices(self) -> bool:
-        return not self.mixed
+        return self.gradient in self.methods
 
     def run(self, program: Program, angles: Tensor) -> Tensor:
         exact = self._exact(program.wires)
@@ -159,12 +165,28 @@ class Fused(Simulator):
             tables.append(probabilities(exact(segment, blank.expand(len(rows), -1, -1))))
         return self._measure(torch.cat(tables))
 
+    def bind_beside(self, engine: Engine, circuit: Weighted) -> Engine:
+        from qswm_hybrid.circuits.mixed import Mixed, plan_of
+
+        if isinstance(engine, Mixed):
+            return Mixed(plan_of(circuit.layout, self.noise or _PERFECT), circuit, True, None, self._sample)
+        return self._complex(circuit, True, None) if isinstance(engine, Carried) else self.bind(circuit)
+
     def _carried(self, circuit: Weighted, often: bool, choices: Tensor | None) -> Engine:
+        from qswm_hybrid.circuits.mixed import Mixed, worthwhile_plan
+
+        plan = worthwhile_plan(circuit.layout, self.noise or _PERFECT, 0 if choices is None else len(choices))
+        if plan is None:
+            return self._complex(circuit, often, choices)
+        return Mixed(plan, circuit, often, choices, self._sample)
+
+    def _complex(self, circuit: Weighted, often: bool, choices: Tensor | None) -> Engine:
+        """An engine on state vectors or density matrices."""
         from qswm_hybrid.circuits.fused import fuse
 
         layout = circuit.layout
         if self._on_gates:
-            return noisy(circuit, self._exact(layout.wires), self._measure)
+            return noisy(circuit, self._exact(layout.wires), self._measure, choices)
         evolve = fuse(layout.step).bind(circuit.step, often or layout.dephased, choices)
         closing = fuse(layout.measurement).bind(circuit.step.new_empty(0)) if layout.measurement else None
         return noiseless(circuit, evolve, closing, self._measure, mixed=False)

@@ -1,0 +1,141 @@
+"""The fused simulator's engine for mixed states. A register is rows of Pauli expectations, so rollouts compile."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, lru_cache, partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from qswm_hybrid.circuits.affine import Affine
+from qswm_hybrid.circuits.engines import Weighted
+from qswm_hybrid.circuits.layout import Layout
+from qswm_hybrid.circuits.lowering import GateList, NotAffineError, NotGatesError, read
+from qswm_hybrid.circuits.noise import Noise
+from qswm_hybrid.circuits.paulis import to_density, to_expectations, words
+from qswm_hybrid.circuits.preparation import Amplitudes
+from qswm_hybrid.circuits.runs import Staged
+from qswm_hybrid.circuits.sparse import Ends, TooWideError
+from qswm_hybrid.circuits.step import StepCircuit
+from qswm_hybrid.kernels import Table, apply, normalise, products
+
+_MOST_QUBITS = 5
+_ALL_LETTERS, _DIAGONAL_LETTERS, _BITS = (0, 1, 2, 3), (0, 3), (0, 1)
+
+
+class Plan:
+    """A layout under some noise as stages, for any weights. It raises where the layout can't be put so.
+
+    Attributes:
+        held: the words whose expectations a register holds. The others are always zero.
+    """
+
+    def __init__(self, layout: Layout, noise: Noise) -> None:
+        self._layout = layout
+        self._noise = noise
+        self.held = words(_DIAGONAL_LETTERS if layout.dephased else _ALL_LETTERS, layout.step.qubits)
+        ends = Ends(layout.wires, layout.register, self.held, layout.register, self.held)
+        self.stepping = self._staged(layout.step, layout.step.ancillas, ends)
+        self.opening = self._opening(ends._replace(given=(), taken=self.held[:1]))
+        self.closing = self._closing(ends._replace(measured=True))
+
+    def _staged(self, circuit: StepCircuit, ancillas: int, ends: Ends) -> Staged:
+        gates = read(circuit)
+        placed = replace(gates, instructions=self._layout.placed(gates.instructions, ancillas))
+        return Staged(placed, circuit.angle_count, self._noise, ends)
+
+    def _opening(self, ends: Ends) -> Staged | None:
+        """Amplitudes take no gates, unless there is noise on those."""
+        preparation = self._layout.preparation
+        if not isinstance(preparation, Amplitudes):
+            return self._staged(preparation, 0, ends)
+        if not self._noise.on_gates:
+            return None
+        segment = self._layout.opening(torch.empty(0), torch.ones(1, preparation.evidence_size))
+        slots = segment.rows.shape[1]
+        angles = tuple(Affine(offset=0.0, terms=((slot, 1.0),)) for slot in range(slots))
+        return Staged(GateList(segment.instructions, angles, 0), slots, self._noise, ends)
+
+    def _closing(self, ends: Ends) -> Staged:
+        measurement = self._layout.measurement
+        gates = GateList((), (), 0) if measurement is None else read(measurement)
+        kept = ends.kept if measurement is None else tuple(range(ends.wires))
+        return Staged(gates, 0, self._noise, ends._replace(kept=kept, wanted=words(_BITS, len(kept))))
+
+    def prepare(self, weights: Tensor, evidence: Tensor) -> Tensor:
+        """The register that `evidence` prepares."""
+        if self.opening is None:
+            return apply(self._of_amplitudes, evidence)
+        if isinstance(self._layout.preparation, Amplitudes):
+            evidence = self._layout.opening(weights, evidence).rows
+        return self.opening.bind(weights)(0 * evidence[:, :1] + 1, evidence)
+
+    def _of_amplitudes(self, evidence: Tensor) -> Tensor:
+        unit = normalise(evidence)
+        return products(unit, unit, self._quadratic_forms)
+
+    @cached_property
+    def _quadratic_forms(self) -> Table:
+        """Each held expectation, in the real and then the imaginary parts of a vector."""
+        identity = torch.eye(2**self._layout.step.qubits, dtype=torch.complex128, device="cpu")
+        basis = torch.cat([identity, 1j * identity])
+        left, right = np.triu_indices(len(basis))
+        forms = to_expectations(basis[left, :, None] * basis[right, None].conj()).numpy()[:, self.held]
+        pair, word = np.nonzero(forms)
+        scales = forms[pair, word] * np.where(left == right, 1, 2)[pair]
+        return Table(np.column_stack([word, left[pair], right[pair], scales]), len(self.held))
+
+    def density_matrix(self, register: Tensor) -> Tensor:
+        """(batch, dim, dim)."""
+        zeros = register.new_zeros(len(register), 4**self._layout.step.qubits)
+        return to_density(zeros.index_copy(1, torch.from_numpy(self.held).to(register.device), register))
+
+
+plan_of = lru_cache(maxsize=32)(Plan)
+
+
+@lru_cache(maxsize=32)
+def worthwhile_plan(layout: Layout, noise: Noise, choices: int) -> Plan | None:
+    """None where the state is pure, the step isn't gates with affine angles, or complex matrices cost less.
+
+    Args:
+        choices: how many sets of angles the step picks among, or 0 if it takes any.
+    """
+    if layout.step.qubits > _MOST_QUBITS or not (noise.on_gates or layout.wires > layout.step.qubits):
+        return None
+    try:
+        plan = plan_of(layout, noise)
+    except (TooWideError, NotAffineError, NotGatesError):
+        return None
+    return plan if noise.on_gates or layout.measurement or layout.step.qubits <= 2 else None
+
+
+class Mixed:
+    """A `Plan` at the weights of `circuit`. See `Simulator.bind` for `often` and `choices`.
+
+    Args:
+        sample: from the chance that each outcome is recorded to its frequency, where there are shots.
+    """
+
+    def __init__(
+        self, plan: Plan, circuit: Weighted, often: bool, choices: Tensor | None, sample: Callable[[Tensor], Tensor]
+    ) -> None:
+        self.prepare = partial(plan.prepare, circuit.preparation)
+        self.density_matrix = plan.density_matrix
+        stepping, weights = plan.stepping, circuit.step
+        self.step = stepping.bind(weights, often) if choices is None else stepping.bind_choices(weights, choices, often)
+        self._read = plan.closing.bind(weights.new_empty(0))
+        self._sample = sample
+
+    def select(self, register: Tensor, indices: Tensor) -> Tensor:
+        return register[indices]
+
+    def probabilities(self, register: Tensor) -> Tensor:
+        return self._sample(self._read(register, register[:, :0]))
+
+    def flatten(self, register: Tensor) -> Tensor:
+        return register
+
+    def unflatten(self, rows: Tensor) -> Tensor:
+        return rows
