@@ -1,0 +1,58 @@
+"""Recurrent models, their controls and window models on the tasks that need a memory, with default settings.
+
+Each seed is a new start on the same data. A row gives the score of each seed, and the median CPU time of a fit.
+
+    OMP_NUM_THREADS=1 python benchmarks/memory.py [TASK [MODEL...]] [--seeds 5]
+"""
+
+import argparse
+import statistics
+import time
+
+import torch
+
+from qswm_hybrid import QSWM, load_data
+from qswm_hybrid.benchmark.specs import ModelSpec
+
+_QUANTUM = ("density:dim=4", "pennylane:dim=2", "channel:dim=4")
+_DEPHASED = tuple(f"{model},dephased=true" for model in _QUANTUM)
+_FAMILIES = ("density:recurrent=true", "pennylane:recurrent=true", "channel:recurrent=true")
+# For each task, its score and its models.
+TASKS = {
+    "recall:delay=64": ("goal_accuracy", (*_QUANTUM, "gru", "lstm", "channel:dim=4,history=4,horizon=1")),
+    "permutations": ("goal_accuracy", (*_QUANTUM, *_DEPHASED, "gru:dim=64", "lstm:dim=64", "bilinear:dim=16")),
+    "peres-mermin": ("nll", ("instrument:dim=4", *_QUANTUM[::2], "pennylane:dim=4", "gru", "channel:dim=4,history=4")),
+    "oscillator": ("rmse@20", _FAMILIES),
+    "oscillator:missing=0.3": ("rmse@20", _FAMILIES),
+}
+
+
+def row(task: str, model: str, seeds: int) -> str:
+    train, test = load_data(task).split(0.8)
+    metric = TASKS[task][0]
+    scores, seconds = [], []
+    for seed in range(seeds):
+        fitted = QSWM(**ModelSpec.parse(model, {}).settings, seed=seed)
+        start = time.process_time()
+        fitted.fit(train, progress=False)
+        seconds.append(time.process_time() - start)
+        scores.append(fitted.evaluate(test, [20] if metric == "rmse@20" else [1])[metric])
+    listed = ", ".join(f"{score:.3f}" for score in scores)
+    return f"| `{task}` | `{model}` | {listed} | {fitted.parameter_count:,} | {statistics.median(seconds):.0f} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("task", nargs="?", choices=TASKS)
+    parser.add_argument("models", nargs="*")
+    parser.add_argument("--seeds", type=int, default=5)
+    given = parser.parse_args()
+    torch.set_num_threads(1)
+    print("| task | model | score by seed | parameters | fit, s |")
+    for task in [given.task] if given.task else TASKS:
+        for model in given.models or TASKS[task][1]:
+            print(row(task, model, given.seeds), flush=True)
+
+
+if __name__ == "__main__":
+    main()
