@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -42,12 +43,20 @@ class Batch(NamedTuple):
     shown: Tensor | None = None
 
     def to(self, device: torch.device) -> "Batch":
+        if all(part is None or part.device == device for part in self):
+            return self
         return self._replace(**{name: part.to(device) for name, part in self._asdict().items() if part is not None})
 
     def cropped(self, horizon: int) -> "Batch":
         """With at most `horizon` steps of the future."""
         future = {name: getattr(self, name) for name in ("actions", "targets", "mask", "rewards", "terminal", "shown")}
         return self._replace(**{name: part[:, :horizon] for name, part in future.items() if part is not None})
+
+
+def _picked(values: Tensor, rows: np.ndarray) -> Tensor:
+    """`values[rows]`, by the quicker of torch's two ways."""
+    picked = values.index_select(0, torch.from_numpy(rows.ravel()).to(values.device))
+    return picked.view(rows.shape + values.shape[1:])
 
 
 class Windows:
@@ -94,25 +103,27 @@ class Windows:
         return self.starts - self._offsets[self.episodes] + self.history - 1
 
     def __getitem__(self, indices: Tensor | slice) -> Batch:
+        # Places are worked out by numpy, which starts on a small array several times as fast as torch.
         data, cut = self.data, self.history
-        starts, futures, episodes = (part[indices, None] for part in (self.starts, self.futures, self.episodes))
-        steps, first = torch.arange(cut + int(futures.max())), self._offsets[episodes]
-        places = starts + torch.minimum(steps, cut + futures - 1)
-        rows = places.clamp(min=first)
-        between = (rows[:, 1:] - 1).clamp(min=first) - episodes
-        seen = data.flat_observations[rows]
-        actions = torch.zeros(*between.shape, 0) if data.flat_actions is None else data.flat_actions[between]
-        batch = Batch(
-            seen[:, :cut], actions[:, : cut - 1], actions[:, cut - 1 :], seen[:, cut:], steps[:-cut] < futures
-        )
+        chosen = indices if isinstance(indices, slice) else np.asarray(indices)
+        starts, futures, episodes = (part.numpy()[chosen, None] for part in (self.starts, self.futures, self.episodes))
+        steps = np.arange(cut + futures.max())
+        first = self._offsets.numpy()[episodes]
+        places = starts + np.minimum(steps, cut + futures - 1)
+        rows = np.maximum(places, first)
+        between = np.maximum(rows[:, 1:] - 1, first) - episodes
+        history, targets = _picked(data.flat_observations, rows).tensor_split([cut], 1)
+        actions = torch.zeros(*between.shape, 0) if data.flat_actions is None else _picked(data.flat_actions, between)
+        past, coming = actions.tensor_split([cut - 1], 1)
+        batch = Batch(history, past, coming, targets, torch.from_numpy(steps[:-cut] < futures))
         if data.flat_rewards is not None:
-            batch = batch._replace(rewards=data.flat_rewards[between[:, cut - 1 :]])
+            batch = batch._replace(rewards=_picked(data.flat_rewards, between[:, cut - 1 :]))
         if data.terminated is not None:
-            last = rows[:, cut:] == first + data.lengths[episodes] - 1
-            batch = batch._replace(terminal=data.terminated[episodes] & last)
+            last = rows[:, cut:] == first + data.lengths.numpy()[episodes] - 1
+            batch = batch._replace(terminal=_picked(data.terminated, episodes) & torch.from_numpy(last))
         if self.openings:
-            hidden = torch.where(starts % 8 == 7, starts // 8 % cut, 0)
-            batch = batch._replace(known=(places[:, :cut] >= first) & (steps[:cut] >= hidden))
+            hidden = np.where(starts % 8 == 7, starts // 8 % cut, 0)
+            batch = batch._replace(known=torch.from_numpy((places[:, :cut] >= first) & (steps[:cut] >= hidden)))
         return batch
 
     def paced(self, batch: Batch, done: float) -> Batch:

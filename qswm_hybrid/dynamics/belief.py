@@ -1,10 +1,21 @@
 """What a model knows of some episodes so far."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+
+
+def weights_of(module: nn.Module) -> Iterator[Tensor]:
+    """`module.parameters()` with shared ones repeated. It makes no names, and so takes a fraction of the time."""
+    for weight in module._parameters.values():
+        if weight is not None:
+            yield weight
+    for part in module._modules.values():
+        if part is not None:
+            yield from weights_of(part)
 
 
 class Origin(NamedTuple):
@@ -15,7 +26,7 @@ class Origin(NamedTuple):
 
     @classmethod
     def of(cls, model: nn.Module) -> "Origin":
-        return cls(model, tuple((weight._version, weight.dtype, weight.device) for weight in model.parameters()))
+        return cls(model, tuple((weight._version, weight.dtype, weight.device) for weight in weights_of(model)))
 
 
 @dataclass(frozen=True, repr=False)

@@ -12,7 +12,8 @@ from qswm_hybrid.backends.base import Backend
 from qswm_hybrid.data import Batch, Trajectories, Windows
 from qswm_hybrid.data.sites import to_sites
 from qswm_hybrid.data.windows import Stretches
-from qswm_hybrid.dynamics.belief import Belief, Origin
+from qswm_hybrid.dynamics.belief import Belief, Origin, weights_of
+from qswm_hybrid.dynamics.consistency import compares, inconsistency, landmarks
 from qswm_hybrid.dynamics.encoders import Encoder, Mode
 from qswm_hybrid.dynamics.rollout import Rollout
 from qswm_hybrid.kernels import scan
@@ -23,8 +24,6 @@ from qswm_hybrid.support.errors import QSWMError
 Feedback = Literal["nothing", "likeliest", "drawn"]
 Kept = Literal["features", "outputs", "carried"]
 FEEDBACK: dict[Mode, Feedback] = {"latent": "nothing", "reencode": "likeliest"}
-
-_CONSISTENCY_STRIDE = 8
 
 
 class Inputs(NamedTuple):
@@ -100,7 +99,7 @@ class WorldModel(nn.Module):
     @property
     def weight(self) -> Tensor:
         """One of the weights, for its dtype and device."""
-        return next(self.parameters())
+        return next(weights_of(self))
 
     @property
     def free_axes(self) -> int:
@@ -124,11 +123,14 @@ class WorldModel(nn.Module):
         if known is not None:
             seen = seen * known[..., None]
             taken = taken * known[:, :-1, None]
-        state, recent = self.encoder.open(self.backend, seen[:, 0])
-        unseen = torch.zeros(len(seen), dtype=torch.long, device=seen.device)
+        return self._observed(self._opened(history, seen[:, 0]), taken, seen[:, 1:], present[:, 1:])
+
+    def _opened(self, history: Tensor, first: Tensor) -> Belief:
+        """The belief after the `first` observation of a history, which has been marked."""
+        state, recent = self.encoder.open(self.backend, first)
+        unseen = first.new_zeros(first.shape[0], dtype=torch.long)
         lattice = history.shape[2 : 2 + self.encoder.lattice_axes]
-        belief = Belief(state, recent, unseen, 1, lattice, history.dtype, Origin.of(self))
-        return self._observed(belief, taken, seen[:, 1:], present[:, 1:])
+        return Belief(state, recent, unseen, 1, lattice, history.dtype, Origin.of(self))
 
     def observe(self, belief: Belief, actions: Tensor, observations: Tensor) -> Belief:
         """The belief after `actions` (episodes, k, ...) and the k observations that they led to."""
@@ -142,7 +144,8 @@ class WorldModel(nn.Module):
             state, recent = self.run(belief, self._inputs(taken, seen, present))[:2]
         else:
             state, recent = belief.state, self.encoder.push(belief.recent, seen.flatten(1), taken.flatten(1))
-        unseen = self.ahead(belief.unseen, present.any(-1))[:, -1]
+        informed = self.encoder.listens and present.all()
+        unseen = torch.zeros_like(belief.unseen) if informed else self.ahead(belief.unseen, present.any(-1))[:, -1]
         length = belief.length + seen.shape[1]
         return replace(belief, state=state, recent=recent, unseen=unseen, length=length, settled=False)
 
@@ -223,8 +226,10 @@ class WorldModel(nn.Module):
         if episodes is not None:
             belief = self.select(belief, episodes)
         taken = self._taken(actions, len(belief.recent))
-        informed = torch.full(taken.shape[:2], feedback == "drawn", device=taken.device)
-        unseen = self.ahead(belief.unseen, informed)
+        if feedback == "drawn":
+            unseen = self.ahead(belief.unseen, taken.new_ones(taken.shape[:2], dtype=torch.bool))
+        else:
+            unseen = belief.unseen[:, None] + torch.arange(taken.shape[1] + 1, device=taken.device)
         ahead = unseen[:, :-1]
         noise = None
         if feedback == "drawn":
@@ -331,6 +336,8 @@ class WorldModel(nn.Module):
     @staticmethod
     def _rows(belief: Belief, episodes: Tensor) -> Tensor:
         sites = belief.lattice.numel()
+        if sites == 1:
+            return episodes
         return (episodes[:, None] * sites + torch.arange(sites, device=episodes.device)).flatten()
 
     # Training
@@ -344,40 +351,62 @@ class WorldModel(nn.Module):
     def loss(self, batch: Batch) -> Tensor:
         """The mean loss per element and step of a rollout, which sees those of its targets that the batch shows."""
         batch = batch.to(self.weight.device)
-        rollout = self._rehearse(batch)
+        encoded = None
+        if batch.shown is not None:
+            rollout = self._filtered(batch, batch.shown)
+        elif self.training and self.consistency and compares(batch):
+            belief, encoded = self._landmarks(batch)
+            rollout = self.imagine(belief, batch.actions)
+        else:
+            rollout = self.imagine(self.start(batch.history, batch.past_actions, batch.known), batch.actions)
         targets = to_sites(batch.targets, self.encoder.lattice_axes)
-        mask = batch.mask.repeat_interleave(rollout.lattice.numel(), 0)
+        mask = batch.mask.repeat_interleave(rollout.lattice.numel(), 0) if rollout.lattice else batch.mask
         loss = self.observations.loss(rollout.outputs, targets, mask, rollout.ahead)
         if self.signals is not None:
             loss = loss + self.signals.loss(rollout.features, rollout.taken, batch)
-        if self.training and self.consistency:
-            loss = loss + self.consistency * self._inconsistency(rollout.features, batch)
+        if encoded is not None:
+            loss = torch.add(loss, inconsistency(rollout.features, encoded, batch.mask), alpha=self.consistency)
         return loss
 
-    def _rehearse(self, batch: Batch) -> Rollout:
-        belief = self.start(batch.history, batch.past_actions, batch.known)
-        if batch.shown is None:
-            return self.imagine(belief, batch.actions)
-        seen, present = self._marked(batch.targets, batch.shown)
-        taken = self._taken(batch.actions, len(seen))
-        kept = self.run(belief, self._inputs(taken, seen, present), ["features", "outputs"]).kept
-        ahead = self.ahead(belief.unseen, present.any(-1))[:, :-1]
-        return Rollout(self, kept["features"], taken, ahead, belief.lattice, kept["outputs"])
+    def _filtered(self, batch: Batch, shown: Tensor) -> Rollout:
+        """The steps after a history, with the targets that are `shown` observed. History and targets are one run."""
+        warm_up = batch.past_actions.shape[1]
+        shown = nn.functional.pad(shown, (0, 0, warm_up + 1, 0), value=True)
+        seen, present = self._marked(torch.cat([batch.history, batch.targets], 1), shown)
+        taken = self._taken(torch.cat([batch.past_actions, batch.actions], 1), len(seen))
+        belief = self._opened(batch.history, seen[:, 0])
+        kept = self.run(belief, self._inputs(taken, seen[:, 1:], present[:, 1:]), ["features", "outputs"]).kept
+        ahead = self.ahead(belief.unseen, present[:, 1:].any(-1))[:, :-1]
+        features, taken, ahead, outputs = (
+            each[:, warm_up:] for each in (kept["features"], taken, ahead, kept["outputs"])
+        )
+        return Rollout(self, features, taken, ahead, belief.lattice, outputs)
 
-    def _inconsistency(self, features: Tensor, batch: Batch) -> Tensor:
-        """How far imagined states are from the encodings of what really followed, relative to the spread of those.
+    def _landmarks(self, batch: Batch) -> tuple[Belief, Tensor]:
+        """The belief after a batch's histories, and the features of all its `landmarks`.
 
-        While it is small, a long rollout stays among the states that training starts from.
+        They are encoded together, so the backend's operators are built once.
         """
-        rows, steps = batch.mask[:, _CONSISTENCY_STRIDE - 1 :: _CONSISTENCY_STRIDE].nonzero().T
-        if len(rows) < 2:
-            return features.new_zeros(())
-        ahead = (steps + 1) * _CONSISTENCY_STRIDE
-        times = ahead[:, None] + torch.arange(self.encoder.history, device=ahead.device)
-        seen = torch.cat([batch.history, batch.targets], 1)[rows[:, None], times]
-        taken = torch.cat([batch.past_actions, batch.actions], 1)[rows[:, None], times[:, :-1]]
-        encoded = self.features(self.state(self.start(seen, taken)))
-        return (features[rows, ahead - 1] - encoded).square().mean() / (encoded.var(0).mean() + 1e-8)
+        belief = self.start(*landmarks(batch))
+        state, features = self._read(belief)
+        if self.mode == "latent":
+            belief = replace(belief, state=state, settled=True)
+        return self.select(belief, torch.arange(len(batch.mask), device=features.device)), features
+
+    def _read(self, belief: Belief) -> tuple[Any, Tensor]:
+        """The `state` of a belief and its features, in one compiled step where the state is a row of numbers."""
+        backend = self.backend
+        flat = backend.flatten_state(belief.state)
+        if flat is None:
+            state = self.state(belief)
+            return state, self.features(state)
+
+        def turn(carry: Sequence[Any], given: Sequence[Any]) -> tuple[list[Any], list[Tensor]]:
+            state = self.state(replace(belief, state=backend.unflatten_state(belief.state, carry[0]), recent=given[0]))
+            return [backend.flatten_state(state)], [self.features(state)]
+
+        (flat,), (features,) = scan(turn, [flat], [belief.recent[:, None]])
+        return backend.unflatten_state(belief.state, flat), features.squeeze(1)
 
 
 class Stepless(WorldModel):

@@ -75,7 +75,7 @@ class Codec(nn.Module, ABC):
         errors = torch.where(counted, self.errors(outputs, targets), 0)
         if self.training and torch.is_grad_enabled():
             self.track(errors.detach(), counted, _counting(outputs, ahead))
-        return errors.sum() / counted.sum().clamp(min=1)
+        return errors.sum() / counted.count_nonzero().clamp(min=1)
 
     def track(self, errors: Tensor, counted: Tensor, ahead: Tensor) -> None:
         """Learn from a training batch's errors how far off forecasts tend to be."""
@@ -310,21 +310,23 @@ class Reals(Codec):
         return {index: mean[index] for index in range(self.size) if not spread[index]}
 
     def encode(self, values: Tensor, dtype: torch.dtype) -> Tensor:
-        unit = self._unit
-        standardised = (self._rows(values).double() - self.moments[0]) / torch.where(unit > 0, unit, torch.inf)
-        return standardised.nan_to_num().to(dtype)
+        mean, unit = self.moments.unbind()
+        standardised = (self._rows(values).double() - mean) / (self._unit if self._heeds_constants else unit)
+        return standardised.nan_to_num(0, 0, 0).to(dtype)  # what is left out has been divided by 0
 
     def feedback(self, outputs: Tensor) -> Tensor:
         return outputs * (self._unit > 0).to(outputs.dtype)
 
     def errors(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return (outputs - self.encode(targets, outputs.dtype)).square()
+        return functional.mse_loss(outputs, self.encode(targets, outputs.dtype), reduction="none")
 
     def track(self, errors: Tensor, counted: Tensor, ahead: Tensor) -> None:
         places = ahead.clamp(max=len(self.variance) - 1).flatten()
-        totals = torch.zeros_like(self.variance).index_add_(0, places, errors.flatten(0, 1))
-        counts = torch.zeros_like(self.variance).index_add_(0, places, counted.flatten(0, 1).to(totals))
-        self.variance.lerp_(totals / counts.clamp(min=1), 0.05 * counts.clamp(max=1))
+        variance = self.variance
+        terms = torch.stack([errors, counted.to(errors.dtype)]).flatten(1, 2)
+        sums = variance.new_zeros(2, *variance.shape).scatter_add_(1, places[:, None].expand_as(terms), terms)
+        totals, counts = sums.unbind()
+        variance.lerp_(torch.where(counts > 0, totals / counts, variance), 0.05)
 
     def expect_errors(self, squares: Tensor) -> None:
         self.variance[:] = squares

@@ -21,6 +21,7 @@ from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.memory import require_memory
 from qswm_hybrid.support.settings import Settings
 from qswm_hybrid.training.defaults import default_batch_size, default_betas, default_epochs, default_lattice_passes
+from qswm_hybrid.training.optimiser import Optimiser
 from qswm_hybrid.training.resumption import Resumption
 from qswm_hybrid.training.values import fit_values
 
@@ -109,19 +110,10 @@ def _require_room(core: WorldModel, windows: Windows, batch_size: int) -> None:
     require_memory(size, f"A batch of {batch_size} rollouts of {horizon} steps", "Lower batch_size, horizon or dim.")
 
 
-def _optimiser(core: WorldModel, settings: Training, betas: tuple[float, float]) -> torch.optim.Optimizer:
-    matrices = {layer.weight for layer in core.modules() if isinstance(layer, torch.nn.Linear)}
-    trained = [weight for weight in core.parameters() if weight.requires_grad and weight.numel()]
-    groups = [
-        {"params": [w for w in trained if (w in matrices) == decays], "weight_decay": decay}
-        for decays, decay in [(True, settings.weight_decay), (False, 0.0)]
-    ]
-    return torch.optim.AdamW(groups, settings.learning_rate, betas, fused=True)
-
-
-def _exchange(first: list[Tensor], second: list[Tensor]) -> None:
-    for one, other in zip(first, second, strict=True):
-        one.data, other.data = other.data, one.data
+def _snapshot(core: WorldModel) -> dict[str, Any]:
+    """A copy of the state dict. `deepcopy` takes many times as long over a tensor as `clone` does."""
+    state = core.state_dict()
+    return copy.deepcopy(state, {id(part): part.clone() for part in state.values() if isinstance(part, Tensor)})
 
 
 def _one_cycle(done: float) -> float:
@@ -153,21 +145,12 @@ class _Trainer:
         if lattice and not (settings.epochs or budget):
             self.epochs, self.batches = default_lattice_passes(self.batches)
         _require_room(core.eval(), data, self.batch_size)
-        self.optimiser, self.order = (
-            _optimiser(core, settings, default_betas(data)),
-            torch.Generator().manual_seed(seed).get_state(),
-        )
-        self.trained = [weight for group in self.optimiser.param_groups for weight in group["params"]]
-        self.means = [weight.detach().clone() for weight in self.trained]
-        self.best, self.log, self.tally = copy.deepcopy(core.state_dict()), TrainingLog(), _Tally()
+        self.optimiser = Optimiser(core, default_betas(data), settings.weight_decay, settings.clip)
+        self.order = torch.Generator().manual_seed(seed).get_state()
+        self.best, self.log, self.tally = _snapshot(core), TrainingLog(), _Tally()
 
     def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        groups: dict[str, Any] = {
-            "weights": self.core.state_dict(),
-            "best": self.best,
-            "means": dict(enumerate(self.means)),
-        }
-        groups |= {f"adam{index}": state for index, state in self.optimiser.state_dict()["state"].items()}
+        groups = {"weights": self.core.state_dict(), "best": self.best, **self.optimiser.state()}
         tensors = {f"{group}/{name}": value for group, values in groups.items() for name, value in values.items()}
         return tensors | {"order/state": self.order}, {"log": asdict(self.log), "tally": asdict(self.tally)}
 
@@ -178,9 +161,7 @@ class _Trainer:
             groups[group][name] = value
         self.core.load_state_dict(groups["weights"])
         self.best, self.order = groups["best"], groups["order"]["state"]
-        self.means = [groups["means"][str(index)].to(weight) for index, weight in enumerate(self.trained)]
-        moments = {int(group.removeprefix("adam")): state for group, state in groups.items() if "adam" in group}
-        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
+        self.optimiser.resume(groups)
         self.log, self.tally = TrainingLog(**progress["log"]), _Tally(**progress["tally"])
 
     def updates(self) -> Iterator[None]:
@@ -197,27 +178,22 @@ class _Trainer:
 
     def _update(self, batch: Batch) -> None:
         settings, tally, planned = self.settings, self.tally, self.epochs * self.batches
-        loss, steps = self.core.loss(batch), int(batch.mask.sum())
-        if not loss < tally.ceiling:
+        loss = self.core.loss(batch)
+        value = loss.item()
+        if not value < tally.ceiling:
             raise QSWMError(
-                f"Training diverged: the loss was {loss.item():.3g} at update {tally.updates + 1}. "
+                f"Training diverged: the loss was {value:.3g} at update {tally.updates + 1}. "
                 f"Lower learning_rate from {settings.learning_rate:g}."
             )
         if not tally.updates:
-            tally.ceiling = _DIVERGED * max(loss.item(), 1)
-        self.optimiser.zero_grad()
-        loss.backward()
-        if settings.clip:
-            torch.nn.utils.clip_grad_norm_(self.trained, settings.clip, foreach=True)
+            tally.ceiling = _DIVERGED * max(value, 1)
         share = _one_cycle((tally.updates + 0.5) / planned) if settings.schedule == "cycle" else 1
-        for group in self.optimiser.param_groups:
-            group["lr"] = share * settings.learning_rate
-        self.optimiser.step()
+        remembered = min(max(1, settings.average * planned), tally.updates + 1)
+        self.optimiser.descend(loss, share * settings.learning_rate, 1 / remembered)
+        steps = int(batch.mask.count_nonzero())
         tally.updates += 1
-        tally.total += steps * loss.item()
+        tally.total += steps * value
         tally.steps += steps
-        with torch.no_grad():
-            torch._foreach_lerp_(self.means, self.trained, 1 / min(max(1, settings.average * planned), tally.updates))
 
     @torch.no_grad()
     def judged(self) -> float:
@@ -229,15 +205,12 @@ class _Trainer:
         """Validate the averaged weights, and keep them if they are the best so far."""
         core, log, tally = self.core.eval(), self.log, self.tally
         loss = trained = tally.total / tally.steps
-        _exchange(self.trained, self.means)
-        try:
+        with self.optimiser.averaged():
             if self.validation is not None:
                 loss = self.judged()
                 log.validation_loss.append(loss)
             if loss < min(tally.ceiling, math.inf if self.validation is None else log.best_loss):
-                self.best, log.best_epoch, log.best_loss = copy.deepcopy(core.state_dict()), len(log.train_loss), loss
-        finally:
-            _exchange(self.trained, self.means)
+                self.best, log.best_epoch, log.best_loss = _snapshot(core), len(log.train_loss), loss
         log.train_loss.append(trained)
         tally.total, tally.steps = 0.0, 0
 
