@@ -1,7 +1,6 @@
 """Training one run's model at each of its learning rates, and keeping the best."""
 
 import copy
-import time
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ from qswm_hybrid.benchmark.runs import Run
 from qswm_hybrid.data import Trajectories
 from qswm_hybrid.dynamics.filtering import HasLikelihood
 from qswm_hybrid.model import QSWM
+from qswm_hybrid.support.clock import working_seconds
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.hardware import torch_device
 from qswm_hybrid.training.loop import TrainingLog
@@ -40,7 +40,7 @@ def warm_up(run: Run, train: Trajectories, length: int) -> None:
 
 def best_fit(run: Run, train: Trajectories, validation: Trajectories | float | None) -> Fit:
     """The fit with the lowest validation loss. A rate that diverges loses, and the run fails only if all do."""
-    start = time.perf_counter()
+    start = working_seconds()
     best = None
     errors = []
     for rate in run.learning_rates:
@@ -56,7 +56,7 @@ def best_fit(run: Run, train: Trajectories, validation: Trajectories | float | N
     if best is None:
         raise errors[0]
     if len(run.learning_rates) > 1:
-        best.costs["search_seconds"] = time.perf_counter() - start
+        best.costs["search_seconds"] = working_seconds() - start
     return best
 
 
@@ -65,6 +65,6 @@ def _fit(run: Run, train: Trajectories, validation: Trajectories | float | None,
     model = QSWM(**copy.deepcopy(run.model.settings), seed=run.seed)  # a backend instance is trained in place
     model.to(torch_device(run.protocol.device))
     training: dict[str, Any] = run.model.training | {"learning_rate": rate, "progress": False}
-    start = time.perf_counter()
+    start = working_seconds()
     log = model.fit(train, validation=validation, **training)
-    return Fit(model, log, {"fit_seconds": time.perf_counter() - start})
+    return Fit(model, log, {"fit_seconds": working_seconds() - start})
