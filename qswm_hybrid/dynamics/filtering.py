@@ -1,47 +1,37 @@
 """history -> exact filter -> distribution: a model that has no networks and sees the whole of a history."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Protocol, runtime_checkable
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pack_sequence
 
 from qswm_hybrid.backends.sequence import Branches, Operators, SequenceBackend
 from qswm_hybrid.data import Batch, Trajectories, Windows
 from qswm_hybrid.dynamics.belief import Belief
 from qswm_hybrid.dynamics.encoders import Encoder
 from qswm_hybrid.dynamics.world_model import WorldModel
+from qswm_hybrid.kernels.codes import LANES
 from qswm_hybrid.networks.codecs import Codec
 from qswm_hybrid.quantum.products import Products
 from qswm_hybrid.support.memory import require_memory
 
-# Multiplying matrices takes n^3 operations and stepping a state n^2, but one after another.
-_LARGEST_MULTIPLIED = 36
+# Multiplying matrices takes n^3 operations for each distinct sub-word, and stepping a state n^2 for each symbol.
+_LARGEST_MULTIPLIED = 4
 
 
-def _require_room(matrices: int, size: int) -> None:
-    """Refuse to hold so many matrices of doubles, with the states that they step."""
+def _require_room(symbols: int, size: int) -> None:
+    """Refuse to hold the state after each of so many symbols, in doubles."""
     purpose = f"Filtering with a state of {size} numbers"
-    require_memory(8 * matrices * size * (size + 4), purpose, "Lower dim or restarts, or use less data.")
+    require_memory(8 * symbols * (size + LANES), purpose, "Lower dim or restarts, or use less data.")
 
 
-def _steps(matrices: Tensor, trace: Tensor, states: Tensor, words: Sequence[Tensor]) -> Iterator[tuple[Tensor, ...]]:
-    """Step (..., words, n) states through their words. Yields the words still running, their states, and p(symbol)."""
-    held = sum(map(len, words)) if matrices.requires_grad else len(words)  # a gradient needs every step's matrix
-    _require_room(held * matrices.shape[:-3].numel(), len(trace))
-    packed = pack_sequence(list(words), enforce_sorted=False)
-    assert packed.sorted_indices is not None
-    states = states[..., packed.sorted_indices, :]
-    for symbols in packed.data.split(packed.batch_sizes.tolist()):
-        states = states[..., : len(symbols), :]
-        moved = (matrices[..., symbols, :, :] @ states[..., None])[..., 0]
-        chance = (moved @ trace).clamp(min=0)
-        possible = chance[..., None] > 0
-        states = torch.where(possible, moved / torch.where(possible, chance[..., None], 1), states)
-        yield packed.sorted_indices[: len(symbols)], states, chance
+def _steps(matrices: Tensor, trace: Tensor, start: Tensor, words: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    from qswm_hybrid.kernels.words import step_words  # numba takes a while to import
+
+    _require_room(sum(map(len, words)), len(trace))
+    return step_words(matrices, trace, start, words)
 
 
 def _alphabet(operators: Operators) -> Tensor:
@@ -68,36 +58,17 @@ class Likelihood:
         if self.products is not None:
             scaled, log_scale = self.products(matrices)
             return ((scaled @ start[..., None])[..., 0] @ operators.trace).clamp(min=0).log() + log_scale
-        states = start.expand(*start.shape[:-2], len(self.words), -1)
-        total = states.new_zeros(states.shape[:-1])
-        for running, _, chance in _steps(matrices, operators.trace, states, self.words):
-            total = total.index_add(-1, running.to(total.device), chance.log())
-        return total
+        _require_room(self.symbols * start.shape[:-2].numel(), self.size)
+        models = zip(matrices.reshape(-1, *matrices.shape[-3:]), start.reshape(-1, self.size), strict=True)
+        chances = torch.stack([_steps(own, operators.trace, first, self.words)[1] for own, first in models])
+        owners = torch.repeat_interleave(torch.tensor([len(word) for word in self.words], device=chances.device))
+        totals = chances.new_zeros(len(chances), len(self.words)).index_add(1, owners, chances.log())
+        return totals.reshape(*start.shape[:-2], -1)
 
 
 def filtered(operators: Operators, words: Sequence[Tensor]) -> Tensor:
-    """The normalised state after each symbol of each word, end to end.
-
-    Long words are cut into pieces. Their products give the state at each cut, from which all pieces step together.
-    """
-    matrices, trace = _alphabet(operators), operators.trace
-
-    def scan(matrices: Tensor, states: Tensor, words: Sequence[Tensor]) -> Tensor:
-        lengths = torch.tensor([len(word) for word in words])
-        result, offsets = states.new_empty(int(lengths.sum()), len(trace)), lengths.cumsum(0) - lengths
-        for time, (running, after, _) in enumerate(_steps(matrices, trace, states, words)):
-            result[offsets[running] + time] = after
-        return result
-
-    starts, longest = operators.start.expand(len(words), -1), max(map(len, words))
-    if longest < 100 or len(trace) > _LARGEST_MULTIPLIED:
-        return scan(matrices, starts, words)
-    cut = [word.split(math.isqrt(longest)) for word in words]
-    pieces, counts = [piece for own in cut for piece in own], torch.tensor([len(own) for own in cut])
-    at_cuts = scan(Products.of_sequences(pieces)(matrices)[0], starts, torch.arange(len(pieces)).split(counts.tolist()))
-    before = at_cuts.roll(1, 0)
-    before[counts.cumsum(0) - counts] = operators.start
-    return scan(matrices, before, pieces)
+    """The normalised state after each symbol of each word, end to end."""
+    return _steps(_alphabet(operators), operators.trace, operators.start, words)[0]
 
 
 @runtime_checkable
@@ -127,7 +98,7 @@ class Logarithm(nn.Module):
 
 
 class Filter(WorldModel):
-    """A model without networks. Products of its matrices give the same beliefs sooner, and an exact likelihood."""
+    """A model without networks. Its matrices alone give the same beliefs sooner, and an exact likelihood."""
 
     backend: SequenceBackend
 

@@ -18,7 +18,7 @@ def oracle(states, symbols=3):
     return hmm, QSWM.from_process(Process.from_hmm(hmm.startprob_, hmm.transmat_, hmm.emissionprob_))
 
 
-@pytest.mark.parametrize("states", [1, 3, 7], ids=["one state", "by products", "by steps"])
+@pytest.mark.parametrize("states", [1, 2, 7], ids=["one state", "by products", "by steps"])
 def test_an_hmm_converts_to_an_instrument_with_the_same_probabilities(states):
     hmm, model = oracle(states)
     episodes = [np.random.default_rng(length).integers(3, size=length) for length in (150, 1, 12, 333)]
