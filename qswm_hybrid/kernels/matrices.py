@@ -104,7 +104,7 @@ def linear_gradient(op: Any, values: Any, slopes: Any, steps: int, width: int, g
     rows, columns, outer, inner = _sizes(op, integers)
     zero = splat(values, 0.0)
     for row in range(0, rows, 4):
-        for column in range(0, columns, 4):
+        for column in range(0, max(columns, 1), 4):  # a bias learns without any columns too
             a = b = c = d = biases = (zero, zero, zero, zero)
             for group in range(outer):
                 for place in range(inner):
@@ -112,7 +112,7 @@ def linear_gradient(op: Any, values: Any, slopes: Any, steps: int, width: int, g
                     x = op[X] + (group * columns + column) * inner + place
                     for step in range(steps):
                         slope = _four(slopes, y + step * width, inner, rows - row - 1)
-                        entries = _four(values, x + step * width, inner, columns - column - 1)
+                        entries = _four(values, x + step * width, inner, max(columns - column - 1, 0))
                         a = _plus_scaled(a, slope[0], entries)
                         b = _plus_scaled(b, slope[1], entries)
                         c = _plus_scaled(c, slope[2], entries)

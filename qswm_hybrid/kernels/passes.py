@@ -101,7 +101,7 @@ def _derivative(kind: int, x: Any, y: Any) -> Any:
     if kind == codes.SIGMOID:
         return y - y * y
     share = above(magnitude(x), 1e-15, y / x, 0.5)
-    return y + share * (1.0 - y)
+    return share + y * (1.0 - share)
 
 
 @inlined

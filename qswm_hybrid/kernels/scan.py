@@ -49,7 +49,7 @@ def scan(
     if compiled and _suits_the_kernels([*carry, *given]):
         try:
             return _compiled(body, carry, inputs, given)
-        except (UntraceableError, TypeError):  # the latter from an operator that stand-ins lack
+        except (UntraceableError, TypeError, AssertionError):  # the last two from code that insists on tensors
             pass
     steps = given[0].shape[1]
     outputs = []
@@ -87,7 +87,10 @@ def _compiled(
     whole = Traced(recorder, Columns(0, 0, start.shape[1] + every.shape[2]))
     parts = whole.split([*held, *(each.shape[2] for each in given)], 1)
     standing = iter(parts[len(held) :])
+    undrawn = torch.get_rng_state().numpy().tobytes()
     results = body(parts[: len(held)], [None if each is None else next(standing) for each in inputs])
+    if torch.get_rng_state().numpy().tobytes() != undrawn:
+        raise UntraceableError  # one trace would give every step the same random numbers
     carried, shown = (tuple(map(recorder.columns, each)) for each in results)
     if [stop - first for _, first, stop in carried] != held:
         raise UntraceableError  # a carry that changes its width

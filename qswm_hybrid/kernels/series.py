@@ -36,6 +36,7 @@ def sigmoid(x: Any) -> Any:
 def cos_sin(x: Any) -> tuple[Any, Any]:
     half_turns = rounded(x * (1 / math.pi))
     rest = x - half_turns * _PI[0] - half_turns * _PI[1] - half_turns * _PI[2]
+    rest = above(rest, 2.0, 2.0, above(-2.0, rest, -2.0, rest))  # a huge angle has no digits left, but stays an angle
     odd = half_turns - 2.0 * rounded(half_turns * 0.5)
     sign = 1.0 - 2.0 * odd * odd
     square = 0.0 - rest * rest

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -33,6 +33,8 @@ class Code(NamedTuple):
 
 class Stage(ABC):
     """A function of at most two operands (batch, width), and of weights that all rows share. It is hashable."""
+
+    operands: ClassVar[tuple[int, ...]] = (1, 2)  # how many it takes
 
     @abstractmethod
     def reference(self, *tensors: Any) -> Tensor:
@@ -87,6 +89,7 @@ class Blend(Stage):
 class Multiply(Stage):
     """x z, entry by entry."""
 
+    operands = (2,)
     reference = staticmethod(torch.mul)  # type: ignore[assignment]
 
     def width(self, *widths: int) -> int:
@@ -99,6 +102,8 @@ class Multiply(Stage):
 @dataclass(frozen=True)
 class Constant(Stage):
     """A vector of weights in every row. Its operand tells only the number of rows."""
+
+    operands = (1,)
 
     def reference(self, rows: Tensor, vector: Tensor) -> Tensor:  # type: ignore[override]
         return vector.expand(len(rows), -1)
@@ -127,6 +132,7 @@ _ACTIVATIONS: dict[int, Callable[[Tensor], Tensor]] = {
 class Activation(Stage):
     """One of the functions of a row that have no weights."""
 
+    operands = (1,)
     kind: int
 
     def reference(self, x: Tensor) -> Tensor:  # type: ignore[override]
@@ -150,6 +156,7 @@ unit_circle = Activation(codes.CIRCLE)
 class Linear(Stage):
     """W x + b along the middle axis of rows that are shaped (outer, columns, inner)."""
 
+    operands = (1,)
     rows: int
     columns: int
     outer: int = 1
@@ -163,7 +170,7 @@ class Linear(Stage):
 
     def width(self, *widths: int) -> int:
         expected = (self.outer * self.columns * self.inner, self.rows * self.columns, self.rows)
-        require(widths in (expected, expected[:2]) and min(self.outer, self.inner) > 0, self, widths)
+        require(widths in (expected, expected[:2]) and min(self.outer, self.inner) > 0 <= self.rows, self, widths)
         return self.outer * self.rows * self.inner
 
     def code(self) -> Code:
@@ -179,6 +186,8 @@ def linear(x: Tensor, matrix: Tensor, bias: Tensor | None = None, *, inner: int 
 
 class Table(Stage):
     """y[o] = the sum of c x[i] z[j] over some terms (o, i, j, c). Build one once: it is known by its identity."""
+
+    operands = (2,)
 
     def __init__(self, terms: Sequence[tuple[int, int, int, float]] | np.ndarray, width: int) -> None:
         table = np.array(terms, dtype=float).reshape(-1, 4)
@@ -212,6 +221,8 @@ def products(x: Tensor, z: Tensor, table: Table) -> Tensor:
 
 class _Tabulated(Stage):
     """A bilinear stage that torch computes by matrix products, and the kernels by a table."""
+
+    operands = (2,)
 
     @property
     @abstractmethod

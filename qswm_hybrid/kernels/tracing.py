@@ -44,6 +44,8 @@ class Recorder:
 
     def record(self, stage: Stage | None, operands: Sequence[Any], weights: tuple[Tensor, ...] = ()) -> Any:
         """A stand-in for the result of `stage`."""
+        if stage is not None and len(operands) not in stage.operands:
+            raise ValueError(f"{stage!r} can't take {len(operands)} operands.")
         columns = tuple(self.columns(operand) for operand in operands)
         widths = [stop - start for _, start, stop in columns]
         for weight in weights:
@@ -118,7 +120,10 @@ class Traced:
     __rmul__ = __mul__
 
     def __gt__(self, other: Any) -> Any:
-        return _POSITIVE(self - other if other else self)
+        return _POSITIVE(self if isinstance(other, int | float) and other == 0 else self - other)
+
+    def __eq__(self, other: object) -> NoReturn:
+        raise UntraceableError  # or Python would answer False for all rows
 
     def to(self, dtype: Any) -> "Traced":
         return self if dtype == self.dtype else _refuse()
@@ -168,6 +173,8 @@ def _sum(x: Any, z: Any, *, alpha: float = 1.0) -> Any:
 
 def _layer(x: Any, weight: Any, bias: Any = None) -> Any:
     if not isinstance(x, Traced) or not isinstance(weight, Tensor) or weight.shape[1:] != (x.shape[1],):
+        raise UntraceableError
+    if bias is not None and bias.shape != weight.shape[:1]:  # torch broadcasts it
         raise UntraceableError
     return linear(x, weight, bias)  # type: ignore[arg-type]
 

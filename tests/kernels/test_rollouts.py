@@ -1,0 +1,110 @@
+"""Whole models: the built-in ones compile and equal the reference, and a user's run in torch as they are written."""
+
+from contextlib import nullcontext
+
+import pytest
+import torch
+from torch import nn
+
+from qswm_hybrid import QSWM, Trajectories, kernels
+from qswm_hybrid.backends.base import Backend
+from qswm_hybrid.backends.channel import Channel
+from qswm_hybrid.kernels import launch
+
+DENSE = ["classical", "gru", "lstm", "linear", "bilinear", "complex", "density", "channel"]
+MEMORIES = {
+    "window": {"history": 2},
+    "recurrent": {"recurrent": True, "history": 2},
+    "feedback": {"recurrent": True, "history": 2, "mode": "reencode"},
+}
+
+
+def records(actions):
+    torch.manual_seed(0)
+    taken = {"real": torch.randn(5, 11, 2), "discrete": torch.randint(3, (5, 11)), "none": None}[actions]
+    return Trajectories(torch.randn(5, 12, 2), taken)
+
+
+@pytest.fixture
+def compiled_steps(monkeypatch):
+    """The number of steps in each call of the kernels."""
+    counts, original = [], launch.Compiled.apply
+    monkeypatch.setattr(launch.Compiled, "apply", lambda *given: counts.append(given[3].shape[1]) or original(*given))
+    return counts
+
+
+def assert_as_the_reference(model, data):
+    model = model.double().build_for(data).train()
+    batch, results = next(iter(model.batches(data, batch_size=17))), []
+    for context in (nullcontext(), kernels.reference()):
+        torch.manual_seed(0)
+        with context:
+            loss = model.loss(batch)
+            results.append([loss, *torch.autograd.grad(loss, list(model.parameters()), materialize_grads=True)])
+    torch.testing.assert_close(*results, rtol=1e-8, atol=1e-10)
+    return batch.actions.shape[1]
+
+
+@pytest.mark.parametrize("actions", ["real", "discrete", "none"])
+@pytest.mark.parametrize("memory", MEMORIES)
+@pytest.mark.parametrize("backend", DENSE)
+def test_a_dense_backend_compiles_its_rollout(backend, memory, actions, compiled_steps):
+    steps = assert_as_the_reference(QSWM(backend, horizon=6, **MEMORIES[memory]), records(actions))
+    assert steps > 1
+    assert steps in compiled_steps
+
+
+class FiveMethods(Backend):
+    def __init__(self, task):
+        super().__init__()
+        self.evidence_size = self.feature_size = 3
+        self.settings, self.layer = {}, nn.Linear(3 + task.action_size, 3)
+
+    def initial(self, batch):
+        return self.layer.weight.new_zeros(batch, 3)
+
+    def observe(self, state, evidence):
+        return evidence
+
+    def step(self, state, action):
+        assert type(state) is type(action) is torch.Tensor
+        return self.layer(torch.cat([state, action], 1)).tanh()
+
+    def readout(self, state):
+        return state
+
+    def select(self, state, indices):
+        return state[indices]
+
+
+def changed(change):
+    class Changed(Channel):
+        def step(self, state, action):
+            return super().step(state, change(action))
+
+    return Changed
+
+
+def asserting(action):
+    assert isinstance(action, torch.Tensor)
+    return action
+
+
+@pytest.mark.parametrize(
+    "backend",
+    [
+        FiveMethods,
+        changed(lambda action: nn.functional.dropout(action, 0.5)),
+        changed(torch.as_tensor),
+        changed(asserting),
+    ],
+    ids=["five methods", "dropout", "conversion", "assertion"],
+)
+def test_a_user_s_backend_runs_as_it_is_written(backend, compiled_steps):
+    steps = assert_as_the_reference(QSWM(backend, history=2, horizon=6), records("real"))
+    assert steps not in compiled_steps
+
+
+def test_each_step_draws_its_own_random_numbers():
+    _, (noise,) = kernels.scan(lambda _, now: ((), [now[0] + torch.randn(1)]), (), [torch.zeros(1, 5, 1)])
+    assert len(noise.unique()) == 5
