@@ -9,6 +9,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from qswm_hybrid import kernels
 from qswm_hybrid.backends.base import Backend, TaskShape, require_sites
 from qswm_hybrid.backends.movable import Parameterised
 from qswm_hybrid.circuits.ansatz import pairs
@@ -153,7 +154,7 @@ class LocalCircuit(Parameterised, Backend[Qubits]):
         return self.observe(Qubits(engine, tuple(bases), 0, None), self.weights.new_zeros(batch, self.evidence_size))
 
     def observe(self, state: Qubits, evidence: Tensor) -> Qubits:
-        return state._replace(batch=len(evidence), register=state.engine.prepare(evidence))
+        return state._replace(batch=evidence.shape[0], register=state.engine.prepare(evidence))
 
     def prepare(self, state: Qubits, bloch: Tensor) -> Qubits:
         require_sites(bloch, self.ansatz.qubits)
@@ -165,16 +166,25 @@ class LocalCircuit(Parameterised, Backend[Qubits]):
         return state._replace(register=state.engine.step(state.register, angles))
 
     def expectations(self, state: Qubits) -> Tensor:
-        no_angles = self.weights.new_empty(state.batch, 0)
-        registers = [*(basis.step(state.register, no_angles) for basis in state.bases), state.register]
-        return torch.stack([features("z", state.engine.probabilities(register)) for register in registers], -1)
+        return self.readout(state).unflatten(1, (-1, 3))
 
     def readout(self, state: Qubits) -> Tensor:
-        return self.expectations(state).flatten(1)
+        flat = self.flatten_state(state)
+        no_angles = self.weights.new_empty(state.batch, 0) if flat is None else flat[:, :0]
+        registers = [*(basis.step(state.register, no_angles) for basis in state.bases), state.register]
+        by_axis = torch.cat([features("z", state.engine.probabilities(register)) for register in registers], 1)
+        by_site = torch.eye(self.feature_size).to(self.weights).unflatten(0, (3, -1)).transpose(0, 1).flatten(0, 1)
+        return kernels.linear(by_axis, by_site)
 
     def select(self, state: Qubits, indices: Tensor) -> Qubits:
         rows = torch.arange(state.batch, device=self.weights.device)[indices]
         return state._replace(batch=len(rows), register=state.engine.select(state.register, rows))
+
+    def flatten_state(self, state: Qubits) -> Tensor | None:
+        return state.engine.flatten(state.register)
+
+    def unflatten_state(self, state: Qubits, flat: Tensor) -> Qubits:
+        return state._replace(batch=flat.shape[0], register=state.engine.unflatten(flat))
 
     def density_matrix(self, state: Qubits) -> Tensor:
         """The state of the spins, with the noise on gates. Shots don't affect it."""

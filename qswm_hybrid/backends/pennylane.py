@@ -162,7 +162,7 @@ class Circuit(Parameterised, Backend[CircuitState]):
         return CircuitState(self.simulation.bind(self._weighted, often, choices), batch)
 
     def observe(self, state: CircuitState, evidence: Tensor) -> CircuitState:
-        return CircuitState(state.engine, len(evidence), state.engine.prepare(evidence))
+        return CircuitState(state.engine, evidence.shape[0], state.engine.prepare(evidence))
 
     def _register(self, state: CircuitState) -> Any:
         if state.register is None:
@@ -179,6 +179,12 @@ class Circuit(Parameterised, Backend[CircuitState]):
     def select(self, state: CircuitState, indices: Tensor) -> CircuitState:
         rows = torch.arange(state.batch, device=self.weights.device)[indices]
         return CircuitState(state.engine, len(rows), state.engine.select(self._register(state), rows))
+
+    def flatten_state(self, state: CircuitState) -> Tensor | None:
+        return state.engine.flatten(self._register(state))
+
+    def unflatten_state(self, state: CircuitState, flat: Tensor) -> CircuitState:
+        return CircuitState(state.engine, flat.shape[0], state.engine.unflatten(flat))
 
     def density_matrix(self, state: CircuitState) -> Tensor:
         """The state of the n qubits, (batch, dim, dim), with the noise on gates. Shots don't affect it."""

@@ -1,16 +1,14 @@
 """From the encoder's output to the state of the register, as a vector and as the gates that make it."""
 
-import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import torch
 from torch import Tensor
 
+from qswm_hybrid import kernels
 from qswm_hybrid.circuits.dilation import amplitude_angles, amplitude_gates
 from qswm_hybrid.circuits.program import Segment
-from qswm_hybrid.circuits.register import ground
-from qswm_hybrid.quantum.states import normalise
+from qswm_hybrid.circuits.register import as_vectors
 
 PreparationName = Literal["amplitude", "angle", "reuploading"]
 
@@ -29,9 +27,13 @@ class Amplitudes:
     def evidence_size(self) -> int:
         return 2 << self.qubits
 
+    def rows(self, weights: Tensor, evidence: Tensor) -> Tensor:
+        """`state` as its real parts and then its imaginary parts."""
+        return kernels.normalise(evidence)
+
     def state(self, weights: Tensor, evidence: Tensor) -> Tensor:
         """Unit vectors, (batch, 2^qubits)."""
-        return torch.complex(*normalise(evidence).chunk(2, dim=-1))
+        return as_vectors(self.rows(weights, evidence))
 
     def segment(self, weights: Tensor, evidence: Tensor) -> Segment:
         """The gates that make `state` from |0>, up to a global phase."""
@@ -77,26 +79,19 @@ class Angles:
                 for wire in range(self.qubits):
                     gate(angles[first + wire], wires=wire)
 
+    def rows(self, weights: Tensor, evidence: Tensor) -> Tensor:
+        """`state` as its real parts and then its imaginary parts."""
+        from qswm_hybrid.circuits.fused import fuse
+
+        gates = fuse(self)
+        return kernels.apply(lambda angles: gates(angles, angles[:, :0], weights=(weights,)), evidence)
+
     def state(self, weights: Tensor, evidence: Tensor) -> Tensor:
         """Unit vectors, (batch, 2^qubits)."""
-        if self.repeats:
-            from qswm_hybrid.circuits.fused import fuse
-
-            return fuse(self).bind(weights)(ground(2**self.qubits, evidence).expand(len(evidence), -1), evidence)
-        x, y = (evidence / 2).reshape(len(evidence), 2, self.qubits, 1).unbind(1)
-        sizes = (x - x.new_tensor([0, math.pi / 2])).cos()
-        return _product((sizes * (y * torch.tensor([-1j, 1j], device=y.device)).exp()).unbind(1))
+        return as_vectors(self.rows(weights, evidence))
 
     def segment(self, weights: Tensor, evidence: Tensor) -> Segment:
         """The gates that make `state` from |0>."""
         from qswm_hybrid.circuits.lowering import lower
 
         return lower(self)(weights, evidence)
-
-
-def _product(qubits: tuple[Tensor, ...]) -> Tensor:
-    """The tensor product of states (batch, 2). It is taken by halves, so that only the last product is large."""
-    if len(qubits) == 1:
-        return qubits[0]
-    high, low = _product(qubits[: len(qubits) // 2]), _product(qubits[len(qubits) // 2 :])
-    return torch.bmm(high.unsqueeze(2), low.unsqueeze(1)).flatten(1)

@@ -1,9 +1,13 @@
 """What the heads see of a register's outcomes. All of it comes from measuring every qubit along Z."""
 
+from functools import lru_cache
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from qswm_hybrid import kernels
 
 ReadoutName = Literal["probabilities", "z", "zz"]
 
@@ -28,12 +32,18 @@ def features(readout: ReadoutName, probabilities: Tensor) -> Tensor:
     z               <Z_i> for each wire
     zz              those, then <Z_i Z_j> for (i, j) = (0, 1), (0, 2), ..., (1, 2), ...
     """
-    dim, device = probabilities.shape[-1], probabilities.device
+    dim = probabilities.shape[-1]
     if readout == "probabilities":
         return dim * probabilities - 1
-    qubits = dim.bit_length() - 1
-    signs = 1 - 2 * (torch.arange(dim, device=device)[:, None] >> torch.arange(qubits, device=device).flip(0) & 1)
+    signs = _signs(readout, dim.bit_length() - 1)
+    return kernels.linear(probabilities, torch.as_tensor(signs, dtype=probabilities.dtype, device=probabilities.device))
+
+
+@lru_cache(maxsize=16)
+def _signs(readout: ReadoutName, qubits: int) -> np.ndarray:
+    """The value of each feature for each outcome."""
+    signs = 1 - 2 * (np.arange(2**qubits) >> np.arange(qubits)[::-1, None] & 1)
     if readout == "zz":
-        first, second = torch.triu_indices(qubits, qubits, 1, device=device)
-        signs = torch.cat([signs, signs[:, first] * signs[:, second]], 1)
-    return probabilities @ signs.to(probabilities)
+        first, second = np.triu_indices(qubits, 1)
+        signs = np.concatenate([signs, signs[first] * signs[second]])
+    return signs.astype(np.float32)

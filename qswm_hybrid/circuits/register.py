@@ -19,6 +19,11 @@ def kron(left: Tensor, right: Tensor) -> Tensor:
     return (left[..., :, None, :, None] * right[..., None, :, None, :]).flatten(-4, -3).flatten(-2)
 
 
+def as_vectors(rows: Tensor) -> Tensor:
+    """Complex vectors from their real parts and then their imaginary parts."""
+    return torch.complex(*rows.chunk(2, -1))
+
+
 def as_density(states: Tensor) -> Tensor:
     """|psi><psi| for vectors; density matrices as they are."""
     return states if states.ndim == 3 else states[:, :, None] * states.conj()[:, None, :]

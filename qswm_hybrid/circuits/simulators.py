@@ -92,7 +92,7 @@ class Simulator(ABC):
             self.gradient = "spsa"
 
     def bind(self, circuit: Weighted, often: bool = False, choices: Tensor | None = None) -> Engine:
-        """The circuit at its present weights, on this simulator. See `FusedSimulator.bind` for the other arguments."""
+        """The circuit at its present weights, on this simulator. See `fused.evolution` for the `choices`."""
         if self.gradient in self.methods:
             return self._carried(circuit, often, choices)
         return Replayed(circuit, self._estimated, None if is_qiskit(self.noise) else self._exact(circuit.layout.wires))
@@ -170,25 +170,29 @@ class Fused(Simulator):
 
         if isinstance(engine, Mixed):
             return Mixed(plan_of(circuit.layout, self.noise or _PERFECT), circuit, True, None, self._sample)
-        return self._complex(circuit, True, None) if isinstance(engine, Carried) else self.bind(circuit)
+        return self._complex(circuit, None) if isinstance(engine, Carried) else self.bind(circuit)
 
     def _carried(self, circuit: Weighted, often: bool, choices: Tensor | None) -> Engine:
         from qswm_hybrid.circuits.mixed import Mixed, worthwhile_plan
+        from qswm_hybrid.circuits.pure import Pure
 
-        plan = worthwhile_plan(circuit.layout, self.noise or _PERFECT, 0 if choices is None else len(choices))
+        layout = circuit.layout
+        if not (self._on_gates or layout.step.ancillas or layout.dephased or layout.measurement):
+            return Pure(circuit, self._measure)
+        plan = worthwhile_plan(layout, self.noise or _PERFECT, 0 if choices is None else len(choices))
         if plan is None:
-            return self._complex(circuit, often, choices)
+            return self._complex(circuit, choices)
         return Mixed(plan, circuit, often, choices, self._sample)
 
-    def _complex(self, circuit: Weighted, often: bool, choices: Tensor | None) -> Engine:
-        """An engine on state vectors or density matrices."""
-        from qswm_hybrid.circuits.fused import fuse
+    def _complex(self, circuit: Weighted, choices: Tensor | None) -> Engine:
+        """An engine on density matrices."""
+        from qswm_hybrid.circuits.fused import evolution
 
         layout = circuit.layout
         if self._on_gates:
             return noisy(circuit, self._exact(layout.wires), self._measure, choices)
-        evolve = fuse(layout.step).bind(circuit.step, often or layout.dephased, choices)
-        closing = fuse(layout.measurement).bind(circuit.step.new_empty(0)) if layout.measurement else None
+        evolve = evolution(layout.step, circuit.step, choices)
+        closing = evolution(layout.measurement, circuit.step.new_empty(0)) if layout.measurement else None
         return noiseless(circuit, evolve, closing, self._measure, mixed=False)
 
 

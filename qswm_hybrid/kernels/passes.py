@@ -6,8 +6,21 @@ A backward pass adds to the slopes of its operands, as several instructions may 
 from typing import Any
 
 from qswm_hybrid.kernels import codes
+from qswm_hybrid.kernels.amplitudes import unitary, unitary_back
 from qswm_hybrid.kernels.codes import INTEGERS, KIND, NUMBERS, WEIGHTS, X_WIDTH, Y_WIDTH, Z_WIDTH, X, Y, Z
-from qswm_hybrid.kernels.lanes import above, accumulate, inlined, kernel, load, magnitude, splat, sqrt, store, total
+from qswm_hybrid.kernels.lanes import (
+    above,
+    accumulate,
+    inlined,
+    kernel,
+    load,
+    magnitude,
+    shifted,
+    splat,
+    sqrt,
+    store,
+    total,
+)
 from qswm_hybrid.kernels.matrices import linear, linear_back
 from qswm_hybrid.kernels.series import cos_sin, sigmoid
 
@@ -127,6 +140,8 @@ def forward(op: Any, values: Any, weights: Any, integers: Any, numbers: Any) -> 
             store(values, y + entry, weights[op[WEIGHTS] + entry])
     elif kind == codes.PRODUCTS:
         _products(op, values, integers, numbers)
+    elif kind == codes.UNITARY:
+        unitary(op, values, weights, shifted(integers, op[INTEGERS]), shifted(numbers, op[NUMBERS]))
     elif kind == codes.NORMALISE:
         _normalise(x, y, width, values)
     elif kind == codes.CIRCLE:
@@ -161,6 +176,8 @@ def backward(op: Any, values: Any, slopes: Any, weights: Any, gradient: Any, int
             gradient[op[WEIGHTS] + entry] += total(load(slopes, y + entry))
     elif kind == codes.PRODUCTS:
         _products_back(op, values, slopes, integers, numbers)
+    elif kind == codes.UNITARY:
+        unitary_back(op, values, slopes, gradient, shifted(integers, op[INTEGERS]), shifted(numbers, op[NUMBERS]))
     elif kind == codes.NORMALISE:
         _normalise_back(x, y, width, values, slopes)
     elif kind == codes.CIRCLE:

@@ -98,7 +98,7 @@ def assemble(step: Step, dtype: np.dtype) -> Program:
             code = stage.code()
             instruct(code, width, size, operands, weights)
             width += size + code.spare
-            work += size + len(code.integers) + sum(step.weights[index][0] for index in weights)
+            work += code.work + size + len(code.integers) + sum(step.weights[index][0] for index in weights)
     ports = [
         firsts[value] + column for value, start, stop in (*step.carried, *step.shown) for column in range(start, stop)
     ]

@@ -23,12 +23,16 @@ class UntraceableError(Exception):
 
 
 class Code(NamedTuple):
-    """An instruction's kind, the constants that it reads, and the registers that it needs after its result."""
+    """An instruction's kind, the constants that it reads, and the registers that it needs after its result.
+
+    `work` is its number of operations on registers, where the sizes of its result and constants don't tell that.
+    """
 
     kind: int
     integers: Sequence[int] | np.ndarray = ()
     numbers: Sequence[float] | np.ndarray = ()
     spare: int = 0
+    work: int = 0
 
 
 class Stage(ABC):

@@ -83,6 +83,10 @@ class Traced:
     def dtype(self) -> torch.dtype:
         return self.recorder.like.dtype
 
+    @property
+    def device(self) -> torch.device:
+        return self.recorder.like.device
+
     def __getitem__(self, index: Any) -> "Traced":
         if not (isinstance(index, tuple) and len(index) == 2 and isinstance(index[1], slice)):
             raise UntraceableError
@@ -101,6 +105,9 @@ class Traced:
             start += size
         return parts
 
+    def unflatten(self, dim: int, sizes: Sequence[int]) -> "_Folded":
+        return _Folded(self) if dim in (1, -1) else _refuse()
+
     def __add__(self, other: Any) -> Any:
         return Blend(1, 0, other)(self) if isinstance(other, int | float) else _ADD(self, other)
 
@@ -115,6 +122,9 @@ class Traced:
 
     def __truediv__(self, other: Any) -> Any:
         return self * (1 / other if isinstance(other, int | float) else _INVERSE(other))
+
+    def __matmul__(self, matrix: Any) -> Any:
+        return _layer(self, matrix.T)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -146,6 +156,19 @@ class Traced:
     @classmethod
     def __torch_function__(cls, function: Any, _: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         return _FUNCTIONS.get(function, _refuse)(*args, **kwargs or {})
+
+
+class _Folded:
+    """Stands in for rows that have been given more axes. All that it can do is lose them again."""
+
+    def __init__(self, rows: Traced) -> None:
+        self._rows = rows
+
+    def flatten(self, start_dim: int = 0) -> Traced:
+        return self._rows if start_dim == 1 else _refuse()
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(name) if name.startswith("__") else UntraceableError(name)
 
 
 def _refuse(*_: Any, **__: Any) -> NoReturn:

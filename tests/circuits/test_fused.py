@@ -8,7 +8,7 @@ import torch
 
 from qswm_hybrid.circuits.device import Device
 from qswm_hybrid.circuits.device_steps import bind
-from qswm_hybrid.circuits.fused import fuse
+from qswm_hybrid.circuits.fused import evolution, fuse
 from qswm_hybrid.circuits.lowering import lower, operators
 from qswm_hybrid.circuits.register import as_density
 from qswm_hybrid.support.errors import QSWMError
@@ -66,15 +66,12 @@ def no_layers(w, a):
     "circuit",
     [Custom(common_gates), Custom(common_gates, 2, 1), Custom(common_gates, 7), Custom(wide, 11), Custom(no_layers)],
 )
-@pytest.mark.parametrize(("kept", "often"), [(0, False), (2**20, True)])
-def test_any_circuit_of_common_gates_agrees_with_default_qubit(circuit, kept, often, monkeypatch):
-    monkeypatch.setattr("qswm_hybrid.circuits.sweep._MOST_KEPT_AMPLITUDES", kept)
-    monkeypatch.setattr("qswm_hybrid.circuits.sweep._AMPLITUDES_PER_BLOCK", 3 * 2**7)
+def test_any_circuit_of_common_gates_agrees_with_default_qubit(circuit):
     torch.manual_seed(0)
     shapes = [(6,), (4, 3), (4, 2**circuit.qubits, 2)]
     weights, angles, evidence = leaves = [torch.randn(s, dtype=torch.float64, requires_grad=True) for s in shapes]
     results = []
-    for evolve in (fuse(circuit).bind(weights, often), bind(Device("default.qubit", 1), "backprop", circuit, weights)):
+    for evolve in (evolution(circuit, weights), bind(Device("default.qubit", 1), "backprop", circuit, weights)):
         states = torch.view_as_complex(evidence / evidence.square().sum((1, 2), keepdim=True).sqrt())
         states = evolve(as_density(states) if circuit.ancillas else states, angles)
         if not circuit.ancillas:  # a global phase is free
@@ -102,7 +99,7 @@ def test_lowering_keeps_the_unitary(gates):
 
 
 def test_wire_zero_is_the_most_significant_bit():
-    evolve = fuse(Custom(lambda w, a: qml.RY(w[0], 0))).bind(torch.full((6,), np.pi / 3))
+    evolve = evolution(Custom(lambda w, a: qml.RY(w[0], 0)), torch.full((6,), np.pi / 3))
     state = evolve(torch.eye(1, 8, dtype=torch.complex64), torch.zeros(1, 3))
     torch.testing.assert_close(state[0].real, torch.tensor([0.75**0.5, 0, 0, 0, 0.5, 0, 0, 0]))
 
@@ -111,9 +108,9 @@ def test_first_use_in_inference_mode_leaves_training_possible():
     circuit = Custom(lambda w, a: common_gates(w, a))
     given = torch.eye(1, 8, dtype=torch.complex64), torch.ones(1, 3)
     with torch.inference_mode():
-        fuse(circuit).bind(torch.ones(6))(*given)
+        evolution(circuit, torch.ones(6))(*given)
     weights = torch.ones(6, requires_grad=True)
-    fuse(circuit).bind(weights)(*given).real.sum().backward()
+    evolution(circuit, weights)(*given).real.sum().backward()
     assert weights.grad.abs().max() > 0
 
 

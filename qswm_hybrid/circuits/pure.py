@@ -1,0 +1,58 @@
+"""The fused simulator's engine for states that stay pure. All of it can be traced, so a rollout compiles whole."""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+from torch import Tensor
+
+from qswm_hybrid import kernels
+from qswm_hybrid.circuits.engines import Weighted
+from qswm_hybrid.circuits.fused import fuse
+from qswm_hybrid.circuits.register import as_density, as_vectors
+
+
+class Pure:
+    """The register is a row for each state: its real parts, and then its imaginary parts.
+
+    Args:
+        circuit: without ancillas, dephasing or a measurement of its own.
+        measure: from exact probabilities to what is recorded, after readout error and shots.
+    """
+
+    def __init__(self, circuit: Weighted, measure: Callable[[Tensor], Tensor]) -> None:
+        self._circuit = circuit
+        self._gates = fuse(circuit.layout.step)
+        self._measure = measure
+
+    def prepare(self, evidence: Tensor) -> Tensor:
+        return self._circuit.layout.preparation.rows(self._circuit.preparation, evidence)
+
+    def step(self, register: Tensor, angles: Tensor) -> Tensor:
+        return kernels.apply(self._step, register, angles)
+
+    def _step(self, register: Tensor, angles: Tensor) -> Tensor:
+        """Rounding would let the norm drift over a long rollout."""
+        return kernels.normalise(self._gates(angles, register, weights=(self._circuit.step,)))
+
+    def select(self, register: Tensor, indices: Tensor) -> Tensor:
+        return register[indices]
+
+    def probabilities(self, register: Tensor) -> Tensor:
+        dim = self._gates.size
+        if isinstance(register, Tensor):  # torch is quicker than a call to the kernels for this alone
+            return self._measure(register.square().unflatten(1, (2, dim)).sum(1))
+        return self._measure(kernels.products(register, register, _squares(dim)))
+
+    def density_matrix(self, register: Tensor) -> Tensor:
+        return as_density(as_vectors(register))
+
+    def flatten(self, register: Tensor) -> Tensor:
+        return register
+
+    def unflatten(self, rows: Tensor) -> Tensor:
+        return rows
+
+
+@lru_cache(maxsize=16)
+def _squares(dim: int) -> kernels.Table:
+    return kernels.Table([(part % dim, part, part, 1.0) for part in range(2 * dim)], dim)
