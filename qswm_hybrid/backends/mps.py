@@ -6,9 +6,11 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
+from qswm_hybrid.backends import short_chain
 from qswm_hybrid.backends.base import Backend, Budget, TaskShape
+from qswm_hybrid.backends.short_chain import Vector
 from qswm_hybrid.networks.layers import weights
-from qswm_hybrid.quantum.mps import Chain, apply_layer, bloch_vectors, product_chain, trotter_layers
+from qswm_hybrid.quantum.mps import Chain, apply_layer, bloch_vectors, half_exponents, product_chain, trotter_layers
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.memory import require_memory
 from qswm_hybrid.support.settings import checked
@@ -16,11 +18,12 @@ from qswm_hybrid.support.settings import checked
 _WORKING_COPIES = 12  # of the tensors, alive at once in a layer
 
 
-class MatrixProduct(Backend[Chain]):
+class MatrixProduct(Backend[Chain | Vector]):
     """psi' = exp(-i H_depth(a)) ... exp(-i H_1(a)) psi on a chain of qubits, and the heads see each Bloch vector.
 
     Each H(a) = H_0 + sum_k a_k H_k couples neighbours alike all along the chain, with further fields on its two ends,
     so the weights fit a chain of any length. The encoder prepares a product state, which the steps entangle.
+    Between networks, a short chain whose bond is exact is held as its state vector, and nothing is decomposed.
 
     Args:
         sites: the qubits in the chain. In physical mode they are the system's own.
@@ -49,6 +52,7 @@ class MatrixProduct(Backend[Chain]):
             raise QSWMError(f"The chain needs one number of sites, but {found}.")
         self.sites = next(iter(counts.values()), min(max(task.default_dim // 2, 4), 32))
         self.bond = bond or (8 if task.sites else 4)
+        self._whole = not task.sites and self.sites <= short_chain.MAX_SITES and self.bond >= 2 ** (self.sites // 2)
         self.settings = {"sites": self.sites, "bond": self.bond, "depth": depth}
         self.evidence_size = self.feature_size = 3 * self.sites
         self.discrete, self.rate = task.discrete_actions, (1 if task.sites else task.step_size) / depth
@@ -56,8 +60,11 @@ class MatrixProduct(Backend[Chain]):
         shape, scale = (1 + task.action_size, depth, 3, 3), 0.01 if task.sites else 0.3
         self.couplings, self.fields = weights(*shape, scale=scale), weights(*shape, scale=scale)
 
-    def initial(self, batch: int) -> Chain:
-        return self._product(self.fields.new_tensor([0, 0, 1]).expand(batch, self.sites, 3))
+    def initial(self, batch: int) -> Chain | Vector:
+        up = self.fields.new_tensor([0, 0, 1]).expand(batch, self.sites, 3)
+        if self._whole:
+            return short_chain.start(up, self.rate * half_exponents(self.couplings, self.fields, self.sites))
+        return self._product(up)
 
     def _product(self, bloch: Tensor) -> Chain:
         batch, sites = bloch.shape[:2]
@@ -68,19 +75,24 @@ class MatrixProduct(Backend[Chain]):
         require_memory(size, f"A step of {batch} chains of {sites} sites", f"Lower bond from {self.bond}.")
         return product_chain(bloch)
 
-    def prepare(self, state: Chain, bloch: Tensor) -> Chain:
+    def prepare(self, state: Chain | Vector, bloch: Tensor) -> Chain:
         """The pure product state along the Bloch vectors (batch, sites, 3), for any number of sites."""
         return self._product(bloch)
 
-    def observe(self, state: Chain, evidence: Tensor) -> Chain:
-        return self._product(evidence.unflatten(-1, (self.sites, 3)))
+    def observe(self, state: Chain | Vector, evidence: Tensor) -> Chain | Vector:
+        bloch = evidence.unflatten(-1, (self.sites, 3))
+        if isinstance(state, Vector):
+            return state._replace(amplitudes=short_chain.amplitudes(bloch))
+        return self._product(bloch)
 
     def _layers(self, action: Tensor, sites: int) -> list[Tensor]:
         amounts = self.rate * torch.nn.functional.pad(action, (1, 0), value=1)
         couplings, fields = (torch.tensordot(amounts, terms, 1) for terms in (self.couplings, self.fields))
         return trotter_layers(couplings, fields, sites)
 
-    def step(self, state: Chain, action: Tensor) -> Chain:
+    def step(self, state: Chain | Vector, action: Tensor) -> Chain | Vector:
+        if isinstance(state, Vector):
+            return short_chain.step(state, action)
         sites, size = state.tensors.shape[1], action.shape[-1]
         if self.discrete and size < len(action):
             table = self._layers(torch.eye(size, dtype=action.dtype, device=action.device), sites)
@@ -91,19 +103,28 @@ class MatrixProduct(Backend[Chain]):
             state = apply_layer(state, gates, index % 2, self.bond)
         return state
 
-    def expectations(self, state: Chain) -> Tensor:
+    def expectations(self, state: Chain | Vector) -> Tensor:
         """X, Y and Z on each site, of shape (batch, sites, 3)."""
-        return bloch_vectors(state)
+        return short_chain.readout(state).unflatten(1, (-1, 3)) if isinstance(state, Vector) else bloch_vectors(state)
 
-    def readout(self, state: Chain) -> Tensor:
-        return bloch_vectors(state).flatten(1)
+    def readout(self, state: Chain | Vector) -> Tensor:
+        return short_chain.readout(state) if isinstance(state, Vector) else bloch_vectors(state).flatten(1)
 
-    def select(self, state: Chain, indices: Tensor) -> Chain:
+    def select(self, state: Chain | Vector, indices: Tensor) -> Chain | Vector:
+        if isinstance(state, Vector):
+            return state._replace(amplitudes=state.amplitudes[indices])
         return Chain(*(part[indices] for part in state))
 
-    def discarded_weight(self, state: Chain) -> Tensor:
+    def flatten_state(self, state: Chain | Vector) -> Tensor | None:
+        return state.amplitudes if isinstance(state, Vector) else None
+
+    def unflatten_state(self, state: Chain | Vector, flat: Tensor) -> Vector:
+        assert isinstance(state, Vector)
+        return state._replace(amplitudes=flat)
+
+    def discarded_weight(self, state: Chain | Vector) -> Tensor:
         """The squared Schmidt values cut since the state was prepared, summed over bonds and layers: (batch,)."""
-        return state.discarded
+        return state.amplitudes.new_zeros(len(state.amplitudes)) if isinstance(state, Vector) else state.discarded
 
     def controls(self) -> dict[str, dict[str, Any]]:
         """The same gates on a state that can't be entangled."""

@@ -110,8 +110,8 @@ class _Stepped(torch.autograd.Function):
 def step_words(matrices: Tensor, trace: Tensor, start: Tensor, words: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     """The state after each symbol of each word, end to end, and the chance of that symbol.
 
-    A symbol s has the chance `trace . matrices[s] state`, and leaves `matrices[s] state` over that chance. An impossible
-    symbol leaves the state as it is. There are first derivatives only, for `matrices` and `start`.
+    A symbol s has the chance `trace . matrices[s] state`, and leaves `matrices[s] state` over that chance. An
+    impossible symbol leaves the state as it is. There are first derivatives only, for `matrices` and `start`.
 
     Args:
         matrices: (symbols, n, n).

@@ -106,8 +106,8 @@ def apply_layer(chain: Chain, gates: Tensor, first: int, bond: int) -> Chain:
     return Chain(tensors, schmidt, discarded)
 
 
-def trotter_layers(couplings: Tensor, fields: Tensor, sites: int) -> list[Tensor]:
-    """The layers of gates for exp(-i H_depth) ... exp(-i H_1), each split as half even, odd, half even bonds.
+def half_exponents(couplings: Tensor, fields: Tensor, sites: int) -> Tensor:
+    """-i h / 2 for the part h of each Hamiltonian on each kind of bond, of shape (batch, depth, kinds, 4, 4).
 
         H = sum_i sum_ab J_ab s^a_i s^b_(i+1) + sum_i f . s_i + l . s_1 + r . s_n,   s = (X, Y, Z)
 
@@ -115,9 +115,6 @@ def trotter_layers(couplings: Tensor, fields: Tensor, sites: int) -> list[Tensor
         couplings: J, of shape (batch, depth, 3, 3).
         fields: the rows f, l and r, of the same shape.
         sites: n, at least 2.
-
-    Returns:
-        2 depth + 1 layers for `apply_layer`, which start at sites 0, 1, 0, ...
     """
     # Four sites have every kind of bond. A site's field is shared among its bonds, of which an end has only one.
     bulk, left, right = fields.unbind(-2)
@@ -125,8 +122,21 @@ def trotter_layers(couplings: Tensor, fields: Tensor, sites: int) -> list[Tensor
     terms = pad(couplings, (1, 0, 1, 0))[:, :, None] + pad(shares[:, :, :-1, :, None], (0, 3, 1, 0))
     terms = terms + pad(shares[:, :, 1:, None], (1, 0, 0, 3))
     products = torch.einsum("aik,bjl->abijkl", paulis(terms), paulis(terms)).reshape(16, 16)
-    halves = torch.linalg.matrix_exp(-0.5j * (terms.flatten(-2).to(products.dtype) @ products).unflatten(-1, (4, 4)))
-    kinds = [0, *[1] * (sites - 3), -1][: sites - 1]
+    return -0.5j * (terms.flatten(-2).to(products.dtype) @ products).unflatten(-1, (4, 4))
+
+
+def bond_kinds(sites: int) -> list[int]:
+    """For each bond, its place among the kinds: the first, those in the bulk, and the last."""
+    return [0, *[1] * (sites - 3), -1][: sites - 1]
+
+
+def trotter_layers(couplings: Tensor, fields: Tensor, sites: int) -> list[Tensor]:
+    """The layers of gates for exp(-i H_depth) ... exp(-i H_1), each split as half even, odd, half even bonds.
+
+    It takes what `half_exponents` takes, and gives 2 depth + 1 layers for `apply_layer`, from sites 0, 1, 0, ...
+    """
+    halves = torch.linalg.matrix_exp(half_exponents(couplings, fields, sites))
+    kinds = bond_kinds(sites)
     layers = [halves[:, 0, kinds[::2]]]
     for half, following in zip(halves.unbind(1), [*halves.unbind(1)[1:], None], strict=True):
         layers += [(half @ half)[:, kinds[1::2]], (half if following is None else following @ half)[:, kinds[::2]]]

@@ -86,10 +86,28 @@ def test_single_precision_gradients_agree_with_double_near_the_identity(scale):
 
 
 def test_a_table_of_discrete_actions_gives_the_gates_of_each_row():
-    backend = build(TaskShape(3, 2, discrete_actions=True), sites=5)
+    backend = build(TaskShape(3, 2, discrete_actions=True), sites=5, bond=3)
     state, actions = backend.observe(backend.initial(4), torch.randn(4, 15)), torch.eye(2)[[1, 0, 0, 1]]
     alone = [backend.readout(backend.step(backend.select(state, [row]), actions[[row]])) for row in range(4)]
     assert torch.allclose(backend.readout(backend.step(state, actions)), torch.cat(alone), atol=1e-5)
+
+
+@pytest.mark.parametrize(("sites", "depth", "actions"), [(2, 1, 1), (3, 2, 0), (4, 1, 2), (7, 3, 1)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 3e-4), (torch.float64, 1e-10)])
+def test_a_short_exact_chain_is_a_vector_with_the_same_values_and_gradients(sites, depth, actions, dtype, tolerance):
+    backend = build(TaskShape(3, actions), sites=sites, bond=8, depth=depth).to(dtype)
+    evidence, probe = torch.randn(2, 5, 3 * sites, dtype=dtype)
+    vector = backend.observe(backend.initial(5), evidence)
+    chain = backend.prepare(vector, evidence.unflatten(1, (sites, 3)))
+    assert (backend.flatten_state(vector).shape, backend.flatten_state(chain)) == ((5, 2 * 2**sites), None)
+    for action in 3 * torch.randn(3, 5, actions, dtype=dtype):
+        vector, chain = backend.step(vector, action), backend.step(chain, action)
+    found, expected = (
+        [features, *torch.autograd.grad(features, list(backend.parameters()), probe)]
+        for features in map(backend.readout, (vector, chain))
+    )
+    torch.testing.assert_close(found, expected, atol=tolerance, rtol=tolerance)
+    assert not backend.discarded_weight(vector).any()
 
 
 @pytest.mark.parametrize(

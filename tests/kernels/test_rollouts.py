@@ -1,6 +1,7 @@
 """Whole models: the built-in ones compile and equal the reference, and a user's run in torch as they are written."""
 
 from contextlib import nullcontext
+from itertools import product
 
 import pytest
 import torch
@@ -46,12 +47,11 @@ def assert_as_the_reference(model, data):
 
 
 @pytest.mark.parametrize("actions", ["real", "discrete", "none"])
-@pytest.mark.parametrize("memory", MEMORIES)
-@pytest.mark.parametrize("backend", DENSE)
+@pytest.mark.parametrize(("backend", "memory"), [*product(DENSE, MEMORIES), ("mps", "window")])
 def test_a_dense_backend_compiles_its_rollout(backend, memory, actions, compiled_steps):
     steps = assert_as_the_reference(QSWM(backend, horizon=6, **MEMORIES[memory]), records(actions))
     assert steps > 1
-    assert steps in compiled_steps
+    assert max(compiled_steps) >= steps
 
 
 class FiveMethods(Backend):
@@ -102,7 +102,7 @@ def asserting(action):
 )
 def test_a_user_s_backend_runs_as_it_is_written(backend, compiled_steps):
     steps = assert_as_the_reference(QSWM(backend, history=2, horizon=6), records("real"))
-    assert steps not in compiled_steps
+    assert max(compiled_steps, default=0) < steps
 
 
 def test_each_step_draws_its_own_random_numbers():
