@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from qswm_hybrid import kernels
-from qswm_hybrid.circuits.lowering import NotAffineError, NotGatesError, read
+from qswm_hybrid.circuits.lowering import GateList, NotAffineError, NotGatesError, read
+from qswm_hybrid.circuits.program import Instruction
 from qswm_hybrid.circuits.register import as_vectors, reset_ancillas
 from qswm_hybrid.circuits.step import Evolution, StepCircuit
 from qswm_hybrid.kernels.rotations import OFFSET, Gate
@@ -21,9 +22,14 @@ def fuse(circuit: StepCircuit) -> Unitary:
         listed = read(circuit)
     except (NotAffineError, NotGatesError) as error:
         raise QSWMError(f"The fused simulator can't run this circuit: {error}.") from None
+    return as_stage(listed, listed.instructions, circuit.ancillas + circuit.qubits, circuit.angle_count)
+
+
+def as_stage(listed: GateList, instructions: tuple[Instruction, ...], wires: int, inputs: int) -> Unitary:
+    """Some of the `listed` gates, for rows of so many `inputs`."""
     angles = [{OFFSET: offset, **dict(terms)} for offset, terms in listed.angles]
-    gates = [Gate(name, wires, None if slot is None else angles[slot]) for name, wires, slot in listed.instructions]
-    return Unitary(gates, circuit.ancillas + circuit.qubits, listed.weights, circuit.angle_count)
+    gates = [Gate(name, on, None if slot is None else angles[slot]) for name, on, slot in instructions]
+    return Unitary(gates, wires, listed.weights, inputs)
 
 
 def evolution(circuit: StepCircuit, weights: Tensor, choices: Tensor | None = None) -> Evolution:

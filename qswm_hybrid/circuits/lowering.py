@@ -60,6 +60,10 @@ class GateList:
         segment = self.segment(weights, inputs[None])
         return [*segment.shared, *segment.rows[0]]
 
+    def is_driven(self, slot: int | None) -> bool:
+        """Whether there is an angle in `slot`, and an input enters it."""
+        return slot is not None and any(source >= self.weights for source, _ in self.angles[slot].terms)
+
     @cached_property
     def _tables(self) -> tuple[np.ndarray, int, np.ndarray, np.ndarray]:
         """The offsets, the number of shared slots, and rows of (slot, source, scale) for weights and for inputs."""

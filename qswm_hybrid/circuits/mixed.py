@@ -1,4 +1,4 @@
-"""The fused simulator's engine for mixed states. A register is rows of Pauli expectations, so rollouts compile."""
+"""The fused simulator's engine for noise on gates, or many ancillas. A register is rows of Pauli expectations."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,16 +11,15 @@ from torch import Tensor
 from qswm_hybrid.circuits.affine import Affine
 from qswm_hybrid.circuits.engines import Weighted
 from qswm_hybrid.circuits.layout import Layout
-from qswm_hybrid.circuits.lowering import GateList, NotAffineError, NotGatesError, read
+from qswm_hybrid.circuits.lowering import GateList, read
 from qswm_hybrid.circuits.noise import Noise
 from qswm_hybrid.circuits.paulis import to_density, to_expectations, words
 from qswm_hybrid.circuits.preparation import Amplitudes
 from qswm_hybrid.circuits.runs import Staged
-from qswm_hybrid.circuits.sparse import Ends, TooWideError
+from qswm_hybrid.circuits.sparse import Ends
 from qswm_hybrid.circuits.step import StepCircuit
 from qswm_hybrid.kernels import Table, apply, normalise, products
 
-_MOST_QUBITS = 5
 _ALL_LETTERS, _DIAGONAL_LETTERS, _BITS = (0, 1, 2, 3), (0, 3), (0, 1)
 
 
@@ -93,22 +92,6 @@ class Plan:
 
 
 plan_of = lru_cache(maxsize=32)(Plan)
-
-
-@lru_cache(maxsize=32)
-def worthwhile_plan(layout: Layout, noise: Noise, choices: int) -> Plan | None:
-    """None where the state is pure, the step isn't gates with affine angles, or complex matrices cost less.
-
-    Args:
-        choices: how many sets of angles the step picks among, or 0 if it takes any.
-    """
-    if layout.step.qubits > _MOST_QUBITS or not (noise.on_gates or layout.wires > layout.step.qubits):
-        return None
-    try:
-        plan = plan_of(layout, noise)
-    except (TooWideError, NotAffineError, NotGatesError):
-        return None
-    return plan if noise.on_gates or layout.measurement or layout.step.qubits <= 2 else None
 
 
 class Mixed:

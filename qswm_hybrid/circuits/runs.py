@@ -38,8 +38,7 @@ class _Run:
                 for source, scale in gates.angles[each.slot].terms:
                     slopes[index, source] += scale
         self._of_weights, self._of_inputs = (each.copy() for each in np.hsplit(slopes, [gates.weights]))
-        self._driven = self._of_inputs.any()
-        self.dense = not self._driven and self.rows * self.columns < min(self.cost, _MOST_ENTRIES)
+        self.dense = not self._of_inputs.any() and self.rows * self.columns < min(self.cost, _MOST_ENTRIES)
         self._fixed = not slopes.any()
 
     def bind(self, weights: Tensor, often: bool) -> Action:
@@ -47,8 +46,6 @@ class _Run:
             matrix = _like(self._fixed_matrix, weights) if self._fixed else self._matrix(weights)
             return lambda rows, _: linear(rows, matrix)
         slopes, shared = _like(self._of_inputs, weights), self._shared(weights)
-        if not self._driven:
-            return lambda rows, _: self._forward(rows, 0 * rows[:, :1] + shared)
         return lambda rows, inputs: self._forward(rows, linear(inputs, slopes, shared))
 
     def _shared(self, weights: Tensor) -> Tensor:
@@ -90,10 +87,8 @@ class Staged:
     """
 
     def __init__(self, gates: GateList, inputs: int, noise: Noise, ends: Ends) -> None:
-        def driven(each: Map) -> bool:
-            return each.slot is not None and any(source >= gates.weights for source, _ in gates.angles[each.slot].terms)
-
-        self._runs = [_Run(list(maps), gates, inputs) for _, maps in groupby(sparse_maps(gates, noise, ends), driven)]
+        runs = groupby(sparse_maps(gates, noise, ends), lambda each: gates.is_driven(each.slot))
+        self._runs = [_Run(list(maps), gates, inputs) for _, maps in runs]
         self._width = len(ends.taken)
         self.cost = sum(run.rows * run.columns if run.dense else run.cost for run in self._runs)
 

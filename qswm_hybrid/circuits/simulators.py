@@ -173,19 +173,22 @@ class Fused(Simulator):
         return self._complex(circuit, None) if isinstance(engine, Carried) else self.bind(circuit)
 
     def _carried(self, circuit: Weighted, often: bool, choices: Tensor | None) -> Engine:
-        from qswm_hybrid.circuits.mixed import Mixed, worthwhile_plan
+        from qswm_hybrid.circuits.choice import suits_kraus, worthwhile_plan
+        from qswm_hybrid.circuits.kraus import Kraus
+        from qswm_hybrid.circuits.mixed import Mixed
         from qswm_hybrid.circuits.pure import Pure
 
-        layout = circuit.layout
+        layout, noise = circuit.layout, self.noise or _PERFECT
         if not (self._on_gates or layout.step.ancillas or layout.dephased or layout.measurement):
             return Pure(circuit, self._measure)
-        plan = worthwhile_plan(layout, self.noise or _PERFECT, 0 if choices is None else len(choices))
-        if plan is None:
-            return self._complex(circuit, choices)
-        return Mixed(plan, circuit, often, choices, self._sample)
+        if plan := worthwhile_plan(layout, noise):
+            return Mixed(plan, circuit, often, choices, self._sample)
+        if suits_kraus(layout, noise):
+            return Kraus(circuit, choices, noise, self._sample)
+        return self._complex(circuit, choices)
 
     def _complex(self, circuit: Weighted, choices: Tensor | None) -> Engine:
-        """An engine on density matrices."""
+        """An engine on density matrices in torch, for what is too wide to compile or has no fixed list of gates."""
         from qswm_hybrid.circuits.fused import evolution
 
         layout = circuit.layout

@@ -6,7 +6,7 @@ LANES = 16  # rows of the batch in a register
 BLEND, MULTIPLY, CONSTANT, LINEAR, PRODUCTS, NORMALISE, CIRCLE, TANH, SIGMOID, SILU, RELU, ROOT, INVERSE, POSITIVE = (
     range(14)
 )
-UNITARY = 14
+UNITARY, SANDWICH = 14, 15
 
 # The fields of an instruction. Y is its result, X and Z are its operands, and each is a register and a width.
 # WEIGHTS and BIAS are places among the weights, and INTEGERS and NUMBERS among the program's own constants.

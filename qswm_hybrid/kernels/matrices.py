@@ -15,7 +15,7 @@ def _plus_column(sums: Any, x: Any, weights: Any, place: int, down: int) -> Any:
 
 
 @inlined
-def _add_four(y: Any, place: int, gap: int, sums: Any) -> None:
+def add_four(y: Any, place: int, gap: int, sums: Any) -> None:
     accumulate(y, place, sums[0])
     accumulate(y, place + gap, sums[1])
     accumulate(y, place + 2 * gap, sums[2])
@@ -33,14 +33,14 @@ def _add_product(y: Any, x: Any, gap: int, weights: Any, rows: int, columns: int
             entry, place = load(x, column * gap), row * down + column * across
             upper = _plus_column(upper, entry, weights, place, down)
             lower = _plus_column(lower, entry, weights, place + 4 * down, down)
-        _add_four(y, row * gap, gap, upper)
-        _add_four(y, (row + 4) * gap, gap, lower)
+        add_four(y, row * gap, gap, upper)
+        add_four(y, (row + 4) * gap, gap, lower)
         row += 8
     if row + 4 <= rows:
         upper = (zero, zero, zero, zero)
         for column in range(columns):
             upper = _plus_column(upper, load(x, column * gap), weights, row * down + column * across, down)
-        _add_four(y, row * gap, gap, upper)
+        add_four(y, row * gap, gap, upper)
         row += 4
     while row < rows:
         single = zero
@@ -80,14 +80,14 @@ def linear_back(op: Any, slopes: Any, weights: Any, integers: Any) -> None:
 
 
 @inlined
-def _four(memory: Any, place: int, gap: int, last: int) -> Any:
+def four(memory: Any, place: int, gap: int, last: int) -> Any:
     """Four entries, of which those past the `last` repeat it."""
     first, second = load(memory, place), load(memory, place + gap * min(1, last))
     return first, second, load(memory, place + gap * min(2, last)), load(memory, place + gap * min(3, last))
 
 
 @inlined
-def _plus_scaled(sums: Any, factor: Any, entries: Any) -> Any:
+def plus_scaled(sums: Any, factor: Any, entries: Any) -> Any:
     a, b, c, d = sums
     return a + factor * entries[0], b + factor * entries[1], c + factor * entries[2], d + factor * entries[3]
 
@@ -111,13 +111,13 @@ def linear_gradient(op: Any, values: Any, slopes: Any, steps: int, width: int, g
                     y = op[Y] + (group * rows + row) * inner + place
                     x = op[X] + (group * columns + column) * inner + place
                     for step in range(steps):
-                        slope = _four(slopes, y + step * width, inner, rows - row - 1)
-                        entries = _four(values, x + step * width, inner, max(columns - column - 1, 0))
-                        a = _plus_scaled(a, slope[0], entries)
-                        b = _plus_scaled(b, slope[1], entries)
-                        c = _plus_scaled(c, slope[2], entries)
-                        d = _plus_scaled(d, slope[3], entries)
-                        biases = _plus_scaled(biases, zero + 1.0, slope)
+                        slope = four(slopes, y + step * width, inner, rows - row - 1)
+                        entries = four(values, x + step * width, inner, max(columns - column - 1, 0))
+                        a = plus_scaled(a, slope[0], entries)
+                        b = plus_scaled(b, slope[1], entries)
+                        c = plus_scaled(c, slope[2], entries)
+                        d = plus_scaled(d, slope[3], entries)
+                        biases = plus_scaled(biases, zero + 1.0, slope)
             at = op[WEIGHTS] + row * columns + column
             _add_totals(gradient, at, a, columns - column)
             _add_totals(gradient, at + columns, b, (columns - column) * (row + 1 < rows))

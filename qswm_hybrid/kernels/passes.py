@@ -21,6 +21,7 @@ from qswm_hybrid.kernels.lanes import (
     store,
     total,
 )
+from qswm_hybrid.kernels.matmuls import sandwich, sandwich_back
 from qswm_hybrid.kernels.matrices import linear, linear_back
 from qswm_hybrid.kernels.series import cos_sin, sigmoid
 
@@ -140,6 +141,8 @@ def forward(op: Any, values: Any, weights: Any, integers: Any, numbers: Any) -> 
             store(values, y + entry, weights[op[WEIGHTS] + entry])
     elif kind == codes.PRODUCTS:
         _products(op, values, integers, numbers)
+    elif kind == codes.SANDWICH:
+        sandwich(op, values, integers)
     elif kind == codes.UNITARY:
         unitary(op, values, weights, shifted(integers, op[INTEGERS]), shifted(numbers, op[NUMBERS]))
     elif kind == codes.NORMALISE:
@@ -176,6 +179,8 @@ def backward(op: Any, values: Any, slopes: Any, weights: Any, gradient: Any, int
             gradient[op[WEIGHTS] + entry] += total(load(slopes, y + entry))
     elif kind == codes.PRODUCTS:
         _products_back(op, values, slopes, integers, numbers)
+    elif kind == codes.SANDWICH:
+        sandwich_back(op, values, slopes, integers)
     elif kind == codes.UNITARY:
         unitary_back(op, values, slopes, gradient, shifted(integers, op[INTEGERS]), shifted(numbers, op[NUMBERS]))
     elif kind == codes.NORMALISE:

@@ -148,7 +148,8 @@ class Planner:
     def _returns(self, belief: Belief, rows: Tensor, plans: Tensor) -> Tensor:
         core, signals = self.core, self.core.signals
         actions = plans.flatten(0, 1).to(self.model.device)
-        rollout = core.imagine(belief, actions, episodes=rows.repeat_interleave(plans.shape[1]).to(actions.device))
+        episodes = rows.repeat_interleave(plans.shape[1]).to(actions.device)
+        rollout = core.imagine(belief, actions, episodes=episodes, decode=self.reward is not None)
         nothing = core.weight.new_zeros(actions.shape[:2])
         reward, termination = rollout.outcome if signals else (nothing, nothing)
         if self.reward is not None:
