@@ -16,9 +16,10 @@ from qswm_hybrid.circuits.dilation import dephasing, dilation, join, phases, pur
 from qswm_hybrid.circuits.program import Program
 from qswm_hybrid.circuits.readout import feature_rule
 from qswm_hybrid.kernels import Table, apply, linear, mix, normalise, outer, products, unit_circle
+from qswm_hybrid.kernels.channels import channel_matrices, povm_coordinates
 from qswm_hybrid.networks.layers import weights
-from qswm_hybrid.quantum.channels import apply_kraus, isometry, kraus_operators, transfer_matrix
-from qswm_hybrid.quantum.states import from_coordinates, mixture, square_root, to_complex, to_coordinates
+from qswm_hybrid.quantum.channels import apply_kraus, effects, isometry, near_identity, transfer_matrix
+from qswm_hybrid.quantum.states import from_coordinates, square_root, to_complex, to_coordinates
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.settings import checked
 
@@ -118,12 +119,12 @@ class Channel(Dilated, Backend[Mixed]):
 
     def kraus(self) -> Tensor:
         """The Kraus operators, of shape (channels, kraus, dim, dim)."""
-        return self._near_identity(self.operators, self.rate)
+        return near_identity(to_complex(self.operators), self.rate)
 
-    def _near_identity(self, free: Tensor, rate: float) -> Tensor:
-        operators = to_complex(free)
-        first = torch.eye(self.dim, device=operators.device) + rate * operators[:, :1]
-        return kraus_operators(torch.cat([first, rate**0.5 * operators[:, 1:]], 1))
+    def _channels(self, free: Tensor, rate: float) -> Tensor:
+        """Channels near the identity, in the form that `_through` takes."""
+        small = self.dim <= _LARGEST_TRANSFER_DIM
+        return channel_matrices(free, rate) if small else near_identity(to_complex(free), rate)
 
     def _basis_changes(self) -> Tensor:
         """The unitaries into and out of `basis`, as channels of one Kraus operator: (2 or 0, 1, dim, dim)."""
@@ -138,17 +139,16 @@ class Channel(Dilated, Backend[Mixed]):
 
     def povm(self) -> Tensor:
         """The effects M_m, of shape (outcomes, dim, dim)."""
-        return mixture(isometry(to_complex(self.effects)).conj().unsqueeze(-1))
+        return effects(to_complex(self.effects))
 
     def initial(self, batch: int) -> Mixed:
         self._refuse_gradients()
-        channels = self._applied(self.kraus())
+        channels = self._channels(self.operators, self.rate)
         changes = () if self.basis is None else self._applied(self._basis_changes()).unbind()
-        ground = self.effects.new_zeros(batch, self.dim**2)
-        ground[:, 0] = 1
-        corrections = None if self.corrections is None else self._applied(self._near_identity(self.corrections, 1))
+        ground = nn.functional.pad(self.diagonal.new_ones(batch, 1), (0, self.dim**2 - 1))
+        corrections = None if self.corrections is None else self._channels(self.corrections, 1)
         recipe = (self._factor(ground.new_zeros(batch, self._factor_size)),) if self.aer else ()
-        return Mixed(ground, channels, corrections, changes, to_coordinates(self.povm()), recipe)
+        return Mixed(ground, channels, corrections, changes, povm_coordinates(self.effects), recipe)
 
     def _factor(self, evidence: Tensor) -> Tensor:
         return to_complex(normalise(evidence).unflatten(-1, (self.dim, -1, self.parts)))
@@ -189,7 +189,7 @@ class Channel(Dilated, Backend[Mixed]):
         state = state._replace(recipe=(*state.recipe, action)) if self.aer else state
         rho = state.rho
         if len(self.phases):
-            rates = self.rate * self.phases @ self.gaps.T
+            rates = linear(self.phases, self.rate * self.gaps)
             rho = self._through(state.basis_changes[0], rho) if state.basis_changes else rho
             for index, channel in enumerate(state.channels):
                 rho = self._through(channel, self._turned(rho, action[:, index : index + 1] * rates[index]))

@@ -73,6 +73,7 @@ class WorldModel(nn.Module):
 
     signals: Signals | None
     from_start = False  # whether a history must begin where its episode does
+    decodes_as_it_goes = True  # false for a head that has no stages, and so would keep the loop from being compiled
 
     def __init__(
         self,
@@ -236,6 +237,7 @@ class WorldModel(nn.Module):
             noise = self.observations.noise(ahead, self.observations.size, generator).to(taken)
         inputs = Inputs(taken, noise=noise)
         feeds = feedback != "nothing"
+        decode = decode and self.decodes_as_it_goes
         trace = self.run(
             belief, inputs, ["features", "outputs"] if feeds or decode else ["features"], feeds=feeds, watch=watch
         )

@@ -94,6 +94,7 @@ class _Trivial(Forecaster):
         self._model = WorldModel(
             codec, codec_for(self.action_space), _Guess(totals / counts, self.share), encoder, head
         )
+        self._model.decodes_as_it_goes = False
 
     @property
     def built(self) -> WorldModel:

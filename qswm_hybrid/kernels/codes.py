@@ -3,10 +3,8 @@
 LANES = 16  # rows of the batch in a register
 
 # What an instruction does.
-BLEND, MULTIPLY, CONSTANT, LINEAR, PRODUCTS, NORMALISE, CIRCLE, TANH, SIGMOID, SILU, RELU, ROOT, INVERSE, POSITIVE = (
-    range(14)
-)
-UNITARY, SANDWICH = 14, 15
+BLEND, MULTIPLY, CONSTANT, LINEAR, PRODUCTS, NORMALISE, CIRCLE, LARGEST, UNITARY, SANDWICH = range(10)
+TANH, SIGMOID, SILU, RELU, ROOT, INVERSE, POSITIVE = range(10, 17)
 
 # The fields of an instruction. Y is its result, X and Z are its operands, and each is a register and a width.
 # WEIGHTS and BIAS are places among the weights, and INTEGERS and NUMBERS among the program's own constants.

@@ -19,6 +19,7 @@ Result = TypeVar("Result")
 
 _ALIGNMENT = 64  # bytes: a register that straddles two lines of the cache takes twice as long
 _SLOPES_KEPT = 2**13  # registers
+_ALWAYS_PAYS = 2**20  # products in a step, below which torch spends its time dispatching
 _WORTH_A_THREAD = 2**21  # instructions on registers, about half a millisecond
 
 
@@ -44,6 +45,25 @@ def _spread(task: Callable[[tuple[int, int]], Result], blocks: int, work: int) -
     with ThreadPoolExecutor(len(others)) as pool:
         rest = pool.map(task, others)
         return [task(first), *rest]
+
+
+def pays(step: Step, inputs: Tensor, keep: bool) -> bool:
+    """Whether the kernels should be quicker than torch, by a count in nanoseconds of what each does for a step.
+
+    They lose where most lanes of a wide network are empty, and where many rows move in and out for little work.
+    """
+    rows, steps, given = inputs.shape
+    weights = sum(size for size, _ in step.weights)
+    if rows * weights < _ALWAYS_PAYS and weights < _ALWAYS_PAYS // LANES:
+        return True
+    program = assemble(step, inputs.detach().numpy().dtype)
+    entries = program.work - weights
+    if 4 * entries > weights:  # torch keeps up only in matrix products
+        return True
+    moved = given + program.shown + 2 * step.held / steps
+    lanes_summed = keep * math.ceil(steps / 16) / steps
+    block = weights * (0.17 + 0.4 * lanes_summed) + 2 * entries + 24 * moved
+    return math.ceil(rows / LANES) * block < 5000 * len(step.entries) + (rows + 3) * (0.022 * weights + 0.5 * entries)
 
 
 class Compiled(torch.autograd.Function):

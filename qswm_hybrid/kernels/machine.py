@@ -9,34 +9,9 @@ from typing import Any
 from qswm_hybrid.kernels import codes, passes
 from qswm_hybrid.kernels.caching import entry_point
 from qswm_hybrid.kernels.codes import FIELDS, KIND, LANES
-from qswm_hybrid.kernels.lanes import accumulate, kernel, load, pointer, shifted, store
+from qswm_hybrid.kernels.lanes import accumulate, load, pointer, shifted, store
 from qswm_hybrid.kernels.matrices import linear_gradient
-
-
-@kernel
-def _read(registers: Any, rows: Any, apart: int, columns: int, count: int) -> None:
-    """Turn `count` rows that lie `apart` into registers. Spare lanes repeat the last row, to hold sound numbers."""
-    for lane in range(LANES):
-        row = shifted(rows, min(lane, count - 1) * apart)
-        for column in range(columns):
-            registers[column * LANES + lane] = row[column]
-
-
-@kernel
-def _write(rows: Any, apart: int, columns: int, count: int, registers: Any, ports: Any, first: int) -> None:
-    """Turn registers into rows: those of `ports`, or where `first` isn't ABSENT, those from it on."""
-    for column in range(columns):
-        register = shifted(registers, LANES * (ports[column] if first == codes.ABSENT else first + column))
-        for lane in range(count):
-            rows[lane * apart + column] = register[lane]
-
-
-@kernel
-def _add_rows(registers: Any, ports: Any, rows: Any, apart: int, columns: int, count: int) -> None:
-    for column in range(columns):
-        register = shifted(registers, LANES * ports[column])
-        for lane in range(count):
-            register[lane] += rows[lane * apart + column]
+from qswm_hybrid.kernels.transposes import add_rows, read_rows, write_rows
 
 
 @entry_point
@@ -52,20 +27,20 @@ def run_forward(
         row, count = block * LANES, min(LANES, rows - block * LANES)
         start = shifted(pointer(tape), block % len(tape) * slots * size)
         values = start
-        _read(values, shifted(pointer(carry), row * held), held, held, count)
+        read_rows(values, shifted(pointer(carry), row * held), held, held, count)
         for step in range(steps):
             if step:
                 before, values = values, shifted(start, step % slots * size)
                 for column in range(held):
                     store(values, column, load(before, ports[column]))
             now = shifted(pointer(inputs), (row * steps + step) * given)
-            _read(shifted(values, held * LANES), now, steps * given, given, count)
+            read_rows(shifted(values, held * LANES), now, steps * given, given, count)
             for index in range(len(ops)):
                 op = shifted(pointer(ops), index * FIELDS)
                 passes.forward(op, values, pointer(weights), pointer(integers), pointer(numbers))
             now = shifted(pointer(outputs), (row * steps + step) * shown)
-            _write(now, steps * shown, shown, count, values, shifted(pointer(ports), held), codes.ABSENT)
-        _write(shifted(pointer(last), row * held), held, held, count, values, pointer(ports), codes.ABSENT)
+            write_rows(now, steps * shown, shown, count, values, shifted(pointer(ports), held), codes.ABSENT)
+        write_rows(shifted(pointer(last), row * held), held, held, count, values, pointer(ports), codes.ABSENT)
 
 
 @entry_point
@@ -99,23 +74,23 @@ def run_backward(
             for register in range(width):
                 store(slopes, register, 0.0)
             if step == steps - 1:
-                _add_rows(slopes, pointer(ports), shifted(pointer(last), row * held), held, held, count)
+                add_rows(slopes, pointer(ports), shifted(pointer(last), row * held), held, held, count)
             else:
                 for column in range(held):
                     accumulate(slopes, ports[column], load(later, column))
             now = shifted(pointer(outputs), (row * steps + step) * shown)
-            _add_rows(slopes, shifted(pointer(ports), held), now, steps * shown, shown, count)
+            add_rows(slopes, shifted(pointer(ports), held), now, steps * shown, shown, count)
             for index in range(len(ops) - 1, -1, -1):
                 op = shifted(pointer(ops), index * FIELDS)
                 passes.backward(
                     op, values, slopes, pointer(weights), pointer(gradient), pointer(integers), pointer(numbers)
                 )
             now = shifted(pointer(inputs), (row * steps + step) * given)
-            _write(now, steps * given, given, count, slopes, pointer(ports), held)
+            write_rows(now, steps * given, given, count, slopes, pointer(ports), held)
             waiting = (steps - 1 - step) % slots + 1  # the steps from this one on whose slopes are still in scratch
             if waiting == slots or not step:
                 for index in range(len(ops)):
                     if ops[index, KIND] == codes.LINEAR and ops[index, codes.WEIGHTS_LEARN]:
                         op = shifted(pointer(ops), index * FIELDS)
                         linear_gradient(op, values, slopes, waiting, width, pointer(gradient), pointer(integers))
-        _write(shifted(pointer(carry), row * held), held, held, count, slopes, pointer(ports), 0)
+        write_rows(shifted(pointer(carry), row * held), held, held, count, slopes, pointer(ports), 0)

@@ -84,6 +84,16 @@ def _normalise_back(x: int, y: int, width: int, values: Any, slopes: Any) -> Non
         accumulate(slopes, x + entry, across * load(values, y + width))
 
 
+@kernel
+def _largest(x: int, y: int, width: int, values: Any) -> None:
+    peak, place = load(values, x), splat(values, 0.0)
+    for entry in range(1, width):
+        place = above(load(values, x + entry), peak, entry, place)
+        peak = above(load(values, x + entry), peak, load(values, x + entry), peak)
+    for entry in range(width):
+        store(values, y + entry, above(magnitude(place - entry), 0.5, 0.0, 1.0))
+
+
 @inlined
 def _activated(kind: int, x: Any) -> Any:
     if kind == codes.RELU:
@@ -147,6 +157,9 @@ def forward(op: Any, values: Any, weights: Any, integers: Any, numbers: Any) -> 
         unitary(op, values, weights, shifted(integers, op[INTEGERS]), shifted(numbers, op[NUMBERS]))
     elif kind == codes.NORMALISE:
         _normalise(x, y, width, values)
+    elif kind == codes.LARGEST:
+        for first in range(0, width, integers[op[INTEGERS]]):
+            _largest(x + first, y + first, integers[op[INTEGERS]], values)
     elif kind == codes.CIRCLE:
         for entry in range(op[X_WIDTH]):
             cos, sin = cos_sin(load(values, x + entry))
@@ -189,7 +202,7 @@ def backward(op: Any, values: Any, slopes: Any, weights: Any, gradient: Any, int
         for entry in range(op[X_WIDTH]):
             cos, sin = y + entry, y + op[X_WIDTH] + entry
             accumulate(slopes, x + entry, load(slopes, sin) * load(values, cos) - load(slopes, cos) * load(values, sin))
-    else:
+    elif kind != codes.LARGEST:
         for entry in range(width):
             derivative = _derivative(kind, load(values, x + entry), load(values, y + entry))
             accumulate(slopes, x + entry, load(slopes, y + entry) * derivative)

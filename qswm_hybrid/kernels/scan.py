@@ -46,7 +46,7 @@ def scan(
     tensor([2., 4., 6.])
     """
     given = [each for each in inputs if each is not None]
-    if compiled and _suits_the_kernels([*carry, *given]):
+    if compiled and suits_the_kernels([*carry, *given]):
         try:
             return _compiled(body, carry, inputs, given)
         except (UntraceableError, TypeError, AssertionError):  # the last two from code that insists on tensors
@@ -61,12 +61,13 @@ def scan(
 
 def apply(function: Callable[..., Tensor], *rows: Tensor) -> Tensor:
     """`function(*rows)` as one compiled step. Within a step that is being traced, it becomes part of that."""
-    if not _suits_the_kernels(rows):
+    if not suits_the_kernels(rows):
         return function(*rows)
     return scan(lambda _, now: ((), [function(*now)]), (), [each[:, None] for each in rows])[1][0][:, 0]
 
 
-def _suits_the_kernels(tensors: Sequence[Any]) -> bool:
+def suits_the_kernels(tensors: Sequence[Any]) -> bool:
+    """Whether these are real tensors of one precision on the CPU, and nothing asks for the reference."""
     if not all(isinstance(each, Tensor) and each.is_cpu and each.dtype == tensors[0].dtype for each in tensors):
         return False
     transformed = torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
@@ -77,7 +78,7 @@ def _suits_the_kernels(tensors: Sequence[Any]) -> bool:
 def _compiled(
     body: Body, carry: Sequence[Tensor], inputs: Sequence[Tensor | None], given: list[Tensor]
 ) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
-    from qswm_hybrid.kernels.launch import Compiled  # numba takes a while to import
+    from qswm_hybrid.kernels.launch import Compiled, pays  # numba takes a while to import
 
     every = _joined(given)
     start = _joined(carry) if carry else every.new_empty(len(every), 0)
@@ -99,6 +100,8 @@ def _compiled(
     inputs_learn = learning and every.requires_grad
     step = Step(start.shape[1], every.shape[2], tuple(recorder.entries), carried, shown, weights, inputs_learn)
     keep = learning and (inputs_learn or start.requires_grad or any(learns for _, learns in weights))
+    if not pays(step, every, keep):
+        raise UntraceableError
     last, outputs = Compiled.apply(step, keep, start, every, *recorder.weights)
     return _apart(last, held), _apart(outputs, [stop - first for _, first, stop in shown])
 

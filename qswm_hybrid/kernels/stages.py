@@ -157,6 +157,24 @@ unit_circle = Activation(codes.CIRCLE)
 
 
 @dataclass(frozen=True)
+class Largest(Stage):
+    """In each group of `size` columns, 1 at the first of the largest entries and 0 elsewhere. It has no slope."""
+
+    operands = (1,)
+    size: int
+
+    def reference(self, x: Tensor) -> Tensor:  # type: ignore[override]
+        return functional.one_hot(x.unflatten(-1, (-1, self.size)).argmax(-1), self.size).flatten(-2).to(x.dtype)
+
+    def width(self, *widths: int) -> int:
+        require(self.size > 0 and not widths[0] % self.size, self, widths)
+        return widths[0]
+
+    def code(self) -> Code:
+        return Code(codes.LARGEST, (self.size,))
+
+
+@dataclass(frozen=True)
 class Linear(Stage):
     """W x + b along the middle axis of rows that are shaped (outer, columns, inner)."""
 

@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from qswm_hybrid.data.sites import from_sites
 from qswm_hybrid.data.spaces import Composite, categories, parts, shape_of
+from qswm_hybrid.kernels.stages import Largest
 from qswm_hybrid.networks.layers import require_weights
 from qswm_hybrid.support.errors import QSWMError
 
@@ -167,8 +168,9 @@ class Bits(Codec):
 
     def _levels(self, bits: Tensor) -> Tensor:
         zeros, ones = self.met
-        bits = torch.where(zeros == ones, bits, ones)
-        return 2 * bits - 1 if self.centred else bits
+        free = (zeros == ones).to(bits.dtype)
+        fixed = (ones > zeros).to(bits.dtype)
+        return bits * (2 * free) + (2 * fixed - 1) if self.centred else bits * free + fixed
 
     def encode(self, values: Tensor, dtype: torch.dtype) -> Tensor:
         encoded = self._levels(self._rows(values).to(dtype))
@@ -227,7 +229,9 @@ class Categories(Codec):
         return encoded * self.entries(self.present(values)) if values.is_floating_point() else encoded
 
     def feedback(self, outputs: Tensor) -> Tensor:
-        return self._one_hot(self._logits(outputs).argmax(-1), outputs.dtype)
+        if self.unused.any():
+            outputs = outputs + torch.where(self.unused, -torch.inf, 0).flatten().to(outputs.dtype)
+        return Largest(self.width)(outputs)
 
     def errors(self, outputs: Tensor, targets: Tensor) -> Tensor:
         chosen = self._rows(self.index(targets)).unsqueeze(-1)

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from qswm_hybrid.quantum.states import mixture
+
 
 def isometry(matrix: Tensor) -> Tensor:
     """The isometry A L^-H with L L^H = A^H A, for tall matrices A of shape (..., rows, columns).
@@ -17,6 +19,17 @@ def isometry(matrix: Tensor) -> Tensor:
 def kraus_operators(operators: Tensor) -> Tensor:
     """Whiten any operators (..., rank, dim, dim) so that sum_k K_k^H K_k = 1."""
     return isometry(operators.flatten(-3, -2)).reshape(operators.shape)
+
+
+def near_identity(operators: Tensor, rate: float) -> Tensor:
+    """Kraus operators from free ones (channels, rank, dim, dim), which leave the identity in proportion to `rate`."""
+    first = torch.eye(operators.shape[-1], device=operators.device) + rate * operators[:, :1]
+    return kraus_operators(torch.cat([first, rate**0.5 * operators[:, 1:]], 1))
+
+
+def effects(vectors: Tensor) -> Tensor:
+    """A POVM of rank-one effects, (outcomes, dim, dim), from free vectors (outcomes, dim)."""
+    return mixture(isometry(vectors).conj().unsqueeze(-1))
 
 
 def apply_kraus(kraus: Tensor, rho: Tensor) -> Tensor:
