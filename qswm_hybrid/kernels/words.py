@@ -19,16 +19,16 @@ from qswm_hybrid.quantum.first_order import first_order
 
 @kernel
 def _combine(result: Any, rows: Any, amounts: Any, registers: int) -> None:
-    """The sum of a square matrix's rows, each times its amount."""
+    """The sum of a square matrix's rows, each times its amount. Four at a time, in the order in which they lie."""
     for register in range(registers):
-        a = b = c = d = splat(rows, 0.0)
-        for row in range(0, registers * LANES, 4):  # four sums in flight
+        store(result, register, 0.0)
+    for row in range(0, registers * LANES, 4):
+        a, b, c, d = amounts[row], amounts[row + 1], amounts[row + 2], amounts[row + 3]
+        for register in range(registers):
             place = row * registers + register
-            a += load(rows, place) * amounts[row]
-            b += load(rows, place + registers) * amounts[row + 1]
-            c += load(rows, place + 2 * registers) * amounts[row + 2]
-            d += load(rows, place + 3 * registers) * amounts[row + 3]
-        store(result, register, a + b + c + d)
+            upper = load(rows, place) * a + load(rows, place + registers) * b
+            lower = load(rows, place + 2 * registers) * c + load(rows, place + 3 * registers) * d
+            accumulate(result, register, upper + lower)
 
 
 @kernel
@@ -81,7 +81,7 @@ def _backward(given: Any, state_slopes: Any, chance_slopes: Any, gradient: Any, 
 
 
 def _array(tensor: Tensor) -> np.ndarray:
-    return np.ascontiguousarray(tensor.detach().numpy())
+    return tensor.detach().contiguous().numpy()  # torch's copies are aligned to registers, and numpy's aren't
 
 
 class _Stepped(torch.autograd.Function):
