@@ -7,6 +7,7 @@ from pydantic import Field
 from torch import Tensor
 
 from qswm_hybrid.backends.base import Backend, TaskShape, require_sites
+from qswm_hybrid.kernels import linear
 from qswm_hybrid.networks.layers import weights
 from qswm_hybrid.quantum.channels import kraus_operators, transfer_matrix
 from qswm_hybrid.quantum.spins import kronecker, paulis
@@ -16,6 +17,7 @@ from qswm_hybrid.support.memory import require_memory
 from qswm_hybrid.support.settings import checked
 
 MAX_SITES = 8
+_MOST_COMPILED_SITES = 6  # the kernels step 16 rows at once, however few there are
 
 
 class Chain(NamedTuple):
@@ -92,21 +94,34 @@ class LocalChannel(Backend[Chain]):
         elif action.shape[-1]:
             transfers = transfers[action.argmax(-1)]
         for bond, transfer in zip(self.bonds, transfers.unbind(1), strict=True):
-            # With the pair's axis last, the whole register passes through one matrix product.
-            pairs = strings.reshape(len(strings), 4**bond, 16, -1).mT
-            strings = (pairs.reshape(len(transfer), -1, 16) @ transfer.mT).view(pairs.shape).mT
-        strings = strings.flatten(1)
-        return state._replace(strings=strings / strings.detach()[:, :1])  # the trace: 1, but for rounding
+            strings = self._through(transfer, strings, bond)
+        return state._replace(strings=strings / strings[:, :1])  # the trace: 1, but for rounding
+
+    def _through(self, transfers: Tensor, strings: Tensor, bond: int) -> Tensor:
+        """After the channel on a bond. `transfers` has a matrix for each row, or one for all, which is a stage."""
+        if len(transfers) == 1:
+            return linear(strings, transfers[0], inner=4 ** (self.sites - bond - 2))
+        # With the pair's axis last, a row's whole register passes through one matrix product.
+        pairs = strings.reshape(len(strings), 4**bond, 16, -1).mT
+        return (pairs.reshape(len(transfers), -1, 16) @ transfers.mT).view(pairs.shape).mT.flatten(1)
 
     def expectations(self, state: Chain) -> Tensor:
-        places = 4 ** torch.arange(self.sites - 1, -1, -1)[:, None] * torch.arange(1, 4)
-        return state.strings[:, places]
+        return self.readout(state).unflatten(1, (-1, 3))
 
     def readout(self, state: Chain) -> Tensor:
-        return self.expectations(state).flatten(1)
+        places = [axis * 4**later for later in reversed(range(self.sites)) for axis in (1, 2, 3)]
+        if isinstance(state.strings, Tensor):  # one gather; the gradient of each slice would fill a whole state
+            return state.strings[:, places]
+        return torch.cat([state.strings[:, place : place + 1] for place in places], 1)
 
     def select(self, state: Chain, indices: Tensor) -> Chain:
         return state._replace(strings=state.strings[indices])
+
+    def flatten_state(self, state: Chain) -> Tensor | None:
+        return state.strings if self.sites <= _MOST_COMPILED_SITES else None
+
+    def unflatten_state(self, state: Chain, flat: Tensor) -> Chain:
+        return state._replace(strings=flat)
 
     def density_matrix(self, state: Chain) -> Tensor:
         """The sum of the strings times their expectations, over 2^sites."""

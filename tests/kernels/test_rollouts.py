@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch import nn
 
-from qswm_hybrid import QSWM, Trajectories, kernels
+from qswm_hybrid import QSWM, Trajectories, kernels, load_data
 from qswm_hybrid.backends.base import Backend
 from qswm_hybrid.backends.channel import Channel
 from qswm_hybrid.kernels import launch
@@ -52,6 +52,11 @@ def test_a_dense_backend_compiles_its_rollout(backend, memory, actions, compiled
     steps = assert_as_the_reference(QSWM(backend, horizon=6, **MEMORIES[memory]), records(actions))
     assert steps > 1
     assert max(compiled_steps) >= steps
+
+
+def test_a_physical_channel_compiles_its_rollout(compiled_steps):
+    steps = assert_as_the_reference(QSWM("channel", physical=True), load_data("ising:sites=3,episodes=4,steps=4"))
+    assert max(compiled_steps) >= steps > 1
 
 
 class FiveMethods(Backend):
