@@ -18,11 +18,16 @@ from qswm_hybrid.support.errors import QSWMError
 @lru_cache(maxsize=32)
 def fuse(circuit: StepCircuit) -> Unitary:
     """The gates of `circuit` on all its wires, read on first use. It holds no weights, so equal circuits share it."""
+    listed = gate_list(circuit)
+    return as_stage(listed, listed.instructions, circuit.ancillas + circuit.qubits, circuit.angle_count)
+
+
+def gate_list(circuit: StepCircuit) -> GateList:
+    """The gates of `circuit`, or an error that says why the fused simulator can't run it."""
     try:
-        listed = read(circuit)
+        return read(circuit)
     except (NotAffineError, NotGatesError) as error:
         raise QSWMError(f"The fused simulator can't run this circuit: {error}.") from None
-    return as_stage(listed, listed.instructions, circuit.ancillas + circuit.qubits, circuit.angle_count)
 
 
 def as_stage(listed: GateList, instructions: tuple[Instruction, ...], wires: int, inputs: int) -> Unitary:

@@ -6,18 +6,17 @@ compile.
 
 from collections.abc import Callable
 from functools import lru_cache, partial
-from itertools import product
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from qswm_hybrid.circuits.engines import Weighted
-from qswm_hybrid.circuits.fused import as_stage, fuse
-from qswm_hybrid.circuits.lowering import read
+from qswm_hybrid.circuits.fused import as_stage, gate_list
 from qswm_hybrid.circuits.noise import Noise
+from qswm_hybrid.circuits.program import shifted
 from qswm_hybrid.circuits.step import StepCircuit
-from qswm_hybrid.kernels import Table, apply, linear, outer, products
+from qswm_hybrid.kernels import apply, linear, outer
 from qswm_hybrid.kernels.sandwich import Sandwich
 from qswm_hybrid.kernels.stages import Constant
 from qswm_hybrid.kernels.unitary import Unitary
@@ -25,8 +24,6 @@ from qswm_hybrid.quantum.states import from_coordinates
 
 Images = Callable[[Tensor], Tensor]
 """A row's inputs -> the step's images of the register's basis states, as `Sandwich` takes them."""
-
-_DIAGONAL = {"rz", "rzz"}
 
 
 class Kraus:
@@ -99,67 +96,35 @@ def _constants(dim: int, noise: Noise) -> tuple[np.ndarray, ...]:
 
 
 def _images(step: StepCircuit, weights: Tensor, choices: Tensor | None) -> Images:
-    """By the cheapest way that the step allows."""
-    gates, dim = fuse(step), 2**step.qubits
-    if choices is not None:
-        table = _on_basis(gates, weights, dim, choices).reshape(len(choices), -1).T
-        return lambda chosen: linear(chosen, table)
+    """What all rows share is done once, and for `choices` the rest is done once for each."""
+    shared, driven = (partial(part, weights=(weights,)) for part in _parts(step))
+    basis = torch.eye(2**step.qubits, 2 ** (step.qubits + step.ancillas), dtype=weights.dtype, device=weights.device)
+    start = nn.functional.pad(basis.view(1, -1), (0, basis.numel()))
+    opened = apply(shared, start[:, :0], start)[0]
     if not step.angle_count:
-        return partial(_in_each_row, _on_basis(gates, weights, dim).flatten())
-    if parts := _around_phases(step):
-        return _through_phases(*parts, weights, dim)
-    basis = torch.eye(dim, 2 * gates.size).to(weights)
-    return lambda angles: torch.cat(
-        [gates(angles, _in_each_row(each, angles), weights=(weights,)) for each in basis], 1
-    )
+        return partial(_in_each_row, opened)
+
+    def images(angles: Tensor) -> Tensor:
+        return driven(angles, _in_each_row(opened, angles))
+
+    if choices is None:
+        return images
+    table = apply(images, choices).T
+    return lambda chosen: linear(chosen, table)
 
 
 @lru_cache(maxsize=32)
-def _around_phases(step: StepCircuit) -> tuple[Unitary, ...]:
-    """The gates before the inputs enter, those until they last do, and the rest, if the middle ones are diagonal."""
-    listed = read(step)
-    gates = listed.instructions
-    driven = [index for index, gate in enumerate(gates) if listed.is_driven(gate.slot)]
-    first, last = min(driven, default=0), max(driven, default=-1) + 1
-    if any(gate.name not in _DIAGONAL for gate in gates[first:last]):
-        return ()
-    wires = step.ancillas + step.qubits
-    parts = ((gates[:first], 0), (gates[first:last], step.angle_count), (gates[last:], 0))
-    return tuple(as_stage(listed, part, wires, inputs) for part, inputs in parts)
+def _parts(step: StepCircuit) -> tuple[Unitary, Unitary]:
+    """The gates before an input first enters, and the rest.
 
-
-def _through_phases(before: Unitary, phases: Unitary, after: Unitary, weights: Tensor, dim: int) -> Images:
-    """All that the rows share is multiplied out."""
-    opened = _on_basis(before, weights, dim).flatten()
-    closing = _on_basis(after, weights, 2 * after.size).T  # of the imaginary axes too, so it is a real matrix
-    ones = (torch.arange(2 * phases.size) < phases.size).to(weights)
-
-    def images(angles: Tensor) -> Tensor:
-        turns = phases(angles, _in_each_row(ones, angles), weights=(weights,))
-        return linear(products(_in_each_row(opened, angles), turns, _times_phases(dim, phases.size)), closing)
-
-    return images
-
-
-def _on_basis(gates: Unitary, weights: Tensor, count: int, inputs: Tensor | None = None) -> Tensor:
-    """The images of the first `count` axes of a state's row, for each row of `inputs` in turn."""
-    basis = torch.eye(count, 2 * gates.size, dtype=weights.dtype, device=weights.device)
-    rows = (
-        (basis[:, :0], basis) if inputs is None else (inputs.repeat_interleave(count, 0), basis.repeat(len(inputs), 1))
-    )
-    return apply(partial(gates, weights=(weights,)), *rows)
+    Idle wires in front number the register's basis states, so that one long vector holds the images of all of them.
+    """
+    listed = gate_list(step)
+    gates = shifted(listed.instructions, wires=step.qubits)
+    first = next((index for index, gate in enumerate(gates) if listed.is_driven(gate.slot)), len(gates))
+    wires = 2 * step.qubits + step.ancillas
+    return as_stage(listed, gates[:first], wires, 0), as_stage(listed, gates[first:], wires, step.angle_count)
 
 
 def _in_each_row(vector: Tensor, rows: Tensor) -> Tensor:
     return Constant()(rows[:, :0], weights=(vector,))
-
-
-@lru_cache(maxsize=16)
-def _times_phases(count: int, size: int) -> Table:
-    """Each of `count` complex vectors times one other, entry by entry."""
-    terms = [
-        ((2 * vector + (left ^ right)) * size + entry, (2 * vector + left) * size + entry, right * size + entry, sign)
-        for vector, entry in product(range(count), range(size))
-        for left, right, sign in ((0, 0, 1), (0, 1, 1), (1, 0, 1), (1, 1, -1))
-    ]
-    return Table(terms, 2 * count * size)

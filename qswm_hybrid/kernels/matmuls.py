@@ -57,9 +57,9 @@ def _turned(matrix: Any) -> Any:
 
 
 @inlined
-def _parts(memory: Any, first: int, half: int) -> Any:
-    """The real and the imaginary columns of the operators, or the two brackets."""
-    return _matrix(memory, first, 2 * half), _matrix(memory, first + half, 2 * half)
+def _parts(memory: Any, first: int, dim: int, half: int) -> Any:
+    """The real and the imaginary part of the operators, or the two brackets."""
+    return _matrix(memory, first, half), _matrix(memory, first + dim * half, half)
 
 
 @kernel
@@ -70,10 +70,11 @@ def sandwich(op: Any, values: Any, integers: Any) -> None:
     for register in range(op[Y], spare + 2 * half * dim):
         store(values, register, 0.0)
     rho = _matrix(values, op[X], dim)
-    real, imaginary = _parts(values, op[Z], half)
-    first, second = _parts(values, spare, half)
-    _add_matmul(first, _turned(rho), real, dim, dim, 2 * half, 1.0)
+    real, imaginary = _parts(values, op[Z], dim, half)
+    first, second = _parts(values, spare, dim, half)
+    _add_matmul(first, _turned(rho), real, dim, dim, half, 1.0)
     _add_matmul(first, rho, imaginary, dim, dim, half, 1.0)
+    _add_matmul(second, _turned(rho), imaginary, dim, dim, half, 1.0)
     _add_matmul(second, rho, real, dim, dim, half, -1.0)
     brackets, operators = _matrix(values, spare, dim), _matrix(values, op[Z], dim)
     _add_matmul(_matrix(values, op[Y], dim), _turned(brackets), operators, dim, 2 * half, dim, 1.0)
@@ -88,12 +89,14 @@ def sandwich_back(op: Any, values: Any, slopes: Any, integers: Any) -> None:
     _add_matmul(_matrix(slopes, spare, dim), _matrix(values, op[Z], dim), _turned(slope), 2 * half, dim, dim, 1.0)
     _add_matmul(_matrix(slopes, op[Z], dim), _matrix(values, spare, dim), slope, 2 * half, dim, dim, 1.0)
     rho, of_rho = _matrix(values, op[X], dim), _matrix(slopes, op[X], dim)
-    real, imaginary = _parts(values, op[Z], half)
-    of_real, of_imaginary = _parts(slopes, op[Z], half)
-    first, second = _parts(slopes, spare, half)
-    _add_matmul(of_rho, real, _turned(first), dim, 2 * half, dim, 1.0)
+    real, imaginary = _parts(values, op[Z], dim, half)
+    of_real, of_imaginary = _parts(slopes, op[Z], dim, half)
+    first, second = _parts(slopes, spare, dim, half)
+    _add_matmul(of_rho, real, _turned(first), dim, half, dim, 1.0)
+    _add_matmul(of_rho, imaginary, _turned(second), dim, half, dim, 1.0)
     _add_matmul(of_rho, first, _turned(imaginary), dim, half, dim, 1.0)
     _add_matmul(of_rho, second, _turned(real), dim, half, dim, -1.0)
-    _add_matmul(of_real, rho, first, dim, dim, 2 * half, 1.0)
+    _add_matmul(of_real, rho, first, dim, dim, half, 1.0)
+    _add_matmul(of_imaginary, rho, second, dim, dim, half, 1.0)
     _add_matmul(of_imaginary, _turned(rho), first, dim, dim, half, 1.0)
     _add_matmul(of_real, _turned(rho), second, dim, dim, half, -1.0)

@@ -14,10 +14,10 @@ from qswm_hybrid.quantum.states import from_coordinates, to_coordinates
 class Sandwich(Stage):
     """sum_k K_k rho K_k^H for `count` operators of side `dim`.
 
-    The first operand is the coordinates of rho. The second holds entry (r, i) of each K_k at (i, part, k, r), where
+    The first operand is the coordinates of rho. The second holds entry (r, i) of each K_k at (part, i, k, r), where
     the real part comes first. So it lists the images of the basis states under a dilation.
 
-    >>> flip = torch.tensor([[0.0, 1, 0, 0, 1, 0, 0, 0]])
+    >>> flip = torch.tensor([[0.0, 1, 1, 0, 0, 0, 0, 0]])
     >>> Sandwich(dim=2, count=1)(torch.tensor([[1.0, 0, 0, 0]]), flip)
     tensor([[0., 0., 0., 1.]])
     """
@@ -26,7 +26,7 @@ class Sandwich(Stage):
     count: int
 
     def reference(self, rho: Tensor, images: Tensor) -> Tensor:  # type: ignore[override]
-        transposed = torch.complex(*images.unflatten(1, (self.dim, 2, -1)).unbind(2))
+        transposed = torch.complex(*images.unflatten(1, (2, self.dim, -1)).unbind(1))
         right = from_coordinates(rho) @ transposed.conj()
         stacked = (len(rho), self.dim * self.count, self.dim)
         return to_coordinates(transposed.reshape(stacked).mT @ right.reshape(stacked))
