@@ -46,7 +46,8 @@ class Circuit(Parameterised, Backend[CircuitState]):
 
     Args:
         task: the sizes of observations and actions.
-        dim: 2^n. By default `TaskShape.default_dim`, and at most 16 with ancillas.
+        dim: 2^n. By default `TaskShape.default_dim`, and with ancillas at most 8, or 16 for an observation of more
+            than 8 numbers.
         depth: the entangling layers in each of U1 and U2, and the re-uploads; at most 100. By default 2, or 1 in
             each of more than four blocks.
         blocks: the number of U2 D U1 in a step, so of places where the action enters; at most 100. By default 1,
@@ -92,13 +93,14 @@ class Circuit(Parameterised, Backend[CircuitState]):
         seed: Any = None,
     ) -> None:
         super().__init__()
+        mixed_dim = min(task.default_dim, 8 if task.observation_size <= 8 else 16)  # a step costs dim^3
         if leak:
-            dim = min(task.default_dim, 16) if dim is None else dim
+            dim = mixed_dim if dim is None else dim
             ancillas = _leak_ancillas(dim, ancillas, step)
         spare_ancilla = ancillas is None and task.multi_step
         ancillas = int(task.multi_step) if ancillas is None else ancillas
         if dim is None:
-            dim = min(task.default_dim, 16) if ancillas else task.default_dim
+            dim = mixed_dim if ancillas else task.default_dim
         qubits, driven = _qubits(dim, ancillas), task.action_size > 0
         switched = task.multi_step and task.discrete_actions and ancillas > 0 and step is None
         blocks = blocks or (12 if switched else 1)

@@ -6,6 +6,7 @@ compile.
 
 from collections.abc import Callable
 from functools import lru_cache, partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from torch import Tensor, nn
 from qswm_hybrid.circuits.engines import Weighted
 from qswm_hybrid.circuits.fused import as_stage, gate_list
 from qswm_hybrid.circuits.noise import Noise
-from qswm_hybrid.circuits.program import shifted
+from qswm_hybrid.circuits.program import Instruction, shifted
 from qswm_hybrid.circuits.step import StepCircuit
 from qswm_hybrid.kernels import apply, linear, outer
 from qswm_hybrid.kernels.sandwich import Sandwich
@@ -24,6 +25,9 @@ from qswm_hybrid.quantum.states import from_coordinates
 
 Images = Callable[[Tensor], Tensor]
 """A row's inputs -> the step's images of the register's basis states, as `Sandwich` takes them."""
+
+_DIAGONAL = {"rz", "rzz"}
+_DENSE_WIRES = 3  # up to here, a matrix costs less than the sines and cosines of the gates that it stands for
 
 
 class Kraus:
@@ -95,35 +99,71 @@ def _constants(dim: int, noise: Noise) -> tuple[np.ndarray, ...]:
     return interleaving, diagonal, reading
 
 
-def _images(step: StepCircuit, weights: Tensor, choices: Tensor | None) -> Images:
-    """What all rows share is done once, and for `choices` the rest is done once for each."""
-    shared, driven = (partial(part, weights=(weights,)) for part in _parts(step))
-    basis = torch.eye(2**step.qubits, 2 ** (step.qubits + step.ancillas), dtype=weights.dtype, device=weights.device)
-    start = nn.functional.pad(basis.view(1, -1), (0, basis.numel()))
-    opened = apply(shared, start[:, :0], start)[0]
-    if not step.angle_count:
-        return partial(_in_each_row, opened)
+class _Parts(NamedTuple):
+    """A step's gates. Idle wires in front number the basis states, so that one long vector holds all their images.
 
-    def images(angles: Tensor) -> Tensor:
-        return driven(angles, _in_each_row(opened, angles))
+    Attributes:
+        shared, driven: the gates before an input first enters, and the rest.
+        halves: where the inputs only shift the phases of a few amplitudes, the gates that do, and those after them.
+    """
 
-    if choices is None:
-        return images
-    table = apply(images, choices).T
-    return lambda chosen: linear(chosen, table)
+    shared: Unitary
+    driven: Unitary
+    halves: tuple[Unitary, Unitary] | None
 
 
 @lru_cache(maxsize=32)
-def _parts(step: StepCircuit) -> tuple[Unitary, Unitary]:
-    """The gates before an input first enters, and the rest.
+def _parts(step: StepCircuit) -> _Parts:
+    listed, wires = gate_list(step), step.ancillas + step.qubits
+    gates = listed.instructions
+    places = [index for index, gate in enumerate(gates) if listed.is_driven(gate.slot)]
+    first, last = min(places, default=len(gates)), max(places, default=len(gates)) + 1
 
-    Idle wires in front number the register's basis states, so that one long vector holds the images of all of them.
-    """
-    listed = gate_list(step)
-    gates = shifted(listed.instructions, wires=step.qubits)
-    first = next((index for index, gate in enumerate(gates) if listed.is_driven(gate.slot)), len(gates))
-    wires = 2 * step.qubits + step.ancillas
-    return as_stage(listed, gates[:first], wires, 0), as_stage(listed, gates[first:], wires, step.angle_count)
+    def on_images(part: tuple[Instruction, ...], inputs: int) -> Unitary:
+        return as_stage(listed, shifted(part, wires=step.qubits), step.qubits + wires, inputs)
+
+    halves = None
+    if wires <= _DENSE_WIRES and all(gate.name in _DIAGONAL for gate in gates[first:last]):
+        halves = as_stage(listed, gates[first:last], wires, step.angle_count), on_images(gates[last:], 0)
+    return _Parts(on_images(gates[:first], 0), on_images(gates[first:], step.angle_count), halves)
+
+
+def _images(step: StepCircuit, weights: Tensor, choices: Tensor | None) -> Images:
+    """What all rows share is done once, and for `choices` the rest is done once for each."""
+    parts = _parts(step)
+    basis = torch.eye(2**step.qubits, 2 ** (step.qubits + step.ancillas), dtype=weights.dtype, device=weights.device)
+    opened = _through(parts.shared, weights, nn.functional.pad(basis.view(1, -1), (0, basis.numel())))[0]
+
+    def images(angles: Tensor) -> Tensor:
+        return parts.driven(angles, _in_each_row(opened, angles), weights=(weights,))
+
+    if not step.angle_count:
+        return partial(_in_each_row, opened)
+    if choices is not None:
+        table = apply(images, choices).T
+        return lambda chosen: linear(chosen, table)
+    return images if parts.halves is None else _from_phases(*parts.halves, weights, opened)
+
+
+def _from_phases(phases: Unitary, closing: Unitary, weights: Tensor, opened: Tensor) -> Images:
+    """The images are linear in the phase factors, so one matrix serves for all the other gates."""
+    ones = nn.functional.pad(weights.new_ones(phases.size), (0, phases.size))
+    units = torch.from_numpy(_unit_factors(len(opened), phases.size)).to(weights)
+    matrix = _through(closing, weights, units @ opened).T
+    return lambda angles: linear(phases(angles, _in_each_row(ones, angles), weights=(weights,)), matrix)
+
+
+@lru_cache(maxsize=16)
+def _unit_factors(width: int, size: int) -> np.ndarray:
+    """For a factor of 1, and then of i, on each of `size` amplitudes alone: its real matrix on all the images."""
+    vectors = np.eye(width // (2 * size))
+    factors = (np.eye(2), np.array([[0.0, -1], [1, 0]]))
+    return np.array([np.kron(factor, np.kron(vectors, np.diag(alone))) for factor in factors for alone in np.eye(size)])
+
+
+def _through(gates: Unitary, weights: Tensor, states: Tensor) -> Tensor:
+    """Gates that take no inputs."""
+    return apply(lambda rows: gates(rows[:, :0], rows, weights=(weights,)), states)
 
 
 def _in_each_row(vector: Tensor, rows: Tensor) -> Tensor:
