@@ -16,6 +16,7 @@ from qswm_hybrid.circuits.engines import Weighted
 from qswm_hybrid.circuits.fused import as_stage, gate_list
 from qswm_hybrid.circuits.noise import Noise
 from qswm_hybrid.circuits.program import Instruction, shifted
+from qswm_hybrid.circuits.register import lift
 from qswm_hybrid.circuits.step import StepCircuit
 from qswm_hybrid.kernels import apply, linear, outer
 from qswm_hybrid.kernels.sandwich import Sandwich
@@ -62,7 +63,8 @@ class Kraus:
 
     def _step(self, register: Tensor, angles: Tensor) -> Tensor:
         rho = self._held(self._sandwich(register, self._images(angles)))
-        return rho / linear(rho, self._diagonal[None])  # 1, but for rounding that would add up
+        trace = linear(rho, self._diagonal[None])  # 1, but for rounding that would add up
+        return rho / trace + lift(rho.dtype) * self._diagonal
 
     def _held(self, rho: Tensor) -> Tensor:
         return rho * self._diagonal if self._circuit.layout.dephased else rho

@@ -15,6 +15,7 @@ from qswm_hybrid.circuits.lowering import GateList, read
 from qswm_hybrid.circuits.noise import Noise
 from qswm_hybrid.circuits.paulis import to_density, to_expectations, words
 from qswm_hybrid.circuits.preparation import Amplitudes
+from qswm_hybrid.circuits.register import lift
 from qswm_hybrid.circuits.runs import Staged
 from qswm_hybrid.circuits.sparse import Ends
 from qswm_hybrid.circuits.step import StepCircuit
@@ -107,9 +108,14 @@ class Mixed:
         self.prepare = partial(plan.prepare, circuit.preparation)
         self.density_matrix = plan.density_matrix
         stepping, weights = plan.stepping, circuit.step
-        self.step = stepping.bind(weights, often) if choices is None else stepping.bind_choices(weights, choices, often)
+        self._act = stepping.bind(weights, often) if choices is None else stepping.bind_choices(weights, choices, often)
         self._read = plan.closing.bind(weights.new_empty(0))
         self._sample = sample
+        self._fading = weights.new_full((len(plan.held),), 1 - lift(weights.dtype) * 2**circuit.layout.step.qubits)
+        self._fading[0] = 1  # the trace
+
+    def step(self, register: Tensor, angles: Tensor) -> Tensor:
+        return self._act(register, angles) * self._fading
 
     def select(self, register: Tensor, indices: Tensor) -> Tensor:
         return register[indices]

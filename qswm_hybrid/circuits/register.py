@@ -56,15 +56,22 @@ def draw(chances: Tensor, shots: int, generator: np.random.Generator) -> Tensor:
     return torch.from_numpy(generator.multinomial(shots, np.nan_to_num(table)) / shots + 0 * table).to(chances)
 
 
+def lift(dtype: torch.dtype) -> float:
+    """What a step adds to each eigenvalue of a density matrix.
+
+    A state at rest is rounded the same way at every step, which would walk its zero eigenvalues below zero.
+    """
+    return torch.finfo(dtype).eps / 2
+
+
 def renormalise(states: Tensor) -> Tensor:
     """Remove rounding drift from the norm or trace. That is 1 for all weights, so no gradient passes through it."""
     if states.ndim == 2:
         parts = torch.view_as_real(states.detach()).flatten(1)
         return states * torch.linalg.vecdot(parts, parts).rsqrt_().to(states.dtype)[:, None]
     total = probabilities(states.detach()).sum(-1, keepdim=True)
-    # A state at rest is rounded the same way at every step, which would walk its zero eigenvalues below zero.
     identity = torch.eye(states.shape[-1], dtype=states.dtype, device=states.device)
-    return torch.add(states * total.reciprocal()[:, None], identity, alpha=torch.finfo(total.dtype).eps / 2)
+    return torch.add(states * total.reciprocal()[:, None], identity, alpha=lift(total.dtype))
 
 
 def reset_ancillas(images: Tensor, rho: Tensor) -> Tensor:
