@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qswm_hybrid.data.spaces import has_reals
 from qswm_hybrid.data.trajectories import Trajectories
 from qswm_hybrid.support.errors import QSWMError
 
@@ -180,8 +179,6 @@ class Stretches(Windows):
         super().__init__(data, history, horizon)
         whole = (data.lengths - history).clamp(max=horizon)
         self._keep(self.futures == whole[self.episodes])
-        # Errors in real values pile up over a long run, so most of their stretch is hidden.
-        self.reach = 1 / 3 if has_reals(data.observation_space) else 1.0
 
     def __getitem__(self, indices: Tensor | slice) -> Batch:
         """The same stretches are always hidden alike, so that validation losses can be compared."""
@@ -198,8 +195,8 @@ class Stretches(Windows):
     def _hidden(self, batch: Batch, generator: torch.Generator | None) -> Batch:
         rows, steps = batch.mask.shape
         cut, thinning = torch.rand(2, rows, 1, 1, generator=generator)
-        cut = (3 * cut - 1).clamp(0, 1)  # a third are imagined from their start, and a third seen as far as any is
-        before = torch.arange(1, steps + 1)[:, None] <= cut * self.reach * batch.mask.sum(1)[:, None, None]
+        cut = (3 * cut - 1).clamp(0, 1)  # a third are imagined from their start, and a third seen to their end
+        before = torch.arange(1, steps + 1)[:, None] <= cut * batch.mask.sum(1)[:, None, None]
         chance = (4 * thinning - 3).clamp(min=0) / 2
         kept = torch.rand(rows, steps, batch.targets.shape[2:].numel(), generator=generator) >= chance
         return batch._replace(shown=before & kept)

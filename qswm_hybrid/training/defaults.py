@@ -37,11 +37,11 @@ def default_warm_up(data: Trajectories | None) -> int:
 
 
 def default_stretch(history: int, data: Trajectories | None) -> int:
-    """The steps of a recurrent model's training rollout: a whole episode, where there are many and they are short."""
+    """The steps of a recurrent model's training rollout: a whole episode, where there are several short ones."""
     if data is None:
         return 96
     longest = int(data.lengths.max())
-    if len(data) >= 32 and longest <= 256:
+    if len(data) >= 8 and longest <= 256:
         return max(1, longest - history)
     return max(1, min(96, _typical_length(data) // 2))
 
@@ -111,10 +111,10 @@ def default_betas(windows: Windows) -> tuple[float, float]:
     return 0.9, 0.95 if isinstance(windows, Stretches) else 0.999
 
 
-def default_epochs(batches: int, budget: Budget | None) -> int:
-    """Enough passes for about 2,200 updates, and at most 200."""
+def default_epochs(windows: Windows, batches: int, budget: Budget | None) -> int:
+    """Enough passes for about 2,200 updates, and at most 200. Stretches, hidden anew in each, get 1,000."""
     updates = budget.updates if budget else 2200
-    return min(200, max(1, round(updates / batches)))
+    return min(1000 if isinstance(windows, Stretches) else 200, max(1, round(updates / batches)))
 
 
 def default_lattice_passes(batches: int) -> tuple[int, int]:

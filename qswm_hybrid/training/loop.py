@@ -141,7 +141,7 @@ class _Trainer:
         lattice, budget = data.data.flat_observations.shape[1 : 1 + core.free_axes], core.backend.budget
         self.batch_size = min(settings.batch_size or default_batch_size(data, lattice, budget), len(data))
         self.batches = math.ceil(len(data) / self.batch_size)
-        self.epochs = settings.epochs or default_epochs(self.batches, budget)
+        self.epochs = settings.epochs or default_epochs(data, self.batches, budget)
         if lattice and not (settings.epochs or budget):
             self.epochs, self.batches = default_lattice_passes(self.batches)
         _require_room(core.eval(), data, self.batch_size)
