@@ -22,6 +22,7 @@ class Sandwich(Stage):
     tensor([[0., 0., 0., 1.]])
     """
 
+    operands = (2,)
     dim: int
     count: int
 

@@ -29,6 +29,8 @@ class Unitary(Stage):
     tensor([[0., 0., 0., 1.]])
     """
 
+    operands = (2,)
+
     def __init__(self, gates: Sequence[Gate], wires: int, weights: int, inputs: int) -> None:
         for gate in gates:
             placed = len(set(gate.wires) & set(range(wires))) == len(gate.wires) == _WIRES.get(gate.name)

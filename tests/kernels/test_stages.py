@@ -10,7 +10,10 @@ from torch.nn import functional
 
 from qswm_hybrid import kernels
 from qswm_hybrid.kernels import Table, apply, launch, linear, mix, normalise, outer, products, scan, unit_circle
-from qswm_hybrid.kernels.stages import Constant, Linear
+from qswm_hybrid.kernels.rotations import Gate
+from qswm_hybrid.kernels.sandwich import Sandwich
+from qswm_hybrid.kernels.stages import Constant, Largest, Linear
+from qswm_hybrid.kernels.unitary import Unitary
 
 PRECISIONS = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["single", "double"])
 ACTIVATIONS = {
@@ -31,7 +34,8 @@ class RandomStep:
         self.widths, self.stages = [self.held, self.given], []
         self.add(self.layer(6))  # so that there are columns enough for any stage
         kinds = [self.layer, self.interleaved, self.arithmetic, self.shared, self.table, self.mixture, self.square]
-        kinds += [self.joined, self.positive, self.direction, *[self.activation] * 3]
+        kinds += [self.joined, self.positive, self.direction, self.largest, self.sandwich, self.circuit]
+        kinds += [self.activation] * 3
         for kind in self.random.sample(kinds * 2, 2 * len(kinds)):
             self.add(kind())
         self.carried = self.columns(self.held)
@@ -109,6 +113,20 @@ class RandomStep:
     def direction(self):
         x = self.columns(self.random.randint(0, 5))
         return lambda values: normalise(functional.pad(x(values), (0, 1), value=1.0))
+
+    def largest(self):
+        x, size = self.columns(6), self.random.choice([1, 2, 3])
+        ties = torch.rand(6, dtype=self.dtype)  # which rounding would break either way
+        return lambda values: Largest(size)(x(values) + ties)
+
+    def sandwich(self):
+        rho, x, matrix = self.columns(4), self.columns(3), self.weight(16, 3)
+        return lambda values: Sandwich(2, 2)(rho(values), linear(x(values), matrix).sigmoid() - 0.5)
+
+    def circuit(self):
+        gates = [Gate("rx", (0,), {0: 1.0, 2: 0.5}), Gate("cx", (0, 1)), Gate("ry", (1,), {1: 1.0, 3: -1.0})]
+        inputs, state, weights, stage = self.columns(2), self.columns(4), self.weight(2), Unitary(gates, 2, 2, 2)
+        return lambda values: stage(inputs(values), functional.pad(state(values), (1, 3)), weights=(weights,))
 
     def activation(self):
         x, function = self.columns(), self.random.choice(list(ACTIVATIONS.values()))
@@ -260,6 +278,10 @@ def test_other_torch_gives_what_torch_gives(function):
         lambda x: Linear(1, 4)(x, x),
         lambda x: Linear(-1, 0)(x[:, :0], weights=(torch.ones(0),)),
         lambda x: Constant()(x, x),
+        lambda x: Largest(3)(x),
+        lambda x: Sandwich(2, 1)(x, x),
+        lambda x: Sandwich(2, 1)(x, weights=(torch.ones(8),)),
+        lambda x: Unitary([], 1, 0, 4)(x, weights=(torch.ones(4), torch.ones(0))),
         lambda x: Table([(0, 0, 99, 1)], 1)(x, weights=(torch.ones(100),)),
     ],
 )
