@@ -83,7 +83,7 @@ class Backend(nn.Module, ABC, Generic[State]):
         settings: the keyword arguments that rebuild this backend, with every default resolved.
         budget: replaces the usual defaults of training, where there is one.
         can_recur: whether it can be built for a `recurrent` task.
-        recurrent: whether it was.
+        recurrent: whether it was. `for_task` sets it, so only an instance that is built by hand must do so itself.
     """
 
     evidence_size: int
@@ -92,6 +92,13 @@ class Backend(nn.Module, ABC, Generic[State]):
     budget: Budget | None = None
     can_recur = False
     recurrent = False
+
+    @classmethod
+    def for_task(cls, task: TaskShape, /, **settings: Any) -> Self:
+        """The backend as a model builds it."""
+        backend = cls(task, **settings)
+        backend.recurrent = backend.recurrent or task.recurrent
+        return backend
 
     @abstractmethod
     def initial(self, batch: int) -> State:

@@ -5,12 +5,14 @@
 
 import copy
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from qswm_hybrid.backends import backend_class
 from qswm_hybrid.backends.base import Backend, HasDensityMatrix, TaskShape
 from qswm_hybrid.backends.sequence import SequenceBackend
 from qswm_hybrid.support.errors import QSWMError
@@ -54,7 +56,7 @@ class Case:
         """The backend, in evaluation mode and always with the same weights."""
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
-            return self.kind(self.task, **self.settings).eval()
+            return self.kind.for_task(self.task, **self.settings).eval()
 
     def start(self) -> tuple[Backend, Episodes]:
         """The backend, and random inputs of the kinds that it takes."""
@@ -132,7 +134,6 @@ def observing_after_a_step_works(case: Case) -> None:
     _require(not _agree(after, _seen(backend, stepped, action)), "observe left a stepped state as it was.")
     afresh = _seen(backend, backend.observe(backend.initial(_ROWS), evidence), action)
     if case.task.recurrent:
-        _require(backend.recurrent, "A backend that is built for a recurrent task must set recurrent = True.")
         _require(not _agree(after, afresh), "observe forgot the state, which a recurrent backend must correct.")
     elif not isinstance(backend, SequenceBackend):
         _require(_agree(after, afresh), "observe kept some of the state, which a window's evidence must replace.")
@@ -197,7 +198,7 @@ def a_copy_in_doubles_agrees(case: Case) -> None:
 def settings_rebuild_it(case: Case) -> None:
     """`settings` and the state dict are all that a saved file holds of a backend."""
     backend, episodes = case.start()
-    rebuilt = case.kind(case.task, **getattr(backend, "settings", case.settings)).eval()
+    rebuilt = case.kind.for_task(case.task, **getattr(backend, "settings", case.settings)).eval()
     rebuilt.load_state_dict(backend.state_dict())
     same = torch.equal(rebuilt.readout(episodes.through(rebuilt)), backend.readout(episodes.through(backend)))
     _require(same, "A backend with the same settings and state dict gave other features.")
@@ -269,11 +270,22 @@ def cases(kind: type[Backend], *, physical: bool = False, **settings: Any) -> di
     return taken
 
 
-def check_backend(kind: type[Backend], *, physical: bool = False, **settings: Any) -> list[str]:
+def _named_cases(name: str, physical: bool, settings: dict[str, Any]) -> dict[str, Case]:
+    """The cases of a built-in backend, and of the class that stands in for it in a recurrent model."""
+    kind = backend_class(name, physical)
+    taken = cases(kind, physical=physical, **settings)
+    if (stand_in := backend_class(name, physical, recurrent=True)) is not kind:
+        with suppress(QSWMError):  # it declines settings that describe a window
+            taken |= cases(stand_in, **settings)
+    return taken
+
+
+def check_backend(kind: str | type[Backend], *, physical: bool = False, **settings: Any) -> list[str]:
     """Run every check on every case, and give the labels of the cases.
 
     Args:
-        kind: the backend's class, which is built as `kind(task, **settings)`. It must be exact: without shots.
+        kind: the backend's class, which is built as `kind(task, **settings)`, or the name of a built-in one. It must
+            be exact: without shots.
         physical: whether to check it for physical mode instead.
         **settings: its own, such as `dim`.
 
@@ -284,7 +296,15 @@ def check_backend(kind: type[Backend], *, physical: bool = False, **settings: An
     >>> check_backend(MatrixProduct, sites=2)
     ['no actions', 'discrete actions', 'continuous actions']
     """
-    taken = cases(kind, physical=physical, **settings)
+    if isinstance(kind, str):
+        name = kind
+        taken = _named_cases(kind, physical, settings)
+    elif isinstance(kind, type) and issubclass(kind, Backend):
+        name = kind.__name__
+        taken = cases(kind, physical=physical, **settings)
+    else:
+        given = f"the class {kind.__name__}" if isinstance(kind, type) else f"an instance of {type(kind).__name__}"
+        raise QSWMError(f"check_backend takes a backend's name or a subclass of Backend, not {given}.")
     failures = []
     for label, case in taken.items():
         for check in CHECKS:
@@ -294,5 +314,5 @@ def check_backend(kind: type[Backend], *, physical: bool = False, **settings: An
                 cause = error if isinstance(error, ConformanceError) else repr(error)
                 failures.append(f"{check.__name__} ({label}): {cause}")
     if failures:
-        raise ConformanceError("\n".join([f"{kind.__name__} fails {len(failures)} check(s):", *failures]))
+        raise ConformanceError("\n".join([f"{name} fails {len(failures)} check(s):", *failures]))
     return list(taken)

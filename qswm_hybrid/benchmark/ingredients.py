@@ -44,10 +44,7 @@ def _sentences(controls: dict[str, Any], table: pd.DataFrame) -> list[str]:
     if trivial := _near_trivial(next(iter(controls.values())).model, table):
         sentences.append(trivial)
     elif step is not None and not _is(step, "better") and not _is(step, "no verdict"):
-        sure = _keeps_up(step, table)
-        sentences.append(
-            "The networks do the work." if sure else "These seeds can't rule out that the networks do it all."
-        )
+        sentences.append(_share_of_networks(step, table))
     sentences.append(_finding("The quantum step", (NO_STEP,), controls, creditable=True))
     sentences += [_finding(name, labels, controls, creditable) for name, labels in INGREDIENTS.items()]
     if _is(step, "better") and (matched := controls.get(MATCHED)) is not None:
@@ -78,12 +75,20 @@ def _near_trivial(model: str, table: pd.DataFrame) -> str | None:
     return f'The model {relation} the trivial predictor "{simple}" ({scores}), so its controls say little.'
 
 
-def _keeps_up(step: Any, table: pd.DataFrame) -> bool:
-    """Whether the control with no step has, on average, nearly all of the model's gain over a trivial predictor."""
+def _share_of_networks(step: Any, table: pd.DataFrame) -> str:
+    """What the control with no step shows of the model's gain over a trivial predictor, where the step has no credit."""
     means = headline_scores(table).mean()
-    errors = -means if headline(table).higher_is_better else means
-    gain = errors.reindex(TRIVIAL).min() - errors[step.model]
-    return bool(errors[step.baseline] - errors[step.model] <= (NEAR_SHARE * gain if gain > 0 else 0))
+    sign = 1 if headline(table).higher_is_better else -1
+    merits = sign * means
+    gain = merits[step.model] - merits.reindex(TRIVIAL).max()
+    gain = gain if gain > 0 else 0
+    added = sign * step.difference
+    at_most = added if isnan(step.low) else max(sign * step.low, sign * step.high)
+    if at_most > gain or "too few seeds" in step.verdict:
+        return "Nothing was shown: these seeds can't rule out that the networks do it all, or that the step does."
+    if added <= NEAR_SHARE * gain and at_most <= gain / 2:
+        return "The networks do the work."
+    return "These seeds can't rule out that the networks do it all."
 
 
 def _finding(ingredient: str, labels: tuple[str, ...], controls: dict[str, Any], creditable: bool) -> str:

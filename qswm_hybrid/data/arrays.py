@@ -8,6 +8,7 @@ import torch
 from gymnasium.spaces import Dict, Space, Tuple
 from torch import Tensor
 
+from qswm_hybrid.data.masks import unmasked
 from qswm_hybrid.data.packing import by_key
 from qswm_hybrid.data.spaces import Composite, as_tensor, children, conform, infer_space, shape_of, supported
 from qswm_hybrid.support.errors import QSWMError, unknown
@@ -68,20 +69,23 @@ def described(values: Tensor, lengths: Tensor, space: Space | None, name: str, *
         raise
 
 
-def masked(values: Tensor, lengths: Tensor, space: Space | None, name: str, observed: Any) -> Described:
-    """As `described`, with NaN where `observed` is false. What stood there has no say in the space."""
+def masked(
+    values: Tensor, lengths: Tensor, space: Space | None, name: str, observed: Any, hidden: Tensor | None = None
+) -> Described:
+    """As `described`, with NaN where `observed` is false or `hidden` true. What stood there has no say in the space."""
     if observed is not None:
-        mask, steps = end_to_end(observed, "observed")
+        mask, steps = end_to_end(unmasked(observed), "observed")
         require_lengths(steps, "observed", lengths, name)
         if mask.shape[1:] not in ((), values.shape[1:]):
             raise QSWMError(
                 f"observed must have shape (episodes, time), or that of {name}, whose steps have shape "
                 f"{tuple(values.shape[1:])}. Its own steps have shape {tuple(mask.shape[1:])}."
             )
-        hidden = ~booleans(mask, "observed").reshape(*mask.shape, *[1] * (values.ndim - mask.ndim))
-        if hidden.any() and values.numel():
-            space = infer_space(values.masked_fill(hidden, 0), name) if space is None else space
-            values = (values if values.is_floating_point() else values.double()).masked_fill(hidden, torch.nan)
+        absent = ~booleans(mask, "observed").reshape(*mask.shape, *[1] * (values.ndim - mask.ndim))
+        hidden = absent if hidden is None else hidden | absent
+    if hidden is not None and hidden.any() and values.numel():
+        space = infer_space(values.masked_fill(hidden, 0), name) if space is None else space
+        values = (values if values.is_floating_point() else values.double()).masked_fill(hidden, torch.nan)
     return described(values, lengths, space, name, missing=True)
 
 

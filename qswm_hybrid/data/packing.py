@@ -62,11 +62,11 @@ def pack(values: Any, space: Space, name: str, axes: tuple[str, ...], *, missing
     [2.0, 0.5, 4.0]
     """
     if not isinstance(space, Composite) or isinstance(values, Tensor | np.ndarray):
-        return conform(as_tensor(values, name), space, name, axes, missing=missing)
+        return conform(as_tensor(values, name, missing=missing), space, name, axes, missing=missing)
     columns: list[Tensor] = []
     for part, leaf in zip(parts(space), leaves(values, space, name), strict=True):
         label = f"{name}[{part.name}]"
-        tensor = conform(as_tensor(leaf, label), part.space, label, axes, missing=missing)
+        tensor = conform(as_tensor(leaf, label, missing=missing), part.space, label, axes, missing=missing)
         leading = tensor.shape[: len(axes)]
         if columns and leading != columns[0].shape[:-1]:
             raise QSWMError(

@@ -9,6 +9,7 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 from torch import Tensor
 
+from qswm_hybrid.data.masks import has_mask, mask_of, unmasked
 from qswm_hybrid.support.errors import QSWMError
 
 MAX_CATEGORIES = 10_000
@@ -73,8 +74,16 @@ def has_reals(space: Space) -> bool:
     return any(isinstance(part.space, Box) for part in parts(space))
 
 
-def as_tensor(values: Any, name: str) -> Tensor:
-    """`values` as a tensor of real numbers."""
+def as_tensor(values: Any, name: str, *, missing: bool = False) -> Tensor:
+    """`values` as a tensor of real numbers. A masked entry becomes NaN with `missing`, and is refused without."""
+    if has_mask(values):
+        if not missing:
+            raise QSWMError(
+                f"{name} must have no masked entries, since only observations may be missing. Fill them in."
+            )
+        plain = as_tensor(unmasked(values), name)
+        hidden = as_tensor(mask_of(values), name)
+        return (plain if plain.is_floating_point() else plain.double()).masked_fill(hidden, torch.nan)
     if isinstance(values, Mapping):
         raise QSWMError(f"{name} must be an array, not a dict.")
     if isinstance(values, Tensor):

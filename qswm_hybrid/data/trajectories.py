@@ -12,6 +12,7 @@ from torch import Tensor
 
 from qswm_hybrid.data.arrays import Described, booleans, described, end_to_end, masked, packed, require_lengths
 from qswm_hybrid.data.columns import Columns
+from qswm_hybrid.data.masks import has_mask, mask_of, unmasked
 from qswm_hybrid.data.packing import Values, nested, typed
 from qswm_hybrid.data.spaces import Composite, as_tensor, element_names, space_to_json
 from qswm_hybrid.data.spaces import parts as parts_of
@@ -49,8 +50,8 @@ class Trajectories:
 
     Args:
         observations: an array of shape (episodes, time, ...), or a list of arrays of shape (time, ...). NaN is a
-            missing value. A dict of these, or a list of dicts, has a `Dict` space. A tuple of these needs its `Tuple`
-            space to be given.
+            missing value, and so is a masked entry of a NumPy masked array. A dict of these, or a list of dicts, has a
+            `Dict` space. A tuple of these needs its `Tuple` space to be given.
         actions: likewise, with time - 1 entries an episode, or as many as observations with the last unused.
         rewards: one number for each action.
         observed: false where a value is missing, whatever stands there. It has shape (episodes, time), or that of the
@@ -130,13 +131,14 @@ class Trajectories:
 
     def _observed(self, episodes: Any, space: Space | None, name: str, observed: Any) -> Described:
         """One part of the observations. The first sets the episodes' lengths."""
-        values, lengths = end_to_end(episodes, name)
+        values, lengths = end_to_end(unmasked(episodes), name)
         if not len(lengths) or lengths.min() < 1:
             raise QSWMError("There must be at least one episode, and each needs at least one observation.")
         if len(self.lengths):
             require_lengths(lengths, name, self.lengths, "the other observations")
         self.lengths = lengths
-        return masked(values, lengths, space, name, observed)
+        hidden = end_to_end(mask_of(episodes), name)[0].bool() if has_mask(episodes) else None
+        return masked(values, lengths, space, name, observed, hidden)
 
     def _taken(self, episodes: Any, space: Space | None, name: str, _: Any) -> Described:
         """One part of the actions."""
@@ -191,6 +193,11 @@ class Trajectories:
     def has_gaps(self) -> bool:
         """Whether any observed value is missing."""
         return bool(self.flat_observations.isnan().any())
+
+    @property
+    def value_counts(self) -> Tensor:
+        """How many values are present in each row of `flat_observations`."""
+        return (~self.flat_observations.isnan()).reshape(len(self.flat_observations), -1).sum(1)
 
     def require_values(self, lattice_axes: int = 0) -> None:
         """Refuse to train on a column that has no values at all. The sites of a lattice share their columns."""

@@ -46,6 +46,12 @@ class Batch(NamedTuple):
             return self
         return self._replace(**{name: part.to(device) for name, part in self._asdict().items() if part is not None})
 
+    @property
+    def weight(self) -> float:
+        """The steps that a loss is the mean over. Each counts by the share of its target that is present."""
+        present = ~self.targets.isnan().reshape(*self.mask.shape, -1)
+        return int((present & self.mask[..., None]).count_nonzero()) / present.shape[-1]
+
     def cropped(self, horizon: int) -> "Batch":
         """With at most `horizon` steps of the future."""
         future = {name: getattr(self, name) for name in ("actions", "targets", "mask", "rewards", "terminal", "shown")}
@@ -141,6 +147,20 @@ class Windows:
     def from_start(self) -> Self:
         """The first window of each episode."""
         return copy.copy(self)._keep(self.episodes.diff(prepend=torch.tensor([-1])) > 0)
+
+    def with_targets(self) -> Self:
+        """The windows in whose future some value is present. It is an error if there are none."""
+        if not self.data.has_gaps:
+            return self
+        so_far = self.data.value_counts.cumsum(0)
+        last_seen = self.starts + self.history - 1
+        kept = so_far[last_seen + self.futures] > so_far[last_seen]
+        if not kept.any():
+            raise QSWMError(
+                f"{self.data.name!r} has no targets: every value that the model would forecast is missing. "
+                "Use data that has values after the history that a forecast starts from."
+            )
+        return copy.copy(self)._keep(kept)
 
     def _keep(self, kept: Tensor) -> Self:
         self.episodes = self.episodes[kept]

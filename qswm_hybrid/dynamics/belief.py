@@ -1,11 +1,17 @@
 """What a model knows of some episodes so far."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+
+from qswm_hybrid.support.errors import QSWMError
+
+if TYPE_CHECKING:
+    from qswm_hybrid.dynamics.world_model import WorldModel
 
 
 def weights_of(module: nn.Module) -> Iterator[Tensor]:
@@ -21,11 +27,11 @@ def weights_of(module: nn.Module) -> Iterator[Tensor]:
 class Origin(NamedTuple):
     """The model that formed a belief, and how often its weights had been changed by then."""
 
-    model: nn.Module
+    model: "WorldModel"
     revision: tuple[Any, ...]
 
     @classmethod
-    def of(cls, model: nn.Module) -> "Origin":
+    def of(cls, model: "WorldModel") -> "Origin":
         return cls(model, tuple((weight._version, weight.dtype, weight.device) for weight in weights_of(model)))
 
 
@@ -38,7 +44,7 @@ class Belief:
     Attributes:
         state: the backend's state, which has yet to take in `recent`.
         recent: (rows, width), the encoder's input: the latest observations and the actions that led to them.
-        unseen: (rows,), the steps since an observation last told the model anything.
+        unseen: (rows,), the steps since an observation last told the model anything; `NEVER_SEEN` or more if none has.
         length: the observations so far.
         lattice: the shape of the lattice, or () where the whole observation is one site.
         dtype: that of the observations, which forecasts come back in.
@@ -58,6 +64,19 @@ class Belief:
     def __len__(self) -> int:
         """The number of episodes."""
         return len(self.recent) // self.lattice.numel()
+
+    def __getitem__(self, episodes: int | slice | Sequence[int] | Tensor) -> "Belief":
+        """The belief about the chosen episodes, which may repeat. One number gives a batch of one."""
+        index = episodes.numpy(force=True) if isinstance(episodes, Tensor) else episodes
+        chosen = torch.tensor(np.arange(len(self))[index].flatten(), device=self.recent.device)
+        if not len(chosen):
+            raise QSWMError(f"{episodes!r} selects none of the {len(self)} episodes.")
+        with torch.no_grad():
+            return self.origin.model.select(self, chosen)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """A value is its own copy. Copying its parts would copy the model too, and make it that one's belief."""
+        return self
 
     def __repr__(self) -> str:
         return f"Belief(episodes={len(self)}, observations={self.length})"

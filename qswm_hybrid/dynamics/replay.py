@@ -59,9 +59,10 @@ def _from_a_table(model: WorldModel, windows: Windows, groups: list[Tensor], ope
         seen, taken = (part.to(device) for part in _episodes(windows, some, length))
         rows = torch.full_like(needed, -1).index_put((some,), torch.arange(len(some)))[episodes]
         mine = (rows >= 0).nonzero()[:, 0]
-        informed = model.observations.present(seen[:, 1:]).any(-1)
+        present = model.observations.present(seen)
+        unseen = model.ahead(model.unseen_at_first(present[:, 0]), present[:, 1:].any(-1))
         tables.append(model.carried(seen, taken)[rows[mine], times[mine]])
-        gaps.append(model.ahead(opening.unseen.expand(len(some)), informed)[rows[mine], times[mine]])
+        gaps.append(unseen[rows[mine], times[mine]])
         found.append(mine)
     order, sizes = torch.cat(found).argsort(), [len(indices) for indices in groups]
     parts = (torch.cat(each)[order].split(sizes) for each in (tables, gaps))

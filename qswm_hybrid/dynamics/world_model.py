@@ -17,7 +17,7 @@ from qswm_hybrid.dynamics.consistency import compares, inconsistency, landmarks
 from qswm_hybrid.dynamics.encoders import Encoder, Mode
 from qswm_hybrid.dynamics.rollout import Rollout
 from qswm_hybrid.kernels import scan
-from qswm_hybrid.networks.codecs import Codec
+from qswm_hybrid.networks.codecs import NEVER_SEEN, Codec
 from qswm_hybrid.networks.signals import Signals
 from qswm_hybrid.support.errors import QSWMError
 
@@ -124,14 +124,20 @@ class WorldModel(nn.Module):
         if known is not None:
             seen = seen * known[..., None]
             taken = taken * known[:, :-1, None]
-        return self._observed(self._opened(history, seen[:, 0]), taken, seen[:, 1:], present[:, 1:])
+        belief = self._opened(history, seen[:, 0], present[:, 0])
+        return self._observed(belief, taken, seen[:, 1:], present[:, 1:])
 
-    def _opened(self, history: Tensor, first: Tensor) -> Belief:
+    def _opened(self, history: Tensor, first: Tensor, present: Tensor) -> Belief:
         """The belief after the `first` observation of a history, which has been marked."""
         state, recent = self.encoder.open(self.backend, first)
-        unseen = first.new_zeros(first.shape[0], dtype=torch.long)
+        unseen = self.unseen_at_first(present)
         lattice = history.shape[2 : 2 + self.encoder.lattice_axes]
         return Belief(state, recent, unseen, 1, lattice, history.dtype, Origin.of(self))
+
+    @staticmethod
+    def unseen_at_first(present: Tensor) -> Tensor:
+        """`unseen` after an episode's first observation, given which of its elements are present, (rows, elements)."""
+        return torch.where(present.any(-1), 0, NEVER_SEEN)
 
     def observe(self, belief: Belief, actions: Tensor, observations: Tensor) -> Belief:
         """The belief after `actions` (episodes, k, ...) and the k observations that they led to."""
@@ -147,6 +153,8 @@ class WorldModel(nn.Module):
             state, recent = belief.state, self.encoder.push(belief.recent, seen.flatten(1), taken.flatten(1))
         informed = self.encoder.listens and present.all()
         unseen = torch.zeros_like(belief.unseen) if informed else self.ahead(belief.unseen, present.any(-1))[:, -1]
+        if not informed and self.encoder.listens and not self.encoder.remembers:
+            unseen = unseen.masked_fill(unseen >= self.encoder.history, NEVER_SEEN)  # no value is left in the window
         length = belief.length + seen.shape[1]
         return replace(belief, state=state, recent=recent, unseen=unseen, length=length, settled=False)
 
@@ -344,6 +352,12 @@ class WorldModel(nn.Module):
 
     # Training
 
+    @property
+    def lead(self) -> int:
+        """The observations of an episode that come before the first target of its `windows`."""
+        opens = self.signals is not None and not self.encoder.remembers
+        return 1 if opens else self.encoder.history
+
     def windows(self, data: Trajectories, horizon: int) -> Windows:
         """What training learns from."""
         if self.encoder.remembers:
@@ -376,7 +390,7 @@ class WorldModel(nn.Module):
         shown = nn.functional.pad(shown, (0, 0, warm_up + 1, 0), value=True)
         seen, present = self._marked(torch.cat([batch.history, batch.targets], 1), shown)
         taken = self._taken(torch.cat([batch.past_actions, batch.actions], 1), len(seen))
-        belief = self._opened(batch.history, seen[:, 0])
+        belief = self._opened(batch.history, seen[:, 0], present[:, 0])
         kept = self.run(belief, self._inputs(taken, seen[:, 1:], present[:, 1:]), ["features", "outputs"]).kept
         ahead = self.ahead(belief.unseen, present[:, 1:].any(-1))[:, :-1]
         features, taken, ahead, outputs = (

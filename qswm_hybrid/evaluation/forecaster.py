@@ -61,13 +61,16 @@ class Forecaster(ABC):
 
     # What users ask
 
-    def observe(self, observations: Any, past_actions: Any = None, *, belief: Belief | None = None) -> Belief:
+    def observe(
+        self, observations: Any, past_actions: Any = None, *, belief: Belief | None = None, observed: Any = None
+    ) -> Belief:
         """What the model knows after some observations. It goes wherever a history does, and doesn't grow.
 
         Args:
             observations: (episodes, k, ...), with NaN for a missing value.
             past_actions: the k - 1 actions between them or, after a `belief`, the k actions that led to them.
             belief: what the model knew before; by default the episodes begin here.
+            observed: false where a value is missing, whatever stands there, as for `Trajectories`.
 
         >>> from qswm_hybrid import QSWM, load_data
         >>> data = load_data("clock:episodes=3,steps=20")
@@ -76,7 +79,7 @@ class Forecaster(ABC):
         >>> model.observe(data.observations[:, 15:], belief=belief)
         Belief(episodes=3, observations=20)
         """
-        seen = self._observations(observations, "history" if belief is None else "observations")
+        seen = self._observations(observations, "history" if belief is None else "observations", observed)
         episodes, length = seen.shape[:2]
         with self.inference() as model:
             if belief is None:
@@ -249,11 +252,16 @@ class Forecaster(ABC):
             raise QSWMError(f"history has {episodes} episodes, but {name} has {len(values)}.")
         return values.to(self.device)
 
-    def _observations(self, values: Any, name: str) -> Tensor:
+    def _observations(self, values: Any, name: str, observed: Any = None) -> Tensor:
         space = cast(Space, self.observation_space)
         if self.lattice_axes:
-            values = as_tensor(values, name)
+            values = as_tensor(values, name, missing=True)
             space = self._space_for(values, name, 2)
+        if observed is not None:
+            data = Trajectories(values, observed=observed, observation_space=space)
+            if (data.lengths != data.lengths[0]).any():
+                raise QSWMError(f"The episodes of {name} must be equally long, not {data.lengths.tolist()}.")
+            values = data.flat_observations.unflatten(0, (len(data), -1))
         return pack(values, space, name, _AXES, missing=True).to(self.device)
 
     def _start(self, seen: Tensor, past_actions: Any) -> Belief:

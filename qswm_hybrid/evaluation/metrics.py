@@ -173,6 +173,7 @@ def score(
     one run over each whole episode from its first window. For categories, `score` is 1 - nll over the nll of guessing.
     A `Dict` or a `Tuple` has `rmse[PART]` or `accuracy[PART]`, and `nll[PART]`, for each of its parts.
     No target is among the first `lead` observations of its episode, and a missing one counts for nothing.
+    Data without any target is refused.
 
     A physical model is always scored from the start of each episode. A quantum world adds `quantum_terms`, and
     with `free` a task that has a `Goal` adds `goal_accuracy`.
@@ -193,6 +194,7 @@ def score(
     metrics = {}
     with forecaster.inference() as model:
         windows = Windows(data, forecaster.history, steps[-1], first=first or model.from_start, lead=lead)
+        windows.with_targets()  # refuses data on which every score would be 0 / 0
         totals = _totals(model, windows, limit, feedback, spread, sorted({1, *steps}))
         for name, (total, weight) in totals.items():
             means = (total / weight).sqrt() if _is_root(name) else total / weight

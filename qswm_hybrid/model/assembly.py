@@ -44,7 +44,7 @@ class Recipe:
 
     def make(self, task: TaskShape) -> Backend:
         source = self.source(physical=task.sites is not None, recurrent=task.recurrent)
-        return source if isinstance(source, Backend) else source(task, **self.options)
+        return source if isinstance(source, Backend) else source.for_task(task, **self.options)
 
 
 def assemble(

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from qswm_hybrid.data import Counts, Trajectories, Windows
 from qswm_hybrid.data.spaces import covering, element_names, has_reals
+from qswm_hybrid.data.validation import hold_out
 from qswm_hybrid.dynamics.filtering import Filter, HasLikelihood
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.settings import checked
@@ -68,16 +69,18 @@ def fit_trajectories(
     training = Training(**settings)
     if not isinstance(data, Trajectories):
         raise QSWMError(f"data must be Trajectories, as load_data returns, not {type(data).__name__}.")
-    kept, held_out = _split(data, validation)
+    is_share = isinstance(validation, float) and 0 < validation < 1
+    if validation and not (is_share or isinstance(validation, Trajectories)):
+        raise QSWMError(f"validation must be a share below 1, Trajectories or None, not {validation!r}.")
     resumption = None if checkpoint is None else Resumption(checkpoint)
     before = {name: getattr(model, name) for name in FITTED}
     start: list[Tensor] = []
     try:
         if model.core is None:
-            gaps = any(part is not None and part.has_gaps for part in (kept, held_out))
             chosen = resumption.settled() if resumption else {}
             model.architecture = model.architecture.completed(**chosen)
-            model.build(kept.observation_space, kept.action_space, data if gaps and not kept.has_gaps else kept)
+            model.build(data.observation_space, data.action_space, _sizing(data, validation))
+        kept, held_out = _split(data, validation, model.built.lead)
         start = [weight.detach().clone() for weight in model.parameters()]
         log = _train(model, kept, held_out, training, resumption)
     except BaseException as error:  # a first fit that failed, or learned nothing, must not pass for one that did
@@ -93,16 +96,21 @@ def fit_trajectories(
     return log
 
 
-def _split(data: Trajectories, validation: float | Trajectories | None) -> tuple[Trajectories, Trajectories | None]:
+def _split(
+    data: Trajectories, validation: float | Trajectories | None, lead: int
+) -> tuple[Trajectories, Trajectories | None]:
     if isinstance(validation, Trajectories):
         return data, validation
-    if not validation:
-        return data, None
-    if not (isinstance(validation, float) and 0 < validation < 1):
-        raise QSWMError(f"validation must be a share below 1, Trajectories or None, not {validation!r}.")
-    kept, held_out = data.split(1 - validation)
-    held_out.name = f"the validation part of {data.name}"
-    return kept, held_out
+    return hold_out(data, validation, lead) if validation else (data, None)
+
+
+def _sizing(data: Trajectories, validation: float | Trajectories | None) -> Trajectories:
+    """The data that a new model takes its defaults from: the part that trains, unless only the rest has gaps."""
+    try:
+        kept, _ = _split(data, validation, lead=1)  # the history is one of those defaults
+    except QSWMError:  # the split for the built model says how much data that needs
+        return data
+    return data if data.has_gaps and not kept.has_gaps else kept
 
 
 def _train(
@@ -115,6 +123,8 @@ def _train(
     core, seed, trained = model.built, model.architecture.seed, model.calibrated
     windows = windows_of(model, data, training)
     held_out = None if validation is None else windows_of(model, validation, training)
+    for part in filter(None, (windows, held_out)):
+        part.with_targets()  # without any, every loss would be 0
     calibrate(model, windows.data)
     if isinstance(core, HasLikelihood):
         return maximise(cast(Filter, core), windows.data, None if held_out is None else held_out.data, training, seed)

@@ -16,6 +16,9 @@ from qswm_hybrid.kernels.stages import Largest
 from qswm_hybrid.networks.layers import require_weights
 from qswm_hybrid.support.errors import QSWMError
 
+# The steps ahead of a forecast that rests on no value at all. It gets the widest variance.
+NEVER_SEEN = 2**40
+
 
 class Codec(nn.Module, ABC):
     """Translates values of shape (batch, time, *shape) to and from numbers of shape (batch, time, size).
@@ -348,7 +351,9 @@ class Reals(Codec):
         return distribution.mean
 
     def _deviation(self, ahead: Tensor) -> Tensor:
-        return self.variance[ahead.clamp(max=len(self.variance) - 1)].clamp(min=1e-12).sqrt()
+        variance = self.variance[ahead.clamp(max=len(self.variance) - 1)]
+        variance = torch.where(ahead[..., None] >= NEVER_SEEN, self.variance.amax(0), variance)
+        return variance.clamp(min=1e-12).sqrt()
 
     def perturbation(self, uniform: Tensor, ahead: Tensor) -> Tensor:
         return torch.special.ndtri(uniform) * self._deviation(ahead)

@@ -174,8 +174,8 @@ class Planner:
 def _batched(episode: Any, space: Space, name: str) -> Tensor:
     """One episode, as arrays over time or as a list of steps, packed as a batch of one."""
     if not isinstance(space, Composite):
-        steps = [np.asarray(step) for step in episode] if isinstance(episode, list | tuple) else episode
-        return as_tensor(steps, name)[None]
+        steps = [np.asanyarray(step) for step in episode] if isinstance(episode, list | tuple) else episode
+        return as_tensor(steps, name, missing=True)[None]
     if isinstance(episode, list):
         episode = np.array([pack(step, space, name, (), missing=True).numpy(force=True) for step in episode])
     return pack(episode, space, name, ("time",), missing=True)[None]

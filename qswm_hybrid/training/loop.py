@@ -85,7 +85,7 @@ def progress_bar(settings: Training) -> Progress:
 def _mean_loss(batches: Iterable[Batch], loss: Callable[[Batch], Tensor]) -> float:
     total = steps = 0.0
     for batch in batches:
-        weight = int(batch.mask.sum())
+        weight = batch.weight
         total, steps = total + weight * loss(batch).item(), steps + weight
     return total / steps
 
@@ -199,7 +199,7 @@ class _Trainer:
     def judged(self) -> float:
         """The loss of the core's weights on the validation data, or without any on the training data."""
         windows = self.data if self.validation is None else self.validation
-        return _mean_loss(windows.chunks(limit=_VALIDATION_WINDOWS), self.core.eval().loss)
+        return _mean_loss(windows.with_targets().chunks(limit=_VALIDATION_WINDOWS), self.core.eval().loss)
 
     def end_epoch(self) -> None:
         """Validate the averaged weights, and keep them if they are the best so far."""

@@ -43,6 +43,12 @@ def test_a_wide_interval_is_not_taken_to_show_that_the_networks_do_the_work():
     assert "shown to help" not in text
 
 
+def test_equal_means_with_a_wide_interval_show_nothing():
+    text = opening(CONTROLS | {"no step": 0.95}, seeds=2, noise=0.05)
+    assert "q: Nothing was shown" in text
+    assert "networks do the work" not in text
+
+
 def test_what_lacks_a_control_or_seeds_is_untested():
     assert opening(CONTROLS, seeds=1).count("is untested: one seed") == 3
     assert "Entanglement is untested: no control" in opening({"no step": 0.7, "dephased": 0.8})

@@ -1,0 +1,72 @@
+"""Holding out a part of some trajectories, so that both parts have something to forecast."""
+
+import torch
+from torch import Tensor
+
+from qswm_hybrid.data.trajectories import Trajectories
+from qswm_hybrid.support.errors import QSWMError
+
+
+def hold_out(data: Trajectories, share: float, lead: int) -> tuple[Trajectories, Trajectories]:
+    """The part that trains and the part that validates, for a model that sees `lead` observations before a target.
+
+    They are those of `data.split` wherever both of those have a target. Otherwise the last `share` of the targets that
+    are present is held out: as whole episodes or, where only one has any, as the end of that one.
+    """
+    kept, held_out = _usual(data, share, lead) or _by_targets(data, share, lead)
+    held_out.name = f"the validation part of {data.name}"
+    return kept, held_out
+
+
+def _targets(data: Trajectories, lead: int) -> Tensor:
+    """The values of each row that can be forecast: those that are present, after the first `lead` of an episode."""
+    counts = data.value_counts
+    times = torch.arange(len(counts)) - data.offsets.repeat_interleave(data.lengths)
+    return counts * (times >= lead)
+
+
+def _usual(data: Trajectories, share: float, lead: int) -> tuple[Trajectories, Trajectories] | None:
+    if data.lengths.sum() < 2:
+        return None
+    parts = data.split(1 - share)
+    return parts if all(_targets(part, lead).any() for part in parts) else None
+
+
+def _by_targets(data: Trajectories, share: float, lead: int) -> tuple[Trajectories, Trajectories]:
+    targets = _targets(data, lead)
+    if targets.count_nonzero() < 2:
+        raise _too_little(data, lead, int(targets.count_nonzero()))
+    episodes = torch.arange(len(data))
+    totals = torch.zeros_like(episodes).index_add(0, episodes.repeat_interleave(data.lengths), targets)
+    if totals.count_nonzero() > 1:
+        held = _last(totals, share)
+        return data[episodes[~torch.isin(episodes, held)]], data[held]
+    record = totals.argmax()[None]
+    rows = _last(targets, share) - data.offsets[record]
+    cut = rows[:1]
+    kept = data.pieces(episodes, torch.zeros_like(episodes), data.lengths.index_put((record,), cut))
+    # The rows before the cut are only a history here, so no target is in both parts.
+    return kept, data.pieces(record, cut - lead, rows[-1:] + 1 - cut + lead)
+
+
+def _last(counts: Tensor, share: float) -> Tensor:
+    """The last places with a count, whose sum is nearest to `share` of the whole. They are some, and never all."""
+    places = counts.nonzero()[:, 0]
+    after = counts.sum() - counts[places].cumsum(0)[:-1]
+    return places[int((after.double() - share * int(counts.sum())).abs().argmin()) + 1 :]
+
+
+def _too_little(data: Trajectories, lead: int, rows: int) -> QSWMError:
+    longest = int(data.lengths.max())
+    otherwise = " Or give validation=None, to train on all of it." if rows else ""
+    if longest < lead + 2:
+        shorter = " or a shorter history" if lead > 1 else ""
+        return QSWMError(
+            f"With history={lead}, an episode needs at least {lead + 2} observations: the history, one to train on and "
+            f"one to validate. The longest of {data.name!r} has {longest}. Use more data{shorter}.{otherwise}"
+        )
+    return QSWMError(
+        f"{data.name!r} has {'only one step with a target' if rows else 'no targets'}: after the first {lead} "
+        f"observation(s) of each episode, all {'other ' * rows}values are missing. A fit needs one step to train on "
+        f"and one to validate. Use data with more values.{otherwise}"
+    )
