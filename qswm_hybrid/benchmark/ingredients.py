@@ -76,7 +76,7 @@ def _near_trivial(model: str, table: pd.DataFrame) -> str | None:
 
 
 def _share_of_networks(step: Any, table: pd.DataFrame) -> str:
-    """What the control with no step shows of the model's gain over a trivial predictor, where the step has no credit."""
+    """What `no step` shows of the model's gain over a trivial predictor, where the step has no credit."""
     means = headline_scores(table).mean()
     sign = 1 if headline(table).higher_is_better else -1
     merits = sign * means

@@ -17,6 +17,7 @@ from qswm_hybrid.dynamics.consistency import compares, inconsistency, landmarks
 from qswm_hybrid.dynamics.encoders import Encoder, Mode
 from qswm_hybrid.dynamics.rollout import Rollout
 from qswm_hybrid.kernels import scan
+from qswm_hybrid.kernels.vetting import traceable
 from qswm_hybrid.networks.codecs import NEVER_SEEN, Codec
 from qswm_hybrid.networks.signals import Signals
 from qswm_hybrid.support.errors import QSWMError
@@ -297,7 +298,8 @@ class WorldModel(nn.Module):
             return [state if flat is None else backend.flatten_state(state), recent], [found[name] for name in names]
 
         start = [belief.state if flat is None else flat, belief.recent if listening else belief.recent[:, :0]]
-        compiled = flat is not None and watch is None and inputs.taken.shape[1] > 1
+        parts = [backend, *[self.encoder] * listening, *[self.head] * (feeds or "outputs" in keep)]
+        compiled = flat is not None and watch is None and inputs.taken.shape[1] > 1 and all(map(traceable, parts))
         (last, recent), kept = scan(turn, start, inputs, compiled=compiled)
         return Trace(unpacked(last), recent if listening else belief.recent, dict(zip(names, kept, strict=True)), views)
 
@@ -413,7 +415,7 @@ class WorldModel(nn.Module):
         """The `state` of a belief and its features, in one compiled step where the state is a row of numbers."""
         backend = self.backend
         flat = backend.flatten_state(belief.state)
-        if flat is None:
+        if flat is None or not (traceable(backend) and traceable(self.encoder)):
             state = self.state(belief)
             return state, self.features(state)
 

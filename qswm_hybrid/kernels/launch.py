@@ -93,7 +93,7 @@ class Compiled(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, last: Tensor, outputs: Tensor) -> tuple[Tensor | None, ...]:
         step, program, flat, tape = ctx.kept
-        if torch.is_grad_enabled():
+        if torch.is_grad_enabled() or any(map(torch._C._functorch.is_legacy_batchedtensor, (last, outputs))):
             return None, None, *_differentiable(step, ctx.saved_tensors, (last, outputs))
         carry, inputs, gradient = _slopes(step, program, flat, tape, _array(last), _array(outputs))
         weights, start = [], 0
@@ -119,6 +119,7 @@ def _slopes(
     return carry, inputs, sum(others, first)
 
 
+@torch.enable_grad()
 def _differentiable(step: Step, tensors: Sequence[Tensor], slopes: tuple[Tensor, Tensor]) -> list[Tensor | None]:
     """The gradient by the reference, which has a gradient of its own."""
     own = [tensor.view_as(tensor) for tensor in tensors]  # apart, though one may have been made from another

@@ -25,6 +25,7 @@ from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.training import defaults
 
 Assembled = tuple[WorldModel, Architecture]
+_BETWEEN_STARTS = 100_000_007  # so that neighbouring seeds share no start
 
 
 @dataclass(frozen=True)
@@ -48,12 +49,20 @@ class Recipe:
 
 
 def assemble(
-    recipe: Recipe, given: Architecture, observation_space: Space, action_space: Space | None, data: Trajectories | None
+    recipe: Recipe,
+    given: Architecture,
+    observation_space: Space,
+    action_space: Space | None,
+    data: Trajectories | None,
+    start: int = 0,
 ) -> Assembled:
-    """A model, and its architecture with every default resolved. `data` lends only its size and its kind."""
+    """A model, and its architecture with every default resolved.
+
+    `data` lends only its size and its kind. `start` picks one of the seed's random starts.
+    """
     parts = _physical if given.physical else _filter if recipe.is_a(SequenceBackend) else _networks
     with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(given.seed)
+        torch.default_generator.manual_seed(given.seed + start * _BETWEEN_STARTS)
         model, resolved = parts(recipe, given, observation_space, action_space, data)
     model.feedback()  # refuses a mode that these parts can't run in
     if given.frozen or given.stepless:  # last, so that a backend instance which is refused stays as it was

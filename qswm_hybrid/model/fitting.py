@@ -4,21 +4,26 @@ import os
 import sys
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
 
+from qswm_hybrid.backends.base import Backend
 from qswm_hybrid.data import Counts, Trajectories, Windows
 from qswm_hybrid.data.spaces import covering, element_names, has_reals
 from qswm_hybrid.data.validation import hold_out
 from qswm_hybrid.dynamics.filtering import Filter, HasLikelihood
+from qswm_hybrid.dynamics.world_model import WorldModel
+from qswm_hybrid.model.architecture import Architecture
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.settings import checked
 from qswm_hybrid.tomography import GateSet
 from qswm_hybrid.training.likelihood import maximise
 from qswm_hybrid.training.loop import Training, TrainingLog, train
+from qswm_hybrid.training.race import Entrant, Race, run
 from qswm_hybrid.training.resumption import Course, Resumption
+from qswm_hybrid.training.values import fit_values
 
 if TYPE_CHECKING:
     from qswm_hybrid.model.qswm import QSWM
@@ -27,6 +32,28 @@ if TYPE_CHECKING:
 FITTED = ("core", "architecture", "observation_space", "action_space", "action_range", "columns", "calibrated")
 # The backends that can model counts, with the gates that each has by default.
 _GATES = {"channel": "cptp", "instrument": "cptp", "hmm": "classical"}
+_CERTAIN = 0.01  # nats a symbol
+
+
+class Origin(NamedTuple):
+    """What a first fit builds its models from: the settings as given, and the data that decides the rest."""
+
+    given: Architecture
+    data: Trajectories
+
+    def build(self, model: "QSWM", entrant: Entrant | None = None) -> None:
+        settings, start = entrant or ({}, 0)
+        model.architecture = self.given.completed(**settings)
+        model.calibrated = False
+        model.build(self.data.observation_space, self.data.action_space, self.data, start)
+
+    def entrants(self, model: "QSWM") -> list[Entrant]:
+        """A state that remembers symbols has poor local optima, so it gets three starts."""
+        rebuilds = not isinstance(model.recipe.backend, Backend)
+        races = rebuilds and model.recurrent and model.built.signals is None
+        return (
+            [Entrant({}, start) for start in range(3)] if races and not has_reals(self.data.observation_space) else []
+        )
 
 
 def windows_of(model: "QSWM", data: Trajectories, training: Training | None = None) -> Windows:
@@ -74,15 +101,17 @@ def fit_trajectories(
         raise QSWMError(f"validation must be a share below 1, Trajectories or None, not {validation!r}.")
     resumption = None if checkpoint is None else Resumption(checkpoint)
     before = {name: getattr(model, name) for name in FITTED}
+    started = time.perf_counter()
     start: list[Tensor] = []
     try:
+        origin = None
         if model.core is None:
             chosen = resumption.settled() if resumption else {}
-            model.architecture = model.architecture.completed(**chosen)
-            model.build(data.observation_space, data.action_space, _sizing(data, validation))
+            origin = Origin(model.architecture.completed(**chosen), _sizing(data, validation))
+            origin.build(model)
         kept, held_out = _split(data, validation, model.built.lead)
         start = [weight.detach().clone() for weight in model.parameters()]
-        log = _train(model, kept, held_out, training, resumption)
+        log = _train(model, origin, kept, held_out, training, resumption)
     except BaseException as error:  # a first fit that failed, or learned nothing, must not pass for one that did
         if isinstance(error, QSWMError) or all(map(torch.equal, start, model.parameters())):
             for name, value in before.items():
@@ -90,6 +119,7 @@ def fit_trajectories(
         raise
     finally:
         model.train(model.training)
+    log.seconds = time.perf_counter() - started
     log.notes = list(_notes(model, log))
     if training.progress and log.notes:
         print(*log.notes, sep="\n", file=sys.stderr)
@@ -115,6 +145,7 @@ def _sizing(data: Trajectories, validation: float | Trajectories | None) -> Traj
 
 def _train(
     model: "QSWM",
+    origin: Origin | None,
     data: Trajectories,
     validation: Trajectories | None,
     training: Training,
@@ -138,7 +169,27 @@ def _train(
             validation=None if held_out is None else held_out.data.digest(),
             training=training.model_dump(exclude={"progress"}),
         )
-    return train(core, windows, held_out, training, seed, resumption, trained=trained)
+    plain = training.epochs or (resumption is not None and resumption.plain)
+    if origin is None or held_out is None or plain or len(entrants := origin.entrants(model)) < 2:
+        log = train(core, windows, held_out, training, seed, resumption, trained=trained)
+    else:
+
+        def build(entrant: Entrant) -> WorldModel:
+            origin.build(model, entrant)
+            calibrate(model, windows.data)
+            return model.built
+
+        def heat(core: WorldModel) -> TrainingLog:
+            return train(core, windows, held_out, training, seed, resumption)
+
+        core, standing = run(Race(entrants, build, heat, lambda _, log: log.best_loss, _CERTAIN), resumption)
+        log = standing.log
+        scores = dict(zip(map(str, entrants), standing.scores, strict=False))
+        log.race = {str(entrants[standing.leader]): standing.finished[0]} | scores
+    fit_values(core, windows, training.sweeps, seed)
+    if resumption is not None:
+        resumption.path.unlink(missing_ok=True)
+    return log
 
 
 def _notes(model: "QSWM", log: TrainingLog) -> Iterator[str]:

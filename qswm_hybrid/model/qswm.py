@@ -100,13 +100,15 @@ class QSWM(nn.Module, Forecaster):
         cast(Instrument, model.backend).become(process)
         return model
 
-    def build(self, observation_space: Space, action_space: Space | None, data: Trajectories | None = None) -> None:
-        """Make the weights for these spaces, with the defaults for `data`."""
+    def build(
+        self, observation_space: Space, action_space: Space | None, data: Trajectories | None = None, start: int = 0
+    ) -> None:
+        """Make the weights for these spaces, with the defaults for `data`, at one of the seed's random starts."""
         if self.gates is not None or self.gate_set is not None:
             raise QSWMError("This model is one of a device's gates, so its data must be counts, not trajectories.")
         observations = supported(observation_space, "observation_space")
         actions = None if action_space is None else supported(action_space, "action_space")
-        core, self.architecture = assemble(self.recipe, self.architecture, observations, actions, data)
+        core, self.architecture = assemble(self.recipe, self.architecture, observations, actions, data, start)
         if isinstance(core, HasLikelihood):  # a likelihood is a product of very many factors
             self.double()
         self.core = core.to(self._anchor)

@@ -111,15 +111,15 @@ def default_betas(windows: Windows) -> tuple[float, float]:
     return 0.9, 0.95 if isinstance(windows, Stretches) else 0.999
 
 
-def default_epochs(windows: Windows, batches: int, budget: Budget | None) -> int:
+def default_epochs(windows: Windows, batches: int, budget: Budget | None, effort: float) -> int:
     """Enough passes for about 2,200 updates, and at most 200. Stretches, hidden anew in each, get 1,000."""
     updates = budget.updates if budget else 2200
-    return min(1000 if isinstance(windows, Stretches) else 200, max(1, round(updates / batches)))
+    return max(1, round(effort * min(1000 if isinstance(windows, Stretches) else 200, updates / batches)))
 
 
-def default_lattice_passes(batches: int) -> tuple[int, int]:
+def default_lattice_passes(batches: int, effort: float) -> tuple[int, int]:
     """The epochs, and the batches of each, for about 800 updates. Sites are so many that one pass may be cut short."""
-    return min(200, max(1, round(800 / batches))), min(batches, 800)
+    return max(1, round(effort * min(200, 800 / batches))), min(batches, math.ceil(800 * effort))
 
 
 def default_hidden(observation_size: int, data: Trajectories | None) -> tuple[int, ...]:

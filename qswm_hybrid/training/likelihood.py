@@ -1,7 +1,6 @@
 """Maximum likelihood for a model without networks: many short starts at once, then the best to convergence."""
 
 import math
-import time
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -56,7 +55,7 @@ def maximise(
     The starting weights stay where nothing does better.
     Of the settings only `restarts`, `progress` and `epochs` apply. An epoch is 20 iterations on all the data.
     """
-    started, log, backend = time.perf_counter(), TrainingLog(), model.backend
+    log, backend = TrainingLog(), model.backend
     words, own = model.words(data), [backend.start, backend.moves]
     weights = parameters_to_vector(own)
 
@@ -106,5 +105,4 @@ def maximise(
     if start_loss <= log.best_loss:
         log.best_epoch = -1
         log.best_loss = start_loss
-    log.seconds = time.perf_counter() - started
     return log

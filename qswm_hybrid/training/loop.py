@@ -2,7 +2,6 @@
 
 import copy
 import math
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass, field
@@ -23,17 +22,21 @@ from qswm_hybrid.support.settings import Settings
 from qswm_hybrid.training.defaults import default_batch_size, default_betas, default_epochs, default_lattice_passes
 from qswm_hybrid.training.optimiser import Optimiser
 from qswm_hybrid.training.resumption import Resumption
-from qswm_hybrid.training.values import fit_values
 
 _VALIDATION_WINDOWS = 20_000
 _DIVERGED = 1e6  # times the loss of the untrained model
+
+
+class DivergedError(QSWMError):
+    """A training whose loss grew without bound."""
 
 
 class Training(Settings):
     """How to train.
 
     Attributes:
-        epochs: passes over all windows; by default, as many as a fixed number of updates needs.
+        effort: how long the default fit takes, as a multiple of the usual number of updates.
+        epochs: passes over all windows, in one plain training. By default `effort` decides, and starts are raced.
         windows: the most windows to take from an episode, drawn once at random; by default all.
         from_start: whether to take only the first window of each episode, as a physical model always does.
         batch_size: windows an update.
@@ -48,6 +51,7 @@ class Training(Settings):
         progress: whether to show a progress bar on standard error.
     """
 
+    effort: Annotated[float, Field(gt=0, le=1000)] = 1.0
     epochs: PositiveInt | None = None
     windows: PositiveInt | None = None
     from_start: bool = False
@@ -67,6 +71,7 @@ class TrainingLog:
     """The mean losses of each epoch, which epoch's weights were kept, and `notes` on what a user should know.
 
     Epochs count from 0. `best_epoch` is -1 where none did better than the starting weights, which then stay.
+    `race` has the validation score of each start that was tried, the winner first, or None for one that diverged.
     """
 
     train_loss: list[float] = field(default_factory=list)
@@ -75,6 +80,7 @@ class TrainingLog:
     best_loss: float = math.inf
     seconds: float = 0.0
     notes: list[str] = field(default_factory=list)
+    race: dict[str, float | None] = field(default_factory=dict)
 
 
 def progress_bar(settings: Training) -> Progress:
@@ -110,7 +116,7 @@ def _require_room(core: WorldModel, windows: Windows, batch_size: int) -> None:
     require_memory(size, f"A batch of {batch_size} rollouts of {horizon} steps", "Lower batch_size, horizon or dim.")
 
 
-def _snapshot(core: WorldModel) -> dict[str, Any]:
+def snapshot(core: WorldModel) -> dict[str, Any]:
     """A copy of the state dict. `deepcopy` takes many times as long over a tensor as `clone` does."""
     state = core.state_dict()
     return copy.deepcopy(state, {id(part): part.clone() for part in state.values() if isinstance(part, Tensor)})
@@ -141,13 +147,13 @@ class _Trainer:
         lattice, budget = data.data.flat_observations.shape[1 : 1 + core.free_axes], core.backend.budget
         self.batch_size = min(settings.batch_size or default_batch_size(data, lattice, budget), len(data))
         self.batches = math.ceil(len(data) / self.batch_size)
-        self.epochs = settings.epochs or default_epochs(data, self.batches, budget)
+        self.epochs = settings.epochs or default_epochs(data, self.batches, budget, settings.effort)
         if lattice and not (settings.epochs or budget):
-            self.epochs, self.batches = default_lattice_passes(self.batches)
+            self.epochs, self.batches = default_lattice_passes(self.batches, settings.effort)
         _require_room(core.eval(), data, self.batch_size)
         self.optimiser = Optimiser(core, default_betas(data), settings.weight_decay, settings.clip)
         self.order = torch.Generator().manual_seed(seed).get_state()
-        self.best, self.log, self.tally = _snapshot(core), TrainingLog(), _Tally()
+        self.best, self.log, self.tally = snapshot(core), TrainingLog(), _Tally()
 
     def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         groups = {"weights": self.core.state_dict(), "best": self.best, **self.optimiser.state()}
@@ -181,7 +187,7 @@ class _Trainer:
         loss = self.core.loss(batch)
         value = loss.item()
         if not value < tally.ceiling:
-            raise QSWMError(
+            raise DivergedError(
                 f"Training diverged: the loss was {value:.3g} at update {tally.updates + 1}. "
                 f"Lower learning_rate from {settings.learning_rate:g}."
             )
@@ -210,7 +216,7 @@ class _Trainer:
                 loss = self.judged()
                 log.validation_loss.append(loss)
             if loss < min(tally.ceiling, math.inf if self.validation is None else log.best_loss):
-                self.best, log.best_epoch, log.best_loss = _snapshot(core), len(log.train_loss), loss
+                self.best, log.best_epoch, log.best_loss = snapshot(core), len(log.train_loss), loss
         log.train_loss.append(trained)
         tally.total, tally.steps = 0.0, 0
 
@@ -229,7 +235,7 @@ def train(
 
     The starting weights of a core that has been `trained` before are among the candidates.
     """
-    started, trainer = time.perf_counter(), _Trainer(core, data, validation, settings, seed)
+    trainer = _Trainer(core, data, validation, settings, seed)
     start = trainer.best
     start_loss = trainer.judged() if trained else math.inf
     if resumption is not None and (state := resumption.read()):
@@ -257,9 +263,5 @@ def train(
             log.best_loss = start_loss
     if diverged:
         loss = (log.validation_loss or log.train_loss)[-1]
-        raise QSWMError(f"Training diverged: the validation loss was {loss:.3g}. Lower learning_rate.")
-    fit_values(core, data, settings.sweeps, seed)
-    if resumption is not None:
-        resumption.path.unlink(missing_ok=True)
-    log.seconds = time.perf_counter() - started
+        raise DivergedError(f"Training diverged: the validation loss was {loss:.3g}. Lower learning_rate.")
     return log

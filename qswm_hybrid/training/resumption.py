@@ -14,6 +14,9 @@ from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.migration import training_from_format_1
 
 INTERVAL = 10.0  # seconds between writes
+_LEADER = "leader/"
+
+State = tuple[dict[str, Tensor], dict[str, Any]]
 
 
 class Course(TypedDict):
@@ -29,15 +32,22 @@ class Course(TypedDict):
 
 
 class Resumption:
-    """A training's state, in the container of saved models. `course` must be set before it is read or written."""
+    """A training's state, in the container of saved models. `course` must be set before it is read or written.
+
+    Attributes:
+        race: the outcome of the trainings that the same fit has finished, which is written with each state.
+        plain: whether the stored training began as a single one, even where a new fit would race.
+    """
 
     course: Course
+    race: State | None = None
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
         self.written = time.monotonic()
         require_place(self.path)
         self._stored = read_checkpoint(self.path) if self.path.exists() and self.path.stat().st_size else None
+        self.plain = self._stored is not None and self._stored[1]["plain"]
 
     def settled(self) -> dict[str, Any]:
         """The settings of the architecture that the stored training chose, whatever their defaults are now."""
@@ -47,10 +57,25 @@ class Resumption:
     def _identity(self) -> str:
         return hashlib.sha256(repr(self.course).encode()).hexdigest()
 
-    def read(self) -> tuple[dict[str, Tensor], dict[str, Any]] | None:
-        """What was last written, if anything. A file that isn't this training's is refused, and so left as it is."""
+    def read(self) -> State | None:
+        """What was last written, the first time that it is asked for."""
         if self._stored is None:
             return None
+        state = self._own_tensors(), self._stored[1]["progress"]
+        self._stored = None
+        return state
+
+    def read_race(self) -> State | None:
+        """The `race` that was last written, if any."""
+        if self._stored is not None and (progress := self._stored[1].get("race")):
+            tensors = self._own_tensors()
+            leader = {name.removeprefix(_LEADER): tensors[name] for name in tensors if name.startswith(_LEADER)}
+            self.race = leader, progress
+        return self.race
+
+    def _own_tensors(self) -> dict[str, Tensor]:
+        """A file that isn't this training's is refused, and so left as it is."""
+        assert self._stored is not None
         tensors, description = self._stored
         if description.get("format_1"):
             state = training_from_format_1(tensors, description["training"], self.course)
@@ -61,7 +86,7 @@ class Resumption:
                 f"{self.path} is not a checkpoint of a training with this data and these settings. Repeat that "
                 "training to finish it, or delete the file."
             )
-        return state, description["progress"]
+        return state
 
     @property
     def due(self) -> bool:
@@ -69,5 +94,8 @@ class Resumption:
 
     def write(self, tensors: dict[str, Tensor], progress: dict[str, Any]) -> None:
         settled = {"recurrent": self.course["architecture"]["recurrent"]}
-        write_checkpoint(self.path, tensors, {"training": self._identity, "settled": settled, "progress": progress})
+        leader, race = self.race or ({}, None)
+        description = {"training": self._identity, "settled": settled, "progress": progress, "race": race}
+        tensors = tensors | {_LEADER + name: tensor for name, tensor in leader.items()}
+        write_checkpoint(self.path, tensors, description | {"plain": self.plain})
         self.written = time.monotonic()

@@ -95,15 +95,39 @@ def asserting(action):
     return action
 
 
+def doubled_in_place(action):
+    result = alias = action * 1
+    alias += action
+    return result
+
+
+def test_a_hook_sees_tensors_at_every_step():
+    model, seen = QSWM("classical", history=2, horizon=6).build_for(records("real")), []
+    model.backend.change.register_forward_hook(lambda _, given, result: seen.append(type(result)))
+    model.rollout(torch.zeros(1, 2, 2), actions=torch.zeros(1, 6, 2), past_actions=torch.zeros(1, 1, 2))
+    assert seen == [torch.Tensor] * 6
+
+
+def test_gradients_may_be_batched():
+    model = QSWM("gru", history=2, horizon=6).build_for(records("real"))
+    loss, weight = model.loss(records("real")), model.backend.cell.weight_hh
+    (single,) = torch.autograd.grad(loss, weight, retain_graph=True)
+    (both,) = torch.autograd.grad(loss, weight, torch.tensor([1.0, 2.0]), is_grads_batched=True)
+    torch.testing.assert_close(both, torch.stack([single, 2 * single]))
+
+
 @pytest.mark.parametrize(
     "backend",
     [
         FiveMethods,
+        changed(doubled_in_place),
+        changed(lambda action: action + torch.randn(2)),
+        changed(lambda action: action / action.shape[0]),
         changed(lambda action: nn.functional.dropout(action, 0.5)),
         changed(torch.as_tensor),
         changed(asserting),
     ],
-    ids=["five methods", "dropout", "conversion", "assertion"],
+    ids=["five methods", "in place", "noise", "batch size", "dropout", "conversion", "assertion"],
 )
 def test_a_user_s_backend_runs_as_it_is_written(backend, compiled_steps):
     steps = assert_as_the_reference(QSWM(backend, history=2, horizon=6), records("real"))
