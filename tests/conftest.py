@@ -16,3 +16,19 @@ def real_data():
     if not os.environ.get("QSWM_DATA"):
         pytest.skip("QSWM_DATA doesn't name the folder of recorded data")
     return Path(os.environ["QSWM_DATA"])
+
+
+@pytest.fixture
+def compiled_steps(monkeypatch):
+    """The number of steps in each call of the kernels."""
+    from qswm_hybrid.kernels.launch import Compiled
+
+    counts, original = [], Compiled.apply
+
+    def counted(call, *tensors):
+        _, _, held, _ = call
+        counts.append(tensors[len(held)].shape[1:-1].numel())
+        return original(call, *tensors)
+
+    monkeypatch.setattr(Compiled, "apply", counted)
+    return counts

@@ -1,8 +1,9 @@
 """A step, taken once for each time: by the kernels where they can, and else by a loop in torch."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ Body = Callable[[Sequence[Any], Sequence[Any]], tuple[Sequence[Any], Sequence[Te
 """(what is carried in, this step's inputs) -> (what is carried out, this step's outputs)."""
 
 _compiling: ContextVar[bool] = ContextVar("compiling", default=True)
+_NOT_COMPILED = UntraceableError, TypeError, AssertionError  # the last two from code that insists on tensors
 
 
 @contextmanager
@@ -47,10 +49,8 @@ def scan(
     """
     given = [each for each in inputs if each is not None]
     if compiled and suits_the_kernels([*carry, *given]):
-        try:
-            return _compiled(body, carry, inputs, given)
-        except (UntraceableError, TypeError, AssertionError):  # the last two from code that insists on tensors
-            pass
+        with suppress(*_NOT_COMPILED):
+            return _compiled(body, carry, inputs, axes=3)
     steps = given[0].shape[1]
     outputs = []
     for now in zip(*([None] * steps if each is None else each.unbind(1) for each in inputs), strict=True):
@@ -61,32 +61,32 @@ def scan(
 
 def apply(function: Callable[..., Tensor], *rows: Tensor) -> Tensor:
     """`function(*rows)` as one compiled step. Within a step that is being traced, it becomes part of that."""
-    if not suits_the_kernels(rows):
-        return function(*rows)
-    return scan(lambda _, now: ((), [function(*now)]), (), [each[:, None] for each in rows])[1][0][:, 0]
+    if suits_the_kernels(rows):
+        with suppress(*_NOT_COMPILED):
+            return _compiled(lambda _, now: ((), [function(*now)]), (), rows, axes=2)[1][0]
+    return function(*rows)
 
 
 def suits_the_kernels(tensors: Sequence[Any]) -> bool:
     """Whether these are real tensors of one precision on the CPU, and nothing asks for the reference."""
-    if not all(isinstance(each, Tensor) and each.is_cpu and each.dtype == tensors[0].dtype for each in tensors):
-        return False
+    for each in tensors:
+        if not (isinstance(each, Tensor) and each.is_cpu and each.dtype == tensors[0].dtype):
+            return False
     transformed = torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
-    usable = tensors[0].dtype in (torch.float32, torch.float64) and len(tensors[0]) > 0
+    usable = tensors[0].dtype in (torch.float32, torch.float64) and tensors[0].shape[0] > 0
     return usable and _compiling.get() and not transformed and not torch.compiler.is_compiling()
 
 
 def _compiled(
-    body: Body, carry: Sequence[Tensor], inputs: Sequence[Tensor | None], given: list[Tensor]
+    body: Body, carry: Sequence[Tensor], inputs: Sequence[Tensor | None], axes: int
 ) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+    """Inputs of two `axes` have none for time. They make a single step, whose outputs have none either."""
     from qswm_hybrid.kernels.launch import Compiled, pays  # numba takes a while to import
 
-    every = _joined(given)
-    start = _joined(carry) if carry else every.new_empty(len(every), 0)
-    if every.ndim != 3 or start.ndim != 2 or len(start) != len(every) or not every.shape[1]:
-        raise ValueError(f"A carry of {tuple(start.shape)} doesn't go with inputs of {tuple(every.shape)}.")
-    recorder, held = Recorder(start), [each.shape[1] for each in carry]
-    whole = Traced(recorder, Columns(0, 0, start.shape[1] + every.shape[2]))
-    parts = whole.split([*held, *(each.shape[2] for each in given)], 1)
+    given = [each for each in inputs if each is not None]
+    held, widths = _widths(carry, given, axes)
+    recorder = Recorder(given[0])
+    parts = [Traced(recorder, Columns(0, *ends)) for ends in pairwise(accumulate(held + widths, initial=0))]
     standing = iter(parts[len(held) :])
     undrawn = torch.get_rng_state().numpy().tobytes()
     results = body(parts[: len(held)], [None if each is None else next(standing) for each in inputs])
@@ -96,18 +96,25 @@ def _compiled(
     if [stop - first for _, first, stop in carried] != held:
         raise UntraceableError  # a carry that changes its width
     learning = torch.is_grad_enabled()
-    weights = tuple((weight.numel(), learning and weight.requires_grad) for weight in recorder.weights)
-    inputs_learn = learning and every.requires_grad
-    step = Step(start.shape[1], every.shape[2], tuple(recorder.entries), carried, shown, weights, inputs_learn)
-    keep = learning and (inputs_learn or start.requires_grad or any(learns for _, learns in weights))
-    if not pays(step, every, keep):
+    weights = tuple([(weight.numel(), learning and weight.requires_grad) for weight in recorder.weights])
+    inputs_learn = learning and any(each.requires_grad for each in given)
+    step = Step(sum(held), sum(widths), tuple(recorder.entries), carried, shown, weights, inputs_learn)
+    tensors = *carry, *given, *recorder.weights
+    keep = inputs_learn or (learning and any(each.requires_grad for each in tensors))
+    if not pays(step, given[0], keep):
         raise UntraceableError
-    last, outputs = Compiled.apply(step, keep, start, every, *recorder.weights)
+    last, outputs = Compiled.apply((step, keep, held, widths), *tensors)
     return _apart(last, held), _apart(outputs, [stop - first for _, first, stop in shown])
 
 
-def _joined(parts: Sequence[Tensor]) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(list(parts), -1)
+def _widths(carry: Sequence[Tensor], given: Sequence[Tensor], axes: int) -> tuple[list[int], list[int]]:
+    """Of each part of the carry and of the inputs, which must agree in all other sizes."""
+    held, shapes = [each.shape for each in carry], [each.shape for each in given]
+    leading = shapes[0][:-1]
+    agree = all(shape[:-1] == leading for shape in shapes) and all(shape[:-1] == leading[:1] for shape in held)
+    if len(leading) != axes - 1 or 0 in leading or not agree:
+        raise ValueError(f"A carry of {[*map(tuple, held)]} doesn't go with inputs of {[*map(tuple, shapes)]}.")
+    return [shape[-1] for shape in held], [shape[-1] for shape in shapes]
 
 
 def _apart(whole: Tensor, widths: list[int]) -> Sequence[Tensor]:

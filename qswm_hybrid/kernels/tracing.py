@@ -46,12 +46,13 @@ class Recorder:
         """A stand-in for the result of `stage`."""
         if stage is not None and len(operands) not in stage.operands:
             raise ValueError(f"{stage!r} can't take {len(operands)} operands.")
-        columns = tuple(self.columns(operand) for operand in operands)
-        widths = [stop - start for _, start, stop in columns]
+        columns = tuple(map(self.columns, operands))
+        sizes = [stop - start for _, start, stop in columns]
         for weight in weights:
             if not isinstance(weight, Tensor) or weight.dtype != self.like.dtype or not weight.is_cpu:
                 raise UntraceableError
-        width = sum(widths) if stage is None else stage.width(*widths, *(weight.numel() for weight in weights))
+            sizes.append(weight.numel())
+        width = sum(sizes) if stage is None else stage.width(*sizes)
         first = len(self.weights)
         self.weights += weights
         self.entries.append(Entry(stage, columns, tuple(range(first, len(self.weights))), width))

@@ -13,7 +13,6 @@ from qswm_hybrid.circuits.engines import Carried
 from qswm_hybrid.circuits.kraus import Kraus
 from qswm_hybrid.circuits.mixed import Mixed
 from qswm_hybrid.circuits.noise import Noise
-from qswm_hybrid.kernels import launch
 from qswm_hybrid.kernels.sandwich import Sandwich
 
 NOISE = "depolarising=0.01,amplitude_damping=0.03,phase_damping=0.02,readout=0.04"
@@ -64,14 +63,13 @@ def assert_as_default_mixed(backend, task):
 
 @pytest.mark.parametrize("actions", TASKS)
 @pytest.mark.parametrize("kind", CIRCUITS)
-def test_a_rollout_compiles_whole_and_agrees_with_default_mixed(kind, actions, monkeypatch):
+def test_a_rollout_compiles_whole_and_agrees_with_default_mixed(kind, actions, compiled_steps):
     engine, settings = CIRCUITS[kind]
     backend = build(TASKS[actions], **settings)
     assert isinstance(backend.initial(1).engine, engine)
-    steps, original = [], launch.Compiled.apply
-    monkeypatch.setattr(launch.Compiled, "apply", lambda *given: steps.append(given[3].shape[1]) or original(*given))
+    compiled_steps.clear()
     assert_as_default_mixed(backend, TASKS[actions])
-    assert 3 in steps
+    assert 3 in compiled_steps
 
 
 @pytest.mark.parametrize("actions", ["real", "discrete"])

@@ -7,7 +7,7 @@ import torch
 
 from qswm_hybrid import QSWM, load_data
 from qswm_hybrid.evaluation.trivial import Constant, LastValue
-from qswm_hybrid.kernels import apply, launch, reference, scan
+from qswm_hybrid.kernels import apply, reference, scan
 from qswm_hybrid.kernels.channels import channel_matrices, povm_coordinates
 from qswm_hybrid.kernels.stages import Largest
 from qswm_hybrid.networks.layers import perceptron
@@ -19,14 +19,6 @@ BUILDS = [
     (povm_coordinates, (9, 3)),
     (povm_coordinates, (4, 4)),
 ]
-
-
-@pytest.fixture
-def launched(monkeypatch):
-    """The steps of each compiled call."""
-    steps, original = [], launch.Compiled.apply
-    monkeypatch.setattr(launch.Compiled, "apply", lambda *given: steps.append(given[3].shape[1]) or original(*given))
-    return steps
 
 
 def with_slope(build, free):
@@ -55,31 +47,31 @@ def test_singular_weights_still_give_a_povm(value):
 
 
 @pytest.mark.parametrize("rows", [1, 16, 37])
-def test_the_first_of_the_largest_is_chosen(rows, launched):
+def test_the_first_of_the_largest_is_chosen(rows, compiled_steps):
     logits = torch.randint(3, (rows, 15), generator=torch.Generator().manual_seed(0)).float()
     assert torch.equal(apply(Largest(5), logits), Largest(5)(logits))
-    assert launched
+    assert compiled_steps
 
 
 @pytest.mark.parametrize("task", ["eca:rule=30,episodes=8", "four-symbol"])
-def test_symbols_are_fed_back_in_one_call(task, launched):
+def test_symbols_are_fed_back_in_one_call(task, compiled_steps):
     data = load_data(task)
     model = QSWM("classical", mode="reencode", history=2).build_for(data).double()
     history = data.observations[0][None, :2]
     forecast = model.rollout(history, 12)
-    assert 12 in launched
+    assert 12 in compiled_steps
     with reference():
         assert torch.equal(model.rollout(history, 12), forecast)
 
 
 @pytest.mark.parametrize("kind", [Constant, LastValue])
-def test_a_trivial_predictor_runs_in_one_call(kind, launched):
+def test_a_trivial_predictor_runs_in_one_call(kind, compiled_steps):
     data = load_data("four-symbol")
     kind(data, 2).rollout(data.observations[0][None, :2], 50)
-    assert 50 in launched
+    assert 50 in compiled_steps
 
 
-def test_one_row_of_a_wide_network_is_left_to_torch(launched):
+def test_one_row_of_a_wide_network_is_left_to_torch(compiled_steps):
     network = perceptron([1024, 1024])
     scan(lambda carry, _: ([network(carry[0])], []), [torch.zeros(1, 1024)], [torch.zeros(1, 3, 0)])
-    assert not launched
+    assert not compiled_steps

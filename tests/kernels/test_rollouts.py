@@ -10,7 +10,6 @@ from torch import nn
 from qswm_hybrid import QSWM, Trajectories, kernels, load_data
 from qswm_hybrid.backends.base import Backend
 from qswm_hybrid.backends.channel import Channel
-from qswm_hybrid.kernels import launch
 
 DENSE = ["classical", "gru", "lstm", "linear", "bilinear", "complex", "density", "channel"]
 MEMORIES = {
@@ -24,14 +23,6 @@ def records(actions):
     torch.manual_seed(0)
     taken = {"real": torch.randn(5, 11, 2), "discrete": torch.randint(3, (5, 11)), "none": None}[actions]
     return Trajectories(torch.randn(5, 12, 2), taken)
-
-
-@pytest.fixture
-def compiled_steps(monkeypatch):
-    """The number of steps in each call of the kernels."""
-    counts, original = [], launch.Compiled.apply
-    monkeypatch.setattr(launch.Compiled, "apply", lambda *given: counts.append(given[3].shape[1]) or original(*given))
-    return counts
 
 
 def assert_as_the_reference(model, data):

@@ -298,3 +298,10 @@ def test_a_carry_must_go_with_the_inputs(carry, inputs, launches):
     with pytest.raises(ValueError, match="doesn't go with"):
         scan(lambda held, now: (held, now), [torch.ones(carry)], [torch.ones(inputs)])
     assert not launches
+
+
+@pytest.mark.parametrize("other", [(2, 5, 1), (3, 4, 1), (3, 1)])
+def test_inputs_must_go_with_each_other(other, launches):
+    with pytest.raises(ValueError, match="doesn't go with"):
+        scan(lambda held, now: (held, now), [], [torch.ones(3, 5, 1), torch.ones(other)])
+    assert not launches
