@@ -313,14 +313,17 @@ def hessian(run):
     return torch.autograd.functional.hessian(lambda *given: run(*given)[0, 1], (evidence, actions))
 
 
-@pytest.mark.parametrize("simulator", ["fused", "lightning.qubit", "qiskit.aer"])
+@pytest.mark.parametrize("simulator", ["lightning.qubit", "qiskit.aer"])
 def test_second_derivatives_are_refused_where_they_would_be_wrong(simulator):
     backend = build(entangling, simulator=simulator)
     with pytest.raises(QSWMError, match="first derivatives only"):
         hessian(lambda *given: by_backend(backend, *given))
 
 
-@pytest.mark.parametrize("options", [{"simulator": "default.qubit"}, {"simulator": "default.mixed"}, {"noise": 1e-12}])
+@pytest.mark.parametrize(
+    "options",
+    [{"simulator": "fused"}, {"simulator": "default.qubit"}, {"simulator": "default.mixed"}, {"noise": 1e-12}],
+)
 def test_second_derivatives_are_right_elsewhere(options):
     backend = build(entangling, **options)
     expected = hessian(lambda *given: by_qnode(entangling, backend, *given))
