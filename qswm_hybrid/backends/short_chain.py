@@ -91,7 +91,7 @@ def _product(kinds: int, scale: float, copies: float) -> Table:
     """scale * X Z + copies * X, for each kind of gate."""
     places, one = np.arange(16 * kinds).reshape(kinds, 4, 4), np.array(kinds * _GATE)
     terms = _complex_terms(places[:, :, None], places[..., None], places[:, None], scale)
-    every = np.arange(one)
+    every = np.arange(kinds * _GATE)
     return Table(np.concatenate([*terms, _terms(every, every, one, copies), _terms(one, one, one, 1)]), len(every) + 1)
 
 

@@ -93,7 +93,7 @@ def load(_: Any, memory: Any, index: Any) -> Any:
     lanes = Lanes(memory.dtype)
 
     def lowered(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_register(context, builder, *values, lanes), align=4)
+        return builder.load(_register(context, builder, values[0], values[1], lanes), align=4)
 
     return lanes(memory, types.int64), lowered
 

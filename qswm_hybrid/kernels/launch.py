@@ -155,7 +155,7 @@ def _differentiable(call: Call, tensors: Sequence[Tensor], slopes: tuple[Tensor,
     timed = given if given.ndim == 3 else given[:, None]
     last, outputs = call[0].replay(torch.cat([timed[:, 0, :0], *carry], 1), timed, weights)
     pairs = zip((last, outputs.view_as(slopes[1])), slopes, strict=True)
-    results, slopes = zip(*(pair for pair in pairs if pair[0].requires_grad), strict=True)  # type: ignore[assignment]
+    results, slopes = zip(*(pair for pair in pairs if pair[0].requires_grad), strict=True)
     wanted = [tensor for tensor in own if tensor.requires_grad]
     found = iter(torch.autograd.grad(results, wanted, slopes, create_graph=True, allow_unused=True))
     return [next(found) if tensor.requires_grad else None for tensor in own]

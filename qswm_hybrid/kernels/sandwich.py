@@ -26,7 +26,7 @@ class Sandwich(Stage):
     dim: int
     count: int
 
-    def reference(self, rho: Tensor, images: Tensor) -> Tensor:  # type: ignore[override]
+    def reference(self, rho: Tensor, images: Tensor) -> Tensor:
         transposed = torch.complex(*images.unflatten(1, (2, self.dim, -1)).unbind(1))
         right = from_coordinates(rho) @ transposed.conj()
         stacked = (len(rho), self.dim * self.count, self.dim)

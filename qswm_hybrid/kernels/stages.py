@@ -79,7 +79,7 @@ class Blend(Stage):
     b: float = 0.0
     c: float = 0.0
 
-    def reference(self, x: Tensor, z: Tensor | None = None) -> Tensor:  # type: ignore[override]
+    def reference(self, x: Tensor, z: Tensor | None = None) -> Tensor:
         return self.a * x + (self.c if z is None else self.b * z)
 
     def width(self, *widths: int) -> int:
@@ -109,7 +109,7 @@ class Constant(Stage):
 
     operands = (1,)
 
-    def reference(self, rows: Tensor, vector: Tensor) -> Tensor:  # type: ignore[override]
+    def reference(self, rows: Tensor, vector: Tensor) -> Tensor:
         return vector.expand(len(rows), -1)
 
     def width(self, *widths: int) -> int:
@@ -139,7 +139,7 @@ class Activation(Stage):
     operands = (1,)
     kind: int
 
-    def reference(self, x: Tensor) -> Tensor:  # type: ignore[override]
+    def reference(self, x: Tensor) -> Tensor:
         return _ACTIVATIONS[self.kind](x)
 
     def width(self, *widths: int) -> int:
@@ -163,7 +163,7 @@ class Largest(Stage):
     operands = (1,)
     size: int
 
-    def reference(self, x: Tensor) -> Tensor:  # type: ignore[override]
+    def reference(self, x: Tensor) -> Tensor:
         return functional.one_hot(x.unflatten(-1, (-1, self.size)).argmax(-1), self.size).flatten(-2).to(x.dtype)
 
     def width(self, *widths: int) -> int:
@@ -184,7 +184,7 @@ class Linear(Stage):
     outer: int = 1
     inner: int = 1
 
-    def reference(self, x: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:  # type: ignore[override]
+    def reference(self, x: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
         if self.outer == self.inner == 1:
             return functional.linear(x, matrix, bias)
         vectors = x.reshape(len(x), self.outer, self.columns, self.inner).mT
@@ -220,7 +220,7 @@ class Table(Stage):
         require(self.places.min(initial=0) >= 0 and self.places[0].max(initial=-1) < width, "A table", [width])
         self.reach = self.places[1:].max(axis=1, initial=-1).tolist()
 
-    def reference(self, x: Tensor, z: Tensor) -> Tensor:  # type: ignore[override]
+    def reference(self, x: Tensor, z: Tensor) -> Tensor:
         results, left, right = torch.from_numpy(self.places).to(x.device)
         terms = x.index_select(1, left) * z.index_select(1, right) * x.new_tensor(self.scales)
         return x.new_zeros(len(x), self.size).index_add(1, results, terms)
@@ -271,7 +271,7 @@ class _Mix(_Tabulated):
     choices: int
     length: int
 
-    def reference(self, x: Tensor, amounts: Tensor) -> Tensor:  # type: ignore[override]
+    def reference(self, x: Tensor, amounts: Tensor) -> Tensor:
         return (x.unflatten(1, (self.groups, self.choices, -1)) * amounts[:, None, :, None]).sum(2).flatten(1)
 
     @property
@@ -292,7 +292,7 @@ class _Outer(_Tabulated):
     parts: int
     by_column: bool
 
-    def reference(self, x: Tensor, _: Tensor) -> Tensor:  # type: ignore[override]
+    def reference(self, x: Tensor, _: Tensor) -> Tensor:
         shape = (self.rank, self.dim) if self.by_column else (self.dim, self.rank)
         factor = states.to_complex(x.unflatten(1, (*shape, self.parts)))
         return states.to_coordinates(states.mixture(factor.mT if self.by_column else factor))

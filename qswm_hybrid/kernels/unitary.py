@@ -42,7 +42,7 @@ class Unitary(Stage):
         self._opening = opening_frame(gates, wires)
         self._layers = merge(gates, wires)
 
-    def reference(self, inputs: Tensor, state: Tensor, weights: Tensor) -> Tensor:  # type: ignore[override]
+    def reference(self, inputs: Tensor, state: Tensor, weights: Tensor) -> Tensor:
         addresses = torch.arange(self.size, device=inputs.device)
         if state.shape[1]:
             vectors = torch.complex(*state.chunk(2, 1))
