@@ -179,7 +179,7 @@ resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
 with pytest.raises(QSWMError, match="ulimit"):
     load_data("eca:episodes=400000,cells=32,steps=40")
 with pytest.raises(QSWMError, match="ulimit.*Lower dim"):
-    QSWM("instrument", dim=16).fit(data, progress=False)
+    QSWM("instrument", dim=64).fit(data, progress=False)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
 
