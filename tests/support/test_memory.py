@@ -2,7 +2,8 @@ import math
 
 import pytest
 
-from qswm_hybrid import QSWMError, load_data, memory
+from qswm_hybrid import QSWMError, load_data
+from qswm_hybrid.support import memory
 
 
 @pytest.mark.parametrize(
