@@ -75,11 +75,11 @@ def export(
 
     It replaces an earlier export, and no other file.
     """
+    program, angles, description = _compile(model, history, actions, steps, past_actions)
     *drawn, described = (Path(folder).expanduser() / name for name in FILES)
     require_writable(described, "an exported circuit", rb'\{\n  "backend": ')
     for path in drawn:  # these look like anyone's, so only the description beside them shows them to be ours
         require_writable(path, "an exported circuit", b"" if described.exists() else rb"(?!)")
-    program, angles, description = _compile(model, history, actions, steps, past_actions)
     circuit = qiskit_circuit(program, angles)
     texts = openqasm(circuit), diagram(circuit), json.dumps(description, indent=2) + "\n"
     for name, text in zip(FILES, texts, strict=True):

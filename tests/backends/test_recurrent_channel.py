@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from scipy.special import softmax
+from scipy.special import expit
 
 from qswm_hybrid.backends.base import START_GATE, TaskShape
 from qswm_hybrid.backends.channel import Channel
@@ -28,10 +28,12 @@ def test_observing_is_the_channel_that_the_docstring_gives(dim):
     pairs, turns, logits = np.split(evidence[0, :-1].numpy(), [-dim - 3, -3])
     factor = (pairs[::2] + 1j * pairs[1::2]).reshape(dim, -1) / np.linalg.norm(pairs)
     turn = np.diag(np.exp(0.2j * turns))
-    kept, *shares, replaced = softmax([0, *(logits + START_GATE)])
-    kraus = [np.sqrt(kept) * turn]
+    *shares, replaced = expit(logits + START_GATE)
+    kraus = [turn]
     for share, free in zip(shares, backend.corrections.numpy(), strict=True):
-        kraus += list(np.sqrt(share) * whitened(free) @ turn)
+        channel = [np.sqrt(1 - share) * np.eye(dim), *(np.sqrt(share) * whitened(free))]
+        kraus = [later @ earlier for later in channel for earlier in kraus]
+    kraus = [np.sqrt(1 - replaced) * each for each in kraus]
     kraus += [np.sqrt(replaced) * np.outer(column, level) for column in factor.T for level in np.eye(dim)]
 
     assert np.allclose(sum(each.conj().T @ each for each in kraus), np.eye(dim))

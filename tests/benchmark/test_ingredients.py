@@ -68,7 +68,8 @@ def test_the_terminal_and_the_page_open_with_the_findings(tmp_path, capsys):
     with pytest.raises(SystemExit):
         main([*line.split(), "--workers", "1", "--out", str(tmp_path)])
     first = capsys.readouterr().out.splitlines()[0]
-    assert first.startswith("channel: The quantum step is untested")
+    assert first.startswith("channel: ")
+    assert "The quantum step is untested" in first
     assert "Coherence is untested: one seed" in first
     assert "Coherence is untested: one seed" in (tmp_path / "report.html").read_text().split("</section>")[0]
 

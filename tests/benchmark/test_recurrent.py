@@ -45,9 +45,9 @@ def test_other_simulators_run_a_recurrent_circuit_through_only_the_opening_of_a_
     moved, steps = [], []
     on, run = QSWM.on, WorldModel.run
 
-    def counted(self, belief, inputs, **options):
+    def counted(self, belief, inputs, *keep, **options):
         steps.extend([inputs.taken.shape[1]] * len(moved[:1]))
-        return run(self, belief, inputs, **options)
+        return run(self, belief, inputs, *keep, **options)
 
     def watched(self, *simulator, **options):
         moved.extend([None] * self.calibrated)

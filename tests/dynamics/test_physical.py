@@ -111,7 +111,7 @@ def test_a_start_that_is_no_product_state_is_refused(data):
         with pytest.raises(QSWMError, match="pure product state"):
             attempt(late)
     with pytest.raises(QSWMError, match="pure product state"):
-        compare(data, ["channel"], test=late, physical=True)
+        compare(data[:40], ["channel"], test=late[40:], physical=True)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -178,7 +178,7 @@ limit = psutil.Process().memory_info().vms + 2**29
 resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
 with pytest.raises(QSWMError, match="ulimit"):
     load_data("eca:episodes=400000,cells=32,steps=40")
-with pytest.raises(QSWMError, match="ulimit.*Lower dim"):
+with pytest.raises(QSWMError, match="ulimit.*smaller dim"):
     QSWM("instrument", dim=64).fit(data, progress=False)
 """
     subprocess.run([sys.executable, "-c", script], check=True)

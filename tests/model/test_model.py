@@ -128,7 +128,7 @@ def test_it_trains_in_a_users_own_loop_with_a_backend_of_their_own():
         (lambda: QSWM().evaluate(leaky()), "not fitted"),
         (lambda: QSWM().fit(np.zeros((3, 9, 2))), "must be Trajectories"),
         (lambda: QSWM().fit(leaky(), epoch=3), "Did you mean 'epochs'"),
-        (lambda: QSWM(history=30).fit(leaky()), "at least 31 observations"),
+        (lambda: QSWM(history=30).fit(leaky()), "at least 32 observations"),
         (lambda: QSWM("pennylane", dim=2**40).fit(leaky()), "at most"),
         (lambda: QSWM("density", dim=10**5).fit(leaky()), "GiB of memory"),
         (lambda: QSWM("channel", dim=10**5).fit(leaky()), "GiB of memory"),

@@ -49,7 +49,7 @@ def data(env):
 @pytest.fixture(scope="module")
 def model(data):
     model = QSWM("complex", discount=0.8, recurrent=True)
-    model.fit(data, epochs=80, batch_size=64, sweeps=20, progress=False)
+    model.fit(data, sweeps=20, progress=False)
     return model
 
 
