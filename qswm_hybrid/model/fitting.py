@@ -10,15 +10,13 @@ import torch
 from torch import Tensor
 
 from qswm_hybrid.backends.base import Backend
-from qswm_hybrid.data import Counts, Trajectories, Windows
+from qswm_hybrid.data import Trajectories, Windows
 from qswm_hybrid.data.spaces import covering, element_names, has_reals
 from qswm_hybrid.data.validation import hold_out
 from qswm_hybrid.dynamics.filtering import Filter, HasLikelihood
 from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.model.architecture import Architecture
 from qswm_hybrid.support.errors import QSWMError
-from qswm_hybrid.support.settings import checked
-from qswm_hybrid.tomography import GateSet
 from qswm_hybrid.training.likelihood import maximise
 from qswm_hybrid.training.loop import Training, TrainingLog, train
 from qswm_hybrid.training.race import Entrant, Race, run
@@ -30,8 +28,6 @@ if TYPE_CHECKING:
 
 # What a first fit sets, and a failed one takes back.
 FITTED = ("core", "architecture", "observation_space", "action_space", "action_range", "columns", "calibrated")
-# The backends that can model counts, with the gates that each has by default.
-_GATES = {"channel": "cptp", "instrument": "cptp", "hmm": "classical"}
 _CERTAIN = 0.01  # nats a symbol
 
 
@@ -207,19 +203,3 @@ def _notes(model: "QSWM", log: TrainingLog) -> Iterator[str]:
             yield f"These {role} never varied in training, so other values of them have no effect: {listed}."
     if log.best_epoch < 0:
         yield "No epoch did better than the starting weights, so those were kept."
-
-
-@checked
-def fit_counts(model: Any, data: Counts, *, ideal: dict[str, Any] | None = None, progress: bool = True) -> TrainingLog:
-    """Give a new `QSWM` the `gate_set` that fits a device's counts."""
-    dim = len(data.outcomes)
-    if model.core is not None or model.backend_name not in _GATES:
-        raise QSWMError(f"Counts need a new model with one of the backends {', '.join(_GATES)}.")
-    for name, value in model.recipe.options.items():
-        if (name, str(value)) != ("dim", str(dim)):
-            raise QSWMError(f"The counts fix dim={dim} and take no other setting, so {name}={value} can't apply.")
-    started = time.perf_counter()
-    kind = model.gates or _GATES[model.backend_name]
-    model.gate_set = GateSet.fit(data, kind=kind, ideal=ideal, seed=model.architecture.seed)
-    deviance = model.gate_set.evaluate(data)["deviance"]
-    return TrainingLog([deviance], [], 0, deviance, time.perf_counter() - started)

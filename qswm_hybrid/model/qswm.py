@@ -18,7 +18,7 @@ from qswm_hybrid.dynamics.filtering import HasLikelihood
 from qswm_hybrid.dynamics.world_model import Watch, WorldModel
 from qswm_hybrid.evaluation import score
 from qswm_hybrid.evaluation.forecaster import Forecaster
-from qswm_hybrid.model import fitting, saving
+from qswm_hybrid.model import devices, fitting, saving
 from qswm_hybrid.model.architecture import Architecture
 from qswm_hybrid.model.assembly import Recipe, assemble
 from qswm_hybrid.quantum.processes import Process
@@ -202,7 +202,7 @@ class QSWM(nn.Module, Forecaster):
                 intended unitary of each gate that has no standard name.
         """
         if isinstance(data, Counts):
-            return fitting.fit_counts(self, data, **settings)
+            return devices.fit_counts(self, data, **settings)
         return fitting.fit_trajectories(self, data, validation, checkpoint, settings)
 
     def batches(self, data: Trajectories, batch_size: int = 128) -> Iterator[Batch]:
