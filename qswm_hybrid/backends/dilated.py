@@ -1,6 +1,6 @@
 """What the backends that are made of Kraus operators share, to run as gates."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,11 +9,8 @@ from torch import Tensor, nn
 from qswm_hybrid.backends.movable import Movable
 from qswm_hybrid.circuits.dilation import Wires, dilation_program, qubits_for
 from qswm_hybrid.circuits.program import Program
-from qswm_hybrid.circuits.simulators import Qiskit, Simulator, open_simulator
+from qswm_hybrid.circuits.simulators import Qiskit, Simulator, is_qiskit, is_sampler, open_simulator
 from qswm_hybrid.support.errors import QSWMError
-
-if TYPE_CHECKING:
-    from qswm_hybrid.circuits.aer import Aer
 
 # A unitary on n qubits takes about 4^n gates.
 _MOST_SYSTEM_QUBITS = 6
@@ -32,7 +29,7 @@ def fold(codes: Tensor, outcomes: int) -> Tensor:
 class Dilated(Movable):
     """A backend that compiles to unitaries on ancillas, which are the first wires, and a system padded to qubits.
 
-    On "fused" it is the tensor model, and on "qiskit.aer" it runs as gates.
+    On "fused" it is the tensor model, and on "qiskit.aer" or a sampler it runs as gates.
     """
 
     simulators = ("fused", "qiskit.aer")
@@ -40,13 +37,13 @@ class Dilated(Movable):
     simulation: Simulator = open_simulator("fused", 0)
     recording = {"simulator": "fused"}  # noqa: RUF012
     measures_each_step = False
-    _options = ("shots", "noise", "seed")
+    _options = ("shots", "noise", "seed", "pass_manager")
     dim: int
 
     @property
-    def aer(self) -> "Aer | None":
-        """What runs the gates, or None for the tensor model."""
-        return self.simulation.aer if isinstance(self.simulation, Qiskit) else None
+    def aer(self) -> Any:
+        """What runs the gates: an `Aer`, or a `Sampler` in its place. None for the tensor model."""
+        return self.simulation.runner if isinstance(self.simulation, Qiskit) else None
 
     @property
     def qubits(self) -> int:
@@ -59,8 +56,16 @@ class Dilated(Movable):
         return self.qubits <= _MOST_SYSTEM_QUBITS
 
     def _move(self, simulator: Any, **options: Any) -> None:
-        if not isinstance(simulator, str) or simulator not in self.simulators:
-            raise QSWMError(f"simulator must be 'fused' or 'qiskit.aer' for a {self._kind} model, not {simulator!r}.")
+        if is_sampler(simulator) and self.measures_each_step:
+            raise QSWMError(
+                f"On a sampler, this {self._kind} model would have to post-select on all of a history. Use "
+                "'qiskit.aer', or give the sampler exporting.to_qiskit(model, steps=...), which draws whole sequences."
+            )
+        if not is_qiskit(simulator) and simulator not in self.simulators:
+            raise QSWMError(
+                f"simulator must be 'fused' or 'qiskit.aer' for a {self._kind} model, or a Qiskit SamplerV2, "
+                f"not {simulator!r}."
+            )
         given = [name for name, value in options.items() if value is not None and name != "seed"]
         if given and simulator == "fused":
             raise QSWMError(f"A {self._kind} model takes {given[0]} on 'qiskit.aer' only, not on 'fused'.")
@@ -94,5 +99,6 @@ class Dilated(Movable):
     def _refuse_gradients(self) -> None:
         if self.aer is not None and torch.is_grad_enabled() and any(each.requires_grad for each in self.parameters()):
             raise QSWMError(
-                f"A {self._kind} model has no gradients on 'qiskit.aer'. Train model.on('fused'), or use no_grad()."
+                f"A {self._kind} model has no gradients on {self.simulation.name!r}. "
+                "Train model.on('fused'), or use no_grad()."
             )

@@ -52,10 +52,10 @@ class Movable(nn.Module):
 
     simulation: Simulator
     default_simulator = "fused"
-    _options: tuple[str, ...] = ("shots", "noise", "seed", "gradient")
+    _options: tuple[str, ...] = ("shots", "noise", "seed", "gradient", "pass_manager")
 
     def on(self, simulator: Any, **options: Any) -> Self:
-        """A copy with the same weights that runs on `simulator`, with `shots`, `noise`, `seed` and `gradient` anew."""
+        """A copy with the same weights that runs on `simulator`, with the options of `open_simulator` anew."""
         require_known(options, None, also=self._options)
         twin = copy.deepcopy(self)
         twin._move(simulator, **options)

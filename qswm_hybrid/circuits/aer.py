@@ -46,6 +46,22 @@ def qiskit_circuit(program: Program, angles: Sequence[Any]) -> QuantumCircuit:
     return circuit
 
 
+def circuit_cost(circuit: QuantumCircuit, wires: int) -> dict[str, int]:
+    """`Program.cost` of a program on so many `wires`, once it is transpiled. A device's idle qubits don't count."""
+    working = [each for each in circuit.data if each.name not in ("barrier", "delay")]
+    placed = [Instruction(each.name, tuple(circuit.find_bit(qubit).index for qubit in each.qubits)) for each in working]
+    gates = tuple(each for each in placed if each.name != "measure")
+    used = {wire for each in placed for wire in each.wires}
+    return Program(circuit.num_qubits, gates, ()).cost() | {"qubits": max(len(used), wires)}
+
+
+def finite_rows(angles: Tensor) -> np.ndarray:
+    """Angles as Qiskit binds them."""
+    if not angles.isfinite().all():
+        raise QSWMError("The circuit's angles must be finite, but some are not.")
+    return angles.detach().cpu().double().numpy()
+
+
 class _Translation(NamedTuple):
     """A program in the gates and on the qubits that will run it.
 
@@ -97,7 +113,7 @@ class Aer:
         """The probability or frequency of each outcome, (batch, 2^bits), for `angles` (batch, slots)."""
         self.check(program)
         require_memory(16 * len(angles) * 2**program.bits, f"A table of {program.bits}-bit outcomes", "Measure less.")
-        translation, rows = self._translate(program), angles.detach().cpu().double().numpy()
+        translation, rows = self._translate(program), finite_rows(angles)
         method = self._method(program, translation)
         table = np.zeros((len(rows), 2**program.bits))
         if self.shots is None:
@@ -129,7 +145,7 @@ class Aer:
         circuit, read = self._unmeasured(whole, translation, paired=kept)
         circuit.append(SaveDensityMatrix(len(read)), read)
         method = "density_matrix" if translation.mixed else "statevector"
-        (data,) = self._run(circuit, translation, angles.detach().cpu().double().numpy(), method)
+        (data,) = self._run(circuit, translation, finite_rows(angles), method)
         dim = 2 ** len(kept)
         joint = np.asarray(data["density_matrix"]).reshape((2**program.bits, dim, dim) * 2)
         maps = self._misread(dim * np.einsum("oikojl->ijklo", joint), translation.sources[len(kept) :])
@@ -139,14 +155,8 @@ class Aer:
         """`Program.cost` of the gates that run, which Qiskit's noise has transpiled and perhaps routed."""
         if not isinstance(self.noise, NoiseModel | BackendV2):
             return program.cost()
-        circuit = _transpiled(qiskit_circuit(program, ParameterVector("x", program.slots)), self.noise)
-        gates = [
-            Instruction(each.name, tuple(circuit.find_bit(qubit).index for qubit in each.qubits))
-            for each in circuit.data
-            if each.name not in ("measure", "barrier")
-        ]
-        used = {circuit.find_bit(qubit).index for each in circuit.data for qubit in each.qubits}
-        return Program(circuit.num_qubits, tuple(gates), ()).cost() | {"qubits": max(len(used), program.wires)}
+        circuit = qiskit_circuit(program, ParameterVector("x", program.slots))
+        return circuit_cost(transpiled(circuit, self.noise), program.wires)
 
     def sample(self, probabilities: Tensor) -> Tensor:
         """The frequencies of `shots` draws from each row of exact probabilities, or without shots the same rows."""
@@ -158,7 +168,7 @@ class Aer:
         slots = ParameterVector("x", program.slots)
         circuit = qiskit_circuit(program, slots)
         if isinstance(self.noise, NoiseModel | BackendV2):
-            circuit = _transpiled(circuit, self.noise)
+            circuit = transpiled(circuit, self.noise)
         index = {bit: place for bits in (circuit.qubits, circuit.clbits) for place, bit in enumerate(bits)}
         sources, used, placed, mixed = [0] * program.bits, set[int](), set(), False
         for each in circuit.data:
@@ -234,8 +244,6 @@ class Aer:
         shots: int = 1,
         apart: bool = False,
     ) -> list[dict[str, Any]]:
-        if not np.isfinite(rows).all():
-            raise QSWMError("The circuit's angles must be finite, but some are not.")
         size, results = 1 if apart else max(1, _INSTRUCTIONS_PER_JOB // len(circuit.data)), []
         for start in range(0, len(rows), size):
             chunk = rows[start : start + size]
@@ -280,7 +288,8 @@ def _noise_model(noise: Noise | NoiseModel | BackendV2 | None) -> NoiseModel | N
     return model
 
 
-def _transpiled(circuit: QuantumCircuit, noise: NoiseModel | BackendV2) -> QuantumCircuit:
+def transpiled(circuit: QuantumCircuit, noise: NoiseModel | BackendV2) -> QuantumCircuit:
+    """In the gates of a backend or a noise model, and routed for its device. Nothing is optimised away."""
     if isinstance(noise, BackendV2):
         if circuit.num_qubits > noise.num_qubits:
             raise QSWMError(f"The circuit needs {circuit.num_qubits} qubits, and {noise.name} has {noise.num_qubits}.")
@@ -296,7 +305,7 @@ def _transpiled(circuit: QuantumCircuit, noise: NoiseModel | BackendV2) -> Quant
     try:
         result = transpile(circuit, optimization_level=0, seed_transpiler=0, **target)
     except TranspilerError as error:
-        raise QSWMError(f"The circuit can't be written in the gates that the noise is for: {error}") from error
+        raise QSWMError(f"The circuit can't be written in the gates of the device or its noise: {error}") from error
     result.global_phase = 0  # an expression in every angle, which Aer would work out in Python for each row
     return result
 

@@ -17,11 +17,10 @@ from torch import Tensor
 from qswm_hybrid.circuits import SIMULATORS
 from qswm_hybrid.circuits.lowering import operators
 from qswm_hybrid.circuits.noise import Noise
-from qswm_hybrid.circuits.program import Program
+from qswm_hybrid.circuits.program import MOST_UNROLLED_WIRES, Program
 from qswm_hybrid.support.errors import QSWMError, unknown
 
 NUMBERS_PER_CALL = 2**20
-_MOST_UNROLLED_WIRES = 24
 
 
 class Device:
@@ -102,20 +101,13 @@ class Device:
         """A device with pure states has no reset, so a wire that is reset after use moves on to a fresh one."""
         if self.mixed:
             return program
-        place, used, gates = list(range(program.wires)), set[int](), []
-        for each in program.instructions:
-            wires = tuple(place[wire] for wire in each.wires)
-            if each.name != "reset":
-                gates.append(each._replace(wires=wires))
-                used.update(wires)
-            elif wires[0] in used:
-                place[each.wires[0]] = max(place) + 1
-        if max(place) >= (most := min(self.room, _MOST_UNROLLED_WIRES)):
+        program = program.unrolled()
+        if program.wires > (most := min(self.room, MOST_UNROLLED_WIRES)):
             raise QSWMError(
-                f"On {self.name} each reset takes a fresh wire, so this rollout needs {max(place) + 1} wires, and the "
+                f"On {self.name} each reset takes a fresh wire, so this rollout needs {program.wires} wires, and the "
                 f"most is {most}. Take fewer steps, or default.mixed or qiskit.aer, which reset."
             )
-        return Program(max(place) + 1, tuple(gates), tuple(place[wire] for wire in program.measured))
+        return program
 
     def _refusal(self, wires: int, gates: list[Operator], measurement: MeasurementProcess, shots: int | None) -> str:
         device = self.opened(wires)

@@ -10,6 +10,7 @@ ROTATIONS = ("rx", "ry", "rz", "rzz")
 """exp(-i x P / 2), for the Pauli product P in the name."""
 
 GATES = (*ROTATIONS, "h", "x", "cx", "cz")
+MOST_UNROLLED_WIRES = 24
 
 
 class Instruction(NamedTuple):
@@ -65,6 +66,18 @@ class Program:
         """The length of an outcome."""
         return sum(each.name == "measure" for each in self.instructions) + len(self.measured)
 
+    def unrolled(self) -> "Program":
+        """The same outcomes without resets: a wire that is reset after use moves on to a fresh one."""
+        place, used, gates = list(range(self.wires)), set[int](), []
+        for each in self.instructions:
+            wires = tuple(place[wire] for wire in each.wires)
+            if each.name != "reset":
+                gates.append(each._replace(wires=wires))
+                used.update(wires)
+            elif wires[0] in used:
+                place[each.wires[0]] = max(place) + 1
+        return Program(max(place) + 1, tuple(gates), tuple(place[wire] for wire in self.measured))
+
     def cost(self) -> dict[str, int]:
         """`qubits`, `depth` and `two_qubit_gates`, with all wires connected and without the final reading."""
         levels = [0] * self.wires
@@ -74,3 +87,23 @@ class Program:
                 levels[wire] = level
         pairs = sum(len(each.wires) == 2 for each in self.instructions)
         return {"qubits": self.wires, "depth": max(levels), "two_qubit_gates": pairs}
+
+
+@dataclass
+class Workload:
+    """What is sent to a sampler: `jobs`, `circuits` and `shots` in all, and the most that any one circuit costs."""
+
+    jobs: int = 0
+    circuits: int = 0
+    shots: int = 0
+    qubits: int = 0
+    depth: int = 0
+    two_qubit_gates: int = 0
+
+    def add(self, circuits: int, shots: int, cost: dict[str, int]) -> None:
+        """Count a job of so many circuits, each with these shots and this `Program.cost`."""
+        self.jobs += 1
+        self.circuits += circuits
+        self.shots += circuits * shots
+        for name, value in cost.items():
+            setattr(self, name, max(getattr(self, name), value))

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from copy import deepcopy
 from functools import partial
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
 import torch
@@ -19,6 +19,10 @@ from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.memory import require_memory
 from qswm_hybrid.support.settings import checked
 
+if TYPE_CHECKING:
+    from qswm_hybrid.circuits.aer import Aer
+    from qswm_hybrid.circuits.sampler import Sampler
+
 Gradient = Literal["backprop", "adjoint", "parameter-shift", "spsa"]
 Shots = Annotated[int, Field(gt=0, le=10**8)]
 
@@ -33,11 +37,16 @@ def is_qiskit(noise: object) -> bool:
     return any(kind.__module__.startswith("qiskit") for kind in type(noise).__mro__)
 
 
+def is_sampler(simulator: object) -> bool:
+    """Whether it is a Qiskit `SamplerV2`. Asking doesn't import Qiskit."""
+    return any(kind.__name__ == "BaseSamplerV2" for kind in type(simulator).__mro__)
+
+
 class Simulator(ABC):
     """A place to run circuits, with its shots, noise and gradient method. `open_simulator` makes one.
 
     Attributes:
-        simulator: "fused", "qiskit.aer", or a PennyLane device or its name.
+        simulator: "fused", "qiskit.aer", a Qiskit `SamplerV2`, or a PennyLane device or its name.
         shots: runs of each circuit; with None, probabilities are exact.
         noise: a `Noise`, or for Aer a Qiskit `NoiseModel` or backend.
         seed: fixes the whole sequence of shots and SPSA directions.
@@ -95,7 +104,7 @@ class Simulator(ABC):
         """The circuit at its present weights, on this simulator. See `fused.evolution` for the `choices`."""
         if self.gradient in self.methods:
             return self._carried(circuit, often, choices)
-        return Replayed(circuit, self._estimated, None if is_qiskit(self.noise) else self._exact(circuit.layout.wires))
+        return Replayed(circuit, self._estimated, None if self._opaque else self._exact(circuit.layout.wires))
 
     def bind_beside(self, engine: Engine, circuit: Weighted) -> Engine:
         """As `bind`, for a shallow circuit that often acts on the registers of `engine`."""
@@ -120,6 +129,11 @@ class Simulator(ABC):
     def _check(self, circuit: Weighted) -> None:
         if self._on_gates or self.gradient != "backprop":
             circuit.stepping(circuit.step.new_zeros(1, circuit.layout.step.angle_count))
+
+    @property
+    def _opaque(self) -> bool:
+        """Whether its noise is not ours to simulate, so that it gives outcomes and no states."""
+        return is_qiskit(self.noise)
 
     @property
     def _on_gates(self) -> bool:
@@ -242,6 +256,21 @@ class PennyLane(Simulator):
 
 
 class Qiskit(Simulator):
+    """A place where programs run as Qiskit's circuits, a batch at a time, by a `runner`."""
+
+    runner: "Aer | Sampler"
+
+    def run(self, program: Program, angles: Tensor) -> Tensor:
+        return self.runner.probabilities(program, angles)
+
+    def cost(self, program: Program) -> dict[str, int]:
+        return self.runner.cost(program)
+
+    def _check(self, circuit: Weighted) -> None:
+        self.runner.check(circuit.one_step())
+
+
+class OnAer(Qiskit):
     """Qiskit Aer, called directly."""
 
     name = "qiskit.aer"
@@ -250,19 +279,31 @@ class Qiskit(Simulator):
         from qswm_hybrid.circuits.aer import Aer
 
         super().__init__(*options)
-        self.aer = Aer(self.shots, self.noise, self.seed)
-
-    def run(self, program: Program, angles: Tensor) -> Tensor:
-        return self.aer.probabilities(program, angles)
-
-    def cost(self, program: Program) -> dict[str, int]:
-        return self.aer.cost(program)
+        self.runner = Aer(self.shots, self.noise, self.seed)
 
     def _require_noise(self) -> None:
         """It takes every kind."""
 
-    def _check(self, circuit: Weighted) -> None:
-        self.aer.check(circuit.one_step())
+
+class OnSampler(Qiskit):
+    """A Qiskit `SamplerV2`, local or remote. The `seed` fixes only SPSA's directions."""
+
+    runner: "Sampler"
+
+    def __init__(self, simulator: Any, shots: int | None, *options: Any, pass_manager: Any) -> None:
+        from qswm_hybrid.circuits.sampler import Sampler
+
+        self.runner = Sampler(simulator, shots, pass_manager)
+        self.name = self.runner.name
+        super().__init__(simulator, self.runner.shots, *options)
+
+    @property
+    def _opaque(self) -> bool:
+        return True
+
+    def _require_noise(self) -> None:
+        if self.noise is not None:
+            raise QSWMError("A sampler has the noise of its own backend. Leave noise out, or use 'qiskit.aer'.")
 
 
 @checked
@@ -274,14 +315,24 @@ def open_simulator(
     noise: Any = None,
     seed: NonNegativeInt = 0,
     gradient: Gradient | None = None,
+    pass_manager: Any = None,
 ) -> Simulator:
     """The simulator of that name, or for that device, with room for `wires`. `noise` is as `Noise.parse` takes it."""
     if noise is not None and not is_qiskit(noise):
         noise = Noise.parse(noise)
         noise = None if noise == _PERFECT else noise
     options = (simulator, shots, noise, seed, gradient)
+    if is_sampler(simulator):
+        return OnSampler(*options, pass_manager=pass_manager)
+    if is_qiskit(simulator):
+        raise QSWMError(
+            f"{type(simulator).__name__} is not a SamplerV2. To run on a backend, pass BackendSamplerV2(backend=...) "
+            "or its provider's sampler. To simulate one, use on('qiskit.aer', noise=backend)."
+        )
+    if pass_manager is not None:
+        raise QSWMError(f"pass_manager is for a Qiskit SamplerV2, not for {simulator!r}.")
     if simulator == "fused":
         return Fused(*options)
     if simulator == "qiskit.aer":
-        return Qiskit(*options)
+        return OnAer(*options)
     return PennyLane(*options, wires=wires)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from qswm_hybrid.backends.base import Backend, HasDensityMatrix, Simulated, Truncates
 from qswm_hybrid.backends.instrument import Instrument
+from qswm_hybrid.circuits.program import Workload
 from qswm_hybrid.data import Batch, Columns, Counts, Trajectories
 from qswm_hybrid.data.spaces import supported
 from qswm_hybrid.dynamics.encoders import Mode
@@ -18,7 +19,7 @@ from qswm_hybrid.dynamics.filtering import HasLikelihood
 from qswm_hybrid.dynamics.world_model import Watch, WorldModel
 from qswm_hybrid.evaluation import score
 from qswm_hybrid.evaluation.forecaster import Forecaster
-from qswm_hybrid.model import devices, fitting, saving
+from qswm_hybrid.model import devices, fitting, saving, workload
 from qswm_hybrid.model.architecture import Architecture
 from qswm_hybrid.model.assembly import Recipe, assemble
 from qswm_hybrid.quantum.processes import Process
@@ -268,15 +269,30 @@ class QSWM(nn.Module, Forecaster):
         """A new model with the same weights that runs on another simulator.
 
         Args:
-            simulator: "fused", "qiskit.aer", or a PennyLane device or its name. By default "fused" for a circuit, and
-                "qiskit.aer" for a native model, which has no gates elsewhere.
-            **options: `shots`, `noise`, `seed` and `gradient`. What is left out is exact and noiseless.
+            simulator: "fused", "qiskit.aer", a Qiskit `SamplerV2`, or a PennyLane device or its name. By default
+                "fused" for a circuit, and "qiskit.aer" for a native model, which has no gates elsewhere.
+            **options: `shots`, `noise`, `seed` and `gradient`, and for a sampler `pass_manager`. What is left out is
+                exact and noiseless, or the sampler's own.
         """
         if not isinstance(self.backend, Simulated):
             raise QSWMError(f"The {self.label} backend is not a circuit, so it has no simulator to change.")
         simulator = self.backend.default_simulator if simulator is None else simulator
         shared = {id(self.recipe.options): self.recipe.options}  # they may hold a device that can't be copied
         return copy.deepcopy(self, shared | {id(self.backend): self.backend.on(simulator, **options)})
+
+    def workload(self, method: str, /, *args: Any, **kwargs: Any) -> Workload:
+        """The jobs, circuits and shots that a call would send to this model's sampler. Nothing is sent.
+
+        Args:
+            method: the name of one, such as "rollout" or "evaluate". "loss" includes the circuits of its gradient.
+            *args, **kwargs: that method's own.
+
+        >>> from qiskit.primitives import StatevectorSampler
+        >>> model = QSWM("pennylane", observation_space=Discrete(2), history=1).on(StatevectorSampler(), shots=100)
+        >>> model.workload("rollout", [[0], [1]], horizon=3)
+        Workload(jobs=3, circuits=6, shots=600, ...)
+        """
+        return workload.count(self, method, args, kwargs)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the weights, settings, spaces, scaling and column names to one file, atomically.
