@@ -12,9 +12,6 @@ from qswm_hybrid.support.errors import QSWMError
 
 State = TypeVar("State")
 
-# The logit of the share of a recurrent state that an observation replaces at the start of training: about 0.05.
-START_GATE = -3.0
-
 
 @dataclass(frozen=True)
 class TaskShape:
@@ -27,6 +24,7 @@ class TaskShape:
         multi_step: whether states are stepped many times between observations, as in a latent rollout.
         sites: in physical mode, the spins of the system, whose own state the backend then holds.
         recurrent: whether the state is carried from observation to observation, so that `observe` must correct it.
+        quick: whether the state should start by changing much in a step, and by forgetting soon.
     """
 
     observation_size: int
@@ -35,6 +33,7 @@ class TaskShape:
     multi_step: bool = False
     sites: int | None = None
     recurrent: bool = False
+    quick: bool = False
 
     @property
     def default_dim(self) -> int:
@@ -43,6 +42,7 @@ class TaskShape:
         A state that is stepped many times must also carry what the observation hides, so it gets more room.
         """
         size = max(self.observation_size, min(4 * self.observation_size, 32) if self.multi_step else 4)
+        size = max(size, 8) if self.recurrent else size
         return min(1 << (size - 1).bit_length(), 256)
 
     @property
@@ -53,7 +53,14 @@ class TaskShape:
     @property
     def step_size(self) -> float:
         """How far weights of order one move a step from the identity. Small steps keep long rollouts trainable."""
-        return 0.2 if self.multi_step and not self.discrete_actions else 1.0
+        if not self.multi_step or self.discrete_actions:
+            return 1.0
+        return 0.6 if self.quick else 0.2
+
+    @property
+    def start_gate(self) -> float:
+        """The logit of the share of a recurrent state that an observation replaces at the start: 0.05, or 0.18."""
+        return -1.5 if self.quick else -3.0
 
     @property
     def start_size(self) -> float:

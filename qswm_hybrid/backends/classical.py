@@ -7,7 +7,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from qswm_hybrid.backends.base import START_GATE, Backend, TaskShape
+from qswm_hybrid.backends.base import Backend, TaskShape
 from qswm_hybrid.kernels import linear
 from qswm_hybrid.networks.layers import perceptron, require_weights, weights
 from qswm_hybrid.support.settings import checked
@@ -27,6 +27,7 @@ class RealVector(Backend[Tensor]):
         super().__init__()
         self.dim = dim or task.default_dim * (1 if task.multi_step else 2)
         self.recurrent = task.recurrent
+        self.start_gate = task.start_gate
         self.width = self.dim
         self.feature_size = self.dim
         self.evidence_size = self.dim + task.recurrent
@@ -88,7 +89,7 @@ class Residual(RealVector):
             self.correction = _small_change(2 * self.dim, width, self.dim)
 
     def _corrected(self, state: Tensor, evidence: Tensor) -> Tensor:
-        fresh, gate = evidence[:, :-1], (evidence[:, -1:] + START_GATE).sigmoid()
+        fresh, gate = evidence[:, :-1], (evidence[:, -1:] + self.start_gate).sigmoid()
         return torch.lerp(state, fresh, gate) + self.correction(torch.cat([state, fresh], 1))
 
     def step(self, state: Tensor, action: Tensor) -> Tensor:

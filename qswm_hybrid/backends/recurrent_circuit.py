@@ -9,7 +9,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from qswm_hybrid.backends.base import START_GATE, Backend, TaskShape
+from qswm_hybrid.backends.base import Backend, TaskShape
 from qswm_hybrid.backends.dilated import as_array
 from qswm_hybrid.backends.movable import Parameterised, register_qubits
 from qswm_hybrid.circuits.dilation import join, purification
@@ -27,7 +27,6 @@ from qswm_hybrid.support.settings import checked
 
 MAX_MEMORY = 6  # qubits; the heads see 4^n - 1 features
 _FEW_ACTIONS = 256
-_START_LEAK = 2 * math.asin((1 + math.exp(-START_GATE)) ** -0.5)
 _STEP_LEAK = 0.1  # a leak is of second order in its angle, so zero has no gradient to leave by
 _UPLOAD_RATES = (0.5, 1.0, 1.0, 0.2, 0.2, 0.2)  # an observation starts by turning the memory little
 
@@ -98,7 +97,8 @@ class RecurrentCircuit(Parameterised, Backend[Memory]):
         scale = task.start_size / math.sqrt(depth)
         active = 1 if task.discrete_actions else max(1, task.action_size)
         self.start = weights(2 * qubits, scale=1)
-        self.upload_leaks = nn.Parameter(torch.full((qubits,), _START_LEAK))
+        leak = 2 * math.asin((1 + math.exp(-task.start_gate)) ** -0.5)
+        self.upload_leaks = nn.Parameter(torch.full((qubits,), leak))
         self.weights = weights(self.ansatz.angle_count, scale=0.5 * scale)
         self.action_weights = weights(task.action_size, self.ansatz.angle_count, scale=scale / math.sqrt(active))
         with torch.no_grad():

@@ -54,8 +54,12 @@ class Batch(NamedTuple):
 
     def cropped(self, horizon: int) -> "Batch":
         """With at most `horizon` steps of the future."""
+        return self.at(slice(horizon))
+
+    def at(self, steps: slice | list[int]) -> "Batch":
+        """With only these steps of the future, counted from 0."""
         future = {name: getattr(self, name) for name in ("actions", "targets", "mask", "rewards", "terminal", "shown")}
-        return self._replace(**{name: part[:, :horizon] for name, part in future.items() if part is not None})
+        return self._replace(**{name: part[:, steps] for name, part in future.items() if part is not None})
 
 
 def _picked(values: Tensor, rows: np.ndarray) -> Tensor:

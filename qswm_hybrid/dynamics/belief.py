@@ -44,6 +44,7 @@ class Belief:
     Attributes:
         state: the backend's state, which has yet to take in `recent`.
         recent: (rows, width), the encoder's input: the latest observations and the actions that led to them.
+        levels: (rows, width), what the model's `Baseline` needs of the latest observations. Without one, width is 0.
         unseen: (rows,), the steps since an observation last told the model anything; `NEVER_SEEN` or more if none has.
         length: the observations so far.
         lattice: the shape of the lattice, or () where the whole observation is one site.
@@ -54,6 +55,7 @@ class Belief:
 
     state: Any
     recent: Tensor
+    levels: Tensor
     unseen: Tensor
     length: int
     lattice: torch.Size

@@ -80,6 +80,7 @@ class Window(Encoder):
     Args:
         gaps: whether each observation comes with a flag for each element, so that values may be missing.
         foresight: whether the network also sees the coming action.
+        lags: the oldest observations, which serve only as the baseline of the others.
     """
 
     def __init__(
@@ -92,12 +93,13 @@ class Window(Encoder):
         history: int,
         gaps: bool,
         foresight: bool,
+        lags: int = 0,
     ) -> None:
         super().__init__()
         self.history = history
         self.takes_gaps = gaps
         self.flags = observations.elements if gaps else 0
-        self.seen_width = history * (observations.size + self.flags)
+        self.seen_width = (history - lags) * (observations.size + self.flags)
         self.taken_width = (history - 1) * actions.size
         inputs = self._sight() + self.taken_width + foresight * actions.size
         self.extend(perceptron([inputs, *widths], activation))
@@ -117,7 +119,14 @@ class Stream(Encoder):
     takes_gaps = True
 
     def __init__(
-        self, observations: Codec, actions: Codec, widths: tuple[int, ...], activation: Activation, *, history: int
+        self,
+        observations: Codec,
+        actions: Codec,
+        widths: tuple[int, ...],
+        activation: Activation,
+        *,
+        history: int,
+        shortcut: bool = False,
     ) -> None:
         super().__init__()
         self.history = history
@@ -125,7 +134,7 @@ class Stream(Encoder):
         self.seen_width = observations.size + self.flags
         self.taken_width = actions.size
         *hidden, evidence = widths
-        self.extend(perceptron([self.seen_width + self.taken_width, *hidden, evidence - 1], activation))
+        self.extend(perceptron([self.seen_width + self.taken_width, *hidden, evidence - 1], activation, shortcut))
 
     def _flags(self, present: Tensor) -> Tensor:
         return torch.cat([present, present.any(-1, keepdim=True)], -1)

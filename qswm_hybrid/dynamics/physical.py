@@ -1,5 +1,6 @@
 """known preparation -> backend -> known measurement: a model whose latent state is the system's own."""
 
+from collections.abc import Iterator
 from typing import Any, cast
 
 import torch
@@ -55,6 +56,9 @@ class Expectations(Reals):
     def spread(self) -> None:
         return None
 
+    def real_parts(self) -> Iterator[tuple[slice, Reals]]:
+        return iter(())
+
     def calibrate(self, values: Tensor) -> None:
         pass
 
@@ -77,7 +81,7 @@ class Expectations(Reals):
     def distribution(self, outputs: Tensor, ahead: Tensor | None = None) -> Normal:
         assert ahead is not None
         means = outputs.double().unflatten(-1, (-1, 3))
-        return Normal(means, self._deviation(ahead).double()[..., None].expand_as(means), validate_args=False)
+        return Normal(means, self.deviation(ahead).double()[..., None].expand_as(means), validate_args=False)
 
 
 class Preparation(Encoder):

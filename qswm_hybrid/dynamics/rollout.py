@@ -51,18 +51,36 @@ class Rollout:
     @cached_property
     def forecast(self) -> Distribution:
         """The distribution of each element of each observation, (episodes, horizon, ...)."""
+        model = self.model
+        if not model.errs_by_state:
+            return self.usual
+        return model.observations.forecast(
+            self.outputs, self.ahead, model.situations(self.features, self.outputs, self.ahead)
+        )
+
+    @cached_property
+    def usual(self) -> Distribution:
+        """`forecast` with the usual errors, whatever the state. It has the same mean, and takes less time."""
         return self._distribution(self.outputs)
 
     @cached_property
     def values(self) -> Tensor:
         """The observations that were drawn, or in a rollout that doesn't draw the likeliest ones."""
-        outputs = self.outputs if self.noise is None else self.outputs + self.noise
-        return self.model.observations.point(self._distribution(outputs))
+        return self.model.observations.point(self.usual) if self.noise is None else self._drawn(self.noise)
 
     def draw(self, generator: torch.Generator) -> Tensor:
         """A random observation from each step's forecast, independently of the other steps."""
-        noise = self.model.observations.noise(self.ahead, self.outputs.shape[-1], generator)
-        return self.model.observations.point(self._distribution(self.outputs + noise))
+        return self._drawn(self.model.observations.noise(self.ahead, self.outputs.shape[-1], generator))
+
+    def _drawn(self, noise: Tensor) -> Tensor:
+        outputs = self.model.drawn(self.features, self.outputs, self.ahead, noise)
+        return self.model.observations.point(self._distribution(outputs))
+
+    def only(self, steps: list[int]) -> "Rollout":
+        """These steps alone, counted from 0."""
+        parts = (self.features, self.taken, self.ahead)
+        features, taken, ahead = (each[:, steps] for each in parts)
+        return Rollout(self.model, features, taken, ahead, self.lattice, self.outputs[:, steps])
 
     @cached_property
     def outcome(self) -> Outcome:

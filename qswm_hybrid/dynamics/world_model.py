@@ -12,6 +12,7 @@ from qswm_hybrid.backends.base import Backend
 from qswm_hybrid.data import Batch, Trajectories, Windows
 from qswm_hybrid.data.sites import to_sites
 from qswm_hybrid.data.windows import Stretches
+from qswm_hybrid.dynamics.baseline import Baseline
 from qswm_hybrid.dynamics.belief import Belief, Origin, weights_of
 from qswm_hybrid.dynamics.consistency import compares, inconsistency, landmarks
 from qswm_hybrid.dynamics.encoders import Encoder, Mode
@@ -20,6 +21,7 @@ from qswm_hybrid.kernels import scan
 from qswm_hybrid.kernels.vetting import traceable
 from qswm_hybrid.networks.codecs import NEVER_SEEN, Codec
 from qswm_hybrid.networks.signals import Signals
+from qswm_hybrid.networks.spread import situation
 from qswm_hybrid.support.errors import QSWMError
 
 Feedback = Literal["nothing", "likeliest", "drawn"]
@@ -35,12 +37,14 @@ class Inputs(NamedTuple):
         seen: the marked observation that it led to, with zeros for what is missing. None where there are none at all.
         holes: 1 at each entry of an encoded observation that is missing, where the model's own forecast stands in.
         noise: what turns the likeliest observation into a drawn one.
+        ahead: the steps without an observation before each one, where the draw depends on the state.
     """
 
     taken: Tensor
     seen: Tensor | None = None
     holes: Tensor | None = None
     noise: Tensor | None = None
+    ahead: Tensor | None = None
 
 
 class Watch(NamedTuple):
@@ -51,10 +55,11 @@ class Watch(NamedTuple):
 
 
 class Trace(NamedTuple):
-    """What the loop leaves: the last state and recent values, and what it kept of each step, as (rows, time, ...)."""
+    """What the loop leaves: the last of what a belief carries, and what it kept of each step, as (rows, time, ...)."""
 
     state: Any
     recent: Tensor
+    levels: Tensor
     kept: dict[str, Tensor]
     views: dict[int, Tensor]
 
@@ -67,11 +72,13 @@ class WorldModel(nn.Module):
     Attributes:
         observations, actions: the codecs of the spaces; on a lattice, that of one site's observations.
         head: the decoder's network, whose outputs `observations` turns into a distribution.
+        baseline: the fixed forecast whose errors are all that the model observes and forecasts, where it has one.
         signals: the heads for reward, termination and value, where there are any.
         mode: whether the model observes its own forecasts ("reencode") or only steps its state ("latent").
         consistency: the weight of a training loss that keeps imagined states near those of what followed.
     """
 
+    baseline: Baseline | None
     signals: Signals | None
     from_start = False  # whether a history must begin where its episode does
     decodes_as_it_goes = True  # false for a head that has no stages, and so would keep the loop from being compiled
@@ -84,6 +91,7 @@ class WorldModel(nn.Module):
         encoder: Encoder,
         head: nn.Module,
         *,
+        baseline: Baseline | None = None,
         signals: Signals | None = None,
         mode: Mode = "latent",
         consistency: float = 0.0,
@@ -95,6 +103,7 @@ class WorldModel(nn.Module):
         self.register_module("signals", signals)
         self.encoder = encoder
         self.head = head
+        self.register_module("baseline", baseline)
         self.mode = mode
         self.consistency = consistency
 
@@ -113,6 +122,24 @@ class WorldModel(nn.Module):
         self.encoder.require(mode or self.mode)
         return FEEDBACK[mode or self.mode]
 
+    # Errors
+
+    @property
+    def errs_by_state(self) -> bool:
+        """Whether the distribution of any forecast's error depends on the state."""
+        return any(codec.errors_by_state.layers is not None for _, codec in self.observations.real_parts())
+
+    def situations(self, features: Tensor, outputs: Tensor, ahead: Tensor) -> Tensor:
+        """What it depends on. Past the distances at which errors were measured, only their size changes."""
+        reach = max(len(codec.variance) for _, codec in self.observations.real_parts())
+        return situation(features, outputs, ahead.clamp(max=reach - 1))
+
+    def drawn(self, features: Tensor, outputs: Tensor, ahead: Tensor | None, noise: Tensor) -> Tensor:
+        """Outputs whose likeliest value is a sample of their forecast."""
+        if ahead is None or not self.errs_by_state:
+            return outputs + noise
+        return self.observations.drawn(outputs, noise, ahead, self.situations(features, outputs, ahead))
+
     # Beliefs
 
     def start(self, history: Tensor, past_actions: Tensor, known: Tensor | None = None) -> Belief:
@@ -130,10 +157,15 @@ class WorldModel(nn.Module):
 
     def _opened(self, history: Tensor, first: Tensor, present: Tensor) -> Belief:
         """The belief after the `first` observation of a history, which has been marked."""
+        levels = first[:, :0]
+        if self.baseline is not None:
+            value = first[:, : self.baseline.size]
+            levels = self.baseline.open(value)
+            first = self._departed(levels, value, first, None)
         state, recent = self.encoder.open(self.backend, first)
         unseen = self.unseen_at_first(present)
         lattice = history.shape[2 : 2 + self.encoder.lattice_axes]
-        return Belief(state, recent, unseen, 1, lattice, history.dtype, Origin.of(self))
+        return Belief(state, recent, levels, unseen, 1, lattice, history.dtype, Origin.of(self))
 
     @staticmethod
     def unseen_at_first(present: Tensor) -> Tensor:
@@ -149,39 +181,56 @@ class WorldModel(nn.Module):
         if not seen.shape[1]:
             return belief
         if self.encoder.remembers:
-            state, recent = self.run(belief, self._inputs(taken, seen, present))[:2]
+            state, recent, levels = self.run(belief, self._inputs(taken, seen, present))[:3]
         else:
-            state, recent = belief.state, self.encoder.push(belief.recent, seen.flatten(1), taken.flatten(1))
+            state = belief.state
+            levels, departures = self._departures(belief.levels, seen)
+            recent = self.encoder.push(belief.recent, departures.flatten(1), taken.flatten(1))
         informed = self.encoder.listens and present.all()
         unseen = torch.zeros_like(belief.unseen) if informed else self.ahead(belief.unseen, present.any(-1))[:, -1]
         if not informed and self.encoder.listens and not self.encoder.remembers:
             unseen = unseen.masked_fill(unseen >= self.encoder.history, NEVER_SEEN)  # no value is left in the window
         length = belief.length + seen.shape[1]
-        return replace(belief, state=state, recent=recent, unseen=unseen, length=length, settled=False)
+        return replace(belief, state=state, recent=recent, levels=levels, unseen=unseen, length=length, settled=False)
+
+    def _departures(self, levels: Tensor, seen: Tensor) -> tuple[Tensor, Tensor]:
+        """The levels after complete observations, and those observations as the encoder sees them."""
+        if (baseline := self.baseline) is None:
+            return levels, seen
+
+        def turn(carry: Sequence[Any], given: Sequence[Any]) -> tuple[list[Any], list[Tensor]]:
+            return [baseline.push(carry[0], given[0])], [baseline.departure(carry[0], given[0])]
+
+        (levels,), (departures,) = scan(turn, [levels], [seen])
+        return levels, departures
 
     def carried(self, history: Tensor, past_actions: Tensor) -> Tensor:
         """The belief after each observation as numbers, (episodes, time, width), where the state has that form."""
         first = self.start(history[:, :1], past_actions[:, :0])
         seen, present = self._marked(history[:, 1:])
         inputs = self._inputs(self._taken(past_actions, len(seen)), seen, present)
-        opening = self._flat(first.state, first.recent)[:, None]
+        opening = self._flat(first.state, first.recent, first.levels)[:, None]
         return (
             torch.cat([opening, self.run(first, inputs, ["carried"]).kept["carried"]], 1) if seen.shape[1] else opening
         )
 
     def holding(self, belief: Belief, carried: Tensor, unseen: Tensor) -> Belief:
         """A belief like this one, for the episodes that rows of `carried` describe."""
-        flat, recent = carried.split([carried.shape[1] - belief.recent.shape[1], belief.recent.shape[1]], 1)
-        return replace(belief, state=self.backend.unflatten_state(belief.state, flat), recent=recent, unseen=unseen)
+        widths = [belief.recent.shape[1], belief.levels.shape[1]]
+        flat, recent, levels = carried.split([carried.shape[1] - sum(widths), *widths], 1)
+        state = self.backend.unflatten_state(belief.state, flat)
+        return replace(belief, state=state, recent=recent, levels=levels, unseen=unseen)
 
-    def _flat(self, state: Any, recent: Tensor) -> Tensor:
-        return torch.cat([cast(Tensor, self.backend.flatten_state(state)), recent], 1)
+    def _flat(self, state: Any, recent: Tensor, levels: Tensor) -> Tensor:
+        return torch.cat([cast(Tensor, self.backend.flatten_state(state)), recent, levels], 1)
 
     def select(self, belief: Belief, episodes: Tensor) -> Belief:
         """Pick or repeat episodes."""
         rows = self._rows(belief, episodes)
         state = self.backend.select(belief.state, rows)
-        return replace(belief, state=state, recent=belief.recent[rows], unseen=belief.unseen[rows])
+        return replace(
+            belief, state=state, recent=belief.recent[rows], levels=belief.levels[rows], unseen=belief.unseen[rows]
+        )
 
     def state(self, belief: Belief) -> Any:
         """The backend's state after all that the belief has seen, before the next step."""
@@ -244,14 +293,16 @@ class WorldModel(nn.Module):
         noise = None
         if feedback == "drawn":
             noise = self.observations.noise(ahead, self.observations.size, generator).to(taken)
-        inputs = Inputs(taken, noise=noise)
+        by_state = noise is not None and self.errs_by_state
+        inputs = Inputs(taken, noise=noise, ahead=ahead if by_state else None)
         feeds = feedback != "nothing"
-        decode = decode and self.decodes_as_it_goes
+        decode = (decode and self.decodes_as_it_goes) or self.baseline is not None
         trace = self.run(
             belief, inputs, ["features", "outputs"] if feeds or decode else ["features"], feeds=feeds, watch=watch
         )
         features, outputs = trace.kept["features"], trace.kept.get("outputs")
-        end = replace(belief, state=trace.state, recent=trace.recent, unseen=unseen[:, -1], settled=not feeds)
+        end = replace(belief, state=trace.state, recent=trace.recent, levels=trace.levels)
+        end = replace(end, unseen=unseen[:, -1], settled=not feeds)
         return Rollout(self, features, taken, ahead, belief.lattice, outputs, noise, trace.views, end)
 
     def run(
@@ -268,9 +319,10 @@ class WorldModel(nn.Module):
         With neither observations nor feedback there is nothing to take in, and `belief.state` is stepped as it is.
         A state that is a row of numbers is carried as such, which lets the whole loop be compiled.
         """
-        backend = self.backend
-        feeds = feeds or inputs.holes is not None
+        backend, baseline = self.backend, self.baseline
+        feeds = feeds or (inputs.holes is not None and self.mode == "reencode")
         listening = feeds or inputs.seen is not None
+        decodes = feeds or "outputs" in keep or baseline is not None
         names = [name for name in get_args(Kept) if name in keep]
         flat = backend.flatten_state(belief.state)
         views, steps = {}, count(1)
@@ -279,29 +331,42 @@ class WorldModel(nn.Module):
             return held if flat is None else backend.unflatten_state(belief.state, held)
 
         def turn(carry: Sequence[Any], given: Sequence[Any]) -> tuple[list[Any], list[Tensor]]:
-            state, recent, now, found = unpacked(carry[0]), carry[1], Inputs(*given), {}
-            state = (
-                self._advance(state, recent, now.taken, belief.lattice) if listening else backend.step(state, now.taken)
-            )
-            if feeds or "features" in keep or "outputs" in keep:
-                found["features"] = self._readout(state)
-            if feeds or "outputs" in keep:
-                found["outputs"] = self.head(found["features"])
+            held, recent, levels = carry
+            now, found = Inputs(*given), {}
             if listening:
-                seen = self._fed(found["outputs"], now) if feeds else cast(Tensor, now.seen)
+                state = self._advance(unpacked(held), recent, now.taken, belief.lattice)
+            else:
+                state = backend.step(unpacked(held), now.taken)
+            if decodes or "features" in keep:
+                found["features"] = self._readout(state)
+            if decodes:
+                outputs = self.head(found["features"])
+                found["outputs"] = outputs if baseline is None else baseline.restored(levels, outputs)
+            seen = now.seen
+            if feeds or baseline is not None:
+                value = self._completed(found["features"], found["outputs"], now)
+                if feeds:
+                    seen = self.encoder.mark(value if baseline is None else baseline.departure(levels, value))
+                elif seen is not None:
+                    seen = self._departed(levels, value, seen, now.holes)
+                levels = levels if baseline is None else baseline.push(levels, value)
+            if seen is not None:
                 recent = self.encoder.push(recent, seen, now.taken)
             if watch is not None:
                 step = next(steps)
                 views.update({step: watch.view(state)} if watch.steps is None or step in watch.steps else {})
             if "carried" in keep:
-                found["carried"] = self._flat(state, recent)
-            return [state if flat is None else backend.flatten_state(state), recent], [found[name] for name in names]
+                found["carried"] = self._flat(state, recent, levels)
+            held = state if flat is None else backend.flatten_state(state)
+            return [held, recent, levels], [found[name] for name in names]
 
-        start = [belief.state if flat is None else flat, belief.recent if listening else belief.recent[:, :0]]
-        parts = [backend, *[self.encoder] * listening, *[self.head] * (feeds or "outputs" in keep)]
-        compiled = flat is not None and watch is None and inputs.taken.shape[1] > 1 and all(map(traceable, parts))
-        (last, recent), kept = scan(turn, start, inputs, compiled=compiled)
-        return Trace(unpacked(last), recent if listening else belief.recent, dict(zip(names, kept, strict=True)), views)
+        recent = belief.recent if listening else belief.recent[:, :0]
+        parts = [backend, *[self.encoder] * listening, *[self.head] * decodes]
+        compiled = flat is not None and watch is None and inputs.ahead is None and inputs.taken.shape[1] > 1
+        start = [belief.state if flat is None else flat, recent, belief.levels]
+        (last, recent, levels), kept = scan(turn, start, inputs, compiled=compiled and all(map(traceable, parts)))
+        recent = recent if listening else belief.recent
+        return Trace(unpacked(last), recent, levels, dict(zip(names, kept, strict=True)), views)
 
     def _advance(self, state: Any, recent: Tensor, action: Tensor, lattice: torch.Size) -> Any:
         return self.backend.step(self.encoder.absorb(self.backend, state, recent, lattice, None), action)
@@ -309,12 +374,21 @@ class WorldModel(nn.Module):
     def _readout(self, state: Any) -> Tensor:
         return self.backend.readout(state)
 
-    def _fed(self, outputs: Tensor, now: Inputs) -> Tensor:
-        """The model's own observation, in place of all of the real one or of its holes."""
-        own = self.observations.feedback(outputs if now.noise is None else outputs + now.noise)
-        if now.seen is not None and now.holes is not None:
-            own = now.seen[:, : own.shape[1]] + now.holes * own
-        return self.encoder.mark(own)
+    def _completed(self, features: Tensor, outputs: Tensor, now: Inputs) -> Tensor:
+        """The encoded observation, with the model's own in place of all of the real one or of its holes."""
+        real = None if now.seen is None else now.seen[:, : self.observations.size]
+        if real is not None and now.holes is None:
+            return real
+        own = self.observations.feedback(
+            outputs if now.noise is None else self.drawn(features, outputs, now.ahead, now.noise)
+        )
+        return own if real is None else real + cast(Tensor, now.holes) * own
+
+    def _departed(self, levels: Tensor, value: Tensor, seen: Tensor, holes: Tensor | None) -> Tensor:
+        """A marked observation with the baseline taken out. What is missing stays 0."""
+        departure = cast(Baseline, self.baseline).departure(levels, value)
+        departure = departure if holes is None else departure * (1 - holes)
+        return torch.cat([departure, seen[:, self.observations.size :]], 1)
 
     # From the data's units
 
@@ -334,8 +408,8 @@ class WorldModel(nn.Module):
         return taken if rows == len(taken) else taken.repeat_interleave(rows // len(taken), 0)
 
     def _inputs(self, taken: Tensor, seen: Tensor, present: Tensor) -> Inputs:
-        """A model that trains on its own forecasts bridges a gap with them too."""
-        if self.mode == "latent" or present.all():
+        """A model that trains on its own forecasts bridges a gap with them too, and so does a baseline."""
+        if (self.mode == "latent" and self.baseline is None) or present.all():
             return Inputs(taken, seen)
         return Inputs(taken, seen, self.observations.entries(~present).to(seen.dtype))
 

@@ -14,11 +14,12 @@ from torch.distributions import Distribution, Normal
 from qswm_hybrid.data import Trajectories
 from qswm_hybrid.data.packing import Values, dtype_of, leaves, nested, pack, unpack
 from qswm_hybrid.data.sites import on_lattice
-from qswm_hybrid.data.spaces import Composite, as_tensor, shape_of
+from qswm_hybrid.data.spaces import Composite, as_tensor, has_reals, shape_of
 from qswm_hybrid.dynamics.belief import Belief
 from qswm_hybrid.dynamics.encoders import Mode
 from qswm_hybrid.dynamics.world_model import Feedback, WorldModel
 from qswm_hybrid.networks.joint import Product
+from qswm_hybrid.networks.mixtures import Mixture
 from qswm_hybrid.networks.modes import evaluating
 from qswm_hybrid.networks.signals import Outcome
 from qswm_hybrid.support.errors import QSWMError, unknown
@@ -166,6 +167,41 @@ class Forecaster(ABC):
                 return unpack(model.imagine(belief, future, feedback).draw(generator), self.observation_space)
             return unpack(model.imagine(belief, future, "drawn", generator=generator).values, self.observation_space)
 
+    def quantiles(
+        self,
+        history: Any,
+        levels: Any,
+        horizon: int | None = None,
+        actions: Any = None,
+        past_actions: Any = None,
+        *,
+        mode: Mode | None = None,
+    ) -> Values:
+        """The value below which each real-valued observation falls with each probability in `levels`.
+
+        The result has shape (levels, episodes, horizon, ...), and the other arguments are those of `rollout`. A symbol
+        in a `Dict` or a `Tuple` has no order, so it is given as the likeliest one at every level.
+
+        >>> from qswm_hybrid import QSWM, load_data
+        >>> data = load_data("particles:episodes=20,steps=20")
+        >>> model = QSWM("classical").build_for(data)
+        >>> low, high = model.quantiles(data.observations[:, :4], [0.025, 0.975], horizon=10)
+        >>> bool((low < high).all())
+        True
+        """
+        wanted = as_tensor(levels, "levels").double()
+        if wanted.ndim != 1 or not len(wanted) or not ((wanted > 0) & (wanted < 1)).all():
+            raise QSWMError(f"levels must be a list of probabilities between 0 and 1, not {levels!r}.")
+        with self.inference() as model:
+            if not has_reals(cast(Space, self.observation_space)):
+                raise QSWMError("Symbols have no quantiles. Use rollout(..., probabilities=True).")
+            belief, future = self.request(history, horizon, actions, past_actions)
+            forecast = model.imagine(belief, future, self.feedback(mode)).forecast
+            values = torch.cat([model.observations.quantile(forecast, level) for level in wanted.to(self.device)])
+            space = cast(Space, self.observation_space)
+            each = leaves(self._like_history(values, belief), space, "forecast")
+            return nested((part.unflatten(0, (len(wanted), -1)) for part in each), space)
+
     def outcomes(
         self, history: Any, horizon: int | None = None, actions: Any = None, past_actions: Any = None
     ) -> Outcome:
@@ -309,8 +345,8 @@ class Forecaster(ABC):
             pairs = zip(forecast.parts, forecast.factors, strict=True)
             each = (self._parameters_of(factor, dtype_of(part)) for part, factor in pairs)
             return nested(each, cast(Space, self.observation_space))
-        if isinstance(forecast, Normal):
-            moments = torch.stack([forecast.loc, forecast.scale], -1)
+        if isinstance(forecast, Normal | Mixture):
+            moments = torch.stack([forecast.mean, forecast.stddev], -1)
             return moments.to(dtype) if dtype.is_floating_point else moments
         return forecast.probs.to(self.built.weight.dtype)  # type: ignore[attr-defined]
 

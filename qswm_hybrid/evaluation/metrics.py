@@ -21,6 +21,7 @@ from qswm_hybrid.evaluation.states import quantum_terms, state_watch, steps_at_o
 from qswm_hybrid.evaluation.terms import Term, Terms
 from qswm_hybrid.networks.codecs import Bits, Categories, Codec, Reals
 from qswm_hybrid.networks.joint import Joint, Product
+from qswm_hybrid.networks.mixtures import Mixture
 from qswm_hybrid.support.errors import QSWMError
 
 HORIZONS = (1, 2, 3, 5, 10, 20, 50)
@@ -28,7 +29,7 @@ MAX_WINDOWS = 50_000
 MAX_UNNAMED_COLUMNS = 16
 _MAX_VALUES = 2**22
 
-_Z95 = 1.959964  # standard deviations either way that hold 95% of a Gaussian
+_LEVEL = 0.95  # of the central interval that `coverage` is about
 
 
 def error_terms(codec: Codec, forecast: Distribution, targets: Tensor) -> Terms:
@@ -40,8 +41,14 @@ def error_terms(codec: Codec, forecast: Distribution, targets: Tensor) -> Terms:
     miss = (codec.point(forecast).double() - targets.double()).reshape(rows)
     nll = surprise._replace(weight=surprise.weight / present.shape[-1])  # of a whole observation
     if isinstance(codec, Reals):
-        covered = miss.abs() <= _Z95 * forecast.stddev.reshape(rows)
-        return {"rmse": Term.of(miss.square(), present), "nll": nll, "coverage": Term.of(covered, present)}
+        mixture, values = Mixture.of(forecast), codec.index(targets)
+        covered = (mixture.cdf(values) - 0.5).abs() <= _LEVEL / 2
+        return {
+            "rmse": Term.of(miss.square(), present),
+            "nll": nll,
+            "coverage": Term.of(covered.reshape(rows), present),
+            "crps": Term.of(mixture.crps(values).reshape(rows), present),
+        }
     right = (miss == 0).double()
     confidence = forecast.log_prob(codec.index(codec.point(forecast))).exp().reshape(rows)
     terms = {"accuracy": Term.of(right, present), "nll": nll, "overconfidence": Term.of(confidence - right, present)}
@@ -59,7 +66,7 @@ def _part_terms(joint: Joint, forecast: Product, targets: Tensor) -> Terms:
         own = error_terms(codec, factor, part.of(targets))
         named |= {f"{name}[{part.name}]": own[name] for name in ("rmse", "accuracy", "nll") if name in own}
         own["nll"] = own["nll"]._replace(weight=own["nll"].weight * codec.elements / joint.elements)
-        for name in ("rmse", "accuracy", "nll", "coverage", "overconfidence"):
+        for name in ("rmse", "accuracy", "nll", "coverage", "crps", "overconfidence"):
             pools[name] += [own[name]] if name in own else []
     return {name: Term.pooled(terms) for name, terms in pools.items() if terms} | named
 
@@ -122,20 +129,25 @@ def _totals(
     spread: Tensor | None,
     steps: Sequence[int] = (),
 ) -> Terms:
-    """For each step ahead, each metric's term summed over the windows. Those of quantum states are only at `steps`."""
+    """For each step ahead, each metric's term summed over the windows. Given `steps`, only those can be relied on."""
     horizon, data = int(windows.futures.max()), windows.data
     totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros(2, horizon, dtype=torch.float64))
     truncates = isinstance(model.backend, Truncates) and feedback == "nothing"
     watch = Watch(cast(Truncates, model.backend).discarded_weight) if truncates else state_watch(model, data, steps)
+
+    def add(terms: Terms, mask: Tensor, places: list[int]) -> None:
+        for name, term in terms.items():
+            totals[name][:, places] += torch.where(mask[:, places].cpu(), torch.stack(term).cpu(), 0).sum(1)
+
     for indices, batch, belief in beliefs(model, windows, limit, steps_at_once(model, windows, steps)):
         rollout = model.imagine(belief, batch.actions, feedback, watch=watch)
-        terms = _terms(rollout, batch, data, spread)
+        every = list(range(batch.mask.shape[1]))
+        scored = [step - 1 for step in steps if step <= len(every)] or every
+        add(_terms(rollout.only(scored), batch.at(scored), data, spread), batch.mask, scored)
         if truncates:
-            terms["discarded_weight"] = Term.whole(torch.stack(list(rollout.views.values()), 1))
-        terms |= quantum_terms(rollout.forecast, {} if truncates else rollout.views, windows, indices, steps)
-        for name, term in terms.items():
-            summed = torch.where(batch.mask.cpu(), torch.stack(term).cpu(), 0).sum(1)
-            totals[name][:, : summed.shape[1]] += summed
+            add({"discarded_weight": Term.whole(torch.stack(list(rollout.views.values()), 1))}, batch.mask, every)
+        views = {} if truncates else rollout.views
+        add(quantum_terms(rollout.usual, views, windows, indices, steps), batch.mask, every)
     return {name: Term(*sums) for name, sums in totals.items()}
 
 

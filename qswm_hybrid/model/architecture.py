@@ -39,6 +39,10 @@ class Architecture(Settings):
         frozen: whether the backend's step stays at its random start, as a control.
         stepless: whether the backend's step is left out, as a control. The encoder then sees the coming action, and
             each forecast is encoded again, so the networks do all the work.
+        changes: whether the model observes and forecasts each real value's change since the last step.
+        season: the steps of a season. The model then works with the change since one season ago. See `Baseline`.
+        quick: whether the state starts by changing quickly, rather than by remembering long.
+        shortcut: whether a recurrent model's encoder and head have a linear term beside their hidden layers.
         radius: gives each site of a lattice a register of its own, fed by the sites within this distance.
         boundary: what lies beyond a lattice's edge; "periodic" by default. See `Lattice`.
         lattice_axes: how many of an observation's axes are the lattice. A further one holds each site's values.
@@ -60,10 +64,19 @@ class Architecture(Settings):
     physical: bool = False
     frozen: bool = False
     stepless: bool = False
+    changes: bool | None = None
+    season: Annotated[NonNegativeInt, Field(le=10_000)] | None = None
+    quick: bool | None = None
+    shortcut: bool | None = None
     radius: Annotated[NonNegativeInt, Field(le=1000)] | None = None
     boundary: Boundary | None = None
     lattice_axes: Annotated[int, Field(ge=1, le=2)] | None = None
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+
+    @property
+    def lags(self) -> int:
+        """The observations that the baseline looks back over."""
+        return bool(self.changes) + (self.season or 0)
 
     def refuse(self, names: tuple[str, ...], reason: str) -> None:
         """Raise if any of these settings is switched on, since for `reason` it can't apply."""
@@ -107,7 +120,7 @@ def for_recurrence(given: Architecture, data: Trajectories | None) -> Architectu
     given.refuse(("stepless", "consistency", "boundary", "lattice_axes"), "A recurrent model has no window to encode")
     if given.radius is not None:
         raise QSWMError("Each site of a lattice is prepared from a window, so a radius can't go with recurrent=True.")
-    given = given.completed(history=defaults.default_warm_up(data), mode="latent", consistency=0.0)
+    given = given.completed(history=max(given.lags, defaults.default_warm_up(data)), mode="latent", consistency=0.0)
     assert given.history is not None
     return given.completed(horizon=defaults.default_stretch(given.history, data))
 
@@ -119,7 +132,7 @@ def for_window(
     if given.boundary or given.lattice_axes:
         raise QSWMError("boundary and lattice_axes describe a lattice, so they need a radius, but there is none.")
     mode = given.mode or ("reencode" if given.stepless else defaults.default_mode(observations, actions))
-    history = given.history or defaults.default_history(data)
+    history = given.history or defaults.default_history(data) + (given.season or 0)
     horizon = given.horizon or defaults.default_horizon(observations, mode, history, data)
     consistency = defaults.default_consistency(observations, mode, horizon)
     return given.completed(history=history, mode=mode, horizon=horizon, consistency=consistency)

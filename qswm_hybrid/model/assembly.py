@@ -12,6 +12,8 @@ from qswm_hybrid.backends.base import Backend, HasSites, TaskShape
 from qswm_hybrid.backends.sequence import SequenceBackend
 from qswm_hybrid.data import Trajectories
 from qswm_hybrid.data.sites import on_lattice
+from qswm_hybrid.data.spaces import has_reals
+from qswm_hybrid.dynamics.baseline import Baseline
 from qswm_hybrid.dynamics.encoders import Encoder, Stream, Window
 from qswm_hybrid.dynamics.filtering import Filter, Logarithm, Outcomes
 from qswm_hybrid.dynamics.lattice import Neighbourhoods
@@ -81,7 +83,7 @@ def _physical(
             "physical=True needs a backend that can hold the spins' own state: channel, pennylane or mps. "
             "In a comparison, write any other as in classical:physical=false."
         )
-    unusable = ("frozen", "stepless", "rewards", "termination", "radius", "recurrent")
+    unusable = ("frozen", "stepless", "rewards", "termination", "radius", "recurrent", "changes", "season")
     given.refuse(unusable, "A physical model has a step and no networks")
     actions = codec_for(action_space)
     task = TaskShape(3 * sites, actions.size, isinstance(action_space, Discrete), multi_step=True, sites=sites)
@@ -97,7 +99,9 @@ def _filter(
     """A backend that conditions on each outcome by itself."""
     if given.radius is not None:
         raise QSWMError(f"A model without networks has no encoder, so it can't take radius={given.radius}.")
-    given.refuse(("frozen", "stepless", "boundary", "lattice_axes"), "A model without networks is all step")
+    given.refuse(
+        ("frozen", "stepless", "boundary", "lattice_axes", "changes", "season"), "A model without networks is all step"
+    )
     if given.recurrent is False:
         raise QSWMError("A model without networks conditions on the whole history, so it can't take recurrent=False.")
     if not isinstance(observation_space, Discrete):
@@ -132,30 +136,51 @@ def _networks(
             None if given.lattice_axes else data,
         ),
         activation=defaults.default_activation(observation_space),
+        shortcut=recurrent and has_reals(observation_space),
         **_heads(given, None if given.lattice_axes else data),
     )
     assert given.hidden is not None and given.activation and given.mode  # noqa: PT018
     carries = recurrent or given.mode == "latent"
     discrete = isinstance(action_space, Discrete)
-    backend = recipe.make(TaskShape(observations.size, actions.size, discrete, carries, recurrent=recurrent))
+    task = TaskShape(observations.size, actions.size, discrete, carries, recurrent=recurrent, quick=bool(given.quick))
+    baseline = _baseline(given, observations)
+    backend = recipe.make(task)
     encoder = _encoder(given, observations, actions, (*given.hidden, backend.evidence_size))
-    head = perceptron([backend.feature_size, *reversed(given.hidden), observations.size], given.activation)
+    head = perceptron(
+        [backend.feature_size, *reversed(given.hidden), observations.size], given.activation, bool(given.shortcut)
+    )
     signals = _signals(given, backend, observations, actions)
     kind = Stepless if given.stepless else WorldModel
     training: dict[str, Any] = {"mode": given.mode, "consistency": given.consistency or 0.0}
-    return kind(observations, actions, backend, encoder, head, signals=signals, **training), given
+    return kind(observations, actions, backend, encoder, head, baseline=baseline, signals=signals, **training), given
 
 
 def _encoder(given: Architecture, observations: Codec, actions: Codec, widths: tuple[int, ...]) -> Encoder:
     assert given.history and given.activation  # noqa: PT018
     network = (observations, actions, widths, given.activation)
     if given.recurrent:
-        return Stream(*network, history=given.history)
+        return Stream(*network, history=given.history, shortcut=bool(given.shortcut))
     window: dict[str, Any] = {"history": given.history, "gaps": given.gaps, "foresight": given.stepless}
     if given.radius is None:
-        return Window(*network, **window)
+        return Window(*network, **window, lags=given.lags)
     window |= given.model_dump(include={"radius", "lattice_axes", "boundary"})
     return Neighbourhoods(*network, **window)
+
+
+def _baseline(given: Architecture, observations: Codec) -> Baseline | None:
+    if not given.lags:
+        return None
+    transforms = ("changes", "season")
+    if not any(observations.real_parts()):
+        given.refuse(transforms, "The observations have no real values")
+    if given.radius is not None or given.rewards or given.termination:
+        given.refuse(transforms, "A lattice, and the heads for reward and termination, need the values themselves")
+    if given.gaps and not given.recurrent:
+        given.refuse(transforms, "Only a recurrent model can bridge a gap in the values that it looks back to")
+    least = given.lags + (not given.recurrent)
+    if (given.history or 0) < least:
+        raise QSWMError(f"With these changes and this season, history must be at least {least}, not {given.history}.")
+    return Baseline(observations, bool(given.changes), given.season or None)
 
 
 def _heads(given: Architecture, data: Trajectories | None) -> dict[str, bool]:

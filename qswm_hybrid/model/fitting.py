@@ -17,6 +17,7 @@ from qswm_hybrid.dynamics.filtering import Filter, HasLikelihood
 from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.model.architecture import Architecture
 from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.training.calibration import calibrate_errors
 from qswm_hybrid.training.likelihood import maximise
 from qswm_hybrid.training.loop import Training, TrainingLog, train
 from qswm_hybrid.training.race import Entrant, Race, run
@@ -77,6 +78,8 @@ def calibrate(model: "QSWM", data: Trajectories) -> None:
     if model.action_space is not None and has_reals(model.action_space) and data.flat_actions is not None:
         model.action_range = covering(data.flat_actions, model.action_range)
     if not model.calibrated:
+        if core.baseline is not None:
+            core.baseline.calibrate(core.observations, data)
         model.columns = data.columns
         model.calibrated = True
 
@@ -182,6 +185,8 @@ def _train(
         log = standing.log
         scores = dict(zip(map(str, entrants), standing.scores, strict=False))
         log.race = {str(entrants[standing.leader]): standing.finished[0]} | scores
+    if log.best_epoch >= 0:
+        calibrate_errors(core, windows.data, None if held_out is None else held_out.data, log.steps, seed)
     fit_values(core, windows, training.sweeps, seed)
     if resumption is not None:
         resumption.path.unlink(missing_ok=True)

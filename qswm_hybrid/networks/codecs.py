@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -14,6 +15,8 @@ from qswm_hybrid.data.sites import from_sites
 from qswm_hybrid.data.spaces import Composite, categories, parts, shape_of
 from qswm_hybrid.kernels.stages import Largest
 from qswm_hybrid.networks.layers import require_weights
+from qswm_hybrid.networks.mixtures import Mixture
+from qswm_hybrid.networks.spread import Layers, Measured, Spread
 from qswm_hybrid.support.errors import QSWMError
 
 # The steps ahead of a forecast that rests on no value at all. It gets the widest variance.
@@ -29,6 +32,7 @@ class Codec(nn.Module, ABC):
 
     shape: tuple[int, ...]
     size: int
+    horizon = 1  # the steps of a training rollout
 
     @property
     def elements(self) -> int:
@@ -39,6 +43,10 @@ class Codec(nn.Module, ABC):
     def spread(self) -> Tensor | None:
         """The standard deviation of each element in training, where the codec standardises by it."""
         return None
+
+    def real_parts(self) -> Iterator[tuple[slice, "Reals"]]:
+        """The entries of an encoding that are standardised real values, with their codecs."""
+        return iter(())
 
     def calibrate(self, values: Tensor) -> None:
         """Take any scaling from the training values, of shape (steps, *shape)."""
@@ -98,6 +106,14 @@ class Codec(nn.Module, ABC):
     def distribution(self, outputs: Tensor, ahead: Tensor | None = None) -> Distribution:
         """What a head's outputs say of each element, in the data's own units, with categories counted from 0."""
 
+    def forecast(self, outputs: Tensor, ahead: Tensor, situations: Tensor) -> Distribution:
+        """`distribution`, with the same mean and the errors that are to be expected in these situations."""
+        return self.distribution(outputs, ahead)
+
+    def drawn(self, outputs: Tensor, noise: Tensor, ahead: Tensor, situations: Tensor) -> Tensor:
+        """Outputs whose most likely value is a sample of the `forecast`, given some `noise`."""
+        return outputs + noise
+
     def index(self, values: Tensor) -> Tensor:
         """Values as `distribution` counts them, with 0 for those that are missing."""
         return values.double().nan_to_num()
@@ -105,6 +121,10 @@ class Codec(nn.Module, ABC):
     @abstractmethod
     def point(self, distribution: Distribution) -> Tensor:
         """The most likely values."""
+
+    def quantile(self, distribution: Distribution, level: Tensor) -> Tensor:
+        """The values that are not exceeded with probability `level`. Symbols have no order, and give `point`."""
+        return self.point(distribution)
 
     def noise(self, ahead: Tensor, size: int, generator: torch.Generator | None) -> Tensor:
         """What to add to a head's outputs, so that their most likely value is a sample. It is alike on every device."""
@@ -259,16 +279,22 @@ def _beyond_rounding(spread: Tensor, mean: Tensor) -> Tensor:
     return torch.where(spread > 64 * torch.finfo(torch.float64).eps * mean.abs(), spread, 0)
 
 
-class Reals(Codec):
-    """Independent Gaussians on standardised values.
+class Reals(Codec, Measured):
+    """Independent real values, standardised.
 
-    The head gives the means and learns them by squared error. The variances, one for each element and step ahead,
-    are a running mean of the squared training errors, so a model can't lower its loss by giving up on hard steps.
-    An element that never varied in training has a spread of 0: it enters as 0, and its forecast is the constant.
+    The head gives the means and learns them by squared error, so a model can't lower its loss by giving up on hard
+    steps. An element that never varied in training has a spread of 0: it enters as 0, and its forecast is the constant.
+
+    Attributes:
+        variance: (steps, size), of the errors at each distance ahead. It is a running mean while the model trains.
+        growth: (1, size), the power of the distance by which that goes on growing; or (0, size) until it is measured.
+        errors_by_state: what turns a Gaussian of that variance into a mixture that depends on the situation.
     """
 
     scaling: Tensor
     variance: Tensor
+    growth: Tensor
+    measured = ("variance", "growth")
     _heeds_constants = False
 
     def __init__(self, shape: tuple[int, ...], horizon: int = 1) -> None:
@@ -279,7 +305,19 @@ class Reals(Codec):
         # rides on a large offset would not survive single precision.
         unit = torch.stack([torch.zeros(self.size), torch.ones(self.size)]).double()
         self.register_buffer("scaling", unit.view(torch.int64) if self.size else unit.long())
+        self.horizon = horizon
         self.register_buffer("variance", torch.ones(horizon, self.size))
+        self.register_buffer("growth", torch.zeros(0, self.size))
+        self.errors_by_state = Spread()
+
+    def real_parts(self) -> Iterator[tuple[slice, "Reals"]]:
+        yield slice(0, self.size), self
+
+    def expect(self, variance: Tensor, growth: Tensor, layers: Layers | None = None) -> None:
+        """Take errors as they were measured."""
+        self.variance = variance
+        self.growth = growth
+        self.errors_by_state.become(layers)
 
     @property
     def moments(self) -> Tensor:
@@ -328,6 +366,8 @@ class Reals(Codec):
         return functional.mse_loss(outputs, self.encode(targets, outputs.dtype), reduction="none")
 
     def track(self, errors: Tensor, counted: Tensor, ahead: Tensor) -> None:
+        if self.errors_by_state.layers is not None:  # the states that it knew are changing
+            self.errors_by_state.become(None)
         places = ahead.clamp(max=len(self.variance) - 1).flatten()
         variance = self.variance
         terms = torch.stack([errors, counted.to(errors.dtype)]).flatten(1, 2)
@@ -344,19 +384,42 @@ class Reals(Codec):
     def distribution(self, outputs: Tensor, ahead: Tensor | None = None) -> Normal:
         mean, spread = self.moments
         narrowest = 1e-6 * torch.where(mean == 0, 1, mean.abs())  # a density needs some width
-        deviation = torch.where(spread > 0, self._deviation(_counting(outputs, ahead)) * spread, narrowest)
+        deviation = torch.where(spread > 0, self.deviation(_counting(outputs, ahead)) * spread, narrowest)
         return Normal(self._elements(outputs * self._unit + mean), self._elements(deviation), validate_args=False)
+
+    def forecast(self, outputs: Tensor, ahead: Tensor, situations: Tensor) -> Distribution:
+        usual = self.distribution(outputs, ahead)
+        if (layers := self.errors_by_state.layers) is None:
+            return usual
+        shape = layers.mixture(situations)
+        weights, offsets, scales = (
+            self._elements(each.double()) for each in (shape.weights, shape.offsets, shape.scales)
+        )
+        return Mixture(usual.loc, weights, offsets * usual.scale[..., None], scales * usual.scale[..., None])
+
+    def drawn(self, outputs: Tensor, noise: Tensor, ahead: Tensor, situations: Tensor) -> Tensor:
+        if (layers := self.errors_by_state.layers) is None:
+            return outputs + noise
+        deviation = self.deviation(ahead)
+        uniform = torch.special.ndtr((noise / deviation).double())
+        return outputs + deviation * layers.mixture(situations).drawn(uniform).to(outputs.dtype)
 
     def point(self, distribution: Distribution) -> Tensor:
         return distribution.mean
 
-    def _deviation(self, ahead: Tensor) -> Tensor:
+    def quantile(self, distribution: Distribution, level: Tensor) -> Tensor:
+        return distribution.icdf(level)
+
+    def deviation(self, ahead: Tensor) -> Tensor:
+        """The usual size of a standardised error at these distances, with a last axis for the elements."""
         variance = self.variance[ahead.clamp(max=len(self.variance) - 1)]
+        if len(self.growth):
+            variance = variance * ((ahead[..., None] + 1) / len(self.variance)).clamp(min=1) ** self.growth[0]
         variance = torch.where(ahead[..., None] >= NEVER_SEEN, self.variance.amax(0), variance)
         return variance.clamp(min=1e-12).sqrt()
 
     def perturbation(self, uniform: Tensor, ahead: Tensor) -> Tensor:
-        return torch.special.ndtri(uniform) * self._deviation(ahead)
+        return torch.special.ndtri(uniform) * self.deviation(ahead)
 
 
 def codec_for(space: Space | None, *, horizon: int = 1, centred: bool = True) -> Codec:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.distributions import Distribution
 
 from qswm_hybrid.data.spaces import Part
-from qswm_hybrid.networks.codecs import Codec
+from qswm_hybrid.networks.codecs import Codec, Reals
 
 
 def _side_by_side(values: Iterable[Tensor]) -> Tensor:
@@ -43,6 +43,14 @@ class Joint(Codec):
         self.codecs = cast(Sequence[Codec], nn.ModuleList(codecs))
         self.shape = (sum(codec.elements for codec in codecs),)
         self.size = sum(codec.size for codec in codecs)
+        self.horizon = max(codec.horizon for codec in codecs)
+
+    def real_parts(self) -> Iterator[tuple[slice, Reals]]:
+        first = 0
+        for codec in self.codecs:
+            if isinstance(codec, Reals):
+                yield slice(first, first + codec.size), codec
+            first += codec.size
 
     def _values(self, packed: Tensor) -> Iterator[tuple[Codec, Tensor]]:
         return zip(self.codecs, (part.of(packed) for part in self.parts), strict=True)
@@ -104,12 +112,23 @@ class Joint(Codec):
     def distribution(self, outputs: Tensor, ahead: Tensor | None = None) -> Product:
         return Product(self.parts, [codec.distribution(own, ahead) for codec, own in self._encodings(outputs)])
 
+    def forecast(self, outputs: Tensor, ahead: Tensor, situations: Tensor) -> Product:
+        return Product(self.parts, [codec.forecast(own, ahead, situations) for codec, own in self._encodings(outputs)])
+
+    def drawn(self, outputs: Tensor, noise: Tensor, ahead: Tensor, situations: Tensor) -> Tensor:
+        pairs = zip(self._encodings(outputs), self._encodings(noise), strict=True)
+        return torch.cat([codec.drawn(own, moved, ahead, situations) for (codec, own), (_, moved) in pairs], -1)
+
     def index(self, values: Tensor) -> Tensor:
         return _side_by_side(codec.index(own) for codec, own in self._values(values))
 
     def point(self, distribution: Distribution) -> Tensor:
         pairs = zip(self.codecs, cast(Product, distribution).factors, strict=True)
         return _side_by_side(codec.point(factor) for codec, factor in pairs)
+
+    def quantile(self, distribution: Distribution, level: Tensor) -> Tensor:
+        pairs = zip(self.codecs, cast(Product, distribution).factors, strict=True)
+        return _side_by_side(codec.quantile(factor, level) for codec, factor in pairs)
 
     def perturbation(self, uniform: Tensor, ahead: Tensor) -> Tensor:
         return torch.cat([codec.perturbation(own, ahead) for codec, own in self._encodings(uniform)], -1)

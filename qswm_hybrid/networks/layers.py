@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Literal
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.memory import require_memory
@@ -53,10 +53,24 @@ def weights(*shape: int, scale: float) -> nn.Parameter:
     return nn.Parameter(torch.randn(shape) * scale)
 
 
-def perceptron(sizes: Sequence[int], activation: Activation = "silu") -> nn.Sequential:
+class Shortcut(nn.Module):
+    """A network and a linear map, summed. What is linear in a system then needs no hidden unit, and extrapolates."""
+
+    def __init__(self, network: nn.Module, inputs: int, outputs: int) -> None:
+        super().__init__()
+        require_weights(inputs, outputs)
+        self.network = network
+        self.direct = nn.Linear(inputs, outputs, bias=False)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.network(inputs) + self.direct(inputs)
+
+
+def perceptron(sizes: Sequence[int], activation: Activation = "silu", shortcut: bool = False) -> nn.Sequential:
     """Linear layers of the given widths, from input to output, with an activation between each two."""
     require_weights(sum(map(math.prod, pairwise(sizes))))
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(sizes):
         layers += [nn.Linear(inputs, outputs), _ACTIVATIONS[activation]()]
-    return nn.Sequential(*layers[:-1])
+    network = nn.Sequential(*layers[:-1])
+    return nn.Sequential(Shortcut(network, sizes[0], sizes[-1])) if shortcut and len(sizes) > 2 else network

@@ -1,42 +1,22 @@
 """Maximum likelihood for a model without networks: many short starts at once, then the best to convergence."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-import numpy as np
 import torch
-from scipy.optimize import minimize
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from qswm_hybrid.data import Trajectories
 from qswm_hybrid.dynamics.filtering import Filter, Likelihood
 from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.training.descent import descend, slope_of
 from qswm_hybrid.training.loop import Training, TrainingLog, progress_bar
 
 _SCOUTING_SYMBOLS = 8000
 _SCOUTING_ITERATIONS = 80
 _EPOCH = 20  # iterations
 _PATIENCE = 3  # epochs
-
-
-def _descend(
-    loss: Callable[[Tensor], Tensor], weights: Tensor, iterations: int, after: Callable[[Tensor], None] | None = None
-) -> Tensor:
-    """L-BFGS. `after` sees the weights of each iteration, and may raise StopIteration."""
-
-    def tensor(point: np.ndarray) -> Tensor:
-        return torch.tensor(point).to(weights).view_as(weights)
-
-    def evaluate(point: np.ndarray) -> tuple[float, np.ndarray]:
-        with torch.enable_grad():
-            value = loss(variable := tensor(point).requires_grad_())
-            return value.item(), torch.autograd.grad(value, variable)[0].flatten().double().cpu().numpy()
-
-    options = {"maxiter": iterations, "maxcor": 30, "ftol": 1e-9, "gtol": 1e-7}
-    callback = None if after is None else lambda point: after(tensor(point))
-    start = weights.flatten().double().cpu().numpy()
-    return tensor(minimize(evaluate, start, jac=True, method="L-BFGS-B", options=options, callback=callback).x)
 
 
 def _opening(words: Sequence[Tensor]) -> list[Tensor]:
@@ -92,12 +72,14 @@ def maximise(
         task = bar.add_task("Maximising the likelihood", total=epochs)
         random = torch.randn(settings.restarts, len(weights), generator=torch.Generator().manual_seed(seed + 1))
         scouts, opening = torch.cat([weights[None], random.to(weights)]), model.likelihood(_opening(words))
-        scouts = _descend(lambda batch: loss(opening, batch).sum(), scouts, min(_SCOUTING_ITERATIONS, epochs * _EPOCH))
+        scouts = descend(
+            slope_of(lambda batch: loss(opening, batch).sum()), scouts, min(_SCOUTING_ITERATIONS, epochs * _EPOCH)
+        )
         # On part of the data a scout may rule out a rare symbol, and from there no gradient leads back.
         scouts = scouts + 0.01 * random[:1].to(weights) if len(random) else scouts
         best = scouts[torch.stack([loss(whole, scout) for scout in scouts]).nan_to_num(math.inf).argmin()]
         end_epoch(best)
-        best = _descend(lambda single: loss(whole, single), best, epochs * _EPOCH, after)
+        best = descend(slope_of(lambda single: loss(whole, single)), best, epochs * _EPOCH, after)
         if iterations % _EPOCH:
             end_epoch(best)
     if log.best_epoch < 0:

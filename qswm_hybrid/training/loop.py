@@ -5,8 +5,8 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass, field
-from itertools import islice
-from typing import Annotated, Any, Literal
+from itertools import chain, count, islice
+from typing import Annotated, Any, Literal, NamedTuple
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
@@ -24,6 +24,8 @@ from qswm_hybrid.training.optimiser import Optimiser
 from qswm_hybrid.training.resumption import Resumption
 
 _VALIDATION_WINDOWS = 20_000
+_LEG_EPOCHS = 10
+_LEG_WINDOWS = 256
 _DIVERGED = 1e6  # times the loss of the untrained model
 
 
@@ -66,11 +68,23 @@ class Training(Settings):
     progress: bool = True
 
 
+class Leg(NamedTuple):
+    """One of several trainings in a fit. Its epochs are tenths of its `updates`, whatever the size of the data.
+
+    Attributes:
+        continues: whether the model has been through a leg before, and so needs no short stretches to begin with.
+    """
+
+    updates: int
+    continues: bool = False
+
+
 @dataclass
 class TrainingLog:
     """The mean losses of each epoch, which epoch's weights were kept, and `notes` on what a user should know.
 
     Epochs count from 0. `best_epoch` is -1 where none did better than the starting weights, which then stay.
+    `steps` counts those of all the rollouts that were trained on.
     `race` has the validation score of each start that was tried, the winner first, or None for one that diverged.
     """
 
@@ -79,6 +93,7 @@ class TrainingLog:
     best_epoch: int = -1
     best_loss: float = math.inf
     seconds: float = 0.0
+    steps: int = 0
     notes: list[str] = field(default_factory=list)
     race: dict[str, float | None] = field(default_factory=dict)
 
@@ -141,7 +156,13 @@ class _Trainer:
     """A training that can be written down after any update, and taken up again from there."""
 
     def __init__(
-        self, core: WorldModel, data: Windows, validation: Windows | None, settings: Training, seed: int
+        self,
+        core: WorldModel,
+        data: Windows,
+        validation: Windows | None,
+        settings: Training,
+        seed: int,
+        leg: Leg | None,
     ) -> None:
         self.core, self.data, self.validation, self.settings = core, data, validation, settings
         lattice, budget = data.data.flat_observations.shape[1 : 1 + core.free_axes], core.backend.budget
@@ -150,6 +171,10 @@ class _Trainer:
         self.epochs = settings.epochs or default_epochs(data, self.batches, budget, settings.effort)
         if lattice and not (settings.epochs or budget):
             self.epochs, self.batches = default_lattice_passes(self.batches, settings.effort)
+        self.leg = leg
+        if leg is not None:
+            self.epochs = min(_LEG_EPOCHS, leg.updates)
+            self.batches = math.ceil(leg.updates / self.epochs)
         _require_room(core.eval(), data, self.batch_size)
         self.optimiser = Optimiser(core, default_betas(data), settings.weight_decay, settings.clip)
         self.order = torch.Generator().manual_seed(seed).get_state()
@@ -176,8 +201,10 @@ class _Trainer:
             generator = torch.Generator().set_state(self.order)
             self.core.train()
             done = self.tally.updates - epoch * self.batches
-            for batch in islice(self.data.shuffled(self.batch_size, generator), done, self.batches):
-                self._update(self.data.paced(batch, self.tally.updates / (self.epochs * self.batches)))
+            passes = chain.from_iterable(self.data.shuffled(self.batch_size, generator) for _ in count())
+            for batch in islice(passes, done, self.batches):
+                grown = self.leg is not None and self.leg.continues
+                self._update(self.data.paced(batch, 1 if grown else self.tally.updates / (self.epochs * self.batches)))
                 yield
             self.order = generator.get_state()
             self.end_epoch()
@@ -205,7 +232,10 @@ class _Trainer:
     def judged(self) -> float:
         """The loss of the core's weights on the validation data, or without any on the training data."""
         windows = self.data if self.validation is None else self.validation
-        return _mean_loss(windows.with_targets().chunks(limit=_VALIDATION_WINDOWS), self.core.eval().loss)
+        return _mean_loss(
+            windows.with_targets().chunks(limit=_VALIDATION_WINDOWS if self.leg is None else _LEG_WINDOWS),
+            self.core.eval().loss,
+        )
 
     def end_epoch(self) -> None:
         """Validate the averaged weights, and keep them if they are the best so far."""
@@ -218,6 +248,7 @@ class _Trainer:
             if loss < min(tally.ceiling, math.inf if self.validation is None else log.best_loss):
                 self.best, log.best_epoch, log.best_loss = snapshot(core), len(log.train_loss), loss
         log.train_loss.append(trained)
+        log.steps += tally.steps
         tally.total, tally.steps = 0.0, 0
 
 
@@ -230,12 +261,13 @@ def train(
     resumption: Resumption | None = None,
     *,
     trained: bool = False,
+    leg: Leg | None = None,
 ) -> TrainingLog:
     """Minimise the loss on `data`, and leave `core` with the weights that did best on `validation`.
 
     The starting weights of a core that has been `trained` before are among the candidates.
     """
-    trainer = _Trainer(core, data, validation, settings, seed)
+    trainer = _Trainer(core, data, validation, settings, seed, leg)
     start = trainer.best
     start_loss = trainer.judged() if trained else math.inf
     if resumption is not None and (state := resumption.read()):

@@ -1,0 +1,70 @@
+"""The last part of a fit: L-BFGS on a fixed batch, which takes a small model far below what Adam reaches."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn.utils import parameters_to_vector
+
+from qswm_hybrid.data import Windows
+from qswm_hybrid.dynamics.world_model import WorldModel
+from qswm_hybrid.training.descent import descend
+
+MOST_WEIGHTS = 10_000
+_WINDOWS = 256
+_CHECKS_APART = 25  # iterations
+_PATIENCE = 4  # checks
+
+
+@torch.no_grad()
+def polish(core: WorldModel, windows: Windows, judge: Callable[[], float], iterations: int, seed: int) -> bool:
+    """Descend on the logarithm of the loss, keep the weights that `judge` scores lowest, and say if they are new.
+
+    A large model is left as it is, and so is one whose loss is random, as with shots.
+    """
+    own = [weight for weight in core.eval().parameters() if weight.requires_grad]
+    best = start = parameters_to_vector(own)
+    batch = next(windows.shuffled(_WINDOWS, torch.Generator().manual_seed(seed)))
+    if len(start) > MOST_WEIGHTS or not iterations or core.loss(batch) != core.loss(batch):
+        return False
+    scores = [judge()]
+    done = 0
+
+    def adopt(weights: Tensor) -> None:
+        for weight, values in zip(own, weights.split([weight.numel() for weight in own]), strict=True):
+            weight.copy_(values.view_as(weight))
+
+    @torch.enable_grad()
+    def slope(weights: Tensor) -> tuple[Tensor, Tensor]:
+        with torch.no_grad():
+            adopt(weights)
+        loss = core.loss(batch).double().log()
+        gradient = parameters_to_vector(
+            each.contiguous() for each in torch.autograd.grad(loss, own, materialize_grads=True)
+        )
+        if not gradient.isfinite().all():  # the line search then steps back
+            return loss.new_tensor(100.0), torch.zeros_like(gradient)
+        return loss, gradient
+
+    def check(weights: Tensor) -> None:
+        nonlocal best
+        adopt(weights)
+        score = judge()
+        if score < min(scores):
+            best = weights
+        scores.append(score if math.isfinite(score) else math.inf)
+
+    def after(weights: Tensor) -> None:
+        nonlocal done
+        done += 1
+        if done % _CHECKS_APART == 0:
+            check(weights)
+            if min(scores[-_PATIENCE:]) > min(scores):
+                raise StopIteration
+
+    try:
+        check(descend(slope, start, iterations, after))
+    finally:
+        adopt(best)
+    return best is not start
