@@ -19,7 +19,7 @@ from qswm_hybrid.envs.collect import collect
 from qswm_hybrid.planning.episodes import EVALUATION_SEED
 
 ENVS = {"RepeatFirstEasy": RepeatFirstEasy, "RepeatPreviousEasy": RepeatPreviousEasy}
-BACKENDS = ["complex", "channel", "pennylane", "gru", "lstm"]
+BACKENDS = ["complex", "channel", "pennylane", "gru"]
 KINDS = {"window": False, "recurrent": True}
 TEST_STEPS = 5000
 
