@@ -9,43 +9,62 @@ Every function takes the same request:
     actions                 (1, steps, ...), or (1, 1, ...) to hold one action. By default the first category of a
                             discrete action, and the training mean of a continuous one.
     steps                   the steps to take. An `instrument` measures at each, other models after the last.
+    free                    leaves the angles that depend on the history or the actions as parameters, which
+                            `parameter_values` gives for any episodes. The history then sets only a length.
 """
 
+import copy
 import json
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
+import numpy as np
 import torch
+from gymnasium.spaces import Space
 from qiskit import QuantumCircuit
 from torch import Tensor
 
 from qswm_hybrid.backends.movable import Exportable
-from qswm_hybrid.circuits.aer import qiskit_circuit
-from qswm_hybrid.circuits.export import diagram, openqasm, qnode
+from qswm_hybrid.circuits.aer import finite_rows, qiskit_circuit
+from qswm_hybrid.circuits.export import diagram, openqasm, qnode, with_parameters
 from qswm_hybrid.circuits.program import Program
-from qswm_hybrid.data.spaces import as_tensor
+from qswm_hybrid.data.packing import from_numpy
+from qswm_hybrid.data.spaces import as_tensor, parts, shape_of
 from qswm_hybrid.dynamics.belief import Belief
 from qswm_hybrid.model import QSWM
-from qswm_hybrid.networks.codecs import Reals
+from qswm_hybrid.networks.codecs import Codec, Reals
+from qswm_hybrid.networks.joint import Joint
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.files import require_writable, write_atomically
 
 FILES = ("circuit.qasm", "circuit.txt", "circuit.json")
 MOST_GATES = 10**6
+_PROBES = 32
+_SAME_ANGLE = 1e-5  # above rounding in single precision
 
 
 class _Compiled(NamedTuple):
     program: Program
     angles: list[float]
     description: dict[str, Any]
+    free: list[int] | None
+
+    def circuit(self) -> QuantumCircuit:
+        return qiskit_circuit(self.program, with_parameters(self.angles, self.free or ()))
 
 
 def to_qiskit(
-    model: QSWM, history: Any = None, actions: Any = None, steps: int = 1, *, past_actions: Any = None
+    model: QSWM,
+    history: Any = None,
+    actions: Any = None,
+    steps: int = 1,
+    *,
+    past_actions: Any = None,
+    free: bool = False,
 ) -> QuantumCircuit:
     """The circuit with its measurements. A key of its counts, read as a binary number, is the outcome's code."""
-    return qiskit_circuit(*_compile(model, history, actions, steps, past_actions)[:2])
+    return _compile(model, history, actions, steps, past_actions, free).circuit()
 
 
 def to_qnode(
@@ -55,11 +74,38 @@ def to_qnode(
     steps: int = 1,
     *,
     past_actions: Any = None,
+    free: bool = False,
     shots: int | None = None,
     seed: int = 0,
 ) -> Any:
-    """A QNode without arguments that gives the probability of each code, or with `shots` its frequency."""
-    return qnode(*_compile(model, history, actions, steps, past_actions)[:2], shots=shots, seed=seed)
+    """A QNode that gives the probability of each code, or with `shots` its frequency.
+
+    With `free` it takes one row of `parameter_values`, and otherwise no arguments.
+    """
+    compiled = _compile(model, history, actions, steps, past_actions, free)
+    return qnode(compiled.program, compiled.angles, free=compiled.free, shots=shots, seed=seed)
+
+
+@torch.no_grad()
+def parameter_values(
+    model: QSWM, history: Any, actions: Any = None, steps: int = 1, *, past_actions: Any = None
+) -> np.ndarray:
+    """The parameters of the `free` circuit for each of any number of episodes, (episodes, parameters).
+
+    >>> from gymnasium.spaces import Discrete
+    >>> from qiskit_aer.primitives import SamplerV2
+    >>> model = QSWM("pennylane", observation_space=Discrete(2), history=1)
+    >>> pub = to_qiskit(model, free=True), parameter_values(model, [[0], [1]])
+    >>> SamplerV2().run([pub]).result()[0].data.c.shape
+    (2,)
+    """
+    _require_steps(model, steps)
+    belief = _belief(model, history, past_actions, free=True)
+    _, angles = _program(model, belief, _future(model, actions, steps, len(belief)))
+    _, usual, varies = _probed(model, belief.length, steps)
+    if ((angles - usual)[:, ~varies].abs() > 2 * _SAME_ANGLE).any():
+        raise QSWMError("These inputs move an angle that the free circuit holds fixed. Export them without free.")
+    return finite_rows(angles[:, varies])
 
 
 def export(
@@ -70,17 +116,18 @@ def export(
     steps: int = 1,
     *,
     past_actions: Any = None,
+    free: bool = False,
 ) -> dict[str, Any]:
     """Write `FILES` in `folder`: OpenQASM 3, a diagram and a description, which is also returned.
 
     It replaces an earlier export, and no other file.
     """
-    program, angles, description = _compile(model, history, actions, steps, past_actions)
+    compiled = _compile(model, history, actions, steps, past_actions, free)
     *drawn, described = (Path(folder).expanduser() / name for name in FILES)
     require_writable(described, "an exported circuit", rb'\{\n  "backend": ')
     for path in drawn:  # these look like anyone's, so only the description beside them shows them to be ours
         require_writable(path, "an exported circuit", b"" if described.exists() else rb"(?!)")
-    circuit = qiskit_circuit(program, angles)
+    circuit, description = compiled.circuit(), compiled.description
     texts = openqasm(circuit), diagram(circuit), json.dumps(description, indent=2) + "\n"
     for name, text in zip(FILES, texts, strict=True):
         write_atomically(Path(folder) / name, text.encode())
@@ -100,26 +147,36 @@ def require_exportable(model: QSWM) -> Exportable:
     raise QSWMError(f"Only pennylane, channel and instrument models have a circuit to export, and this is {name}.")
 
 
-@torch.no_grad()
-def _compile(model: QSWM, history: Any, actions: Any, steps: int, past_actions: Any) -> _Compiled:
-    backend = require_exportable(model)
+def _require_steps(model: QSWM, steps: int) -> dict[str, int]:
+    """The cost of one step, if the model can be exported for so many."""
+    step = require_exportable(model).step_cost()
     if not hasattr(steps, "__index__") or steps < 1:
         raise QSWMError(f"steps must be a whole number of 1 or more, not {steps!r}.")
-    step = backend.step_cost()
     if steps * (step.get("depth", 1) + step.get("two_qubit_gates", 0)) > MOST_GATES:
         raise QSWMError(f"steps={steps} makes a circuit of over {MOST_GATES:,} gates. Take fewer steps.")
+    return step
+
+
+@torch.no_grad()
+def _compile(model: QSWM, history: Any, actions: Any, steps: int, past_actions: Any, free: bool) -> _Compiled:
+    backend = require_exportable(model)
+    step = _require_steps(model, steps)
     if history is None and past_actions is not None:
         raise QSWMError("past_actions are those within a history, but no history was given.")
-    if history is not None and model.lattice_axes:
-        raise QSWMError("With a radius, a history gives each site a circuit. Export the one they share, without data.")
-    opening = backend.measures_each_step and history is None  # no action precedes the first observation
-    future = _future(model, actions, steps - opening)
-    program, angles = _program(model, history, past_actions, future)
+    belief = None if history is None else _belief(model, history, past_actions, free)
+    if belief is not None and len(belief) != 1:
+        raise QSWMError(f"history must be one episode, of shape (1, time, ...), but it has {len(belief)}.")
+    opening = backend.measures_each_step and history is None and not free  # no action precedes the first observation
+    future = _future(model, actions, steps - opening, 1)
+    slots = None
+    if free:
+        program, angles, varies = _probed(model, model.history if belief is None else belief.length, steps)
+        slots = varies.nonzero()[:, 0].tolist()
+    else:
+        program, angles = _program(model, belief, future)
     reading = backend.reading(program)
     if backend.measures_each_step:
         reading["observations"] = _labels(model, reading["observations"])
-    if not angles.isfinite().all():
-        raise QSWMError("The circuit's angles must be finite, but some are not.")
     start = "the start of an episode" if opening else "an encoder output of zeros"
     description = {
         "backend": model.backend_name,
@@ -134,34 +191,83 @@ def _compile(model: QSWM, history: Any, actions: Any, steps: int, past_actions: 
         "reading": reading,
         "cost": {"step": step, "circuit": program.cost()},
     }
-    return _Compiled(program, angles[0].tolist(), description)
-
-
-def _program(model: QSWM, history: Any, past_actions: Any, future: Tensor) -> tuple[Program, Tensor]:
-    backend = require_exportable(model)
-    taken = model.built.actions.encode(future, model.precision).unbind(1)
-    if history is None:
-        return backend.program(model.built.weight.new_zeros(1, model.backend.evidence_size), taken)
-    if backend.recording and not isinstance(history, Belief):
-        model = model.on(**backend.recording)
-    belief = model.belief_after(history, past_actions)
-    if len(belief) != 1:
-        raise QSWMError(f"history must be one episode, of shape (1, time, ...), but it has {len(belief)}.")
-    evidence = model.built.encoder.evidence(belief.recent, belief.lattice, None)
-    return require_exportable(model).program(evidence, taken, belief.state)
-
-
-def _future(model: QSWM, actions: Any, count: int) -> Tensor:
-    space, codec = model.action_space, model.built.actions
-    if actions is None and space is not None:
-        usual = (
-            codec.moments[0] if isinstance(codec, Reals) else getattr(space, "start", torch.zeros(space.shape or ()))
+    if slots is not None:
+        values = (
+            None if history is None else parameter_values(model, history, actions, steps, past_actions=past_actions)
         )
-        actions = as_tensor(usual, "actions").reshape(1, 1, *space.shape or ())
-    future = model.checked_actions(actions, "actions", 1, count)
+        description["starts_from"] = "the state that its parameters give"
+        description["parameters"] = {"count": len(slots), "values": None if values is None else values[0].tolist()}
+    return _Compiled(program, finite_rows(angles)[0].tolist(), description, slots)
+
+
+def _belief(model: QSWM, history: Any, past_actions: Any, free: bool) -> Belief:
+    if model.lattice_axes:
+        raise QSWMError("With a radius, a history gives each site a circuit. Export the one they share, without data.")
+    if free and isinstance(history, Belief):
+        raise QSWMError("A circuit with free parameters takes a history, and not a belief.")
+    return _recorded(model, history).belief_after(history, past_actions)
+
+
+def _recorded(model: QSWM, history: Any) -> QSWM:
+    recording = require_exportable(model).recording
+    return model.on(**recording) if recording and not isinstance(history, Belief) else model
+
+
+def _program(model: QSWM, belief: Belief | None, future: Tensor) -> tuple[Program, Tensor]:
+    """The gates, and their angles with a row for each episode, or on a lattice for each site."""
+    if belief is None:
+        taken = model.built.actions.encode(future, model.precision).unbind(1)
+        return require_exportable(model).program(model.built.weight.new_zeros(1, model.backend.evidence_size), taken)
+    core = belief.origin.model
+    backend = cast(Exportable, core.backend)
+    if backend.measures_each_step and len(belief) > 1:  # it compiles one episode at a time
+        programs, rows = zip(*(_program(model, belief[at], future[at, None]) for at in range(len(belief))), strict=True)
+        return programs[0], torch.cat(rows)
+    taken = core.actions.encode(future.repeat_interleave(belief.lattice.numel(), 0), model.precision).unbind(1)
+    return backend.program(core.encoder.evidence(belief.recent, belief.lattice, None), taken, belief.state)
+
+
+def _probed(model: QSWM, length: int, steps: int) -> tuple[Program, Tensor, Tensor]:
+    """The gates after a history of this length, one row of their angles, and which of those depend on the inputs.
+
+    The last is found by trying random inputs, always the same ones. `parameter_values` checks it for the real ones.
+    """
+    length = length if model.recurrent else model.history
+    history = _random(model.observation_space, length)
+    actions = _random(model.action_space, length - 1 + steps)
+    past = None if actions is None or length == 1 else actions[:, : length - 1]
+    future = model.checked_actions(None if actions is None else actions[:, length - 1 :], "actions", _PROBES, steps)
+    program, angles = _program(model, _recorded(model, history).belief_after(history, past), future)
+    return program, angles[:1], ((angles - angles[0]).abs() > _SAME_ANGLE).any(0)
+
+
+def _random(space: Space | None, length: int) -> np.ndarray | None:
+    """Values (episodes, length, ...). Envs write "no bound" as the largest float, which would overflow a network."""
+    if space is None:
+        return None
+    space = copy.deepcopy(space)
+    space.seed(0)
+    values = np.array([[from_numpy(space.sample(), space) for _ in range(length)] for _ in range(_PROBES)])
+    return np.where(abs(values) > 1e30, np.sign(values), values) if values.dtype.kind == "f" else values
+
+
+def _future(model: QSWM, actions: Any, count: int, episodes: int) -> Tensor:
+    if actions is None and (space := model.action_space) is not None:
+        actions = _usual(space, model.built.actions).reshape(1, 1, *shape_of(space)).repeat_interleave(episodes, 0)
+    future = model.checked_actions(actions, "actions", episodes, count)
     if future.shape[1] not in (1, count):
         raise QSWMError(f"These steps take {count} actions, or one to hold, but there are {future.shape[1]}.")
-    return future.expand(1, count, *future.shape[2:])
+    return future.expand(episodes, count, *future.shape[2:])
+
+
+def _usual(space: Space, codec: Codec) -> Tensor:
+    """The first category, or the training mean, of an action or of each of its parts."""
+    if isinstance(codec, Joint):
+        pairs = zip(parts(space), codec.codecs, strict=True)
+        return torch.cat([_usual(part.space, inner).flatten().double().cpu() for part, inner in pairs])
+    if isinstance(codec, Reals):
+        return codec.moments[0]
+    return as_tensor(getattr(space, "start", torch.zeros(shape_of(space))), "actions")
 
 
 def _labels(model: QSWM, outcomes: list[int]) -> list[Any]:

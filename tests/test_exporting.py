@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, Discrete, MultiBinary
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 from qiskit import QuantumCircuit, qasm3
 from qiskit_aer import AerSimulator
 from scipy.stats import chisquare
 
 from qswm_hybrid import QSWM, QSWMError, Trajectories, load_data
 from qswm_hybrid.circuits.export import diagram
-from qswm_hybrid.exporting import FILES, export, to_qiskit, to_qnode
+from qswm_hybrid.exporting import FILES, export, parameter_values, to_qiskit, to_qnode
 
 GALLERY = Path(__file__).parents[1] / "circuits"
 HISTORY, PAST = np.array([[[1, 0, 0], [1, 1, 0]]]), {"discrete": [[1]], "real": [[[0.3]]], "none": None}
@@ -206,3 +206,48 @@ def test_a_belief_exports_as_its_history_does(backend, recurrent):
     features = model.backend.readout(model.backend.step(model.built.state(belief), torch.eye(2).double()[1:]))[0]
     for node in (to_qnode(model, belief, [[1]]), to_qnode(model, history, [[1]], past_actions=past)):
         torch.testing.assert_close(len(features) * torch.as_tensor(node()) - 1, features, atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("backend", "settings"),
+    [
+        ("pennylane", {"dim": 4, "depth": 1, "blocks": 1, "history": 2}),
+        ("pennylane", {"dim": 2, "recurrent": True}),
+        ("channel", {"dim": 2, "kraus": 2, "recurrent": True}),
+        ("instrument", {"dim": 2, "kraus": 1}),
+    ],
+)
+def test_a_free_circuit_with_its_values_is_the_circuit_of_each_episode(backend, settings, tmp_path):
+    model = QSWM(backend, observation_space=Discrete(3), action_space=Discrete(2), **settings).double()
+    history, past, actions = np.array([[0, 2], [1, 1]]), np.array([[1], [0]]), np.array([[0, 1], [1, 1]])
+    first = {"history": history[:1], "past_actions": past[:1], "steps": 2, "free": True}
+    described = export(model, tmp_path, actions=actions[:1], **first)["parameters"]
+    values = parameter_values(model, history, actions, 2, past_actions=past)
+    circuit, node = parsed(tmp_path), to_qnode(model, **first)
+    assert values.shape == (2, circuit.num_parameters) == (2, described["count"])
+    np.testing.assert_allclose(described["values"], values[0], atol=1e-9)
+    for at, row in enumerate(values):
+        expected = exact(to_qiskit(model, history[at, None], actions[at, None], 2, past_actions=past[at, None]))
+        np.testing.assert_allclose(exact(circuit.assign_parameters(row)), expected, atol=1e-7)
+    np.testing.assert_allclose(node(row), expected, atol=1e-6)
+    with pytest.raises(QSWMError, match="one row of parameter_values"):
+        node(values)
+
+
+def test_each_part_of_a_mixed_action_has_its_default():
+    actions = Dict(gear=Discrete(2, start=1), push=Box(-1, 1, (1,)))
+    model = QSWM("pennylane", observation_space=Discrete(2), action_space=actions, dim=2)
+    assert to_qiskit(model) == to_qiskit(model, actions={"gear": [[1]], "push": [[[0.0]]]})
+
+
+def test_only_the_angles_of_the_inputs_are_free():
+    model = networked("pennylane", "real", dim=4, preparation="angle", ancillas=0)
+    assert to_qiskit(model, steps=2, free=True).num_parameters == 2 * 2 + 2 * 3
+    with pytest.raises(QSWMError, match="not a belief"):
+        to_qiskit(model, model.observe(HISTORY, PAST["real"]), free=True)
+
+
+def test_an_angle_that_is_wrongly_held_fixed_is_noticed(monkeypatch):
+    monkeypatch.setattr("qswm_hybrid.exporting._PROBES", 1)
+    with pytest.raises(QSWMError, match="holds fixed"):
+        parameter_values(networked("pennylane", "real"), HISTORY, past_actions=PAST["real"])

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import NonNegativeInt, PositiveInt, SkipValidation
 from qiskit import QuantumCircuit, qasm3
+from qiskit.circuit import Parameter
 from qiskit.circuit.library import get_standard_gate_name_mapping
 
 from qswm_hybrid.circuits.program import Program
@@ -17,6 +18,14 @@ _MOST_BRANCHING = 10
 _MOST_TABULATED = 20
 
 
+def with_parameters(angles: Sequence[float], free: Sequence[int]) -> list[Any]:
+    """With a parameter in each `free` slot. Qiskit binds in the order of the names, so their numbers are padded."""
+    result: list[Any] = list(angles)
+    for index, slot in enumerate(free):
+        result[slot] = Parameter(f"x{index:0{len(str(len(free) - 1))}}")
+    return result
+
+
 def openqasm(circuit: QuantumCircuit) -> str:
     """The angles keep every digit, where Qiskit's default would snap them to fractions of pi."""
     return qasm3.dumps(circuit, disable_constants=True)
@@ -26,7 +35,7 @@ def diagram(circuit: QuantumCircuit) -> str:
     """The first 200 instructions, drawn 120 columns wide, with angles to three places."""
     shown, operations = circuit.copy_empty_like(), get_standard_gate_name_mapping()
     for each in circuit.data[:_MOST_DRAWN]:
-        angles = [round(float(angle), 3) + 0.0 for angle in each.params]
+        angles = each.params if each.is_parameterized() else [round(float(angle), 3) + 0.0 for angle in each.params]
         shown.append(operations[each.name].base_class(*angles), each.qubits, each.clbits)
     hidden = len(circuit.data) - _MOST_DRAWN
     drawing = shown.draw("text", fold=120, idle_wires=True, cregbundle=True, reverse_bits=False)
@@ -39,10 +48,14 @@ def qnode(
     program: SkipValidation[Program],
     angles: Sequence[float],
     *,
+    free: Sequence[int] | None = None,
     shots: PositiveInt | None = None,
     seed: NonNegativeInt = 0,
 ) -> Any:
-    """A QNode without arguments that gives the probability of each outcome, or with `shots` its frequency."""
+    """A QNode that gives the probability of each outcome, or with `shots` its frequency.
+
+    With `free` slots it takes a vector of their angles, and otherwise no arguments.
+    """
     import pennylane as qml
 
     from qswm_hybrid.circuits.lowering import OPERATORS
@@ -60,7 +73,12 @@ def qnode(
             "Give shots, or take fewer steps."
         )
 
-    def circuit() -> Any:
+    def circuit(values: Any = None) -> Any:
+        given = None if values is None else qml.math.shape(values)
+        if given != (None if free is None else (len(free),)):
+            wanted = "no arguments" if free is None else f"one row of parameter_values, of shape ({len(free)},)"
+            raise QSWMError(f"This QNode takes {wanted}, not {given}.")
+        bound = dict(enumerate(angles)) | {slot: values[index] for index, slot in enumerate(free or ())}
         bits = []
         for name, wires, slot in program.instructions:
             if name == "measure":
@@ -70,7 +88,7 @@ def qnode(
             elif name == "reset":
                 qml.ResetError(1.0, 0.0, wires)
             else:
-                OPERATORS[name](*([] if slot is None else [angles[slot]]), wires=wires)
+                OPERATORS[name](*([] if slot is None else [bound[slot]]), wires=wires)
         return qml.probs(op=[*bits, *map(qml.measure, program.measured)]) if early else qml.probs(program.measured)
 
     @qml.transform

@@ -25,6 +25,9 @@ def export(
     actions: Annotated[
         list[str] | None, Option(metavar="A,B", help="The values of each step's action in turn, or of one to hold.")
     ] = None,
+    free: Annotated[
+        bool, Option("--free", help="Leave the angles that depend on the data or the actions as parameters.")
+    ] = False,
     decimal: options.Decimal = None,
     json: options.Json = False,
 ) -> None:
@@ -38,7 +41,8 @@ def export(
     for name in exporting.FILES:
         refuse_overwriting(out / name, data, str(model_file))
     history, past = (None, None) if data is None else _last_episode(model, data, decimal)
-    description = exporting.export(model, out, history, _planned(model, actions), steps, past_actions=past)
+    planned = _planned(model, actions)
+    description = exporting.export(model, out, history, planned, steps, past_actions=past, free=free)
     if json:
         show_json(description)
         return

@@ -56,3 +56,9 @@ def test_names_and_labels_reach_only_the_description_as_text(qswm, fitted):
 def test_a_mistake_is_named_and_writes_nothing(qswm, fitted, options, message):
     assert message in qswm(f"export model.qswm {options}", code=2).err
     assert not Path("out").exists()
+
+
+@pytest.mark.usefixtures("fitted")
+def test_free_leaves_parameters_and_describes_their_values(qswm):
+    described = json.loads(qswm("export model.qswm --out out --free --data log.csv --json").out)["parameters"]
+    assert qasm3.load("out/circuit.qasm").num_parameters == described["count"] == len(described["values"]) > 0
