@@ -1,15 +1,12 @@
-"""The report's pictures, drawn without pyplot so that a caller's own figures are left alone."""
+"""The report's pictures."""
 
 from collections.abc import Mapping, Sequence
 from itertools import cycle
 from math import ceil
 from textwrap import fill
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.artist import Artist
-from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -17,52 +14,31 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from qswm_hybrid.benchmark.runs import TRUE_DYNAMICS, TRUE_MODEL, UNTRAINED
+from qswm_hybrid.pictures.drawing import (
+    GREY,
+    INK,
+    LEGEND_COLUMNS,
+    PALETTE,
+    TRUTH,
+    WIDTH,
+    canvas,
+    legend,
+    line,
+    tidy,
+    trace,
+)
 
 MAX_CHANNELS = 4
-_WIDTH, _LEGEND_COLUMNS, _LABEL_WIDTH = 10.5, 4, 80
-_INK, _GREY = "#1c2230", "#8a92a3"
-_PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#7b52ab", "#8c6d31")
+_LABEL_WIDTH = 80
 _DASHES = ("-", "-.", (0, (1, 1)), (0, (6, 2)))
-_VERDICTS = {"better": "#0072b2", "worse": "#d55e00", "no difference shown": _GREY, "no verdict": "#cc79a7"}
-_CELLS = {"0": "#eef0f5", "1": _INK, "0 where the truth is 1": "#ffc9a3", "1 where the truth is 0": "#d5481b"}
+_VERDICTS = {"better": "#0072b2", "worse": "#d55e00", "no difference shown": GREY, "no verdict": "#cc79a7"}
+_CELLS = {"0": "#eef0f5", "1": INK, "0 where the truth is 1": "#ffc9a3", "1 where the truth is 0": "#d5481b"}
 
 
 def colours(models: Sequence[str]) -> dict[str, str]:
     """A colour for each model, the same in every picture; the trivial predictors are grey, and the true model black."""
     trained = [model for model in models if model not in UNTRAINED]
-    return (
-        dict(zip(trained, cycle(_PALETTE))) | dict.fromkeys(UNTRAINED, _GREY) | {TRUE_MODEL: _INK, TRUE_DYNAMICS: _INK}
-    )
-
-
-def _tidy(axes: Axes) -> None:
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.spines[["left", "bottom"]].set_color(_GREY)
-    axes.tick_params(color=_GREY, labelsize=9)
-    axes.grid(axis="y", color="#e9ecf2")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
-
-
-def _legend(figure: Figure, entries: Mapping[str, Artist]) -> None:
-    legend = figure.legend(
-        list(entries.values()),
-        list(entries),
-        loc="outside lower center",
-        ncols=_LEGEND_COLUMNS,
-        frameon=False,
-        fontsize=9,
-    )
-    for text in legend.get_texts():
-        text.set_parse_math(False)
-
-
-def _line(axes: Axes, places: pd.Series, values: pd.Series, colour: str, dashes: Any) -> Line2D:
-    grouped = values.where(np.isfinite).groupby(places.to_numpy())
-    mean = grouped.mean().where(grouped.count() == grouped.size())
-    axes.fill_between(mean.index, grouped.min(), grouped.max(), color=colour, alpha=0.15, linewidth=0)
-    return axes.plot(mean.index, mean, color=colour, linestyle=dashes, marker="o" * (len(mean) <= 30), markersize=3.5)[
-        0
-    ]
+    return dict(zip(trained, cycle(PALETTE))) | dict.fromkeys(UNTRAINED, GREY) | {TRUE_MODEL: INK, TRUE_DYNAMICS: INK}
 
 
 def lines(
@@ -84,7 +60,7 @@ def lines(
     names = list(frame[by].unique())
     colour = colour or colours(names)
     order = {name: place for place, name in enumerate(name for name in colour if name not in UNTRAINED)}
-    dashes = {name: _DASHES[place // len(_PALETTE) % len(_DASHES)] for name, place in order.items()}
+    dashes = {name: _DASHES[place // len(PALETTE) % len(_DASHES)] for name, place in order.items()}
     dashes |= dict(zip(UNTRAINED, ("--", ":", "--", ":", "--"), strict=True))
     places, labels = frame[x].infer_objects(), None
     if not pd.api.types.is_any_real_numeric_dtype(places) or places.isna().any():
@@ -94,14 +70,14 @@ def lines(
     groups = list(frame.groupby(panels, sort=False)) if panels else [(None, frame)]
     columns = 2 if len(groups) == 4 else min(len(groups), 3)
     rows = ceil(len(groups) / columns)
-    height = rows * (2.9 if panels else 3.8) + 0.25 * ceil(len(names) / _LEGEND_COLUMNS)
-    figure = Figure(figsize=(_WIDTH, height), layout="constrained")
+    height = rows * (2.9 if panels else 3.8) + 0.25 * ceil(len(names) / LEGEND_COLUMNS)
+    figure = canvas(height)
     entries = {}
     for place, (panel, shown) in enumerate(groups, start=1):
         axes = figure.add_subplot(rows, columns, place)
         for name, own in shown.groupby(by, sort=False):
-            entries[str(name)] = _line(axes, places[own.index], own[y].astype(float), colour[name], dashes[name])
-        _tidy(axes)
+            entries[str(name)] = line(axes, places[own.index], own[y].astype(float), colour[name], dashes[name])
+        tidy(axes)
         ticks = np.unique(places[shown.index])
         if labels is not None:
             axes.set_xticks(range(len(labels)), labels, parse_math=False)
@@ -113,7 +89,7 @@ def lines(
         axes.set_xlabel(x, parse_math=False)
         axes.set_ylabel(y if (place - 1) % columns == 0 else "", parse_math=False)
         axes.set_title(str(panel) if panels else "", loc="left", fontsize=10, parse_math=False)
-    _legend(figure, entries)
+    legend(figure, entries)
     return figure
 
 
@@ -121,22 +97,22 @@ def intervals(verdicts: pd.DataFrame) -> Figure:
     """Each verdict's difference and interval, a panel a task, since tasks have their own units."""
     tasks = list(verdicts.groupby("task", sort=False))
     heights = [len(rows) + 0.5 for _, rows in tasks]
-    figure = Figure(figsize=(_WIDTH, 0.26 * sum(heights) + 0.85 * len(tasks) + 0.3), layout="constrained")
+    figure = canvas(0.26 * sum(heights) + 0.85 * len(tasks) + 0.3)
     grid = figure.subplots(len(tasks), squeeze=False, height_ratios=heights)
     for (axes,), (task, rows) in zip(grid, tasks, strict=True):
-        axes.axvline(0, color=_INK, linewidth=0.8)
+        axes.axvline(0, color=INK, linewidth=0.8)
         for place, row in enumerate(rows.itertuples()):
             tone = next(tone for start, tone in _VERDICTS.items() if row.verdict.startswith(start))
             axes.plot([row.low, row.high], [place, place], color=tone, linewidth=2)
             axes.plot(row.difference, place, "o", color=tone, markersize=5)
-        _tidy(axes)
+        tidy(axes)
         axes.xaxis.set_major_locator(MaxNLocator(nbins=7))
         pairs = [fill(f"{row.model}  vs  {row.baseline}", _LABEL_WIDTH) for row in rows.itertuples()]
         axes.set_yticks(range(len(rows)), pairs, parse_math=False)
         axes.set_ylim(len(rows) - 0.3, -0.7)
         axes.set_title(task, loc="left", fontsize=10, parse_math=False)
         axes.set_xlabel(f"difference in {rows['metric'].iloc[0]}", fontsize=9)
-    _legend(figure, {verdict: Line2D([], [], color=tone, marker="o") for verdict, tone in _VERDICTS.items()})
+    legend(figure, {verdict: Line2D([], [], color=tone, marker="o") for verdict, tone in _VERDICTS.items()})
     return figure
 
 
@@ -150,15 +126,15 @@ def space_time(truth: np.ndarray, rollouts: Mapping[str, np.ndarray]) -> Figure:
     images = [("truth", truth), *((model, _marked(bits, truth)) for model, bits in rollouts.items())]
     columns = min(len(images), 3)
     rows = ceil(len(images) / columns)
-    height = np.clip(_WIDTH / columns * truth.shape[0] / truth.shape[1], 1.2, 3.2)
-    figure = Figure(figsize=(_WIDTH, rows * (height + 0.3) + 0.4), layout="constrained")
+    height = np.clip(WIDTH / columns * truth.shape[0] / truth.shape[1], 1.2, 3.2)
+    figure = canvas(rows * (height + 0.3) + 0.4)
     palette = ListedColormap(list(_CELLS.values()))
     for place, (name, image) in enumerate(images, start=1):
         axes = figure.add_subplot(rows, columns, place)
         axes.imshow(image, cmap=palette, vmin=0, vmax=3, aspect="auto", interpolation="nearest")
         axes.set_title(name, loc="left", fontsize=10, parse_math=False)
         axes.set_axis_off()
-    _legend(figure, {meaning: Patch(color=colour) for meaning, colour in _CELLS.items()})
+    legend(figure, {meaning: Patch(color=colour) for meaning, colour in _CELLS.items()})
     return figure
 
 
@@ -166,7 +142,7 @@ def film(truth: np.ndarray, rollouts: Mapping[str, np.ndarray], steps: Sequence[
     """Grids of bits, (frames, rows, columns), a row a model and a column for each of `steps`, wrong cells in orange."""
     grids = {model: bits.reshape(truth.shape) for model, bits in rollouts.items()}
     strips = [("truth", truth), *((model, _marked(bits, truth)) for model, bits in grids.items())]
-    figure = Figure(figsize=(_WIDTH, 2.1 * len(strips) + 0.4), layout="constrained")
+    figure = canvas(2.1 * len(strips) + 0.4)
     palette = ListedColormap(list(_CELLS.values()))
     for row, (name, strip) in zip(figure.subplots(len(strips), len(steps), squeeze=False), strips, strict=True):
         for axes, step, image in zip(row, steps, strip, strict=True):
@@ -174,7 +150,7 @@ def film(truth: np.ndarray, rollouts: Mapping[str, np.ndarray], steps: Sequence[
             axes.set(xticks=[], yticks=[], frame_on=False)
             axes.set_xlabel(f"step {step}", fontsize=9)
         row[0].set_title(name, loc="left", fontsize=10, parse_math=False)
-    _legend(figure, {meaning: Patch(color=colour) for meaning, colour in _CELLS.items()})
+    legend(figure, {meaning: Patch(color=colour) for meaning, colour in _CELLS.items()})
     return figure
 
 
@@ -190,21 +166,13 @@ def traces(
     With `labels` the values are categories, drawn as steps; it maps a channel's name to its categories' names.
     """
     names = names[:MAX_CHANNELS]
-    figure = Figure(figsize=(_WIDTH, 1.55 * len(rollouts) + 0.8), layout="constrained")
+    figure = canvas(1.55 * len(rollouts) + 0.8)
     grid = figure.subplots(len(rollouts), len(names), sharex=True, sharey="col", squeeze=False)
-    steps = np.arange(1, len(truth) + 1)
-    drawstyle = "default" if labels is None else "steps-mid"
     for row, (model, values) in zip(grid, rollouts.items(), strict=True):
         row[0].set_title(model, loc="left", fontsize=10, color=colour[model], weight="bold", parse_math=False)
         for channel, (axes, name) in enumerate(zip(row, names, strict=True)):
-            axes.plot(steps, truth[:, channel], color="#c3c8d4", linewidth=3, drawstyle=drawstyle)
-            axes.plot(steps, values[:, channel], color=colour[model], linewidth=1.3, drawstyle=drawstyle)
-            axes.set_ylabel(name, fontsize=9, parse_math=False)
-            if labels is not None:
-                axes.yaxis.set_major_locator(MaxNLocator(nbins=5, integer=True))
-                if 0 < len(categories := labels.get(name, ())) <= 8:
-                    axes.set_yticks(range(len(categories)), map(str, categories), parse_math=False)
-            _tidy(axes)
+            categories = None if labels is None else labels.get(name, ())
+            trace(axes, name, truth[:, channel], values[:, channel], colour[model], categories)
     for axes, values in zip(grid[-1], truth.T, strict=False):
         present = values[~np.isnan(values)]
         if labels is None and len(present):  # one model that blows up would flatten all the others
@@ -212,5 +180,5 @@ def traces(
             margin = np.ptp(present) / 2 or np.inf
             axes.set_ylim(max(bottom, present.min() - margin), min(top, present.max() + margin))
         axes.set_xlabel("steps ahead")
-    _legend(figure, {"truth": Line2D([], [], color="#c3c8d4", linewidth=3)})
+    legend(figure, {"truth": Line2D([], [], **TRUTH)})
     return figure

@@ -1,7 +1,6 @@
 """The report: one HTML page of sections, with its pictures inside it."""
 
 import base64
-import io
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +11,6 @@ import jinja2
 import numpy as np
 import pandas as pd
 from gymnasium.spaces import MultiBinary
-from matplotlib import style
 from matplotlib.figure import Figure
 
 from qswm_hybrid import __version__
@@ -37,6 +35,7 @@ from qswm_hybrid.benchmark.verdict import EXPLANATION, Pairs, as_text, headline,
 from qswm_hybrid.benchmark.world_task import COUNTERFACTUAL, WorldTask
 from qswm_hybrid.data import Trajectories
 from qswm_hybrid.data.spaces import element_names, has_reals
+from qswm_hybrid.pictures.drawing import png
 
 _STEPS = "steps ahead"
 _OPENINGS = (
@@ -67,11 +66,7 @@ class Section:
 
 
 def _png(figure: Figure | Callable[[], Figure]) -> str:
-    buffer = io.BytesIO()
-    with style.context("default"):
-        drawn = figure if isinstance(figure, Figure) else figure()
-        drawn.savefig(buffer, format="png", dpi=150, metadata={"Software": None})
-    return base64.b64encode(buffer.getvalue()).decode()
+    return base64.b64encode(png(figure, dpi=150)).decode()
 
 
 def page(title: str, sections: Iterable[Section]) -> str:
