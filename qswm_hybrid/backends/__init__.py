@@ -37,11 +37,15 @@ BACKENDS = {
         physical="local_channel.LocalChannel",
     ),
     "instrument": Entry("instrument.Instrument", "native", "Kraus operators per action and outcome, no networks"),
+    "reservoir": Entry(
+        "reservoir.QuantumReservoir", "native", "density operator, fixed random dynamics, ridge readout"
+    ),
     "classical": Entry("classical.Residual", "classical", "real vector, stepped by a residual network"),
     "gru": Entry("classical.Gated", "classical", "real vector, stepped by a gated recurrent unit"),
     "lstm": Entry("classical.LongShortTerm", "classical", "real vector, stepped by a long short-term memory cell"),
     "bilinear": Entry("bilinear.Bilinear", "classical", "signed real vector, a learned matrix for each input"),
     "linear": Entry("classical.Linear", "classical", "real vector, stepped by an affine map"),
+    "esn": Entry("reservoir.EchoState", "classical", "echo state network: fixed random units, ridge readout"),
     "hmm": Entry("hmm.HiddenMarkov", "classical", "distribution over hidden states, no networks"),
 }
 

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, Self, TypeVar, runtime_checkable
 
@@ -189,6 +189,20 @@ class HasControls(Protocol):
 
     def controls(self) -> dict[str, dict[str, Any]]:
         """For each twin's label, the settings to change. Where they name another `backend`, they are all of its own."""
+
+
+@runtime_checkable
+class IsReservoir(Protocol):
+    """A recurrent backend that is never trained. `fit` chooses a few scales, and solves for a linear readout.
+
+    Its evidence is the encoded observation itself, and then the flag that says whether anything was seen.
+    """
+
+    def scales_to_try(self) -> dict[str, Sequence[float]]:
+        """The values to try for each of the backend's `scales`, a dict, that the user left open."""
+
+    def rescale(self, scales: Mapping[str, float]) -> None:
+        """Take these values for all the `scales`."""
 
 
 @runtime_checkable

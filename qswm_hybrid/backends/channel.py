@@ -45,13 +45,24 @@ class Mixed(NamedTuple):
 
 @lru_cache(maxsize=8)
 def _turning(dim: int) -> Table:
-    """From the coordinates of rho, and the cosines and sines of `Channel.gaps`, to those of D rho D^H."""
+    """From the coordinates of rho, and the cosines and sines of `phase_gaps`, to those of D rho D^H."""
     pairs = list(combinations(range(dim), 2))
     terms = [((dim + 1) * level, (dim + 1) * level, 0, 1.0) for level in range(dim)]
     for cos, (row, column) in enumerate(pairs, 1):
         upper, lower, sin = row * dim + column, column * dim + row, cos + len(pairs) + 1
         terms += [(upper, upper, cos, 1), (upper, lower, sin, 1), (lower, lower, cos, 1), (lower, upper, sin, -1)]
     return Table(terms, dim**2)
+
+
+def phase_gaps(dim: int) -> Tensor:
+    """The matrix from `dim` phases to 0 and the difference of each pair of them."""
+    first, second = nn.functional.pad(torch.triu_indices(dim, dim, 1), (1, 0))
+    return torch.eye(dim)[first] - torch.eye(dim)[second]
+
+
+def turned(rho: Tensor, gaps: Tensor, dim: int) -> Tensor:
+    """The coordinates of D rho D^H, for the diagonal unitary D whose phases have these `phase_gaps`."""
+    return products(rho, unit_circle(gaps), _turning(dim))
 
 
 class Channel(Dilated, Backend[Mixed]):
@@ -112,11 +123,9 @@ class Channel(Dilated, Backend[Mixed]):
         self.effects = weights(outcomes, dim, parts, scale=0.3)
         self.basis = weights(dim, dim, 2, scale=1) if dephased and len(self.phases) else None
         self.corrections = weights(_CORRECTIONS, kraus, dim, dim, parts, scale=scale) if task.recurrent else None
-        levels = torch.eye(dim)
-        self.register_buffer("diagonal", levels.flatten(), persistent=False)
-        if len(self.phases) or task.recurrent:  # from phases to 0 and the difference of each pair of them
-            first, second = nn.functional.pad(torch.triu_indices(dim, dim, 1), (1, 0))
-            self.register_buffer("gaps", levels[first] - levels[second], persistent=False)
+        self.register_buffer("diagonal", torch.eye(dim).flatten(), persistent=False)
+        if len(self.phases) or task.recurrent:
+            self.register_buffer("gaps", phase_gaps(dim), persistent=False)
 
     def kraus(self) -> Tensor:
         """The Kraus operators, of shape (channels, kraus, dim, dim)."""
@@ -177,7 +186,7 @@ class Channel(Dilated, Backend[Mixed]):
         return state._replace(rho=rho * self.diagonal if self.settings["dephased"] else rho)
 
     def _turned(self, rho: Tensor, gaps: Tensor) -> Tensor:
-        return products(rho, unit_circle(gaps), _turning(self.dim))
+        return turned(rho, gaps, self.dim)
 
     def _through(self, channel: Tensor, rho: Tensor) -> Tensor:
         return (

@@ -109,6 +109,22 @@ class Window(Encoder):
         return self.seen_width
 
 
+class Direct(Encoder):
+    """One observation as it is, and then a 1, or a 0 where all of it is missing. A reservoir has no learned encoder."""
+
+    remembers = True
+    takes_gaps = True
+    flags = 1
+
+    def __init__(self, observations: Codec, history: int) -> None:
+        super().__init__()
+        self.history = history
+        self.seen_width = observations.size + 1
+
+    def _flags(self, present: Tensor) -> Tensor:
+        return present.any(-1, keepdim=True)
+
+
 class Stream(Encoder):
     """One observation and the action that led to it, by which a recurrent backend corrects the state that it carries.
 

@@ -8,20 +8,20 @@ from gymnasium.spaces import Discrete, Space
 from torch import nn
 
 from qswm_hybrid.backends import backend_class
-from qswm_hybrid.backends.base import Backend, HasSites, TaskShape
+from qswm_hybrid.backends.base import Backend, HasSites, IsReservoir, TaskShape
 from qswm_hybrid.backends.sequence import SequenceBackend
 from qswm_hybrid.data import Trajectories
 from qswm_hybrid.data.sites import on_lattice
 from qswm_hybrid.data.spaces import has_reals
 from qswm_hybrid.dynamics.baseline import Baseline
-from qswm_hybrid.dynamics.encoders import Encoder, Stream, Window
+from qswm_hybrid.dynamics.encoders import Direct, Encoder, Stream, Window
 from qswm_hybrid.dynamics.filtering import Filter, Logarithm, Outcomes
 from qswm_hybrid.dynamics.lattice import Neighbourhoods
 from qswm_hybrid.dynamics.physical import Expectations, Physical, Preparation, sites_of
 from qswm_hybrid.dynamics.world_model import Stepless, WorldModel
 from qswm_hybrid.model.architecture import Architecture, for_lattice, for_recurrence, for_window, is_recurrent
 from qswm_hybrid.networks.codecs import Codec, codec_for
-from qswm_hybrid.networks.layers import perceptron
+from qswm_hybrid.networks.layers import perceptron, require_weights
 from qswm_hybrid.networks.signals import Signals
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.training import defaults
@@ -62,7 +62,8 @@ def assemble(
 
     `data` lends only its size and its kind. `start` picks one of the seed's random starts.
     """
-    parts = _physical if given.physical else _filter if recipe.is_a(SequenceBackend) else _networks
+    parts = _reservoir if recipe.is_a(IsReservoir) else _filter if recipe.is_a(SequenceBackend) else _networks
+    parts = _physical if given.physical else parts
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(given.seed + start * _BETWEEN_STARTS)
         model, resolved = parts(recipe, given, observation_space, action_space, data)
@@ -110,6 +111,25 @@ def _filter(
     actions = codec_for(action_space)
     backend = recipe.make(TaskShape(observations.size, actions.size, isinstance(action_space, Discrete)))
     return Filter(observations, actions, backend, Outcomes(observations), Logarithm()), given
+
+
+def _reservoir(
+    recipe: Recipe, given: Architecture, observation_space: Space, action_space: Space | None, data: Trajectories | None
+) -> Assembled:
+    """Fixed dynamics that take each observation as it is, and a linear head."""
+    unusable = ("hidden", "frozen", "stepless", "rewards", "termination", "quick", "shortcut")
+    given.refuse(unusable, "A reservoir has fixed dynamics and one linear readout")
+    if given.recurrent is False:
+        raise QSWMError("A reservoir carries its state from step to step, so it can't take recurrent=False.")
+    given = for_recurrence(given.completed(recurrent=True, mode="reencode"), data)
+    assert given.history and given.horizon and given.mode  # noqa: PT018
+    observations = codec_for(observation_space, horizon=given.horizon, centred=given.centred)
+    actions = codec_for(action_space)
+    discrete = isinstance(action_space, Discrete)
+    backend = recipe.make(TaskShape(observations.size, actions.size, discrete, multi_step=True, recurrent=True))
+    require_weights(backend.feature_size, observations.size)
+    parts = backend, Direct(observations, given.history), nn.Linear(backend.feature_size, observations.size)
+    return WorldModel(observations, actions, *parts, baseline=_baseline(given, observations), mode=given.mode), given
 
 
 def _networks(

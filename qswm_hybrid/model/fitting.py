@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 import torch
 from torch import Tensor
 
-from qswm_hybrid.backends.base import Backend
+from qswm_hybrid.backends.base import Backend, IsReservoir
 from qswm_hybrid.data import Trajectories, Windows
 from qswm_hybrid.data.spaces import covering, element_names, has_reals
 from qswm_hybrid.data.validation import hold_out
@@ -21,6 +21,7 @@ from qswm_hybrid.training.calibration import calibrate_errors
 from qswm_hybrid.training.likelihood import maximise
 from qswm_hybrid.training.loop import Training, TrainingLog, train
 from qswm_hybrid.training.race import Entrant, Race, run
+from qswm_hybrid.training.readout import fit_readout
 from qswm_hybrid.training.resumption import Course, Resumption
 from qswm_hybrid.training.values import fit_values
 
@@ -158,6 +159,8 @@ def _train(
     calibrate(model, windows.data)
     if isinstance(core, HasLikelihood):
         return maximise(cast(Filter, core), windows.data, None if held_out is None else held_out.data, training, seed)
+    if isinstance(core.backend, IsReservoir):
+        return _solve(model, origin, windows.data, None if held_out is None else held_out.data, training)
     if resumption is not None:
         resumption.course = Course(
             backend=model.label,
@@ -191,6 +194,24 @@ def _train(
     if resumption is not None:
         resumption.path.unlink(missing_ok=True)
     return log
+
+
+def _solve(
+    model: "QSWM", origin: Origin | None, data: Trajectories, validation: Trajectories | None, training: Training
+) -> TrainingLog:
+    """Fit a reservoir. A first fit to real values also chooses between levels and changes, if that was left open."""
+    given = model.architecture
+    is_open = origin is not None and origin.given.changes is None
+    is_open = is_open and has_reals(data.observation_space) and given.lags < model.history
+
+    def build(changes: bool) -> WorldModel:
+        if is_open:
+            cast(Origin, origin).build(model, Entrant({"changes": changes}, 0))
+            calibrate(model, data)
+        return model.built
+
+    changes = (False, True) if is_open else (bool(given.changes),)
+    return fit_readout(build, changes, data, validation, given.horizon or 1, training, given.seed)
 
 
 def _notes(model: "QSWM", log: TrainingLog) -> Iterator[str]:

@@ -7,15 +7,16 @@ from hypothesis import strategies as st
 
 from qswm_hybrid import QSWMError
 from qswm_hybrid.backends import BACKENDS, backend_class
-from qswm_hybrid.backends.base import HasSites
+from qswm_hybrid.backends.base import HasSites, IsReservoir
 from qswm_hybrid.backends.classical import Linear
 from qswm_hybrid.backends.complex import ComplexVector
 from qswm_hybrid.backends.conformance import TASKS, ConformanceError, cases, check_backend
 from qswm_hybrid.benchmark.paper import models as paper
 
+RESERVOIRS = [name for name in BACKENDS if issubclass(backend_class(name), IsReservoir)]
 RECURRENT = [name for name in BACKENDS if backend_class(name, recurrent=True).can_recur]
 OF_SPINS = [name for name in BACKENDS if issubclass(backend_class(name, physical=True), HasSites)]
-QUANTUM = [name for name, entry in BACKENDS.items() if entry.family in ("hybrid", "native")]
+QUANTUM = [name for name, entry in BACKENDS.items() if entry.family in ("hybrid", "native") and name not in RESERVOIRS]
 
 
 @pytest.mark.parametrize("name", BACKENDS)
@@ -24,6 +25,7 @@ def test_a_registered_backend_conforms(name):
     for kind in {backend_class(name), backend_class(name, recurrent=True)}:
         checked |= set(check_backend(kind, dim=4))
     expected = set(TASKS) - ({"continuous actions"} if name in ("instrument", "hmm") else set())
+    expected = set() if name in RESERVOIRS else expected
     assert checked == expected | {f"recurrent, {label}" for label in TASKS if name in RECURRENT}
 
 

@@ -45,7 +45,7 @@ def twins(backend, kind):
 
 def test_the_suite_covers_every_quantum_backend():
     quantum = {name for name, entry in BACKENDS.items() if entry.family != "classical"}
-    assert quantum == {*NETWORKED, "instrument"}
+    assert quantum == {*NETWORKED, "instrument", "reservoir"}
 
 
 @pytest.mark.parametrize("kind", ACTIONS)

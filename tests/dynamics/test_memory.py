@@ -9,12 +9,13 @@ import torch
 
 from qswm_hybrid import QSWM, QSWMError, Trajectories, load_data
 from qswm_hybrid.backends import BACKENDS, backend_class
-from qswm_hybrid.backends.base import HasDensityMatrix, TaskShape
+from qswm_hybrid.backends.base import HasDensityMatrix, IsReservoir, TaskShape
 from qswm_hybrid.backends.classical import Linear
 from qswm_hybrid.benchmark.paper.models import RealDoubled
 from qswm_hybrid.dynamics import replay
 
-RECURRENT = [name for name in BACKENDS if backend_class(name, recurrent=True).can_recur]
+TRAINED = [name for name in BACKENDS if not issubclass(backend_class(name), IsReservoir)]
+RECURRENT = [name for name in TRAINED if backend_class(name, recurrent=True).can_recur]
 QUANTUM = [name for name in RECURRENT if issubclass(backend_class(name, recurrent=True), HasDensityMatrix)]
 MODES = ["latent", "reencode"]
 SMALL = {"dim": 4, "hidden": (8,)}
@@ -73,6 +74,8 @@ def test_a_history_in_pieces_gives_the_forecast_of_the_whole(backend, recurrent,
         ("reals", False, {"backend": "complex", "radius": 1}),
         ("reals", True, {"backend": "channel", "stepless": True}),
         ("reals", True, {"backend": "density", "dephased": True, "recurrent": True}),
+        ("reals", True, {"backend": "reservoir", "dim": 3}),
+        ("symbols", True, {"backend": "esn", "dim": 4}),
         ("symbols", True, {"backend": "hmm"}),
         ("symbols", True, {"backend": "instrument"}),
         ("spins", False, {"backend": "channel", "physical": True}),

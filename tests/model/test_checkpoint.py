@@ -20,7 +20,7 @@ EXPECTED = json.loads((SAVED / "format-1.json").read_text())
 CONTROLS = json.loads((SAVED / "controls" / "expected.json").read_text())
 FIRST_RELEASE = ("complex", "density", "mps", "pennylane", "channel", "instrument", "classical", "gru", "linear", "hmm")
 FILTERS = ("instrument", "hmm")
-KINDS = [(name, name in FILTERS) for name in BACKENDS]
+KINDS = [(name, name in FILTERS) for name in BACKENDS if not backend_class(name).recurrent]
 KINDS += [(name, True) for name in BACKENDS if backend_class(name, recurrent=True).can_recur]
 TABLE = pd.DataFrame({"level": [1000 + (time * 7 % 11) / 3 for time in range(60)], "valve": ["open", "shut"] * 30})
 

@@ -1,0 +1,134 @@
+"""Fitting a reservoir: its linear readout in closed form, and its scales and penalty on validation data."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from qswm_hybrid.backends.base import IsReservoir
+from qswm_hybrid.data import Trajectories, Windows
+from qswm_hybrid.dynamics.replay import beliefs
+from qswm_hybrid.dynamics.world_model import WorldModel
+from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.training.calibration import calibrate_errors
+from qswm_hybrid.training.choosing import ROUNDS, Choice, choose
+from qswm_hybrid.training.judging import judged
+from qswm_hybrid.training.loop import Training, TrainingLog, progress_bar
+from qswm_hybrid.training.regression import PENALTIES, USUAL_PENALTY, Regression, calibration_steps
+
+_PIECE = 2048  # steps; a long record is filtered as pieces side by side
+_WASHOUT = 64  # steps at most, in which a state forgets how it started
+_MOST_VALUES = 2**23  # of the table of features
+_SHARPNESS = (2.0, 4.0, 8.0, 16.0, 32.0)  # from a regression on indicators to logits
+
+
+def _in_pieces(data: Trajectories) -> Trajectories:
+    """The episodes, with each long one cut into pieces of about equal length."""
+    counts = (data.lengths + _PIECE - 1) // _PIECE
+    episodes = torch.repeat_interleave(counts)
+    places = torch.arange(len(episodes)) - (counts.cumsum(0) - counts)[episodes]
+    starts, ends = (data.lengths[episodes] * place // counts[episodes] for place in (places, places + 1))
+    return data.pieces(episodes, starts, ends - starts)
+
+
+def _is_real(core: WorldModel) -> Tensor:
+    """For each entry of an encoded observation, whether it is a real value rather than an indicator of a symbol."""
+    real = torch.zeros(core.observations.size, dtype=torch.bool, device=core.weight.device)
+    for entries, _ in core.observations.real_parts():
+        real[entries] = True
+    return real
+
+
+def _regression(core: WorldModel, windows: Windows) -> Regression:
+    """From the features of each step, once the model has seen all before it, to what its head should have said."""
+    codec, real, found = core.observations, _is_real(core), []
+    unit = 1 if core.baseline is None else core.baseline.scale
+    limit = _MOST_VALUES // (core.backend.feature_size + codec.size)
+    for _, batch, belief in beliefs(core, windows, limit):
+        rollout = core.imagine(belief, batch.actions)
+        said, encoded = core.head(rollout.features), codec.encode(batch.targets, torch.float64)
+        targets = torch.where(real, said + (encoded - rollout.outputs) / unit, (encoded > 0.5).double() - 0.5)
+        targets = targets.where(codec.entries(codec.present(batch.targets)), torch.nan)
+        found.append([each[:, 0] for each in (rollout.features, targets, said.where(real, 0))])
+    features, targets, stand_in = map(torch.cat, zip(*found, strict=True))
+    return Regression(features.nan_to_num(0, 0, 0), targets, stand_in.nan_to_num(0, 0, 0))
+
+
+def _read_out(core: WorldModel, regression: Regression, penalty: float, sharpness: float) -> None:
+    layer = cast(nn.Linear, core.head)
+    matrix, bias = regression.solved(penalty)
+    gain = torch.where(_is_real(core).cpu(), 1, sharpness)
+    layer.weight.copy_(gain[:, None] * matrix)
+    layer.bias.copy_(gain * bias)
+
+
+def _driven(core: WorldModel, windows: Windows) -> Regression:
+    """The regression for the reservoir as it is scaled. A first readout fills the gaps for the second."""
+    for weight in core.head.parameters():
+        weight.zero_()
+    regression = _regression(core, windows)
+    if not windows.data.has_gaps:
+        return regression
+    _read_out(core, regression, USUAL_PENALTY, _SHARPNESS[2])
+    return _regression(core, windows)
+
+
+@torch.no_grad()
+def fit_readout(
+    build: Callable[[bool], WorldModel],
+    changes: Sequence[bool],
+    data: Trajectories,
+    validation: Trajectories | None,
+    horizon: int,
+    settings: Training,
+    seed: int,
+) -> TrainingLog:
+    """Choose the reservoir's open scales, the penalty, and `changes`, by how its forecasts are `judged`.
+
+    Without validation data nothing is chosen: the scales stay, and the penalty is 1e-4. Of the settings only `progress`
+    and `epochs` apply. An epoch tries every value of each choice once, and there are at most three by default.
+
+    Args:
+        build: gives the model that does or doesn't work with changes. The one that it gave last is the result.
+        changes: what `build` may be asked for, the usual one first.
+        horizon: the steps of the long forecasts that are judged.
+    """
+    built, pieces = cache(build), _in_pieces(data)
+    core = built(changes[0]).eval()
+    reservoir = cast(IsReservoir, core.backend)
+    usual = cast(dict[str, float], core.backend.scales)
+    names = list(usual)
+    washout = min(_WASHOUT, int(pieces.lengths.median()) // 16)
+    windows = Windows(pieces, core.encoder.history, 1, lead=washout).with_targets()
+
+    @lru_cache(maxsize=32)
+    def regression(changes: bool, *_: float) -> Regression:
+        return _driven(built(changes), windows)
+
+    def take(core: WorldModel, choice: Choice) -> WorldModel:
+        cast(IsReservoir, core.eval().backend).rescale(choice)
+        solved = regression(choice["changes"], *(choice[name] for name in names))
+        _read_out(core, solved, choice["penalty"], choice["sharpness"])
+        return core
+
+    def score(choice: Choice) -> float:
+        return judged(take(built(choice["changes"]), choice), data, validation or data, horizon)
+
+    start = usual | {"penalty": USUAL_PENALTY, "sharpness": _SHARPNESS[2]}
+    options = {"penalty": PENALTIES, **reservoir.scales_to_try()}
+    options |= {} if _is_real(core).all() else {"sharpness": _SHARPNESS}
+    tried, rounds = (changes[:1], 0) if validation is None else (changes, settings.epochs or ROUNDS)
+    with progress_bar(settings) as bar:
+        bar.add_task("Choosing the reservoir's scales", total=None)
+        choice, scores = choose(score, [start | {"changes": each} for each in tried], options, rounds)
+    if not math.isfinite(scores[-1]):
+        raise QSWMError("No readout of this reservoir gives finite forecasts. Give other scales, or leave them open.")
+    core = take(build(choice["changes"]), choice)
+    calibrate_errors(core, data, validation, calibration_steps(data), seed)
+    chosen = ", ".join(f"{name}={choice[name]!r}" for name in [*names, "penalty", "changes"])
+    held_out = [] if validation is None else scores[1:]
+    trained = judged(core, data, data, horizon) if held_out else scores[0]
+    return TrainingLog([trained], held_out, max(len(held_out) - 1, 0), scores[-1], race={chosen: scores[-1]})
