@@ -34,6 +34,8 @@ def compare(
 ) -> pd.DataFrame:
     """Train each model on the same data with the same budget, and score it beside the trivial predictors.
 
+    Real values also get the rows `ridge`, a ridge regression on lags, and `last season` where they have a season.
+
     Args:
         data: trajectories, counts, anything that `load_data` reads, or an experiment's .toml file, whose keys the other
             arguments override.
@@ -50,7 +52,8 @@ def compare(
             and files of those names that qswm didn't write are never replaced.
         controls: whether to add each quantum model's controls, as rows named "MODEL / CONTROL".
         search: whether each run tries the learning rates 0.003, 0.01 and 0.03, and keeps the best on validation data.
-            By default yes with controls or an experiment file, unless a `learning_rate` is given.
+            By default yes with controls or an experiment file, unless a `learning_rate` is given, or the fit races
+            settings of its own, as it does on real values without `epochs`.
         learning_rates: other rates to search.
         workers: processes of one thread each; by default one a core. 1 stays in this process, with the same scores.
         scheduler: the address of a Dask scheduler, whose workers then do the runs.

@@ -24,11 +24,15 @@ SEARCHED_RATES = (0.003, 0.01, 0.03)
 
 @dataclass(frozen=True)
 class Experiment:
-    """Tasks x models x seeds. `lineups` has each task's models, since histories and controls depend on the data."""
+    """Tasks x models x seeds. `lineups` has each task's models, since histories and controls depend on the data.
+
+    `rates_asked` is whether the user asked for the protocol's learning rates, rather than got them by default.
+    """
 
     tasks: tuple[Task, ...]
     lineups: dict[str, tuple[ModelSpec, ...]]
     protocol: Protocol
+    rates_asked: bool = True
 
     @classmethod
     def plan(
@@ -52,13 +56,14 @@ class Experiment:
         _require_distinct("task", (task.name for task in tasks))
         if len(kinds := sorted({task.holds for task in tasks})) > 1:
             raise QSWMError(f"The tasks hold {' and '.join(kinds)}, which no model fits both of. Compare them apart.")
+        asked = bool(protocol.learning_rates or protocol.search)
         rates = _learning_rates(protocol, models, search and tasks[0].has_learning_rates)
         protocol = protocol.model_copy(update={"learning_rates": rates})
         lineups = {task.name: task.lineup(models, protocol.controls) for task in tasks}
         for lineup in lineups.values():
             _require_distinct("row", [*(spec.name for spec in lineup), *UNTRAINED])
         require_few(sum(map(len, lineups.values())) * protocol.seeds)
-        return cls(tuple(task.prepared(lineups[task.name], protocol) for task in tasks), lineups, protocol)
+        return cls(tuple(task.prepared(lineups[task.name], protocol) for task in tasks), lineups, protocol, asked)
 
     @property
     def models(self) -> tuple[ModelSpec, ...]:
@@ -71,8 +76,9 @@ class Experiment:
 
     @property
     def runs(self) -> list[Run]:
+        plain = self.protocol if self.rates_asked else self.protocol.model_copy(update={"learning_rates": None})
         return [
-            Run(task, model, seed, self.protocol)
+            Run(task, model, seed, plain if task.searches_itself(model) else self.protocol)
             for task in self.tasks
             for model, seed in product(self.lineups[task.name], self.seeds)
         ]
@@ -80,7 +86,7 @@ class Experiment:
     @property
     def pairs(self) -> list[tuple[str, str]]:
         """The names (model, baseline) to compare."""
-        return self.tasks[0].pairs(self.models)
+        return list(dict.fromkeys(pair for task in self.tasks for pair in task.pairs(self.models)))
 
     def run(self, out: Path | None = None) -> list[Record]:
         """The records of all runs in the order of `runs`, then those of the untrained rows.
@@ -94,7 +100,7 @@ def run_experiments(experiments: Sequence[Experiment], out: Path | None = None) 
     """What `Experiment.run` gives for each, from one set of workers, which the first one's protocol chooses."""
     if out is not None:
         require_output_folder(out)
-    # These come first because they take no time, and refuse test data that can't be scored.
+    # These come first because they take little time, and refuse test data that can't be scored.
     untrained = [
         [record for task in each.tasks for record in score_untrained(task, each.protocol)] for each in experiments
     ]

@@ -31,7 +31,13 @@ from qswm_hybrid.pictures.drawing import (
 MAX_CHANNELS = 4
 _LABEL_WIDTH = 80
 _DASHES = ("-", "-.", (0, (1, 1)), (0, (6, 2)))
-_VERDICTS = {"better": "#0072b2", "worse": "#d55e00", "no difference shown": GREY, "no verdict": "#cc79a7"}
+_VERDICTS = {
+    "better": "#0072b2",
+    "worse": "#d55e00",
+    "equal": "#009e73",
+    "no difference shown": GREY,
+    "no verdict": "#cc79a7",
+}
 _CELLS = {"0": "#eef0f5", "1": INK, "0 where the truth is 1": "#ffc9a3", "1 where the truth is 0": "#d5481b"}
 
 
@@ -61,7 +67,7 @@ def lines(
     colour = colour or colours(names)
     order = {name: place for place, name in enumerate(name for name in colour if name not in UNTRAINED)}
     dashes = {name: _DASHES[place // len(PALETTE) % len(_DASHES)] for name, place in order.items()}
-    dashes |= dict(zip(UNTRAINED, ("--", ":", "--", ":", "--"), strict=True))
+    dashes |= dict(zip(UNTRAINED, ("--", ":", "-.", "-", "--", ":", "--"), strict=True))
     places, labels = frame[x].infer_objects(), None
     if not pd.api.types.is_any_real_numeric_dtype(places) or places.isna().any():
         codes, labels = pd.factorize(np.array([str(value) for value in frame[x]]))
@@ -94,12 +100,12 @@ def lines(
 
 
 def intervals(verdicts: pd.DataFrame) -> Figure:
-    """Each verdict's difference and interval, a panel a task, since tasks have their own units."""
-    tasks = list(verdicts.groupby("task", sort=False))
+    """Each verdict's difference and interval, a panel a task and metric, since those have their own units."""
+    tasks = list(verdicts.groupby(["task", "metric"], sort=False))
     heights = [len(rows) + 0.5 for _, rows in tasks]
     figure = canvas(0.26 * sum(heights) + 0.85 * len(tasks) + 0.3)
     grid = figure.subplots(len(tasks), squeeze=False, height_ratios=heights)
-    for (axes,), (task, rows) in zip(grid, tasks, strict=True):
+    for (axes,), ((task, metric), rows) in zip(grid, tasks, strict=True):
         axes.axvline(0, color=INK, linewidth=0.8)
         for place, row in enumerate(rows.itertuples()):
             tone = next(tone for start, tone in _VERDICTS.items() if row.verdict.startswith(start))
@@ -111,7 +117,7 @@ def intervals(verdicts: pd.DataFrame) -> Figure:
         axes.set_yticks(range(len(rows)), pairs, parse_math=False)
         axes.set_ylim(len(rows) - 0.3, -0.7)
         axes.set_title(task, loc="left", fontsize=10, parse_math=False)
-        axes.set_xlabel(f"difference in {rows['metric'].iloc[0]}", fontsize=9)
+        axes.set_xlabel(f"difference in {metric}", fontsize=9)
     legend(figure, {verdict: Line2D([], [], color=tone, marker="o") for verdict, tone in _VERDICTS.items()})
     return figure
 

@@ -24,22 +24,39 @@ from qswm_hybrid.benchmark.conditions import (
 )
 from qswm_hybrid.benchmark.controls import controls_for
 from qswm_hybrid.benchmark.overlap import coinciding
-from qswm_hybrid.benchmark.runs import REFERENCE_SIMULATOR, TRIVIAL, TRUE_MODEL, Record, Run, Task, catching
+from qswm_hybrid.benchmark.runs import (
+    CONSTANT,
+    LAST_SEASON,
+    LAST_VALUE,
+    REFERENCE_SIMULATOR,
+    RIDGE,
+    STRETCH,
+    TRUE_MODEL,
+    Record,
+    Run,
+    Task,
+    catching,
+)
 from qswm_hybrid.benchmark.search import best_fit, warm_up
 from qswm_hybrid.benchmark.specs import UNDER, Models, ModelSpec, Protocol
 from qswm_hybrid.data import Trajectories
 from qswm_hybrid.data.packing import side_by_side
+from qswm_hybrid.data.seasons import find_season
 from qswm_hybrid.data.spaces import has_reals
-from qswm_hybrid.evaluation import Constant, LastValue, score
+from qswm_hybrid.evaluation import Constant, LastSeason, LastValue, score
 from qswm_hybrid.evaluation.forecaster import Forecaster
 from qswm_hybrid.evaluation.metrics import column_names, training_spread
 from qswm_hybrid.evaluation.probes import linear_probe
+from qswm_hybrid.evaluation.stretches import STRETCHES, stretch_errors
 from qswm_hybrid.model import QSWM
 from qswm_hybrid.model.architecture import Architecture
+from qswm_hybrid.model.ridge import Ridge
 from qswm_hybrid.support.errors import QSWMError, unknown
 from qswm_hybrid.support.settings import require_known
+from qswm_hybrid.training.calibration import calibrate_errors
 from qswm_hybrid.training.defaults import default_physical_horizon
 from qswm_hybrid.training.loop import Training
+from qswm_hybrid.training.regression import calibration_steps
 
 DEFAULT_MODELS = ("classical", "complex", "density", "pennylane", "channel")
 PHYSICAL_MODELS: Models = ("classical:physical=false", "pennylane", "channel", "mps")
@@ -47,6 +64,8 @@ GOAL_MODELS = ("gru", "lstm", "bilinear", "complex", "pennylane", "channel")
 MEMORY_DIMS = {"instrument": (2, 4), "hmm": (2, 4, 8)}
 PICTURED_VALUES = 256
 PICTURED_SIDE = 64
+SHORT_HORIZON = 10
+_MOST_SEASON_VALUES = 4096
 
 
 @dataclass(frozen=True)
@@ -98,6 +117,8 @@ class ForecastTask(Task):
                 f"forecast correctly from the first {goal.seen} and the actions. Those fix it, so the best possible "
                 "score is 1."
             )
+        if self.season:
+            notes.append(f"The training data has a season of {self.season} steps, which {LAST_SEASON} looks back by.")
         if count := coinciding(self.train, self.test):
             notes.append(
                 f"{count:,} of the {len(self.test):,} test episodes coincide with a training episode, as happens by "
@@ -109,6 +130,13 @@ class ForecastTask(Task):
     def spread(self) -> torch.Tensor | None:
         """What `nrmse` divides by: the same for every row, whichever part of `train` it standardised by."""
         return training_spread(Constant(self.train, 1, self.lattice_axes))
+
+    @cached_property
+    def season(self) -> int | None:
+        """The steps of the training data's season, if it has one and a season's values aren't too many to hold."""
+        found = find_season(self.train) if has_reals(self.train.observation_space) else None
+        fits = found and found.steps * self.train.flat_observations[0].numel() <= _MOST_SEASON_VALUES
+        return found.steps if found and fits else None
 
     def score(
         self, forecaster: Forecaster, data: Trajectories, horizons: Sequence[int] | None = None, **options: Any
@@ -214,9 +242,14 @@ class ForecastTask(Task):
             model.built.windows(data, 1)  # which refuses an episode that the model can't start
         shapes = {data.observation_space.shape for data in (self.train, self.test, *self.shifted.values())}
         axes = min(model.lattice_axes for model in models) if len(shapes) > 1 else 0
-        return replace(
-            self, lead=max(model.history for model in models), lattice_axes=axes, from_start=bool(from_start)
-        )
+        lead = max(1 if from_start else self._season_lead(), *(model.history for model in models))
+        return replace(self, lead=lead, lattice_axes=axes, from_start=bool(from_start))
+
+    def _season_lead(self) -> int:
+        """Forecasts of one series start after a whole season, where that leaves another to score."""
+        shortest = min(int(data.lengths.max()) for data in (self.test, *self.shifted.values()))
+        series = len(self.test) == 1 and self.test.action_space is None
+        return self.season if series and self.season and 2 * self.season <= shortest else 1
 
     def _built(self, spec: ModelSpec) -> QSWM:
         """The model as built for this task, which it is thereby shown to fit."""
@@ -231,7 +264,8 @@ class ForecastTask(Task):
     def pairs(self, models: Sequence[ModelSpec]) -> list[tuple[str, str]]:
         """Each model that isn't classical meets the classical ones with the same swept values, and its own controls.
 
-        Where the listed models are all of one kind, they meet each other instead of the classical ones.
+        Where the listed models are all of one kind, they meet each other instead of the classical ones. On real values,
+        each that isn't classical also meets the ridge regression.
         """
         listed = [spec for spec in models if not spec.control_of]
         classical = [spec for spec in listed if spec.family == "classical"]
@@ -239,7 +273,11 @@ class ForecastTask(Task):
         candidates = list(product(others, classical)) or [(b, a) for a, b in combinations(listed, 2)]
         alike = [(a, b) for a, b in candidates if all(b.swept.get(key, x) == x for key, x in a.swept.items())]
         controls = [(spec.control_of, spec.name) for spec in models if spec.control_of]
-        return [(a.name, b.name) for a, b in alike or candidates] + controls
+        linear = [(spec.name, RIDGE) for spec in others if has_reals(self.train.observation_space)]
+        return [(a.name, b.name) for a, b in alike or candidates] + linear + controls
+
+    def searches_itself(self, model: ModelSpec) -> bool:
+        return has_reals(self.train.observation_space) and "epochs" not in model.training
 
     def work(self, run: Run) -> float:
         training, train = run.model.training, self.train
@@ -291,16 +329,46 @@ class ForecastTask(Task):
         """All that a forecaster is scored on."""
         first = protocol.first or self.from_start
         scores = self.score(forecaster, self.test_for(self.lead), protocol.horizons, first=first, lead=self.lead)
+        if not first:
+            scores |= self._stretch_scores(forecaster, scores)
         for shift in self.shifted:
             shifted = _one_step_scores(forecaster, self, protocol.first, shift)
             scores |= {f"{name}[{shift}]": value for name, value in shifted.items()}
         return scores
 
+    def _stretch_scores(self, forecaster: Forecaster, scores: Collection[str]) -> dict[str, float]:
+        """On one record or a few, `nrmse` by stretch: one step ahead, about ten ahead, and in the free run."""
+        test = self.test_for(self.lead)
+        if self.spread is None or "nrmse" not in scores or len(test) >= STRETCHES:
+            return {}
+        scored = [int(match[1]) for name in scores if (match := re.fullmatch(r"nrmse@(\d+)", name))]
+        steps = sorted({1, min(scored, key=lambda step: abs(math.log(step / SHORT_HORIZON)), default=1)})
+        return {
+            f"nrmse[{STRETCH} {place}]@{horizon}": error
+            for horizon, errors in stretch_errors(forecaster, test, steps, self.lead, self.spread).items()
+            for place, error in enumerate(errors, 1)
+        }
+
+    def _rivals(self, protocol: Protocol) -> dict[str, Forecaster]:
+        """The trivial predictors and, for real values, the ridge regression."""
+        gaps = any(data.has_gaps for data in (self.test, *self.shifted.values()))
+        given = self.train, self.lead, self.lattice_axes
+        rivals: dict[str, Forecaster] = {
+            LAST_VALUE: LastValue(*given, gaps=gaps),
+            CONSTANT: Constant(*given, gaps=gaps),
+        }
+        if not has_reals(self.train.observation_space):
+            return rivals
+        if self.season:
+            rivals[LAST_SEASON] = LastSeason(*given, season=self.season)
+        if self.train.lengths.max() > self.lead:
+            for rival in rivals.values():
+                calibrate_errors(rival.built, self.train, None, calibration_steps(self.train), 0)
+        return rivals | {RIDGE: Ridge(*given, validation=self.validation or protocol.validation or 0.1)}
+
     def untrained(self, protocol: Protocol) -> list[Record]:
         """These use no randomness, and are repeated so that each seed has its pair."""
-        gaps = any(data.has_gaps for data in (self.test, *self.shifted.values()))
-        trivial = (kind(self.train, self.lead, self.lattice_axes, gaps=gaps) for kind in (LastValue, Constant))
-        forecasters: dict[str, Forecaster] = dict(zip(TRIVIAL, trivial, strict=True))
+        forecasters = self._rivals(protocol)
         if self.test.truth is not None:
             forecasters[TRUE_MODEL] = QSWM.from_process(self.test.truth)
         records = []

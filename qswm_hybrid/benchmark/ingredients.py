@@ -7,7 +7,7 @@ import pandas as pd
 
 from qswm_hybrid.benchmark.runs import TRIVIAL
 from qswm_hybrid.benchmark.specs import CONTROL
-from qswm_hybrid.benchmark.verdict import NEAR_ACCURACY, NEAR_SHARE, Pairs, headline, headline_scores, verdicts
+from qswm_hybrid.benchmark.verdict import NEAR_SHARE, Pairs, headline, headline_scores, near_trivial, verdicts
 
 NO_STEP, MATCHED = "no step", "matched classical"
 INGREDIENTS = {"Coherence": ("dephased",), "Entanglement": ("no entangling gates", "product state")}
@@ -25,8 +25,9 @@ def findings(table: pd.DataFrame, pairs: Pairs | None = None) -> list[str]:
     """A paragraph for each model with controls on each task. See `verdicts` for the arguments."""
     several = table["task"].nunique() > 1
     paragraphs = []
-    for (task, model), rows in verdicts(table, pairs).groupby(["task", "model"], sort=False):
+    for (task, model), found in verdicts(table, pairs).groupby(["task", "model"], sort=False):
         prefix = f"{model}{CONTROL}"
+        rows = found[found["metric"] == headline(table[table["task"] == task]).name]
         controls = {
             row.baseline.removeprefix(prefix): row for row in rows.itertuples() if row.baseline.startswith(prefix)
         }
@@ -61,18 +62,12 @@ def _is(row: Any, verdict: str) -> bool:
 def _near_trivial(model: str, table: pd.DataFrame) -> str | None:
     """A sentence if the model gains too little over the best trivial predictor for any part to be doing the work."""
     judged = headline(table)
-    means = headline_scores(table).mean().dropna()
-    errors = 1 - means if judged.higher_is_better else means
-    trivial = errors.reindex(TRIVIAL).dropna()
-    if trivial.empty or model not in errors:
+    near = near_trivial(model, headline_scores(table).mean(), judged)
+    if near is None:
         return None
-    gain = trivial.min() - errors[model]
-    if gain > max(NEAR_SHARE * trivial.min(), NEAR_ACCURACY * judged.higher_is_better):
-        return None
-    simple = trivial.idxmin()
-    relation = "barely beats" if gain > 0 else "does not beat"
-    scores = f"{judged.name} {means[model]:.4g} against {means[simple]:.4g}"
-    return f'The model {relation} the trivial predictor "{simple}" ({scores}), so its controls say little.'
+    relation = "barely beats" if near.gain > 0 else "does not beat"
+    scores = f"{judged.name} {' against '.join(reversed(near.scores))}"
+    return f'The model {relation} the trivial predictor "{near.name}" ({scores}), so its controls say little.'
 
 
 def _share_of_networks(step: Any, table: pd.DataFrame) -> str:
@@ -103,6 +98,8 @@ def _finding(ingredient: str, labels: tuple[str, ...], controls: dict[str, Any],
         return f"{ingredient} is untested: too few seeds to rule out chance ({_evidence(label, row)})."
     if _is(row, "worse"):
         return f"{ingredient} adds nothing, and the model is better without it ({_evidence(label, row)})."
+    if _is(row, "equal"):
+        return f"{ingredient} was not shown to add anything: the two are {row.verdict} ({_evidence(label, row)})."
     if not _is(row, "better"):
         return f"{ingredient} was not shown to add anything ({_evidence(label, row)})."
     if not creditable:

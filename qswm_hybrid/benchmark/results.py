@@ -139,6 +139,10 @@ def _forecast_columns(table: pd.DataFrame) -> dict[str, str]:
         own = [f"{name}@free" for name in free if name.startswith("rmse[")]
         columns |= dict.fromkeys(own if 1 < len(own) <= MAX_SUMMARISED_COLUMNS else ["rmse@free"], "#.3g")
     columns["nll"] = "#.3g"
+    if (table["metric"] == "coverage").any():
+        columns |= dict.fromkeys(["coverage", *[f"coverage@{longest}"] * (longest > 1)], ".3f")
+    if (table["metric"] == "crps").any():
+        columns["crps"] = "#.3g"
     if (table["metric"] == "fidelity").any():
         columns[f"fidelity@{longest}"] = QUANTUM_SCORES["fidelity"]
     for name in PLAN_SCORES:

@@ -13,11 +13,14 @@ from qswm_hybrid.benchmark.specs import Models, ModelSpec, Protocol
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.training.loop import Training
 
-TRIVIAL = ("last value", "constant")
+LAST_VALUE, CONSTANT, LAST_SEASON = "last value", "constant", "last season"
+TRIVIAL = (LAST_VALUE, CONSTANT, LAST_SEASON)
+RIDGE = "ridge"
 TRUE_MODEL = "true model"
 RANDOM_POLICY, TRUE_DYNAMICS = "random policy", "true dynamics"
-UNTRAINED = (*TRIVIAL, TRUE_MODEL, RANDOM_POLICY, TRUE_DYNAMICS)
+UNTRAINED = (*TRIVIAL, RIDGE, TRUE_MODEL, RANDOM_POLICY, TRUE_DYNAMICS)  # no run trains these rows
 REFERENCE_SIMULATOR = "default.qubit"
+STRETCH = "stretch"  # as in the metric "nrmse[stretch 1]"
 
 _TORCH = threading.Lock()
 
@@ -86,6 +89,10 @@ class Task(ABC):
     @abstractmethod
     def pairs(self, models: Sequence[ModelSpec]) -> list[tuple[str, str]]:
         """The names (model, baseline) to give verdicts on."""
+
+    def searches_itself(self, model: ModelSpec) -> bool:
+        """Whether the model's fit races settings of its own, so that it gets no search of learning rates unasked."""
+        return False
 
     @abstractmethod
     def work(self, run: "Run") -> float:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from qswm_hybrid.backends.base import IsReservoir
 from qswm_hybrid.benchmark.runs import Run
 from qswm_hybrid.data import Trajectories
 from qswm_hybrid.dynamics.filtering import HasLikelihood
@@ -49,8 +50,8 @@ def best_fit(run: Run, train: Trajectories, validation: Trajectories | float | N
         except (QSWMError, torch.linalg.LinAlgError) as error:
             errors.append(error)
             continue
-        if isinstance(fit.model.built, HasLikelihood):  # its fit has no learning rate
-            return fit
+        if isinstance(fit.model.built, HasLikelihood) or isinstance(fit.model.backend, IsReservoir):
+            return fit  # its fit has no learning rate
         if best is None or fit.log.best_loss < best.log.best_loss:
             best = fit._replace(costs=fit.costs | {"learning_rate": rate})
     if best is None:
@@ -64,7 +65,9 @@ def _fit(run: Run, train: Trajectories, validation: Trajectories | float | None,
     torch.default_generator.manual_seed(run.seed)  # for a backend that draws numbers as it trains, such as dropout
     model = QSWM(**copy.deepcopy(run.model.settings), seed=run.seed)  # a backend instance is trained in place
     model.to(torch_device(run.protocol.device))
-    training: dict[str, Any] = run.model.training | {"learning_rate": rate, "progress": False}
+    training: dict[str, Any] = run.model.training | {"progress": False}
+    if run.protocol.learning_rates:
+        training["learning_rate"] = rate
     start = working_seconds()
     log = model.fit(train, validation=validation, **training)
     return Fit(model, log, {"fit_seconds": working_seconds() - start})

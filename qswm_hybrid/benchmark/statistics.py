@@ -1,6 +1,7 @@
-"""The difference between two models' scores, paired by seed, and whether chance explains it."""
+"""Differences between two models' scores, paired by seed and by stretch, and whether chance explains them."""
 
-from math import nan, sqrt
+from collections.abc import Sequence
+from math import hypot, nan, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy.special import stdtrit
 
 ALPHA = 0.05
 _ROUNDING = 1e-9
+_MOST_CORRELATION = 0.8
 
 
 class Difference(NamedTuple):
@@ -20,6 +22,33 @@ class Difference(NamedTuple):
     shown: bool
 
 
+def by_stretch(scores: np.ndarray, stretches: np.ndarray) -> np.ndarray:
+    """Root mean squares (seeds,), each moved by as much as each of its `stretches` (seeds, stretches) pulls on it.
+
+    This is the delta method. A row's mean is its score, and the row's spread says how sure that score is.
+    """
+    squares = np.square(stretches)
+    whole = squares.mean(1, keepdims=True)
+    return scores[:, None] + (squares - whole) / (2 * np.sqrt(np.where(whole > 0, whole, 1)))
+
+
+def _margin(means: np.ndarray, level: float) -> float:
+    """Half of Student's interval on the mean of independent values."""
+    count = len(means)
+    return float(stdtrit(count - 1, 1 - level / 2) * means.std(ddof=1)) / sqrt(count) if count > 1 else 0.0
+
+
+def _widening(means: np.ndarray) -> float:
+    """How much less sure a mean is because neighbouring values are alike, as in a first-order autoregression."""
+    centred = means - means.mean()
+    if not centred.any():
+        return 1.0
+    measured = centred[1:] @ centred[:-1] / (centred @ centred)
+    unbiased = measured + (1 + 3 * measured) / len(means)
+    correlation = min(max(unbiased, 0), _MOST_CORRELATION)
+    return sqrt((1 + correlation) / (1 - correlation))
+
+
 def paired_difference(scores: np.ndarray, baseline: np.ndarray, comparisons: int = 1) -> Difference:
     """Student's interval on d = scores - baseline, both finite and of shape (n,), one of m `comparisons`.
 
@@ -27,15 +56,41 @@ def paired_difference(scores: np.ndarray, baseline: np.ndarray, comparisons: int
 
     By Bonferroni's inequality all m intervals hold together with probability 95% or more. A difference that is the
     same in every pair has no interval. It is shown only if the sign test shows it: 2^(1 - n) ≤ ALPHA / m.
+
+    Given (n, stretches), the seeds' means and the stretches' means each have such a margin, and the two add as the
+    sides of a right angle do. That is Banerjee's interval, which holds whichever of the two matters more.
     """
-    differences = scores - baseline
-    seeds, level = len(differences), ALPHA / comparisons
+    seeds, level = len(scores), ALPHA / comparisons
     if not seeds:
         return Difference(nan, nan, nan, 0, shown=False)
+    differences = (scores - baseline).reshape(seeds, -1)
     mean = float(differences.mean())
     rounding = _ROUNDING * np.abs([scores, baseline]).max()
-    if np.ptp(differences) <= rounding:
+    if seeds == 1 or np.ptp(differences) <= rounding:
         mean = mean if abs(mean) > rounding else 0.0
         return Difference(mean, nan, nan, seeds, shown=mean != 0 and 2.0 ** (1 - seeds) <= level)
-    margin = float(stdtrit(seeds - 1, 1 - level / 2) * differences.std(ddof=1)) / sqrt(seeds)
+    stretches = differences.mean(0)
+    margin = hypot(_margin(differences.mean(1), level), _widening(stretches) * _margin(stretches, level))
     return Difference(mean, mean - margin, mean + margin, seeds, shown=abs(mean) > margin)
+
+
+def holm(pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> list[Difference]:
+    """The `paired_difference` of each (scores, baseline), with Holm's correction for their number.
+
+    Once some are shown, the rest are tried again as if they were all that there is, until no more is shown. The
+    intervals stay those that hold together. One that includes zero although its difference is shown ends at zero.
+    """
+    found = [paired_difference(*pair, len(pairs)) for pair in pairs]
+    tried = len(pairs)
+    while 0 < len(left := [index for index, each in enumerate(found) if not each.shown]) < tried:
+        tried = len(left)
+        for index in left:
+            if paired_difference(*pairs[index], tried).shown:
+                found[index] = _shown(found[index])
+    return found
+
+
+def _shown(found: Difference) -> Difference:
+    if found.mean > 0:
+        return found._replace(low=max(found.low, 0.0), shown=True)  # of NaN and a number, max keeps the first
+    return found._replace(high=min(found.high, 0.0), shown=True)

@@ -153,10 +153,8 @@ def _show_comparison(table: "pd.DataFrame") -> None:
         _show(f"{task}: mean ± standard deviation over {rows['seed'].nunique()} seed(s)", summarise(rows))
         for note in notes_on(table, task):
             print(printable(note), end="\n\n")
-        if not (own := found[found["task"] == task]).empty:
-            title = (
-                f"Verdict on {own['metric'].iloc[0]}: paired 95% intervals, corrected for {len(found)} comparison(s)"
-            )
+        for metric, own in found[found["task"] == task].groupby("metric", sort=False):
+            title = f"Verdict on {metric}: paired 95% intervals, corrected for {len(found)} comparison(s)"
             _show(title, own[["model", "baseline", "difference", "interval", "verdict"]], numeric=False)
 
 

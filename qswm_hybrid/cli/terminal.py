@@ -3,13 +3,18 @@
 import json
 import math
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+
+WIDTH = 100
+_WIDEST_NAME = 60
+_GAP = 2
 
 
 def printable(text: object) -> str:
@@ -23,14 +28,39 @@ def tell(message: object) -> None:
 
 
 def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]], numeric: bool = False) -> None:
-    """Print a table. A `numeric` one is aligned right and is never cut or folded to fit the terminal."""
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for index, name in enumerate(header):
-        table.add_column(Text(printable(name)), justify="right" if numeric and index else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
-    console = Console(width=10_000 if numeric else None)
-    console.print(Text(printable(title), style="bold"), table, "", sep="\n")
+    """Print a table. A `numeric` one is aligned right, and no number is cut or folded.
+
+    It fits `WIDTH` columns, or a wider terminal: the numbers that don't fit follow below, beside the same names.
+    """
+    lines = [[printable(cell) for cell in line] for line in (header, *rows)]
+    console = Console()
+    if numeric:
+        console.width = max(console.width, WIDTH)
+    console.print(Text(printable(title), style="bold"), soft_wrap=True)
+    for columns in _fitting(lines, console.width) if numeric else [range(len(header))]:
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        for index in columns:
+            number = numeric and index > 0
+            table.add_column(
+                Text(lines[0][index]), justify="right" if number else "left", overflow="fold", no_wrap=number
+            )
+        for line in lines[1:]:
+            table.add_row(*(Text(line[index]) for index in columns))
+        console.print(table, "", sep="\n")
+
+
+def _fitting(lines: list[list[str]], width: int) -> Iterator[Sequence[int]]:
+    """Groups of columns that are no wider than `width`. Each starts with the first column."""
+    names, *widths = (max(map(cell_len, column)) for column in zip(*lines, strict=True))
+    room = width - min(names, _WIDEST_NAME)
+    columns, used = [0], 0
+    for index, needed in enumerate(widths, 1):
+        if used and used + _GAP + needed > room:
+            yield columns
+            columns, used = [0], 0
+        columns.append(index)
+        used += _GAP + needed
+    yield columns
 
 
 def _finite(value: Any) -> Any:

@@ -3,12 +3,14 @@
 import torch
 from torch import Tensor, nn
 
-from qswm_hybrid.backends.base import Backend
 from qswm_hybrid.data import Trajectories, Windows
+from qswm_hybrid.data.seasons import find_season
 from qswm_hybrid.data.sites import on_lattice, to_sites
+from qswm_hybrid.data.spaces import has_reals
 from qswm_hybrid.dynamics.encoders import Encoder
 from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.evaluation.forecaster import Forecaster
+from qswm_hybrid.evaluation.lagged import Guess, SeasonAgo
 from qswm_hybrid.networks.codecs import Codec, codec_for
 from qswm_hybrid.support.errors import QSWMError
 
@@ -28,38 +30,6 @@ class _Latest(Encoder):
         self._flags = codec.entries  # type: ignore[method-assign, assignment]
 
 
-class _Guess(Backend[Tensor]):
-    """An encoded guess. It starts as `mean`, and an observation moves it a `share` of the way to itself."""
-
-    def __init__(self, mean: Tensor, share: float) -> None:
-        super().__init__()
-        self.mean = nn.Parameter(mean, requires_grad=False)
-        self.share = share
-        self.feature_size = len(mean)
-
-    def initial(self, batch: int) -> Tensor:
-        return self.mean.expand(batch, -1)
-
-    def observe(self, state: Tensor, evidence: Tensor) -> Tensor:
-        size = self.feature_size
-        return torch.lerp(state, evidence[:, :size], self.share * evidence[:, size:])
-
-    def step(self, state: Tensor, action: Tensor) -> Tensor:
-        return state
-
-    def readout(self, state: Tensor) -> Tensor:
-        return state
-
-    def select(self, state: Tensor, indices: Tensor) -> Tensor:
-        return state[indices]
-
-    def flatten_state(self, state: Tensor) -> Tensor:
-        return state
-
-    def unflatten_state(self, state: Tensor, flat: Tensor) -> Tensor:
-        return flat
-
-
 class _Hedged(nn.Module):
     """From a guess to a codec's outputs, with a `doubt` for each entry."""
 
@@ -72,8 +42,11 @@ class _Hedged(nn.Module):
         return self.outputs_for(guess, self.doubt)
 
 
-class _Trivial(Forecaster):
-    """With `lattice_axes`, all sites share one guess, which then serves a lattice of any size."""
+class Guessing(Forecaster):
+    """A forecaster whose state starts with its `Guess`, and that has no networks.
+
+    With `lattice_axes`, all sites share one guess, which then serves a lattice of any size.
+    """
 
     share: float
 
@@ -91,9 +64,7 @@ class _Trivial(Forecaster):
         remembers = bool(self.share) and (gaps or train.has_gaps)
         encoder = _Latest(codec, history, lattice_axes, remembers)
         head = _Hedged(codec, self._doubt(train))
-        self._model = WorldModel(
-            codec, codec_for(self.action_space), _Guess(totals / counts, self.share), encoder, head
-        )
+        self._model = WorldModel(codec, codec_for(self.action_space), Guess(totals / counts, self.share), encoder, head)
         self._model.decodes_as_it_goes = False
 
     @property
@@ -109,19 +80,20 @@ class _Trivial(Forecaster):
         return torch.zeros(self._codec.size, dtype=torch.float64)
 
 
-class Constant(_Trivial):
+class Constant(Guessing):
     """Always the training data's mean, or its frequencies of symbols."""
 
     share = 0.0
 
 
-class LastValue(_Trivial):
+class LastValue(Guessing):
     """The last value that was present, as sure of it as one step of the training data warrants.
 
     It looks back past a gap if the training data has any, or is told of `gaps` in what it will be scored on.
     """
 
     share = 1.0
+    _steps_back = 1
 
     def _require_complete(self, values: Tensor, name: str) -> None:
         if not self.built.encoder.remembers and values.isnan().any():
@@ -130,14 +102,41 @@ class LastValue(_Trivial):
             )
 
     def _doubt(self, train: Trajectories) -> Tensor:
-        """The mean squared change of each entry over one step."""
+        """The mean squared change of each entry over the steps that the guess looks back."""
         totals = torch.zeros(self._codec.size, dtype=torch.float64)
         counts = torch.zeros_like(totals)
-        for batch in Windows(train, 1, 1).chunks():
-            before, had = self._encode(batch.history)
+        for batch in Windows(train, self._steps_back, 1).chunks():
+            before, had = self._encode(batch.history[:, :1])
             after, has = self._encode(batch.targets)
             totals += ((after - before).square() * (had & has)).sum((0, 1))
             counts += (had & has).sum((0, 1))
         change = torch.where(counts > 0, totals / counts, 1)
         self._codec.expect_errors(change)
         return change
+
+
+class LastSeason(LastValue):
+    """The value one season ago, or the last value until a whole season has been seen. A gap gets its own forecast.
+
+    Args:
+        season: its length in steps; by default that which `find_season` finds in `train`.
+
+    >>> week = Trajectories((torch.arange(70.0) % 7)[None])
+    >>> LastSeason(week, 1).rollout(week.observations[:, :10], horizon=5).round().int().abs().tolist()
+    [[3, 4, 5, 6, 0]]
+    """
+
+    def __init__(self, train: Trajectories, history: int, lattice_axes: int = 0, *, season: int | None = None) -> None:
+        if season is None:
+            found = find_season(train) if has_reals(train.observation_space) else None
+            if found is None:
+                raise QSWMError(f"No season was found in {train.name!r}. Give its length in steps, as season=12.")
+            season = found.steps
+        if not isinstance(season, int) or not 1 <= season < train.lengths.max():
+            raise QSWMError(
+                f"season must be a whole number of steps, from 1 to below the {int(train.lengths.max())} of the "
+                f"longest episode, not {season!r}."
+            )
+        self.season = self._steps_back = season
+        super().__init__(train, history, lattice_axes, gaps=True)
+        self.built.backend = SeasonAgo(self.built.backend.initial(1)[0], season)

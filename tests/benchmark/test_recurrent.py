@@ -71,7 +71,7 @@ def test_other_simulators_run_a_recurrent_circuit_through_only_the_opening_of_a_
 def test_data_with_gaps_is_compared_and_pictured(tmp_path):
     table = compare("oscillator:steps=300,missing=0.3", ["gru", "gru:history=2"], 1, out=tmp_path, **QUICK)
     assert table.attrs["failures"] == []
-    assert table.query("metric == 'nrmse' and horizon == 'free'")["value"].map(math.isfinite).tolist() == [True] * 4
+    assert table.query("metric == 'nrmse' and horizon == 'free'")["value"].map(math.isfinite).tolist() == [True] * 5
     assert "Rollouts beside the truth" in (tmp_path / "report.html").read_text()
 
 

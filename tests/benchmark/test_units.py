@@ -17,7 +17,7 @@ def test_the_verdict_is_the_same_in_any_units():
     tables = [compare(weather(unit), ["linear", "classical"], **options) for unit in (1e2, 1e-3)]
     pascals, bar = (verdicts(table, [("classical", "linear"), ("classical", "constant")]) for table in tables)
     pd.testing.assert_frame_equal(pascals, bar, rtol=1e-3, atol=1e-5)
-    assert set(bar["metric"]) == {"nrmse@free"}
+    assert set(bar["metric"]) == {"nrmse", "nrmse@10", "nrmse@free"}
     assert trivial_mark(tables[0]) == trivial_mark(tables[1])
 
 

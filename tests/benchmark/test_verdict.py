@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from qswm_hybrid import QSWMError
 from qswm_hybrid.benchmark.results import COLUMNS, summarise, tabulate
 from qswm_hybrid.benchmark.verdict import trivial_mark, verdicts
 
@@ -104,3 +105,30 @@ def test_costs_and_probes_have_no_horizon_and_a_label_may_hold_anything():
     horizons = dict(zip(table["metric"], table["horizon"], strict=True))
     assert [horizons[name] for name in ("qubits", "probe_bce", "accuracy[a@b]", "accuracy[c]")] == [None, None, 1, 5]
     assert summarise(table)[["learning_rate", "qubits"]].to_numpy().tolist() == [["0.003, 0.01", "4"], ["-", "-"]]
+
+
+def test_models_are_equal_only_if_the_whole_interval_is_within_the_margin():
+    close = [1.001, 0.998, 1.002, 0.999]
+    table = tabulate(records("real", a=[1.0] * 4, close=close, wide=[1.1, 0.9, 1.05, 0.95], lost=[*close[:3], None]))
+    unshown = "no difference shown"
+    assert [words.partition(";")[0] for words in verdicts(table)["verdict"]] == ["equal within 0.05", unshown, unshown]
+    assert verdicts(table, margin=0.001)["verdict"][0] == unshown
+    assert verdicts(table, margin=0.5)["verdict"][1] == "equal within 0.5"
+    with pytest.raises(QSWMError, match="margin"):
+        verdicts(table, margin=-1)
+
+
+@pytest.mark.parametrize(("stretches", "verdict"), [([0.8] * 8, "better"), ([0.1, 1.127] * 4, "no difference shown")])
+def test_a_lead_that_comes_from_some_stretches_alone_is_not_shown(stretches, verdict):
+    def scores(errors):
+        parts = {f"nrmse[stretch {place}]@free": error for place, error in enumerate(errors, 1)}
+        return parts | {"nrmse@free": np.sqrt(np.mean(np.square(errors)))}
+
+    runs = [
+        {"task": "t", "model": model, "seed": seed, "scores": scores(errors), "error": None}
+        for seed in range(3)
+        for model, errors in {"a": np.ones(8), "b": np.add(stretches, seed / 1000)}.items()
+    ]
+    table = tabulate(runs)
+    assert verdicts(table)["verdict"].item() == verdict
+    assert verdicts(table[table["metric"] == "nrmse"])["verdict"].item() == "better"  # as the seeds alone have it

@@ -1,0 +1,106 @@
+import numpy as np
+import pytest
+import torch
+from scipy.signal import lfilter
+
+from qswm_hybrid import QSWMError, Trajectories
+from qswm_hybrid.evaluation import LastSeason, LastValue, score
+from qswm_hybrid.model import Ridge
+from qswm_hybrid.training.regression import Regression
+
+NOISE = 0.1
+
+
+def driven(steps=1000, seed=0):
+    """y[t] = 1.2 y[t - 1] - 0.5 y[t - 2] + u[t - 1] + 0.7 u[t - 5] + noise, on an offset."""
+    inputs, noise = np.random.default_rng(seed).normal(size=(2, steps))
+    pushes = lfilter([0, 1, 0, 0, 0, 0.7], [1], inputs) + NOISE * noise
+    return 100 + lfilter([1], [1, -1.2, 0.5], pushes), inputs
+
+
+def record(values, inputs=None):
+    return Trajectories(values[None], None if inputs is None else inputs[None])
+
+
+def test_each_output_is_the_least_squares_solution_on_the_rows_that_have_it():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(3, 2, (50, 4)), rng.normal(size=(50, 2))
+    y[::3, 1] = np.nan
+    matrix, bias = Regression(*map(torch.tensor, (x, y, 0 * y))).solved(0.1)
+    for output in range(2):
+        rows = ~np.isnan(y[:, output])
+        penalty = np.sqrt(0.1 * rows.sum() * x[rows].var(0).mean()) * np.eye(4, 5)
+        design = np.r_[np.c_[x[rows], np.ones(rows.sum())], penalty]
+        expected = np.linalg.lstsq(design, np.r_[y[rows, output], np.zeros(4)])[0]
+        np.testing.assert_allclose([*matrix[output], bias[output]], expected)
+
+
+def test_it_finds_the_lags_of_a_linear_system_and_reaches_its_noise():
+    ridge, test = Ridge(record(*driven()), 8), record(*driven(seed=1))
+    scores = score(ridge, test, [1, 20])
+    settled = NOISE * np.linalg.norm(lfilter([1], [1, -1.2, 0.5], np.eye(100)[0]))
+    assert ridge.lags >= 5
+    assert scores["rmse"] == pytest.approx(NOISE, rel=0.1)
+    assert scores["rmse@free"] == pytest.approx(settled, rel=0.2)
+    assert 0.9 < scores["coverage"] < 0.99
+    assert 0.9 < scores["coverage@20"] < 0.995
+
+
+def test_a_short_history_gets_the_regression_with_as_many_lags():
+    values, inputs = driven()
+    ridge = Ridge(record(values, inputs), validation=record(*driven(seed=1)))
+    design = np.c_[values[1:-1], values[:-2], inputs[1:-1], inputs[:-2], np.ones(998)]
+    expected = design @ np.linalg.lstsq(design, values[2:])[0]
+    forecast = ridge.predict(np.c_[values[:-2], values[1:-1]], inputs[1:-1], inputs[:-2, None])
+    np.testing.assert_allclose(forecast, expected, atol=0.02)
+
+
+def test_gaps_labels_and_parts():
+    def data(seed):
+        rng = np.random.default_rng(seed)
+        values, inputs = driven(seed=seed)
+        gear = np.arange(1000) % 3
+        values = np.where(rng.random(1000) < 0.03, np.nan, values)
+        return Trajectories({"level": values[None], "gear": gear[None]}, inputs[None])
+
+    scores = score(Ridge(data(0), 8), data(1), [1])
+    assert scores["accuracy[gear]"] == 1
+    assert scores["rmse[level]"] < score(LastValue(data(0), 8), data(1), [1])["rmse[level]"] / 3
+
+
+def test_a_large_observation_is_regressed_as_its_components():
+    phases = np.random.default_rng(0).uniform(0, 7, (12, 1, 1))
+    waves = np.sin(phases + np.arange(12)[:, None] / 2 + np.arange(144) / 9).reshape(12, 12, 12, 12)
+    train, test = Trajectories(waves).split(0.8)
+    assert score(Ridge(train), test, [1])["rmse@free"] < 0.01
+
+
+def test_sites_that_share_a_regression_serve_a_larger_lattice():
+    def decaying(cells):
+        return Trajectories(np.random.default_rng(cells).normal(size=(10, 1, cells)) * 0.8 ** np.arange(6)[:, None])
+
+    assert score(Ridge(decaying(4), lattice_axes=1), decaying(7), [1])["rmse@free"] < 0.01
+
+
+def test_last_season_repeats_the_season_and_bridges_a_gap_with_the_one_before():
+    values = np.random.default_rng(0).normal(size=120) + 9 * (np.arange(120) % 6 == 0)
+    rival = LastSeason(record(values), 1)
+    assert rival.season == 6
+    expected = np.sqrt(np.mean((values[6:] - values[:-6]) ** 2))
+    assert score(rival, record(values), [1], lead=6)["rmse"] == pytest.approx(expected)
+    history = values[None, :14].copy()
+    history[0, 9] = np.nan
+    np.testing.assert_allclose(rival.rollout(history, 12)[0], np.tile(values[[8, 3, 10, 11, 12, 13]], 2))
+    np.testing.assert_allclose(rival.predict(history[:, :4]), values[3])
+
+
+def test_what_has_no_answer_is_refused():
+    noise = record(np.random.default_rng(0).normal(size=200))
+    with pytest.raises(QSWMError, match="No season"):
+        LastSeason(noise, 1)
+    with pytest.raises(QSWMError, match="below the 200"):
+        LastSeason(noise, 1, season=200)
+    with pytest.raises(QSWMError, match="real-valued"):
+        Ridge(record(np.arange(20) % 3))
+    with pytest.raises(QSWMError, match="validation must"):
+        Ridge(noise, validation=1.5)
