@@ -150,7 +150,7 @@ def _words(found: Difference, comparison: _Comparison, margin: float | None) -> 
     pair = comparison.pair
     finding = _finding(found, pair, comparison.judged, comparison.margin() if margin is None else margin)
     lost = [f"{name} has no score in {n} of {len(pair)} seeds" for name, n in pair.isna().sum().items() if n]
-    beaten = [f"{pair.columns[0]} loses to the {comparison.beaten_by}"] if comparison.beaten_by else []
+    beaten = [f"the {comparison.beaten_by} scores better than {pair.columns[0]}"] if comparison.beaten_by else []
     return "; ".join([finding, *lost, *beaten])
 
 

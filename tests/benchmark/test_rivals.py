@@ -50,9 +50,9 @@ def test_verdicts_cover_stretches_and_short_horizons_and_name_the_trivial_winner
         rows = found[(found["model"] == "complex") & (found["baseline"] == "ridge")]
         assert list(rows["metric"]) == ["nrmse", "nrmse@10", "nrmse@free"]
         assert list(rows["stretches"]) == [8] * 3
-        assert rows["verdict"].str.endswith("; complex loses to the last season").all()
+        assert rows["verdict"].str.endswith("; the last season scores better than complex").all()
     assert trivial_mark(table).count("The last season does better than the best model") == 3
-    assert "loses to the last season" in (out / "report.html").read_text()
+    assert "the last season scores better" in (out / "report.html").read_text()
 
 
 @pytest.mark.parametrize(
