@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 import tomllib
 from collections.abc import Mapping
 from dataclasses import replace
@@ -16,7 +17,7 @@ from qswm_hybrid.benchmark.runs import Task
 from qswm_hybrid.benchmark.specs import PLACEMENT, Protocol, grid, require_few, with_values
 from qswm_hybrid.benchmark.task_kinds import loaded, task_of
 from qswm_hybrid.data import Counts, Trajectories
-from qswm_hybrid.data.tables import TableOptions
+from qswm_hybrid.data.templates import TableOptions
 from qswm_hybrid.support.errors import QSWMError, unknown
 from qswm_hybrid.support.settings import Settings
 from qswm_hybrid.tasks.loading import TASKS, keys_of_task, load_data
@@ -114,7 +115,7 @@ def plan_experiment(
         points += [(entry, swept) for swept in grid(shared | entry.sweep)]
         require_few(len(points) * protocol.seeds)
     settings = contents.settings | merged
-    task = partial(_task, folder=folder, local=any_radius(contents.models, settings, sweep))
+    task = partial(_task, folder=folder, local=any_radius(contents.models, settings, sweep), tell=protocol.progress)
     first = task(*points[0])
     models = model_specs(first, contents.models, settings, sweep, backends or {})
     require_few(len(points) * len(models) * protocol.seeds)
@@ -137,7 +138,7 @@ def _require_sweepable(entry: _TaskEntry) -> None:
             raise QSWMError(f"{entry.data} both sets and sweeps {key}. Do one or the other.")
 
 
-def _task(entry: _TaskEntry, swept: dict[str, Any], folder: Path, local: bool) -> Task:
+def _task(entry: _TaskEntry, swept: dict[str, Any], folder: Path, local: bool, tell: bool) -> Task:
     def locate(source: str) -> str | Path:
         if _is_built_in(source):
             open_keys = _open_keys(source)
@@ -149,19 +150,18 @@ def _task(entry: _TaskEntry, swept: dict[str, Any], folder: Path, local: bool) -
 
     origin = locate(entry.data)
     train = load_data(origin, **entry.columns)
+    if tell and isinstance(origin, Path) and isinstance(train, Trajectories):
+        print(train, file=sys.stderr)
 
     def held_out(role: str, given: object) -> Trajectories | Counts:
         other = _Data.read(given)
         source = locate(other.data or entry.data)
-        layout = {"decimal": entry.decimal} if isinstance(source, Path) and entry.decimal else {}
-        data = loaded(source, train, local=local, **layout | other.columns)
-        if (
-            source == origin
-            and other.observations
-            and not other.actions
-            and getattr(train, "action_space", None) is not None
-        ):
-            raise QSWMError(f"The {role} data of {entry.data} is in the training file, so name its actions too.")
+        data = loaded(source, train, local=local, **other.columns)
+        unnamed = (entry.actions and not other.actions) or (entry.known and not other.known)
+        if source == origin and other.observations and unnamed:
+            raise QSWMError(
+                f"The {role} data of {entry.data} is in the training file, so name its actions and known inputs too."
+            )
         return data
 
     for label in entry.shifted:

@@ -9,7 +9,7 @@ from qswm_hybrid.benchmark.runs import Task
 from qswm_hybrid.benchmark.specs import Source
 from qswm_hybrid.benchmark.world_task import WorldTask
 from qswm_hybrid.data import Counts, Trajectories
-from qswm_hybrid.data.tables import Row, Template
+from qswm_hybrid.data.templates import Row, Template
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.tasks.loading import load_data
 

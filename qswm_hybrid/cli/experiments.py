@@ -37,21 +37,28 @@ def compare(
     test: Annotated[str | None, Option(metavar="DATA", help="Data to score on; by default the last fifth.")] = None,
     test_observations: Annotated[list[str] | None, Option(metavar="A,B", help="The test data's observations.")] = None,
     test_actions: Annotated[list[str] | None, Option(metavar="A,B", help="The test data's actions.")] = None,
+    test_known: Annotated[list[str] | None, Option(metavar="A,B", help="The test data's known inputs.")] = None,
     observations: options.Observations = None,
     actions: options.Actions = None,
+    known: options.Known = None,
     rewards: options.Rewards = None,
     episode: options.Episode = None,
     time: options.Time = None,
     categorical: options.Categorical = None,
+    missing: options.Missing = None,
     decimal: options.Decimal = None,
+    dayfirst: options.DayFirst = None,
+    encoding: options.Encoding = None,
     ideal: options.Ideal = None,
     dim: options.Dim = None,
     recurrent: options.Recurrent = None,
     history: options.History = None,
+    season: options.Season = None,
     mode: options.Mode = None,
     radius: options.Radius = None,
     boundary: options.Boundary = None,
     physical: options.Physical = None,
+    effort: options.Effort = None,
     epochs: options.Epochs = None,
     batch_size: options.BatchSize = None,
     learning_rate: options.LearningRate = None,
@@ -95,30 +102,32 @@ def compare(
     from qswm_hybrid.benchmark.verdict import verdicts
 
     results, report = out.expanduser() / RESULTS, out.expanduser() / REPORT
-    layout = {"episode": episode, "time": time, "decimal": decimal}
+    roles = given(observations=observations, actions=actions, known=known, rewards=rewards)
+    layout = given(episode=episode, time=time, missing=missing, decimal=decimal, dayfirst=dayfirst, encoding=encoding)
     sources: dict[str, Any] = {"data": data}
     if is_experiment_file(data):
-        columns = given(observations=observations, actions=actions, rewards=rewards, categorical=categorical, **layout)
-        if misplaced := [*columns, *given(test=test, test_observations=test_observations, test_actions=test_actions)]:
+        tests = given(test=test, test_observations=test_observations, test_actions=test_actions, test_known=test_known)
+        if misplaced := [*roles, *given(categorical=categorical), *layout, *tests]:
             raise QSWMError(f"An experiment file describes its own data, so drop --{misplaced[0].replace('_', '-')}.")
     else:
-        train = load(data, observations, actions, rewards=rewards, categorical=names(categorical), **layout)
+        train = load(data, describe=True, categorical=categorical, **roles, **layout)
         sources["data"] = train
-        if test or test_observations or test_actions:
+        if test or test_observations or test_actions or test_known:
             like = template_of(train, local=any_radius(model_list(models), {"radius": radius}, {}))
-            named = like and test_observations and (test_actions or like.action_space is None)
+            named = test_observations and (test_actions or not actions) and (test_known or not known)
             if same_file(data, test or data) and like and like.columns and not named:
                 raise QSWMError(
                     "The test data is in the training file, so name its columns: --test-observations, and "
-                    "--test-actions if there are actions."
+                    "--test-actions and --test-known if there are such inputs."
                 )
-            sources["test"] = load(test or data, test_observations, test_actions, like=like, **layout)
+            renamed = given(observations=test_observations, actions=test_actions, known=test_known)
+            sources["test"] = load(test or data, describe=True, like=like, **renamed, **layout)
 
     table = qswm_hybrid.compare(
         **sources,
         **given(models=model_list(models), dim=dim, history=history, mode=mode, ideal=ideal_gates(ideal)),
-        **given(recurrent=recurrent, radius=radius, boundary=boundary),
-        **given(physical=physical, epochs=epochs, batch_size=batch_size, learning_rate=learning_rate),
+        **given(recurrent=recurrent, season=season, radius=radius, boundary=boundary),
+        **given(physical=physical, effort=effort, epochs=epochs, batch_size=batch_size, learning_rate=learning_rate),
         **given(seeds=seeds, learning_rates=names(learning_rates), search=search, controls=controls),
         **given(simulators=names(simulator), shots=names(shots), noise=noise_list(noise), device=device),
         **given(depths=names(depths), episodes=episodes),

@@ -9,7 +9,7 @@ from typer import Option
 
 import qswm_hybrid
 from qswm_hybrid.cli import options
-from qswm_hybrid.cli.options import given, ideal_gates, names
+from qswm_hybrid.cli.options import given, ideal_gates
 from qswm_hybrid.cli.sources import load, refuse_overwriting
 from qswm_hybrid.cli.terminal import show_json, show_table, tell
 from qswm_hybrid.support.errors import QSWMError
@@ -37,19 +37,25 @@ def fit(
     seed: Annotated[int, Option(metavar="N", help="Fixes the starting weights and the order of batches.")] = 0,
     observations: options.Observations = None,
     actions: options.Actions = None,
+    known: options.Known = None,
     rewards: options.Rewards = None,
     episode: options.Episode = None,
     time: options.Time = None,
     categorical: options.Categorical = None,
+    missing: options.Missing = None,
     decimal: options.Decimal = None,
+    dayfirst: options.DayFirst = None,
+    encoding: options.Encoding = None,
     ideal: options.Ideal = None,
     dim: options.Dim = None,
     recurrent: options.Recurrent = None,
     history: options.History = None,
+    season: options.Season = None,
     mode: options.Mode = None,
     radius: options.Radius = None,
     boundary: options.Boundary = None,
     physical: options.Physical = None,
+    effort: options.Effort = None,
     epochs: options.Epochs = None,
     batch_size: options.BatchSize = None,
     learning_rate: options.LearningRate = None,
@@ -66,12 +72,13 @@ def fit(
 
     out = out.expanduser()
     refuse_overwriting(out, data)
-    budget = given(epochs=epochs, batch_size=batch_size, learning_rate=learning_rate)
+    budget = given(effort=effort, epochs=epochs, batch_size=batch_size, learning_rate=learning_rate)
     settings = given(dim=dim, history=history, mode=mode, ideal=ideal_gates(ideal)) | budget
-    settings |= given(recurrent=recurrent, radius=radius, boundary=boundary)
+    settings |= given(recurrent=recurrent, season=season, radius=radius, boundary=boundary)
     settings |= given(physical=physical, simulator=simulator, shots=shots, noise=noise)
-    layout = {"episode": episode, "time": time, "decimal": decimal}
-    train = load(data, observations, actions, rewards=rewards, categorical=names(categorical), **layout)
+    roles = given(observations=observations, actions=actions, known=known, rewards=rewards)
+    layout = given(episode=episode, time=time, missing=missing, decimal=decimal, dayfirst=dayfirst, encoding=encoding)
+    train = load(data, describe=True, categorical=categorical, **roles, **layout)
     require_place(out)  # now, and not after the training
     if isinstance(train, Counts):
         _fit_device(ModelSpec.parse(backend or "channel", settings), train, seed, out, json)
@@ -140,10 +147,14 @@ def evaluate(
     data: options.Data,
     observations: options.Observations = None,
     actions: options.Actions = None,
+    known: options.Known = None,
     rewards: options.Rewards = None,
     episode: options.Episode = None,
     time: options.Time = None,
+    missing: options.Missing = None,
     decimal: options.Decimal = None,
+    dayfirst: options.DayFirst = None,
+    encoding: options.Encoding = None,
     simulator: options.Simulator = None,
     shots: options.Shots = None,
     noise: options.Noise = None,
@@ -153,7 +164,9 @@ def evaluate(
     """Score a saved model. Columns default to those it was trained on."""
     fitted = _load(model, device, given(simulator=simulator, shots=shots, noise=noise))
     like = fitted if fitted.gate_set is None else None
-    test = load(data, observations, actions, rewards=rewards, episode=episode, time=time, decimal=decimal, like=like)
+    roles = given(observations=observations, actions=actions, known=known, rewards=rewards)
+    layout = given(episode=episode, time=time, missing=missing, decimal=decimal, dayfirst=dayfirst, encoding=encoding)
+    test = load(data, like=like, **roles, **layout)
     metrics = fitted.evaluate(test)
     if json:
         show_json(metrics)
@@ -181,36 +194,41 @@ def predict(
     ] = None,
     observations: options.Observations = None,
     actions: options.Actions = None,
+    known: options.Known = None,
     rewards: options.Rewards = None,
     episode: options.Episode = None,
     time: options.Time = None,
+    missing: options.Missing = None,
     decimal: options.Decimal = None,
+    dayfirst: options.DayFirst = None,
+    encoding: options.Encoding = None,
     simulator: options.Simulator = None,
     shots: options.Shots = None,
     noise: options.Noise = None,
     device: options.Device = "cpu",
     json: options.Json = False,
 ) -> None:
-    """Print forecasts from the end of each episode, or the outcome probabilities of each circuit, as CSV."""
+    """Print forecasts from the end of each series, or the outcome probabilities of each circuit, as CSV."""
     from qswm_hybrid.cli.devices import probability_table
-    from qswm_hybrid.model.predictions import forecast_table, held_actions, planned_actions
+    from qswm_hybrid.model.predictions import forecast_table, outlook
+    from qswm_hybrid.tasks.loading import load_actions
 
     fitted = _load(model, device, given(simulator=simulator, shots=shots, noise=noise))
-    layout = {"episode": episode, "time": time, "decimal": decimal}
+    roles = given(observations=observations, actions=actions, known=known, rewards=rewards)
+    layout = given(episode=episode, time=time, missing=missing, decimal=decimal, dayfirst=dayfirst, encoding=encoding)
     if fitted.gate_set is not None:
-        columns = given(observations=observations, actions=actions, rewards=rewards, **layout)
-        if misplaced := [*given(horizon=horizon, future_actions=future_actions), *columns]:
+        if misplaced := [*given(horizon=horizon, future_actions=future_actions), *roles, *layout]:
             raise QSWMError(f"A model of counts predicts whole circuits, so drop --{misplaced[0].replace('_', '-')}.")
         _print_rows(probability_table(fitted.gate_set, Path(data).expanduser()), json)
         return
-    recorded = load(data, observations, actions, rewards=rewards, like=fitted, **layout)
-    past = fitted.conformed(cast("Trajectories", recorded))  # which refuses counts
-    planned = None if future_actions is None else planned_actions(future_actions, past, decimal)
-    steps = horizon or (1 if planned is None else planned.shape[1])
-    future, notes = held_actions(data, past, steps, decimal) if planned is None else (planned, [])
-    for note in notes:
+    past = load(data, like=fitted, **roles, **layout)
+    if not isinstance(past, qswm_hybrid.Trajectories):
+        raise QSWMError(f"The model was fitted to trajectories, and {past.name} holds none.")
+    plan = None if future_actions is None else load_actions(future_actions, past)
+    view = outlook(past, horizon, plan)
+    for note in view.notes:
         tell(note)
-    _print_rows(forecast_table(fitted, data, past, steps, future), json)
+    _print_rows(forecast_table(fitted, view), json)
 
 
 def _print_rows(table: "pd.DataFrame", json: bool) -> None:

@@ -20,11 +20,21 @@ Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="A Dask schedul
 
 Observations = Annotated[list[str] | None, Option(metavar="A,B", help="The columns to predict.")]
 Actions = Annotated[list[str] | None, Option(metavar="A,B", help="The columns of actions, taken after their row.")]
+Known = Annotated[list[str] | None, Option(metavar="A,B", help="Inputs that are known for the row being forecast.")]
 Rewards = Annotated[str | None, Option(metavar="COLUMN", help="The column of rewards.")]
-Episode = Annotated[str | None, Option(metavar="COLUMN", help="The column that tells episodes apart.")]
-Time = Annotated[str | None, Option(metavar="COLUMN", help="The column that orders the rows.")]
+Episode = Annotated[str | None, Option(metavar="COLUMN", help="The columns that tell series apart; '' for none.")]
+Time = Annotated[str | None, Option(metavar="COLUMN", help="The columns that give the time; '' for file order.")]
 Categorical = Annotated[list[str] | None, Option(metavar="A,B", help="Columns whose numbers are codes.")]
 Decimal = Annotated[str | None, Option(metavar="MARK", help="The decimal mark, . or , where it is ambiguous.")]
+Missing = Annotated[
+    list[str] | None, Option(metavar="MARK", help="The file's own mark for a missing value, such as -999; '' for none.")
+]
+DayFirst = Annotated[
+    bool | None, Option("--dayfirst/--monthfirst", help="The order in dates such as 01/02/2024, where it is ambiguous.")
+]
+Encoding = Annotated[
+    str | None, Option(metavar="NAME", help="A text file's encoding, such as cp1252; by default UTF-8.")
+]
 
 Dim = Annotated[int | None, Option(metavar="N", help="The size of the latent space; 2^n for a circuit.")]
 History = Annotated[int | None, Option(metavar="N", help="The observations that a forecast starts from.")]
@@ -32,6 +42,7 @@ Recurrent = Annotated[
     bool | None,
     Option(help="Carry the state between observations, or read a window of the last few. By default the data decides."),
 ]
+Season = Annotated[int | None, Option(metavar="N", help="The steps in one season, such as 12 for months.")]
 Mode = Annotated[str | None, Option(metavar="NAME", help="How rollouts run: latent or reencode.")]
 Physical = Annotated[
     bool | None, Option("--physical", help="For spins: learn only the dynamics, from a known preparation.")
@@ -40,6 +51,7 @@ Radius = Annotated[
     int | None, Option(metavar="N", help="Give each site of a lattice its own register, fed by the sites this near.")
 ]
 Boundary = Annotated[str | None, Option(metavar="NAME", help="With --radius, the edges: periodic, zeros or open.")]
+Effort = Annotated[float | None, Option(metavar="X", help="Train for this multiple of the usual number of updates.")]
 Epochs = Annotated[int | None, Option(metavar="N", help="Passes over the training data.")]
 BatchSize = Annotated[int | None, Option(metavar="N", help="Windows an update.")]
 LearningRate = Annotated[float | None, Option(metavar="RATE", help="The peak learning rate.")]

@@ -13,12 +13,23 @@ if TYPE_CHECKING:
 
 
 def load(
-    source: str, observations: list[str] | None, actions: list[str] | None, **rest: Any
+    source: str,
+    observations: list[str] | None = None,
+    actions: list[str] | None = None,
+    *,
+    known: list[str] | None = None,
+    categorical: list[str] | None = None,
+    describe: bool = False,
+    **rest: Any,
 ) -> "Trajectories | Counts":
-    """The data, once any notes on how it was read have been printed."""
+    """The data, once any notes on how it was read have been printed. To `describe` a file is to print all of that."""
+    rest |= {"known": names(known), "categorical": names(categorical)}
     data = qswm_hybrid.load_data(source, observations=names(observations), actions=names(actions), **rest)
-    for note in getattr(data, "notes", ()):
-        tell(f"{data.name}: {note}")
+    if describe and isinstance(data, qswm_hybrid.Trajectories) and Path(source).expanduser().is_file():
+        tell(data)
+    else:
+        for note in getattr(data, "notes", ()):
+            tell(f"{data.name}: {note}")
     return data
 
 

@@ -1,243 +1,94 @@
-"""Finding the named columns in a CSV file, a workbook, a Parquet file or a DataFrame."""
+"""Finding the named columns in a text file, a workbook, a Parquet or MATLAB file, or a DataFrame."""
 
-import csv
-import io
-import re
-import unicodedata
+import math
 import zipfile
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+import zlib
+from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from qswm_hybrid.support.errors import QSWMError, unknown
+from qswm_hybrid.data.compressed import require_modest
+from qswm_hybrid.data.delimited import read_delimited
+from qswm_hybrid.data.grid import HEAD_ROWS, TEXT, TOO_LARGE, Table, assemble, fold, is_empty, tidy, typed
+from qswm_hybrid.data.headers import find_header, reach, too_many_values
+from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.memory import require_memory
 
-TEXT = "string[pyarrow]"
-HEAD_ROWS = 200  # the header and the separator are looked for in this many rows
-_BATCH_ROWS = 2000  # few Python strings are alive at once
-_NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
-_SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
+__all__ = ["TEXT", "Table", "from_frame", "is_empty", "read_cells"]
+
 _PARQUET_TEXTS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
-_TOO_LARGE = "Save fewer rows or columns."
+_MATLAB_NUMBERS = ("double", "single", "logical", "int", "uint")
 
 
-def tidy(text: str) -> str:
-    """Text with one spelling of each character and single spaces. Fixed-width exports pad with NUL."""
-    return " ".join(unicodedata.normalize("NFKC", text).replace("\0", " ").split())
-
-
-def fold(name: str) -> str:
-    """What two spellings of one name have in common."""
-    return tidy(name).casefold()
-
-
-@dataclass(frozen=True)
-class Table:
-    """Columns of text, numbers or dates, each indexed by the row numbers that its user sees.
-
-    `holes` are the rows left out for having cells but no values: spacing, or a step that wasn't recorded.
-    """
-
-    columns: list[pd.Series]
-    holes: np.ndarray
-
-    @property
-    def names(self) -> list[str]:
-        return [column.name for column in self.columns]
-
-    @cached_property
-    def _by_name(self) -> dict[str, list[pd.Series]]:
-        groups = defaultdict(list)
-        for column in self.columns:
-            groups[fold(column.name)].append(column)
-        return dict(groups)
-
-    def __contains__(self, name: str) -> bool:
-        return fold(name) in self._by_name
-
-    def __getitem__(self, name: str) -> pd.Series:
-        """The column of exactly this name, or else the one that differs in letter case or spaces."""
-        if name not in self:
-            raise unknown("column", name, self.names)
-        alike = self._by_name[fold(name)]
-        found = [column for column in alike if column.name == tidy(name)] or alike
-        if len(found) > 1:
-            raise QSWMError(f"{len(found)} columns are named {name!r}. Give each a name of its own.")
-        return found[0]
-
-
-def is_empty(column: pd.Series) -> np.ndarray:
-    return (column == "" if column.dtype == TEXT else column.isna()).to_numpy(dtype=bool)
-
-
-def _assemble(columns: list[pd.Series], spacing: Sequence[int] = ()) -> Table:
-    """Leave out empty rows and unnamed columns. Rows in `spacing` are known not to be steps."""
-    filled = np.zeros(len(columns[0]), dtype=bool)
-    for column in columns:
-        filled |= ~is_empty(column)
-    if not filled.any():
-        raise QSWMError("The table has no rows of data below its header.")
-    holes = np.setdiff1d(columns[0].index[~filled], spacing)
-    columns = [column[filled] for column in columns]
-    for column in columns:
-        last = str(column.iloc[-1])
-        if _SUMMARY.fullmatch(last) and (column == last).sum() == 1:
-            raise QSWMError(f"Row {column.index[-1]} is a summary ({last!r}), not a step. Remove it.")
-    named = [column for column in columns if not re.fullmatch(r"(Unnamed: \d+)?", column.name)]
-    index = columns[0]
-    # pandas writes an index of dates under an empty name.
-    if not index.name and re.match(r"\d{4}-\d\d-\d\d", str(index.iloc[0])) and "time" not in Table(named, holes):
-        named.insert(0, index.rename("time"))
-    return Table(named, holes)
-
-
-def _dated(values: pd.Index | pd.Series) -> pd.Index | pd.Series:
-    """Periods as the dates on which they start. Other values stay as they are."""
-    if not isinstance(values.dtype, pd.PeriodDtype):
-        return values
-    return pd.Index(values.array.to_timestamp(), name=values.name)
-
-
-def from_frame(frame: pd.DataFrame) -> Table:
-    """The columns of a DataFrame, and its index where that has a name or holds times. Rows count from 1."""
+def from_frame(frame: pd.DataFrame | pd.Series) -> Table:
+    """The columns of a DataFrame or a Series, and its index where that has a name or holds times. Rows count from 1."""
+    if isinstance(frame, pd.Series):
+        frame = frame.to_frame("value" if frame.name is None else frame.name)
     if frame.empty:
         raise QSWMError("The table has no rows of data.")
-    levels = [_dated(frame.index.get_level_values(level)) for level in range(frame.index.nlevels)]
-    names = ["time" if level.name is None and level.dtype.kind in "Mm" else level.name for level in levels]
-    index = [(name, level) for name, level in zip(names, levels, strict=True) if name and name not in frame.columns]
-    columns = []
-    for name, values in chain(index, frame.items()):
-        column = pd.Series(_dated(values).array, index=pd.RangeIndex(1, len(frame) + 1), name=tidy(str(name)))
-        columns.append(column if column.dtype.kind in "biufMm" else column.astype(TEXT).fillna("").str.strip())
-    return _assemble(columns)
-
-
-def _reach(row: Sequence[str]) -> int:
-    """The number of cells up to the last one with a value."""
-    return max((position for position, cell in enumerate(row, 1) if cell.strip()), default=0)
-
-
-def _find_header(head: list[list[str]], wanted: Sequence[str]) -> int:
-    """The first row that holds most of the wanted names, or else the first row of words as wide as the data."""
-    widths = Counter(reach for row in reversed(head) if (reach := _reach(row)))
-    if not widths:
-        raise QSWMError("The file is empty.")
-    width = widths.most_common(1)[0][0]
-    names = {fold(name) for name in wanted}
-    ranks = []
-    for row in head:
-        cells = [fold(cell) for cell in row if cell.strip()]
-        numbers = [bool(_NUMBER.fullmatch(cell)) for cell in cells]
-        wide = _reach(row) >= width
-        ranks.append((len(names.intersection(cells)), wide and not any(numbers)))
-        if wide and all(numbers):
-            break
-    if max(ranks) == (0, False):
-        raise QSWMError(
-            f"No header was found in the first {len(ranks)} rows. Put a row of column names above the data."
-        )
-    return ranks.index(max(ranks))
-
-
-def _from_rows(rows: Iterator[list[str]], wanted: Sequence[str]) -> Table:
-    head = list(islice(rows, HEAD_ROWS))
-    top = _find_header(head, wanted)
-    names = [tidy(name) for name in head[top][: _reach(head[top])]]
-    body = chain(head[top + 1 :], rows)
-    chunks: list[list[pa.Array]] = [[pa.array([], pa.string())] for _ in names]
-    first = end = top + 2
-    spacing = []
-    while batch := list(islice(body, _BATCH_ROWS)):
-        for number, row in enumerate(batch, end):
-            if len(row) > len(names) and "".join(row[len(names) :]).strip():
-                raise QSWMError(
-                    f"Row {number} has {_reach(row)} values, and the header in row {top + 1} has {len(names)} names "
-                    f"({', '.join(names)}). Name every column, and quote values that hold the separator."
-                )
-            # In a table of one column, a blank line is also how a missing value is written.
-            if len(row) <= 1 < len(names):
-                spacing.append(number)
-        end += len(batch)
-        require_memory(16 * (end - first) * len(names), "This table", _TOO_LARGE)
-        padded = zip_longest(names, *(row[: len(names)] for row in batch), fillvalue="")
-        for chunk, cells in zip(chunks, padded, strict=True):
-            chunk.append(pa.array(cells[1:], pa.string()))
+    levels = [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]
+    unnamed = [f"level_{level}" for level in range(len(levels))] if len(levels) > 1 else [""]
+    names = [fallback if level.name is None else level.name for level, fallback in zip(levels, unnamed, strict=True)]
+    index = [(name, level) for name, level in zip(names, levels, strict=True) if name not in frame.columns]
+    rows = pd.RangeIndex(1, len(frame) + 1)
     columns = [
-        pd.Series(pd.arrays.ArrowStringArray(pa.chunked_array(chunk)), pd.RangeIndex(first, end), name=name).str.strip()
-        for name, chunk in zip(names, chunks, strict=True)
+        typed(pd.Series(values.array, rows, name=tidy(str(name)))) for name, values in chain(index, frame.items())
     ]
-    return _assemble(columns, spacing)
+    return assemble(columns, spacing=False)
 
 
-def _find_separator(lines: list[str]) -> str:
-    """The separator that cuts most lines into the same number of cells, passing over commas that are decimal."""
-    lines = [re.sub(r'"[^"]*"', "", line) for line in lines]
-    one_column = all(_NUMBER.fullmatch(line.strip()) for line in lines if "," in line)
-
-    def cuts(line: str, separator: str) -> int:
-        cells = re.split(r"[\t;|]", line)
-        if separator == "," and (one_column or len(cells) > 1):
-            return sum(cell.count(",") for cell in cells if not _NUMBER.fullmatch(cell.strip()))
-        return line.count(separator)
-
-    def agreement(separator: str) -> int:
-        return max(Counter(count for line in lines if (count := cuts(line, separator))).values(), default=0)
-
-    return max("\t;|,", key=agreement)
+def _as_text(row: Sequence[object]) -> list[str]:
+    return ["" if value is None else str(value).strip() for value in row]
 
 
-def _csv_rows(file: io.TextIOBase) -> Iterator[list[str]]:
-    head = list(islice(file, HEAD_ROWS))
-    # Strict, or a quote that is never closed would swallow the rows below it.
-    reader = csv.reader(chain(head, file), delimiter=_find_separator(head), skipinitialspace=True, strict=True)
-    try:
-        yield from reader
-    except csv.Error as error:
-        raise QSWMError(f"Line {reader.line_num} isn't valid CSV ({error}). Check the quotes up to there.") from None
-
-
-def _read_csv(path: Path, wanted: Sequence[str]) -> Table:
-    require_memory(5 * path.stat().st_size, "This table", _TOO_LARGE)
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            return _from_rows(_csv_rows(file), wanted)
-    except UnicodeDecodeError:
-        raise QSWMError("The file isn't UTF-8 text. Save it as 'CSV UTF-8', .xlsx or .parquet.") from None
-
-
-def _as_text(rows: Iterable[Sequence[object]]) -> Iterator[list[str]]:
-    for row in rows:
-        cells = ["" if value is None else str(value) for value in row]
-        yield cells if any(cells) else []
+def _from_sheet(sheet: Any, wanted: Sequence[str]) -> Table:
+    header = find_header([_as_text(row) for row in islice(sheet.values, HEAD_ROWS)], wanted)
+    width = len(header.names)
+    rows = {}
+    for number, row in enumerate(islice(sheet.values, header.skipped, None), header.skipped + 1):
+        if any(_as_text(row[width:])):
+            raise too_many_values(number, reach(_as_text(row)), header.names)
+        if row.count(None) < len(row) or width == 1:
+            rows[number] = (*row[:width], *[None] * (width - len(row)))
+        if number % 10_000 == 0:
+            require_memory(64 * len(rows) * width, "This workbook", TOO_LARGE)
+    frame = pd.DataFrame(list(rows.values()), index=list(rows), columns=range(width), dtype=object)
+    columns = [typed(frame[position].rename(name)) for position, name in enumerate(header.names)]
+    return assemble(columns, spacing=width > 1, sure=False, notes=header.notes)
 
 
 def _read_workbook(path: Path, wanted: Sequence[str]) -> Table:
-    """Read the one visible sheet that has values, or the one among several that has the wanted names."""
+    """Read the one visible sheet that has a table, or the one among several that has the wanted names."""
     import openpyxl
 
     try:
         with zipfile.ZipFile(path) as archive:
-            require_memory(2 * sum(part.file_size for part in archive.infolist()), "This workbook", _TOO_LARGE)
+            require_modest(path, sum(part.file_size for part in archive.infolist()))
         with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
             words = {}
             for sheet in book.worksheets:
                 sheet.reset_dimensions()  # Some programs declare fewer rows than they wrote.
-                head = {fold(cell) for row in _as_text(islice(sheet.values, HEAD_ROWS)) for cell in row}
+                head = {fold(cell) for row in islice(sheet.values, HEAD_ROWS) for cell in _as_text(row) if cell}
                 if head and sheet.sheet_state == "visible":
                     words[sheet.title] = head
             titles = [title for title in words if words[title].issuperset(map(fold, wanted))] or list(words)
+            # A cover or a page of notes has no numbers.
+            titles = [title for title in titles if any(cell[0] in "-0123456789" for cell in words[title])] or titles
+            if not titles:
+                raise QSWMError("The file is empty.")
             if len(titles) > 1:
-                raise QSWMError(f"The data could be on any of the sheets {', '.join(titles)}. Save one sheet alone.")
-            return _from_rows(_as_text(book[titles[0]].values if titles else []), wanted)
-    except (zipfile.BadZipFile, KeyError, SyntaxError) as error:
+                raise QSWMError(
+                    f"The data could be on any of the sheets {', '.join(titles)}. Name columns that only one of them "
+                    "has, or save one sheet alone."
+                )
+            return _from_sheet(book[titles[0]], wanted)
+    except (zipfile.BadZipFile, zlib.error, KeyError, SyntaxError) as error:
         raise QSWMError(f"The file isn't a readable .xlsx workbook ({error}).") from None
 
 
@@ -258,17 +109,66 @@ def _read_parquet(path: Path, wanted: Sequence[str]) -> Table:
         metadata = pyarrow.parquet.read_metadata(path)
         cells = 32 * metadata.num_rows * metadata.num_columns
         stored = sum(metadata.row_group(index).total_byte_size for index in range(metadata.num_row_groups))
-        require_memory(cells + stored, "This table", _TOO_LARGE)
+        require_memory(cells + stored, "This table", TOO_LARGE)
         texts = [field.name for field in metadata.schema.to_arrow_schema() if field.type in _PARQUET_TEXTS]
         with pyarrow.parquet.ParquetFile(path, read_dictionary=texts) as file:  # a text that repeats is held once
             table = file.read()
-        require_memory(cells + 3 * _text_size(table), "This table", _TOO_LARGE)
+        require_memory(cells + 3 * _text_size(table), "This table", TOO_LARGE)
         return from_frame(table.to_pandas())
     except pa.ArrowException as error:
         raise QSWMError(f"The file isn't readable Parquet ({error}).") from None
 
 
-def read_cells(path: Path, wanted: Sequence[str]) -> Table:
+def _matlab_arrays(path: Path) -> dict[str, np.ndarray]:
+    """The vectors and matrices of real numbers in a file, each with time along its longer axis."""
+    from scipy.io import matlab
+
+    try:
+        with path.open("rb") as file:
+            shapes = {name: shape for name, shape, kind in matlab.whosmat(file) if kind.startswith(_MATLAB_NUMBERS)}
+            shapes = {name: shape for name, shape in shapes.items() if len(shape) == 2 and math.prod(shape) > 1}
+            require_modest(path, 8 * sum(map(math.prod, shapes.values())))
+            arrays = matlab.loadmat(file, variable_names=list(shapes))
+    except NotImplementedError:
+        raise QSWMError("The file is in MATLAB's format 7.3. Save it with save(name, '-v7').") from None
+    except (QSWMError, FileNotFoundError):
+        raise
+    except (matlab.MatReadError, IndexError, OSError, TypeError, ValueError, zlib.error) as error:
+        raise QSWMError(f"The file isn't a readable MATLAB file ({error}).") from None
+    real = [name for name in shapes if isinstance(arrays[name], np.ndarray) and arrays[name].dtype.kind != "c"]
+    return {name: arrays[name] if shapes[name][0] >= shapes[name][1] else arrays[name].T for name in real}
+
+
+def _read_matlab(path: Path, wanted: Sequence[str]) -> Table:
+    """A column for each vector, and for each column of a matrix: `x.0`, `x.1` and so on."""
+    columns = {
+        name if array.shape[1] == 1 else f"{name}.{position}": values.astype(float)
+        for name, array in _matlab_arrays(path).items()
+        for position, values in enumerate(array.T)
+    }
+    if not columns:
+        raise QSWMError("The file has no real vector or matrix. Save a structure's fields with save(name, '-struct').")
+    named = [name for name in columns if fold(name) in map(fold, wanted)]
+    lengths = {len(columns[name]) for name in named or columns}
+    if len(lengths) > 1:
+        sizes = ", ".join(f"{name} has {len(columns[name])}" for name in named or columns)
+        raise QSWMError(f"The variables differ in length: {sizes}. Name observations and actions of one length.")
+    return from_frame(pd.DataFrame({name: values for name, values in columns.items() if len(values) in lengths}))
+
+
+_READERS = {
+    ".xlsx": _read_workbook,
+    ".xlsm": _read_workbook,
+    ".parquet": _read_parquet,
+    ".pq": _read_parquet,
+    ".mat": _read_matlab,
+}
+
+
+def read_cells(path: Path, wanted: Sequence[str], encoding: str | None = None, decimal: str | None = None) -> Table:
     """The table in a file. The names in `wanted` tell its header from the rows above it."""
-    readers = {".xlsx": _read_workbook, ".xlsm": _read_workbook, ".parquet": _read_parquet, ".pq": _read_parquet}
-    return readers.get(path.suffix.lower(), _read_csv)(path, wanted)
+    if path.suffix.lower() in (".xls", ".xlsb", ".ods"):
+        raise QSWMError(f"A {path.suffix} workbook can't be read. Save it as .xlsx or CSV.")
+    if reader := _READERS.get(path.suffix.lower()):
+        return reader(path, wanted)
+    return read_delimited(path, wanted, encoding, decimal)

@@ -1,68 +1,157 @@
-"""Putting a table's rows in order, episode by episode, with no step missing."""
+"""Putting a table's rows in order, series by series, and counting the steps between them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from qswm_hybrid.data.cells import Table
-from qswm_hybrid.data.values import holds_clock_times, to_codes, to_times
+from qswm_hybrid.data.calendars import DAY, MAX_GAP, Calendar, elapsed
+from qswm_hybrid.data.grid import Table
 from qswm_hybrid.support.errors import QSWMError
 
-_DAY = 86_400  # seconds
+MAX_FILLING = 10  # steps for each row, once absent rows are filled in
+_ALWAYS_FILLED = 10_000  # steps
+# One zone for each rule by which clocks change, since a table's own zone isn't known.
+_ZONES = ("America/New_York", "Europe/Berlin", "Europe/London", "Europe/Athens", "Australia/Sydney", "Pacific/Auckland")
+_REMEDY = "Name an episode column that tells separate runs apart, or give time='' to take the rows in file order."
 
 
-def order_rows(table: Table, episode: str | None, time: str | None, marks: set[str]) -> tuple[np.ndarray, np.ndarray]:
-    """The rows' positions sorted by episode and time, and each episode's length. With no time, file order is kept."""
-    rows = table.columns[0].index.to_numpy()
-    episodes = to_codes(table[episode])[0] if episode else np.zeros(len(rows), dtype=np.int64)
-    times = to_times(table[time], marks).copy() if time else rows
-    if time and holds_clock_times(table[time]):
-        for members in np.split(np.argsort(episodes, kind="stable"), np.bincount(episodes).cumsum()[:-1]):
-            times[members] = _past_midnight(times[members])
-    order = np.lexsort((times, episodes))
-    together = np.diff(episodes[order]) == 0
-    before, after = order[:-1][together], order[1:][together]
-    if time and len(before):
-        _require_even_steps(table, time, times, before, after)
-    else:
-        holes_above = np.searchsorted(table.holes, rows)
-        across = before[holes_above[before] != holes_above[after]]
-        if len(across):
-            raise QSWMError(
-                f"Row {table.holes[holes_above[across[0]]]} has no value in {', '.join(table.names)}, and could be a "
-                "step that wasn't recorded. Delete the row, or name a time or an episode column."
-            )
-    return order, np.bincount(episodes)
+class Order(NamedTuple):
+    """The rows' positions by series and time, and the steps from each to the next: 0 where a series ends."""
+
+    rows: np.ndarray
+    steps: np.ndarray
+    calendar: Calendar | None = None
+    notes: tuple[str, ...] = ()
 
 
-def _past_midnight(times: np.ndarray) -> np.ndarray:
-    """Clock times in the file's order, a day further on from where they step evenly over midnight.
+class Layout(NamedTuple):
+    """Episodes that lie end to end: the `places` of the ordered rows among their steps, and their `lengths`."""
+
+    places: np.ndarray
+    lengths: np.ndarray
+
+
+def _neighbours(rows: np.ndarray, series: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Which ordered rows are followed by one of the same series, those rows, and the ones that follow."""
+    together = np.diff(series[rows]) == 0
+    return together, rows[:-1][together], rows[1:][together]
+
+
+def in_file_order(table: Table, series: np.ndarray, holes_are_steps: bool) -> Order:
+    """The order of a table without times, in which an empty row may be a step that wasn't recorded."""
+    rows = np.argsort(series, kind="stable")
+    together, before, after = _neighbours(rows, series)
+    above = np.searchsorted(table.holes, table.rows)
+    holes = above[after] - above[before]
+    if holes.any() and not (holes_are_steps or table.holes_are_steps):
+        raise QSWMError(
+            f"Row {table.holes[above[before[holes.argmax()]]]} has no value in {', '.join(table.names)}, and could be "
+            "spacing or a step that wasn't recorded. Give missing='' if it is a step, or else delete the row."
+        )
+    steps = np.zeros(len(together), dtype=np.int64)
+    steps[together] = 1 + holes
+    return Order(rows, steps)
+
+
+def past_midnight(times: pd.Series, series: np.ndarray) -> pd.Series:
+    """Times of day in the file's order, a day further on each time that they pass midnight.
 
     Sorting alone would put the morning before the evening that it followed, and a whole day has no gap to show it.
     """
-    steps = np.diff(times)
-    usual = np.median(steps) if len(steps) > 1 else 0
-    across = steps * usual < 0
-    steps = steps + across * np.sign(usual) * _DAY
-    if across.sum() != 1 or (np.abs(steps - usual) >= abs(usual) / 2).any() or abs(steps.sum()) > _DAY:
+    seconds = elapsed(times)
+    if seconds.max() >= DAY:
         return times
-    return times[0] + np.concatenate([[0], steps.cumsum()])
+    days = np.zeros(len(times))
+    for members in np.split(np.argsort(series, kind="stable"), np.bincount(series).cumsum()[:-1]):
+        running = np.unwrap(seconds[members], period=DAY)
+        if (np.diff(running) > 0).all() or (np.diff(running) < 0).all():
+            passed = ((running - seconds[members]) / DAY).round()
+            days[members] = passed - passed.min()
+    return times + pd.to_timedelta(days, unit="D")
 
 
-def _require_even_steps(table: Table, time: str, times: np.ndarray, before: np.ndarray, after: np.ndarray) -> None:
-    """Refuse neighbours whose distance doesn't round to one usual step. Jitter and months' lengths pass."""
-    column = table[time]
-    steps = times[after] - times[before]
-    usual = np.quantile(steps, 0.5, method="lower")
-    uneven = steps == 0 if steps.min() == 0 else np.abs(steps - usual) >= usual / 2
-    if not uneven.any():
-        return
-    first = int(uneven.argmax())
-    earlier, later = (f"{column.iloc[row]} in row {column.index[row]}" for row in (before[first], after[first]))
-    if steps[first] == 0:
-        problem = f"holds the same time twice: {earlier} and {later}"
-    else:
-        kind = "has a gap" if steps[first] > usual else "is uneven"
-        problem = f"{kind}: from {earlier} to {later} is {steps[first] / usual:.3g} times the usual step"
+def _irregular(times: pd.Series, series: np.ndarray) -> tuple[np.ndarray, float]:
+    """The rows that aren't followed after the usual wait, and that wait."""
+    seconds = elapsed(times)
+    _, before, after = _neighbours(np.lexsort((seconds, series)), series)
+    waits = seconds[after] - seconds[before]
+    usual = float(np.median(waits)) if len(waits) else 0
+    return before[np.abs(waits - usual) >= usual / 2], usual
+
+
+def _as_instants(times: pd.Series, series: np.ndarray) -> pd.Series:
+    """Local times in a zone whose changes of clock explain an hour that is absent or repeats, if there is one."""
+    if times.dtype.kind != "M" or times.dt.tz is not None:
+        return times
+    odd, usual = _irregular(times, series)
+    around = times.iloc[odd] + pd.Timedelta(hours=1)
+    if not 0 < usual <= 3600 or not ((around.dt.day_of_week == 6) & (around.dt.hour <= 4)).any():
+        return times
+    forwards = times.iloc[0] <= times.iloc[-1]
+    repeated = pd.DataFrame({"series": series, "time": times}).duplicated(keep="first" if forwards else "last")
+    best, fewest = times, len(odd)
+    for zone in _ZONES:
+        zoned = times.dt.tz_localize(zone, ambiguous=~repeated.to_numpy(), nonexistent="NaT")
+        if zoned.notna().all() and (count := len(_irregular(zoned, series)[0])) < fewest:
+            best, fewest = zoned, count
+    return best
+
+
+def in_time_order(
+    columns: Sequence[pd.Series], times: pd.Series, series: np.ndarray, trained: Calendar | None
+) -> Order:
+    """The order of a table with times, which come from `columns`. `trained` is the step of an earlier table."""
+    instants = _as_instants(times, series)
+    notes = [] if instants is times else ["The times are local, and the changes of clock in them are even steps."]
+    seconds = elapsed(instants)
+    rows = np.lexsort((seconds, series))
+    together, before, after = _neighbours(rows, series)
+    steps = np.zeros(len(together), dtype=np.int64)
+    known = [trained] if trained is not None and trained.suits(instants) else []
+    if not len(before):
+        return Order(rows, steps, trained if known else None)
+
+    def pair(index: int) -> list[str]:
+        rows = (before[index], after[index])
+        return [f"{' '.join(str(each.iloc[row]) for each in columns)} in row {times.index[row]}" for row in rows]
+
+    name = ", ".join(repr(column.name) for column in columns)
+    if (same := seconds[after] == seconds[before]).any():
+        twice = " and ".join(pair(int(same.argmax())))
+        raise QSWMError(f"The time column {name} holds the same time twice: {twice}. {_REMEDY}")
+    own = list(Calendar.candidates(instants, before, after))
+    # A few rows may not show the step, as Friday and Monday don't.
+    for calendar in [*known, *own]:
+        counts = calendar.steps(instants, before, after)
+        if counts.all() and (counts == 1).any() and _keeps_days(calendar, own):
+            if known and str(calendar) != str(known[0]):
+                notes.append(f"A step here is {calendar}, and in the training data it was {known[0]}.")
+            steps[together] = counts
+            return Order(rows, steps, calendar, tuple(notes))
+    earlier, later = pair(int(own[0].steps(instants, before, after).argmin()))
     raise QSWMError(
-        f"The time column {column.name!r} {problem}. Name an episode column that tells separate runs apart, "
-        "or give time='' to take the rows in file order as even steps."
+        f"The time column {name} is uneven: from {earlier} to {later} is no whole number of the usual step, "
+        f"{own[0]}. {_REMEDY}"
     )
+
+
+def _keeps_days(calendar: Calendar, own: list[Calendar]) -> bool:
+    """Working days would take weekly rows for holidays, so they need a table with no longer step of its own."""
+    return calendar.unit != "working day" or any(
+        each.unit == "working day" or (each.unit == "second" and each.size < 5 * DAY) for each in own
+    )
+
+
+def lay_out(steps: np.ndarray, cuts: np.ndarray) -> Layout:
+    """Episodes that end with their series, at a long gap, or where `cuts` says. Shorter gaps are left open."""
+    ends = cuts | (steps == 0) | (steps > MAX_GAP + 1)
+    places = np.concatenate([[0], np.where(ends, 1, steps).cumsum()])
+    total = int(places[-1]) + 1
+    if total > max(MAX_FILLING * len(places), _ALWAYS_FILLED):
+        raise QSWMError(
+            f"The gaps would make {total:,} steps of {len(places):,} rows, and the limit is {MAX_FILLING} steps a row. "
+            "Resample the table, or give time='' to take the rows in file order."
+        )
+    return Layout(places, np.diff(np.concatenate([[0], places[1:][ends], [total]])))

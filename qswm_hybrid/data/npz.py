@@ -16,6 +16,7 @@ from qswm_hybrid.support.memory import require_memory
 
 _KEYS = ("observations", "actions", "rewards", "observed", "lengths", "terminated")
 _WITH_PARTS = ("observations", "actions", "observed")  # as in "observations.speed"
+_MANY_SYMBOLS = 32
 _COPIES = 3  # the array as stored, as Trajectories keeps it, and the checks in between
 
 
@@ -83,6 +84,40 @@ def _grouped(arrays: Mapping[str, Any]) -> dict[str, Any]:
             raise QSWMError(f"The archive holds {role!r} both as one array and in parts. Keep one of the two.")
         grouped[role] = _grouped(inner) if inner else arrays[role]
     return grouped
+
+
+def _is_smooth(values: np.ndarray, axis: int) -> bool:
+    """Whether neighbours along an axis are much nearer to each other than values picked at random along it."""
+    values = values[:1000, :1000].astype(float)
+    if values.shape[axis] < 8 or not np.isfinite(values).any():
+        return False
+    steps = np.ma.masked_invalid(np.diff(values, axis=axis))
+    return bool((steps**2).mean() < np.ma.masked_invalid(values).var(axis).mean() / 2)
+
+
+def bare_array(values: np.ndarray, *, one_record: bool, symbols: bool) -> tuple[np.ndarray, list[str]]:
+    """The observations in a `.npy` file, which says nothing of its axes or its kind, and notes on how they are read.
+
+    Args:
+        values: the array.
+        one_record: whether the user said that its first axis is time.
+        symbols: whether the user said that its whole numbers are labels.
+    """
+    if one_record or values.ndim == 1:
+        values = values[None]
+    elif values.ndim == 2 and len(values) > values.shape[1] and (values.shape[1] == 1 or _is_smooth(values, 0)):
+        rows, columns = values.shape
+        raise QSWMError(
+            f"The array could be {rows} episodes of {columns} steps, or one record of {rows} steps and {columns} "
+            "columns, as its values suggest. Give episode='' for one record. For episodes, save x[:, :, None]."
+        )
+    if symbols or values.dtype.kind not in "iu" or values.ndim < 2 or not values.size:
+        return values, []
+    low, high = int(values.min()), int(values.max())
+    if low < 0 or (high >= _MANY_SYMBOLS and (2 * low > high or _is_smooth(values.reshape(*values.shape[:2], -1), 1))):
+        note = f"The whole numbers from {low} to {high} are read as quantities."
+        return values.astype(float), [f"{note} If they are labels, give categorical='observations'."]
+    return values, []
 
 
 def read_arrays(path: Path) -> dict[str, Any]:

@@ -1,237 +1,25 @@
-"""A table's columns as trajectories: which column plays which role, and in which space."""
+"""A table as trajectories: its rows in order, cut into episodes, with the inputs between them."""
 
-import math
-import re
-from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Space
-from pydantic import field_validator
+import torch
+from gymnasium.spaces import Box, MultiBinary, Space
 
 from qswm_hybrid.data import spaces
-from qswm_hybrid.data.cells import Table, fold, is_empty
-from qswm_hybrid.data.columns import Columns
-from qswm_hybrid.data.episodes import order_rows
-from qswm_hybrid.data.sites import on_lattice
+from qswm_hybrid.data.calendars import MAX_GAP
+from qswm_hybrid.data.columns import Columns, listed
+from qswm_hybrid.data.elements import CellReader, Elements
+from qswm_hybrid.data.episodes import Layout, Order, in_file_order, in_time_order, lay_out
+from qswm_hybrid.data.grid import Table, is_empty
+from qswm_hybrid.data.packing import nested
+from qswm_hybrid.data.roles import Roles, assign_roles
+from qswm_hybrid.data.templates import TableOptions, Template, as_wide_as
+from qswm_hybrid.data.timeline import Timeline
 from qswm_hybrid.data.trajectories import Trajectories
-from qswm_hybrid.data.values import decimal_marks, holds_text, refuse, to_codes, to_numbers
+from qswm_hybrid.data.values import decimal_marks, is_missing, refuse, to_readings
 from qswm_hybrid.support.errors import QSWMError
-from qswm_hybrid.support.settings import Settings
-
-Categories = dict[str, tuple[str, ...]]
-
-# A column of such a name keeps its role unasked: passing over it would join episodes, or bridge a gap.
-_USUAL_NAMES = {"episode": ("episode", "episode_id"), "time": ("time", "timestamp", "datetime", "date")}
-_OTHER_ROLE = re.compile(r"(?<![a-z])(action|reward|episode|run|trial|id|index|step|time|date)s?(?![a-z])")
-
-
-class Template(Protocol):
-    """Earlier data, or a model fitted on it, whose reading a new file must share."""
-
-    @property
-    def columns(self) -> Columns | None: ...
-    @property
-    def observation_space(self) -> Space | None: ...
-    @property
-    def action_space(self) -> Space | None: ...
-
-
-class Row(NamedTuple):
-    """A template whose observed columns are the cells of a 1-D lattice, so that a table may have more or fewer."""
-
-    columns: Columns | None
-    observation_space: Space | None
-    action_space: Space | None
-    lattice_axes: int = 1
-
-
-class TableOptions(Settings):
-    """What the user said about a table. None leaves a role open, and an empty name says that nothing has it."""
-
-    observations: Sequence[str] | None = None
-    actions: Sequence[str] | None = None
-    rewards: str | None = None
-    episode: str | None = None
-    time: str | None = None
-    categorical: Sequence[str] | None = None
-    decimal: Literal[".", ","] | None = None
-
-    @field_validator("observations", "actions", "categorical", mode="before")
-    @classmethod
-    def _as_names(cls, names: Any) -> Any:
-        if isinstance(names, str):
-            return (names,) if names else ()
-        return tuple(map(str, names)) if isinstance(names, list | tuple | range | pd.Index) else names
-
-    def roles(self, like: Template | None) -> dict[str, Any]:
-        """The names given for each role, over those of `like`."""
-        earlier = None if like is None else like.columns
-        inherited = earlier.model_dump(exclude={"categories"}, exclude_none=True) if earlier else {}
-        return inherited | self.model_dump(exclude={"categorical", "decimal"}, exclude_none=True)
-
-    def names(self, like: Template | None) -> list[str]:
-        return _named(self.roles(like))
-
-
-def _named(roles: dict[str, Any]) -> list[str]:
-    return [name for names in roles.values() for name in ([names] if isinstance(names, str) else names) if name]
-
-
-def _spare(table: Table, roles: dict[str, Any]) -> list[str]:
-    """The columns that have values and no role."""
-    taken = {table[name].name for name in _named(roles) if name in table}
-    return [column.name for column in table.columns if column.name not in taken and not is_empty(column).all()]
-
-
-def _counts_rows(column: pd.Series) -> bool:
-    steps = np.diff(pd.to_numeric(column.iloc[:100], errors="coerce").to_numpy(dtype=float))
-    return len(steps) > 1 and steps[0] > 0 and np.allclose(steps, steps[0])
-
-
-def _all_observations(table: Table, spare: list[str]) -> tuple[str, ...]:
-    """Every spare column, unless one of several might be something else."""
-    if not spare:
-        raise QSWMError(f"No column is left to observe. The columns are {', '.join(table.names)}.")
-    for name in spare if len(spare) > 1 else ():
-        column = table[name]
-        doubts = {
-            "has empty cells": is_empty(column).any(),
-            "sounds like something else": _OTHER_ROLE.search(fold(name)),
-            "counts the rows": _counts_rows(column),
-            "holds text": holds_text(column),
-        }
-        for doubt, found in doubts.items():
-            if found:
-                raise QSWMError(
-                    f"Name the observations: not every column can be taken for one, as {name!r} {doubt}. "
-                    f"The columns are {', '.join(table.names)}."
-                )
-    return tuple(spare)
-
-
-def _assign_roles(table: Table, options: TableOptions, like: Template | None) -> Columns:
-    roles = options.roles(like)
-    for role, usual in _USUAL_NAMES.items():
-        found = [name for name in _spare(table, roles) if fold(name) in usual]
-        if role not in roles and len(found) == 1:
-            roles[role] = found[0]
-    # A history to predict from may lack these columns of `like`, but a spare one might be one of them renamed.
-    if not _spare(table, roles):
-        for role in ("rewards", "episode", "time"):
-            if getattr(options, role) is None and roles.get(role, "") not in table:
-                roles.pop(role, None)
-    for name in _named(roles):
-        table[name]  # An unknown name is the first thing to report.
-    if not roles.get("observations"):
-        roles["observations"] = _all_observations(table, _spare(table, roles))
-    # A reward may be an observation as well.
-    used = [table[name].name for name in _named(roles | {"rewards": ""})]
-    if twice := [name for position, name in enumerate(used) if name in used[:position]]:
-        raise QSWMError(f"The column {twice[0]!r} is named twice. It can have one role.")
-    return Columns(**{role: names for role, names in roles.items() if names})
-
-
-def _labels(column: pd.Series) -> tuple[str, ...]:
-    """The categories of a text column that the user didn't declare, so that a typing slip can't become one."""
-    codes, labels = to_codes(column)
-    seen: dict[str, str] = {}
-    for code in np.argsort(-np.bincount(codes), kind="stable"):  # so that the rarer spelling is the one reported
-        if (twin := seen.setdefault(fold(labels[code]).rstrip("."), labels[code])) != labels[code]:
-            refuse(column, codes == code, f"is nearly {twin!r}. Spell them alike, or list the column in categorical.")
-    return labels
-
-
-def _choose_space(
-    role: str, columns: dict[str, pd.Series], categorical: set[str], marks: set[str]
-) -> tuple[np.ndarray, Space, Categories]:
-    """Values and their space: labels are discrete, columns of 0 and 1 binary, and other numbers a Box."""
-    numbers, categories = {}, {}
-    for name, column in columns.items():
-        if column.name in categorical:
-            categories[name] = to_codes(column)[1]
-        elif holds_text(column):
-            categories[name] = _labels(column)
-        else:
-            numbers[name] = to_numbers(column, marks)
-    continuous = [name for name, values in numbers.items() if ((values != 0) & (values != 1)).any()]
-    if not categories:
-        values = np.stack(list(numbers.values()), axis=-1)
-        if continuous:
-            return values, Box(-np.inf, np.inf, (len(columns),), np.float64), {}
-        return values.astype(bool), MultiBinary(len(columns)), {}
-    if continuous:
-        raise QSWMError(
-            f"The {role} mix categories ({', '.join(categories)}) with numbers ({', '.join(continuous)}). List integer "
-            "codes in categorical, or write each category as a column of 0 and 1."
-        )
-    sizes = [len(categories[name]) if name in categories else 2 for name in columns]
-    if max(sizes) > spaces.MAX_CATEGORIES:
-        name = max(categories, key=lambda name: len(categories[name]))
-        raise QSWMError(f"The column {name!r} has {max(sizes)} categories, and the limit is {spaces.MAX_CATEGORIES}.")
-    space: Space = Discrete(sizes[0]) if len(sizes) == 1 else MultiDiscrete(sizes)
-    return _read_in_space(role, columns, space, categories, marks), space, categories
-
-
-def _read_in_space(
-    role: str, columns: dict[str, pd.Series], space: Space | None, categories: Categories, marks: set[str]
-) -> np.ndarray:
-    """Values (rows, *space.shape) in a space that is already chosen."""
-    size = 0 if space is None else math.prod(spaces.shape_of(space))
-    if space is None or size != len(columns):
-        raise QSWMError(f"The training data has {size} column(s) of {role}, and here they are {list(columns)}.")
-    values = np.stack(
-        [
-            to_codes(column, categories[name])[0] if name in categories else to_numbers(column, marks)
-            for name, column in columns.items()
-        ],
-        axis=-1,
-    )
-    if not isinstance(space, Box):
-        starts, counts = (bound.flatten().tolist() for bound in spaces.categories(space))
-        for column, codes, start, count in zip(columns.values(), values.T, starts, counts, strict=True):
-            outside = (codes < start) | (codes >= start + count) | (codes % 1 != 0)
-            refuse(column, outside, f"must be a whole number from {start} to {start + count - 1}, as in training.")
-        values = values.astype(bool if isinstance(space, MultiBinary) else np.int64)
-    return values.reshape(len(values), *spaces.shape_of(space))
-
-
-def _inherit_categories(like: Template, role: str, names: Sequence[str]) -> Categories:
-    """The categories of `like`, position for position, under the new names."""
-    if like.columns is None:
-        return {}
-    known = like.columns.categories
-    return {name: known[old] for name, old in zip(names, getattr(like.columns, role), strict=False) if old in known}
-
-
-def _unnumbered(name: str) -> str:
-    return re.sub(r"\d+", "0", fold(name))
-
-
-def _number_order(name: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", name)))
-
-
-def _as_wide_as(table: Table, options: TableOptions, like: Template) -> Template:
-    """A lattice's template with this table's cells: those named, or else all that are numbered as its own were."""
-    known, space = like.columns, like.observation_space
-    if known is None or space is None or len(spaces.shape_of(space)) != 1:
-        return like
-    first, *others = map(_unnumbered, known.observations)
-    spare = _spare(table, options.roles(like) | {"observations": ()})
-    numbered = [name for name in spare if _unnumbered(name) == first] if set(others) <= {first} else []
-    for falling in (False, True):  # where the numbers gave the cells' order, the order of the columns doesn't
-        if tuple(sorted(known.observations, key=_number_order, reverse=falling)) == known.observations:
-            numbered.sort(key=_number_order, reverse=falling)
-            break
-    cells = tuple(options.observations or numbered)
-    if len(cells) in (0, len(known.observations)):
-        return like
-    labels = known.categories.get(known.observations[0])
-    categories = known.categories | (dict.fromkeys(cells, labels) if labels else {})
-    columns = known.model_copy(update={"observations": cells, "categories": categories})
-    return Row(columns, on_lattice(space, 1, (len(cells),)), like.action_space)
 
 
 def _cut(values: np.ndarray, lengths: np.ndarray) -> np.ndarray | list[np.ndarray]:
@@ -240,37 +28,148 @@ def _cut(values: np.ndarray, lengths: np.ndarray) -> np.ndarray | list[np.ndarra
     return np.split(values, np.cumsum(lengths)[:-1])
 
 
-def to_trajectories(table: Table, options: TableOptions, like: Template | None, name: str) -> Trajectories:
-    """One step a row. The action and the reward in an episode's last row lead nowhere, and aren't read."""
-    if like is not None and getattr(like, "lattice_axes", 0) > 0:
-        like = _as_wide_as(table, options, like)
-    roles = _assign_roles(table, options, like)
-    marks: set[str] = {options.decimal} if options.decimal else decimal_marks(table)
-    order, lengths = order_rows(table, roles.episode, roles.time, marks)
-    if like is None and lengths.max() < 2:
-        raise QSWMError("No episode has more than one row, so the table shows no step.")
-    departures = np.delete(order, np.cumsum(lengths) - 1)
-    categorical = {table[each].name for each in options.categorical or ()}
+def _episodes(values: np.ndarray, space: Space, lengths: np.ndarray) -> Any:
+    """Packed rows as `Trajectories` takes them. Symbols with gaps stay floats, to hold the NaN."""
 
-    arguments: dict[str, Any] = {}
-    categories: Categories = {}
-    for role, space_name, rows, counts in (
-        ("observations", "observation_space", order, lengths),
-        ("actions", "action_space", departures, lengths - 1),
-    ):
-        columns = {each: table[each].iloc[rows] for each in getattr(roles, role)}
-        if like is not None and like.observation_space is not None:
-            space = getattr(like, space_name)
-            if space is None and not columns:
-                continue
-            found = _inherit_categories(like, role, list(columns))
-            values = _read_in_space(role, columns, space, found, marks)
-        elif columns:
-            values, space, found = _choose_space(role, columns, categorical, marks)
-        else:
-            continue
-        arguments |= {role: _cut(values, counts), space_name: space}
-        categories |= found
-    if roles.rewards:
-        arguments["rewards"] = _cut(to_numbers(table[roles.rewards].iloc[departures], marks), lengths - 1)
-    return Trajectories(**arguments, columns=roles.model_copy(update={"categories": categories}), name=name)
+    def typed(part: spaces.Part) -> np.ndarray:
+        own = part.of(values)
+        if isinstance(part.space, Box) or np.isnan(own).any():
+            return own
+        return own.astype(bool if isinstance(part.space, MultiBinary) else np.int64)
+
+    return nested((_cut(typed(part), lengths) for part in spaces.parts(space)), space)
+
+
+def _read_role(
+    role: str, columns: dict[str, pd.Series], reader: CellReader, categorical: set[str], like: Template | None
+) -> Elements | None:
+    if like is None or like.observation_space is None:
+        return reader.choose(columns, categorical) if columns else None
+    space = like.observation_space if role == "observations" else like.action_space
+    if space is None and not columns:
+        return None
+    trained = getattr(like.columns, role, ())
+    return reader.read_in(role, columns, space, trained, like.columns.categories if like.columns else {})
+
+
+def _order(table: Table, roles: Roles, like: Template | None) -> Order:
+    if roles.times is None:
+        return in_file_order(table, roles.series, "" in (roles.columns.missing or ()))
+    earlier = None if like is None else like.columns
+    time = [table[name] for name in listed(roles.columns.time)]
+    return in_time_order(time, roles.times, roles.series, None if earlier is None else earlier.calendar)
+
+
+def _inputs(table: Table, columns: Columns, before: np.ndarray, after: np.ndarray) -> dict[str, pd.Series]:
+    """The cells that lead from some rows to the next ones. A known input stands in the later row."""
+    return {name: table[name].iloc[after if name in columns.known else before] for name in columns.actions}
+
+
+def _timeline(roles: Roles, order: Order, layout: Layout) -> Timeline:
+    starts = np.searchsorted(layout.places, layout.lengths.cumsum() - layout.lengths)
+    series = roles.labels[roles.series[order.rows[starts]]]
+    if roles.times is None:
+        return Timeline(series)
+    rows = np.full(layout.lengths.sum(), -1)
+    rows[layout.places] = order.rows
+    return Timeline(series, pd.Index(roles.times.array.take(rows, allow_fill=True)), order.calendar)
+
+
+def _last_actions(table: Table, rows: np.ndarray, reader: CellReader, taken: Elements) -> torch.Tensor:
+    """The inputs in each episode's last row, which lead nowhere in the table. Any that can't be read is NaN."""
+    last = {name: table[name].iloc[rows] for name in taken.names}
+    try:
+        values = reader.read_in("actions", last, taken.space, taken.names, taken.categories).values
+    except QSWMError:
+        values = np.full((len(rows), len(last)), np.nan)
+    return torch.from_numpy(values).reshape(len(rows), *spaces.shape_of(taken.space))
+
+
+def _gap_notes(steps: np.ndarray, cuts: np.ndarray) -> list[str]:
+    long = steps > MAX_GAP + 1
+    absent = (steps - 1)[(steps > 1) & ~long & ~cuts].sum()
+    counts = {
+        "{} absent row(s) are steps whose values are missing.": absent,
+        f"{{}} gap(s) of more than {MAX_GAP} steps each start a new episode.": long.sum(),
+        "An input or a reward is missing at {} place(s), and a new episode starts at each.": (cuts & ~long).sum(),
+    }
+    return [note.format(count) for note, count in counts.items() if count]
+
+
+def to_trajectories(table: Table, options: TableOptions, like: Template | None, name: str) -> Trajectories:
+    """One step a row. The action and the reward in an episode's last row lead nowhere, and may be anything."""
+    if like is not None and getattr(like, "lattice_axes", 0) > 0:
+        like = as_wide_as([each.name for each in table.columns if not is_empty(each).all()], options, like)
+    decimal = options.after(like).decimal
+    marks: set[str] = {decimal} if decimal else decimal_marks(table)
+    roles = assign_roles(table, options, like, marks)
+    columns, order = roles.columns, _order(table, roles, like)
+    if like is None and not order.steps.any():
+        raise QSWMError("No episode has more than one row, so the table shows no step.")
+    reader = CellReader(marks, columns.missing or ())
+    categorical = {table[each].name for each in options.categorical or ()}
+    seen = _read_role("observations", {each: table[each] for each in columns.observations}, reader, categorical, like)
+    assert seen is not None
+
+    # Only observations may be missing, so an episode ends where an input or a reward is.
+    links = np.flatnonzero(order.steps == 1)
+    before, after = order.rows[links], order.rows[links + 1]
+    taken = _read_role("actions", _inputs(table, columns, before, after), reader, categorical, like)
+    between = [] if taken is None else [taken.values]
+    if columns.rewards:
+        between.append(to_readings(table[columns.rewards].iloc[before], marks, reader.missing)[:, None])
+    whole = ~np.isnan(np.hstack(between)).any(1) if between else np.ones(len(links), dtype=bool)
+    cuts = (order.steps > 0) & bool(between)
+    cuts[links[whole]] = False
+    if len(links) and not whole.any():
+        raise QSWMError(
+            f"Every step lacks a value in one of {', '.join([*columns.actions, *listed(columns.rewards)])}. "
+            "Fill them in, or leave out the column that has none."
+        )
+    layout = lay_out(order.steps, cuts)
+
+    observations = np.full((layout.lengths.sum(), len(seen.names)), np.nan)
+    observations[layout.places] = seen.values[order.rows]
+    categories = seen.categories | (taken.categories if taken else {})
+    data = Trajectories(
+        _episodes(observations, seen.space, layout.lengths),
+        None if taken is None else _episodes(taken.values[whole], taken.space, layout.lengths - 1),
+        _cut(between[-1][whole, 0], layout.lengths - 1) if columns.rewards else None,
+        observation_space=seen.space,
+        action_space=None if taken is None else taken.space,
+        columns=columns.model_copy(update={"categories": categories, "calendar": order.calendar}),
+        name=name,
+    )
+    data.timeline = _timeline(roles, order, layout)
+    data.notes = (*table.notes, *order.notes, *_gap_notes(order.steps, cuts), *roles.notes)
+    if taken is not None:
+        ends = order.rows[np.searchsorted(layout.places, layout.lengths.cumsum() - 1)]
+        data.last_actions = _last_actions(table, ends, reader, taken)
+    return data
+
+
+def to_actions(table: Table, like: Template) -> torch.Tensor:
+    """A table of nothing but inputs, a row a step, packed as (steps, ...) in the action space of `like`."""
+    options = TableOptions().after(like)
+    marks: set[str] = {options.decimal} if options.decimal else decimal_marks(table)
+    names = (options.actions or ()) + (options.known or ())
+    earlier = like.columns
+    alone = TableOptions(observations=names or None, dayfirst=earlier.dayfirst if earlier else None)
+    roles = assign_roles(table, alone, None, marks)
+    if len(roles.labels) > 1:
+        raise QSWMError(f"Future actions must be one sequence, and these are {len(roles.labels)} episodes.")
+    order = _order(table, roles, None)
+    if (order.steps > 1).any():
+        raise QSWMError(
+            f"Future actions need a row for each step, and one is absent after row {_first_gap(table, order)}."
+        )
+    columns = {name: table[name].iloc[order.rows] for name in roles.columns.observations}
+    for column in columns.values():
+        refuse(column, is_missing(column, options.missing or ()), "is a missing value. Every step needs its inputs.")
+    taken = _read_role("actions", columns, CellReader(marks, ("",)), set(), like)
+    assert taken is not None
+    return torch.from_numpy(taken.values).reshape(-1, *spaces.shape_of(taken.space))
+
+
+def _first_gap(table: Table, order: Order) -> int:
+    return int(table.rows[order.rows[(order.steps > 1).argmax()]])

@@ -14,8 +14,10 @@ from qswm_hybrid.data.arrays import Described, booleans, described, end_to_end, 
 from qswm_hybrid.data.columns import Columns
 from qswm_hybrid.data.masks import has_mask, mask_of, unmasked
 from qswm_hybrid.data.packing import Values, nested, typed
-from qswm_hybrid.data.spaces import Composite, as_tensor, element_names, space_to_json
+from qswm_hybrid.data.spaces import Composite, as_tensor, space_to_json
 from qswm_hybrid.data.spaces import parts as parts_of
+from qswm_hybrid.data.summary import packed_names, summary
+from qswm_hybrid.data.timeline import Timeline
 from qswm_hybrid.data.true_states import TrueStates
 from qswm_hybrid.quantum.processes import Process
 from qswm_hybrid.support.errors import QSWMError
@@ -89,6 +91,9 @@ class Trajectories:
         self.goal: Goal | None = None
         self.true_states: TrueStates | None = None  # those of a quantum world, which only scoring reads
         self.env: str | None = None  # the name from which `make_env` rebuilds the env that the data came from
+        self.timeline: Timeline | None = None  # for data from a table, its times and the labels of its series
+        self.last_actions: Tensor | None = None  # those in each episode's last row of a table; NaN where it has none
+        self.notes: tuple[str, ...] = ()  # on how a file was read
         self.lengths = torch.empty(0, dtype=torch.long)
         # Episodes lie end to end, so memory doesn't depend on how their lengths differ.
         self.flat_observations, self.observation_space = packed(
@@ -114,7 +119,8 @@ class Trajectories:
         first, whole = parts[0], copy.copy(parts[0])
         for index, part in enumerate(parts):
             for name in ("observation_space", "action_space", "columns"):
-                if (given := getattr(part, name)) != (wanted := getattr(first, name)):
+                given, wanted = (getattr(each, name) for each in (part, first))
+                if getattr(given, "meaning", given) != getattr(wanted, "meaning", wanted):
                     raise QSWMError(f"Part {index} must have the first's {name}, {wanted}, not {given}.")
         for name in ("lengths", "flat_observations", "flat_actions", "flat_rewards", "terminated"):
             recorded = [values for part in parts if (values := getattr(part, name)) is not None]
@@ -123,6 +129,8 @@ class Trajectories:
                     f"All parts or none must have {name.removeprefix('flat_')}, and {len(recorded)} of {len(parts)} do."
                 )
             setattr(whole, name, torch.cat(recorded) if recorded else None)
+        whole.timeline = Timeline.concatenate([part.timeline for part in parts])
+        whole.last_actions = None
         whole.env = first.env if all(part.env == first.env for part in parts) else None
         whole.goal = first.goal if all(part.goal == first.goal for part in parts) else None
         whole.truth = first.truth if all(part.truth is first.truth for part in parts) else None
@@ -205,7 +213,7 @@ class Trajectories:
         if not empty.any():
             return
         index = int(empty.nonzero()[0])
-        names = self.columns.observations if self.columns else element_names(self.observation_space)
+        names = packed_names(self.columns.observations if self.columns else (), self.observation_space)
         column = repr(names[index]) if len(names) == len(empty) else index
         raise QSWMError(
             f"Column {column} of the observations has no values in the part of {self.name!r} that trains, so nothing "
@@ -235,6 +243,9 @@ class Trajectories:
         part.flat_observations = self.flat_observations[_ranges(first, lengths)]
         if self.true_states is not None:
             part.true_states = self.true_states.pieces(episodes, starts, _ranges(first, lengths))
+        if self.timeline is not None:
+            part.timeline = self.timeline.pieces(episodes.numpy(), _ranges(first, lengths).numpy())
+        part.last_actions = None
         between = _ranges(first - episodes, lengths - 1)
         part.flat_actions = None if self.flat_actions is None else self.flat_actions[between]
         part.flat_rewards = None if self.flat_rewards is None else self.flat_rewards[between]
@@ -246,14 +257,18 @@ class Trajectories:
         """The first `fraction` of the episodes and the rest; for one record, its earlier and later parts."""
         if not 0 < fraction < 1:
             raise QSWMError(f"The fraction to split at must lie between 0 and 1, not {fraction!r}.")
-        total = len(self) if len(self) > 1 else int(self.lengths[0])
+        one_record = len(self) == 1 or (self.timeline is not None and len(self.timeline.last_episodes) == 1)
+        total = int(self.lengths.sum()) if one_record else len(self)
         if total < 2:
             raise QSWMError("A single observation can't be split.")
         cut = min(max(round(fraction * total), 1), total - 1)
-        if len(self) > 1:
+        if not one_record:
             return self[:cut], self[cut:]
-        zero, middle = torch.tensor([0]), torch.tensor([cut])
-        return self.pieces(zero, zero, middle), self.pieces(zero, middle, total - middle)
+        # Long gaps leave a record in episodes of any lengths, so it is their steps that are counted.
+        before = (cut - self.offsets).clamp(min=0).minimum(self.lengths)
+        early, late = before.nonzero()[:, 0], (before < self.lengths).nonzero()[:, 0]
+        earlier = self.pieces(early, torch.zeros_like(early), before[early])
+        return earlier, self.pieces(late, before[late], (self.lengths - before)[late])
 
     def digest(self) -> str:
         """A hash of the spaces and the values, without any name."""
@@ -266,7 +281,4 @@ class Trajectories:
         return digest.hexdigest()
 
     def __repr__(self) -> str:
-        return (
-            f"Trajectories({self.name!r}, episodes={len(self)}, steps={int(self.lengths.sum())}, "
-            f"observation_space={self.observation_space}, action_space={self.action_space})"
-        )
+        return summary(self)

@@ -1,24 +1,22 @@
-"""Reading one column of a table as numbers, labels or times, and naming the cell that can't be read."""
+"""Reading one column of a table as numbers or labels, and naming the cell that can't be read."""
 
 import re
-import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
-from pandas.tseries.api import guess_datetime_format
 
-from qswm_hybrid.data.cells import HEAD_ROWS, TEXT, Table, is_empty, tidy
+from qswm_hybrid.data.grid import HEAD_ROWS, MISSING, TEXT, Table, fold, is_empty, tidy
 from qswm_hybrid.support.errors import QSWMError
 
-_MISSING = r"(?:|NA|(?i:nan|nat|n/a|null|<na>|#n/a|#[a-z/0]+[!?]))"
 _FLAG = r"(?i:true|false)"
-_PLAIN = r"-?[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?"
 _NUMBER = {
     mark: rf"[-+]?(?:(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{group} '][0-9]{{3}})+)(?:[{mark}][0-9]*)?|[{mark}][0-9]+)"
     r"(?:[eE][-+]?[0-9]+)?"
     for mark, group in (".,", ",.")
 }
+_MARK = re.compile(r"-?99+(\.9+)?|-9(\.9+)?|-[1-9]00+|-?3276[78]|65535|-?[\d.]+e\+[2-9]\d")
 _SIGNS = {"\N{MINUS SIGN}": "-", "\N{NO-BREAK SPACE}": " ", "\N{NARROW NO-BREAK SPACE}": " "}
 
 
@@ -30,20 +28,33 @@ def refuse(column: pd.Series, wrong: np.ndarray, problem: str) -> None:
         raise QSWMError(f"{cell} in row {column.index[first]}, column {column.name!r}, {problem}")
 
 
-def _matches(column: pd.Series, pattern: str) -> np.ndarray:
+def matches(column: pd.Series, pattern: str) -> np.ndarray:
     return column.str.fullmatch(pattern).to_numpy(dtype=bool)
 
 
+def is_missing(column: pd.Series, missing: Sequence[str] = ()) -> np.ndarray:
+    """Which cells are empty, or hold a usual mark such as NA, or one of the file's own marks."""
+    numbers = pd.to_numeric(pd.Series([mark.replace(",", ".") for mark in missing], dtype=object), errors="coerce")
+    if column.dtype != TEXT:
+        marks = numbers.dropna().to_numpy(dtype=np.float32 if column.dtype == np.float32 else float)
+        return is_empty(column) | (column.isin(marks).to_numpy(dtype=bool) if column.dtype.kind in "iuf" else False)
+    spellings = [re.escape(mark) for mark in missing]
+    for number in numbers.dropna():
+        whole, _, fraction = f"{number:f}".rstrip("0").partition(".")
+        spellings.append(f"{whole}[.,]{fraction}0*|{whole}" if not fraction else f"{whole}[.,]{fraction}0*")
+    return matches(column, f"(?:{'|'.join([MISSING, *spellings])})")
+
+
 def require_values(column: pd.Series) -> None:
-    missing = _matches(column, _MISSING) if column.dtype == TEXT else is_empty(column)
-    refuse(column, missing, "is a missing value. Fill it in, or end the episode there with an episode column.")
+    refuse(column, is_missing(column), "is a missing value, and this column can have none. Fill it in.")
 
 
 def holds_text(column: pd.Series) -> bool:
     """Whether a column holds words. One cell that starts like a number makes it numbers, with faults to report."""
-    if column.dtype != TEXT:
+    if column.dtype != TEXT or column.iloc[:HEAD_ROWS].str.match(r"[^\pL\pN]*\pN").any():
         return False
-    return not (_matches(column, _FLAG).all() or column.str.match(r"[^\pL\pN]*\pN").any())
+    present = column[~is_missing(column)]
+    return not (matches(present, _FLAG).all() or present.str.match(r"[^\pL\pN]*\pN").any())
 
 
 def _plain_signs(column: pd.Series) -> pd.Series:
@@ -54,7 +65,7 @@ def _plain_signs(column: pd.Series) -> pd.Series:
 
 def _marks_shown(column: pd.Series) -> set[str]:
     """The decimal marks that some cell proves, by being a number with that mark and not with the other."""
-    point, comma = (_matches(column, _NUMBER[mark]) for mark in ".,")
+    point, comma = (matches(column, _NUMBER[mark]) for mark in ".,")
     return {mark for mark, proof in ((".", point & ~comma), (",", comma & ~point)) if proof.any()}
 
 
@@ -71,13 +82,13 @@ def _decimal_mark(column: pd.Series, marks: set[str]) -> str:
         return "."
     shown = _marks_shown(column)
     if len(shown) == 2:
-        commas = _matches(column, _NUMBER[","]) & ~_matches(column, _NUMBER["."])
+        commas = matches(column, _NUMBER[","]) & ~matches(column, _NUMBER["."])
         refuse(column, commas, "has a decimal comma, and other rows have a decimal point. Use one of them.")
     shown = shown or marks
     if len(shown) != 1:
         refuse(
             column,
-            doubtful & _matches(column, _NUMBER[","]),
+            doubtful & matches(column, _NUMBER[","]),
             "is ambiguous: the mark could set off decimals or thousands. Save the numbers with a decimal point and "
             "no thousands separators, or give decimal='.' or decimal=','.",
         )
@@ -86,32 +97,79 @@ def _decimal_mark(column: pd.Series, marks: set[str]) -> str:
 
 def _to_plain(column: pd.Series, marks: set[str]) -> pd.Series:
     """Numbers as a program writes them: a decimal point, and nothing between thousands."""
-    require_values(column)
-    if _matches(column, _FLAG).all():
+    if matches(column, _FLAG).all():
         return column.str.lower().replace({"true": "1", "false": "0"})
     text = _plain_signs(column)
     mark = _decimal_mark(text, marks)
-    refuse(column, ~_matches(text, _NUMBER[mark]), "isn't a number. If it is a label, list the column in categorical.")
+    refuse(
+        column,
+        ~matches(text, _NUMBER[mark]),
+        "isn't a number. If it marks a missing value, give it as missing. If it is a label, list the column in "
+        "categorical.",
+    )
     return text.str.replace("[, ']" if mark == "." else "[. ']", "", regex=True).str.replace(",", ".", regex=False)
 
 
-def to_numbers(column: pd.Series, marks: set[str]) -> np.ndarray:
-    """Finite float64 values; true and false are 1 and 0. `marks` are the table's decimal marks."""
-    if column.dtype == TEXT:
-        # Most columns are plain already, and cost one pass.
-        plain = "," not in marks and _matches(column, _PLAIN).all()
-        numbers = (column if plain else _to_plain(column, marks)).astype("float64[pyarrow]").to_numpy(dtype=float)
-    else:
-        require_values(column)
-        refuse(column, np.full(len(column), column.dtype.kind in "Mm"), "is a time. Name the column as time.")
-        numbers = column.to_numpy(dtype=float)
-    refuse(column, ~np.isfinite(numbers), "isn't a finite number.")
+def _from_text(column: pd.Series, marks: set[str], missing: Sequence[str]) -> np.ndarray:
+    if "," not in marks:
+        with suppress(ValueError):  # Most columns are plain already, and cost one pass.
+            return column.astype("float64[pyarrow]").to_numpy(dtype=float, na_value=np.nan, copy=True)
+    numbers = np.full(len(column), np.nan)
+    present = ~is_missing(column, missing)
+    numbers[present] = _to_plain(column[present], marks).astype("float64[pyarrow]").to_numpy(dtype=float)
     return numbers
+
+
+def to_readings(column: pd.Series, marks: set[str], missing: Sequence[str] = ()) -> np.ndarray:
+    """Float64 values, with NaN for a missing one; true and false are 1 and 0. `marks` are the table's decimal marks."""
+    if column.dtype.kind in "Mm":
+        refuse(column, ~is_empty(column), "is a time. Name the column as time.")
+    if column.dtype == TEXT:
+        numbers = _from_text(column, marks, missing)
+    else:
+        numbers = column.to_numpy(dtype=float, na_value=np.nan, copy=True)
+    if missing:
+        numbers[is_missing(column if column.dtype != TEXT else pd.Series(numbers), missing)] = np.nan
+    refuse(column, np.isinf(numbers), "isn't a finite number. If it marks a missing value, give it as missing.")
+    return numbers
+
+
+def to_numbers(column: pd.Series, marks: set[str]) -> np.ndarray:
+    """As `to_readings`, for a column in which no value may be missing."""
+    numbers = to_readings(column, marks)
+    if np.isnan(numbers).any():
+        require_values(column)
+    return numbers
+
+
+def refuse_marks(column: pd.Series, numbers: np.ndarray) -> None:
+    """Refuse a value such as -999 that lies far from all the others, as a logger's mark for no reading does."""
+    if np.isnan(numbers).all():
+        return
+    for value in (np.nanmin(numbers), np.nanmax(numbers)):
+        spelled = f"{value:.7g}"
+        if not _MARK.fullmatch(spelled):
+            continue
+        marked = numbers == value
+        others = np.unique(numbers[~marked & ~np.isnan(numbers)])
+        if len(others) < 5:
+            continue
+        distance = np.abs(others - value).min()
+        lone_negative = value < 0 <= others[0] and distance > 20 * np.median(np.diff(others))
+        if distance > (1 if marked.sum() > 1 else 3) * np.ptp(others) or lone_negative:
+            refuse(
+                column,
+                marked,
+                f"looks like a mark for a missing value: it stands in {marked.sum()} row(s), and all others lie from "
+                f"{others[0]:g} to {others[-1]:g}. Give missing={spelled}, or missing='' if it is a real value.",
+            )
 
 
 def _label(value: object) -> str:
     """One spelling for a label that programs write in several: 2 and 2.0, True and TRUE."""
     text = tidy(str(value))
+    if re.fullmatch(r"-?\d+e-\d+", text):
+        return str(float(text))
     return text.lower() if re.fullmatch(_FLAG, text) else re.sub(r"^(-?\d+)[.,]0+$", r"\1", text)
 
 
@@ -133,46 +191,10 @@ def to_codes(column: pd.Series, known: Sequence[str] | None = None) -> tuple[np.
     return codes, labels
 
 
-def _to_dates(column: pd.Series) -> pd.Series:
-    dates = pd.to_datetime(column, format="ISO8601", utc=True, errors="coerce")
-    if dates.notna().any():
-        return dates
-    # Only order and spacing matter, so any century will do for a year of two digits.
-    text = column.str.replace(r"^(\d\d?[-/.]\d\d?[-/.])(\d\d)\b", r"\g<1>20\2", regex=True)
-    dotted = re.match(r"\d+\.\d+\.", text.iloc[0])  # Dates with dots are day first wherever they are written.
-    # pandas sees a 12-hour clock only in a time that reads the same on a 24-hour one.
-    samples = [re.sub(r"\d\d?(:[\d:.]+ ?)[AP]M", r"11\1AM", cell) for cell in text.iloc[[0, -1]]]
-    with warnings.catch_warnings(action="ignore"):  # pandas warns when a date rules out the order asked for
-        guesses = {
-            guess_datetime_format(cell, dayfirst=dayfirst)
-            for cell in samples
-            for dayfirst in ((True,) if dotted else (True, False))
-        }
-    formats = sorted(guess for guess in guesses if guess and not re.match("%Y.%d", guess))
-    readings = [pd.to_datetime(text, format=guess, utc=True, errors="coerce") for guess in formats]
-    best = min(readings, key=lambda reading: reading.isna().sum(), default=dates)
-    for other in readings:
-        if other.notna().all():
-            differ = (other != best).to_numpy()
-            refuse(column, differ, "is ambiguous: the day or the month could come first. Write dates as 2024-01-31.")
-    return best
-
-
-def holds_clock_times(column: pd.Series) -> bool:
-    """Whether every cell is a time of day without a date."""
-    return column.dtype == TEXT and bool(_matches(column, r"\d\d?:\d\d(?::[\d.]+)?(?: ?[AaPp][Mm])?").all())
-
-
-def to_times(column: pd.Series, marks: set[str]) -> np.ndarray:
-    """Times as numbers: a numeric column as it is; dates, clock times and durations in seconds from the earliest."""
-    require_values(column)
-    times = column
-    if column.dtype == TEXT and not any(_matches(_plain_signs(column[:1]), _NUMBER[mark])[0] for mark in ".,"):
-        if re.fullmatch(r"(-?\d+ days? \+?)?\d+:\d\d(:[\d.]+)?", column.iloc[0]):
-            times = pd.to_timedelta(column.where(~_matches(column, r"\d+:\d\d"), column + ":00"), errors="coerce")
-        else:
-            times = _to_dates(column)
-        refuse(column, is_empty(times), "isn't a time like the others. Use numbers, or dates as 2024-01-31 12:00:00.")
-    if times.dtype.kind in "Mm":
-        return (times - times.min()).dt.total_seconds().to_numpy(dtype=float)
-    return to_numbers(column, marks)
+def refuse_slips(column: pd.Series, otherwise: str) -> None:
+    """Refuse labels that differ only in letter case or a final period, so that a typing slip can't become one."""
+    codes, labels = to_codes(column)
+    seen: dict[str, str] = {}
+    for code in np.argsort(-np.bincount(codes), kind="stable"):  # so that the rarer spelling is the one reported
+        if (twin := seen.setdefault(fold(labels[code]).rstrip("."), labels[code])) != labels[code]:
+            refuse(column, codes == code, f"is nearly {twin!r}. Spell them alike, or {otherwise}.")

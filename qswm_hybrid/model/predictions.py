@@ -1,7 +1,7 @@
-"""Forecasts from the end of each recorded episode as a table, and the future actions that they are made for."""
+"""Forecasts from the end of each recorded series as a table, and the future actions that they are made for."""
 
-from pathlib import Path
-from typing import NamedTuple, cast
+from collections.abc import Iterator
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -9,102 +9,137 @@ import torch
 from gymnasium.spaces import Box, Space
 from torch import Tensor
 
-from qswm_hybrid.data import Columns, Trajectories
-from qswm_hybrid.data.cells import read_cells
+from qswm_hybrid.data import Trajectories
 from qswm_hybrid.data.packing import leaves
-from qswm_hybrid.data.spaces import element_names, parts
-from qswm_hybrid.data.values import to_codes
+from qswm_hybrid.data.spaces import has_reals, parts
+from qswm_hybrid.data.summary import packed_names
+from qswm_hybrid.data.timeline import spelled
 from qswm_hybrid.model import QSWM
 from qswm_hybrid.support.errors import QSWMError
-from qswm_hybrid.tasks.loading import load_data
+
+_BOUNDS = {"low": 0.025, "high": 0.975}
 
 
-class _ActionsAlone(NamedTuple):
-    """A template that reads actions as if they were observations, and so keeps each episode's last row."""
+class Outlook(NamedTuple):
+    """What forecasts start from: an episode for each series, its label, the actions to come, and notes on those."""
 
-    columns: Columns | None
-    observation_space: Space | None
-    action_space: None = None
-
-
-def _read_actions(source: str | Path, data: Trajectories, **options: str | None) -> Trajectories:
-    known = data.columns
-    columns = known and Columns(observations=known.actions, categories=known.categories)
-    actions = load_data(source, like=_ActionsAlone(columns, data.action_space), **options)  # type: ignore[arg-type]
-    if not isinstance(actions, Trajectories):
-        raise QSWMError(f"{source} holds counts, not actions.")
-    return actions
+    past: Trajectories
+    labels: np.ndarray
+    horizon: int
+    actions: Tensor | None = None
+    notes: tuple[str, ...] = ()
 
 
-def planned_actions(path: Path, data: Trajectories, decimal: str | None) -> Tensor:
-    """The one sequence of actions in a file, for each episode of `data`."""
-    if data.action_space is None:
-        raise QSWMError("The model was trained without actions, so it takes no --future-actions.")
-    plan = _read_actions(path, data, decimal=decimal)
-    if len(plan) > 1:
-        raise QSWMError(f"--future-actions must hold one sequence of actions, and {path} has {len(plan)} episodes.")
-    return plan.flat_observations.expand(len(data), *plan.flat_observations.shape)
+def outlook(data: Trajectories, horizon: int | None, plan: Tensor | None = None) -> Outlook:
+    """The end of each series in `data`, and its future: a `plan` for all, the table's own, or the last action held."""
+    last = np.arange(len(data)) if data.timeline is None else data.timeline.last_episodes
+    labels = last if data.timeline is None else data.timeline.series[last]
+    past = data[torch.from_numpy(last)]
+    if plan is not None:
+        return Outlook(past, labels, horizon or len(plan), plan.expand(len(past), *plan.shape))
+    if past.flat_actions is None:
+        return Outlook(past, labels, horizon or 1)
+    if past.columns is not None and past.columns.known and (ahead := _rows_ahead(past)).all():
+        return _from_rows_ahead(past, labels, horizon or int(ahead.min()), ahead)
+    held = None if data.last_actions is None else data.last_actions[last]
+    which = "the action in its last row"
+    if held is None or held.isnan().any():
+        if past.lengths.min() < 2:
+            raise QSWMError(
+                f"Episode {labels[int(past.lengths.argmin())]} has one observation and no action to hold, so give "
+                "--future-actions FILE."
+            )
+        held = past.flat_actions[(past.lengths - 1).cumsum(0) - 1]
+        which = "the action that led to its last observation"
+    note = f"Each episode goes on with {which}. Give other actions with --future-actions FILE."
+    steps = horizon or 1
+    return Outlook(past, labels, steps, held[:, None].expand(-1, steps, *held.shape[1:]), (note,))
 
 
-def held_actions(source: str, data: Trajectories, horizon: int, decimal: str | None) -> tuple[Tensor | None, list[str]]:
-    """Each episode's last recorded action, `horizon` times over, and notes on which action that is."""
-    if data.flat_actions is None:
-        return None, []
-    notes, last, which = [], None, "the action in its last row"
-    if data.columns is not None:
-        order = {"episode": data.columns.episode or "", "time": data.columns.time or ""}
-        try:
-            rows = _read_actions(source, data, decimal=decimal, **order)
-            last = rows.flat_observations[rows.lengths.cumsum(0) - 1]
-        except QSWMError as error:  # all other rows have been read already, and a last row may leave its action out
-            notes.append(f"The last row's action is not used. {error}")
-    if last is None:
-        if data.lengths.min() < 2:
-            episode = _episode_labels(source, data)[int(data.lengths.argmin())]
-            problem = f"Episode {episode} has one observation and no action to hold, so give --future-actions FILE."
-            raise QSWMError(" ".join([*notes, problem]))
-        last, which = data.flat_actions[(data.lengths - 1).cumsum(0) - 1], "the action that led to its last observation"
-    notes.append(f"Each episode goes on with {which}. Give other actions with --future-actions FILE.")
-    return last[:, None].expand(-1, horizon, *last.shape[1:]), notes
+def _rows_ahead(data: Trajectories) -> Tensor:
+    """How many rows at the end of each episode have inputs and no observation."""
+    counts = data.value_counts.split(data.lengths.tolist())
+    return torch.stack([(each[1:].flip(0).cumsum(0) == 0).sum() for each in counts])
 
 
-def _episode_labels(source: str, data: Trajectories) -> np.ndarray:
-    if data.columns is None or data.columns.episode is None:
-        return np.arange(len(data))
-    table = read_cells(Path(source).expanduser(), [data.columns.episode, *data.columns.observations])
-    return np.array(to_codes(table[data.columns.episode])[1])
+def _from_rows_ahead(data: Trajectories, labels: np.ndarray, horizon: int, ahead: Tensor) -> Outlook:
+    if horizon > ahead.min():
+        raise QSWMError(f"horizon={horizon} needs as many rows of known inputs, and there are {int(ahead.min())}.")
+    episodes = torch.arange(len(data))
+    past = data.pieces(episodes, torch.zeros_like(episodes), data.lengths - ahead)
+    coming = data.pieces(episodes, past.lengths - 1, torch.full_like(ahead, horizon + 1))
+    actions = cast(Tensor, coming.flat_actions).unflatten(0, (len(data), horizon))
+    note = "The last rows have inputs and no observations, so they are the steps to forecast."
+    return Outlook(past, labels, horizon, actions, (note,))
 
 
-def forecast_table(model: QSWM, source: str, data: Trajectories, horizon: int, actions: Tensor | None) -> pd.DataFrame:
-    """Forecasts from the end of each episode: its label, the step ahead, and the model's observation columns."""
-    size, labels = model.history, _episode_labels(source, data)
+def _by_column(forecasts: list[Any], space: Space, order: Tensor, horizon: int) -> Iterator[tuple[np.ndarray, bool]]:
+    """Forecasts of groups of episodes as columns of a row a step, and whether each is real-valued."""
+    groups = zip(*(leaves(forecast, space, "forecast") for forecast in forecasts), strict=True)
+    for part, values in zip(parts(space), groups, strict=True):
+        real = isinstance(part.space, Box)
+        rows = torch.cat(values).cpu()[order].reshape(len(order) * horizon, -1)
+        yield from ((column, real) for column in (rows if real else rows.long()).numpy().T)
+
+
+def _level(quantiles: Any, index: int) -> Any:
+    if isinstance(quantiles, dict):
+        return {key: _level(part, index) for key, part in quantiles.items()}
+    return tuple(_level(part, index) for part in quantiles) if isinstance(quantiles, tuple) else quantiles[index]
+
+
+def _times(past: Trajectories, horizon: int, taken: list[str]) -> list[pd.Series]:
+    """The column of the times that are forecast, if the table had times."""
+    timeline = past.timeline
+    if timeline is None or timeline.times is None or timeline.calendar is None or past.columns is None:
+        return []
+    ends = timeline.times[past.lengths.cumsum(0).numpy() - 1]
+    first, *others = (timeline.calendar.following(end, horizon) for end in ends)
+    own = past.columns.time
+    name = own if isinstance(own, str) and own not in taken else "time"
+    return [pd.Series(spelled(first.append(others)), name=name)]
+
+
+def forecast_table(model: QSWM, view: Outlook) -> pd.DataFrame:
+    """A row for each series and step ahead: its label, the step, the observations, their 95% intervals and the time."""
+    data, horizon, size = view.past, view.horizon, model.history
     if data.lengths.min() < size:
         raise QSWMError(
-            f"The model forecasts from {size} observations, and episode {labels[int(data.lengths.argmin())]} of "
+            f"The model forecasts from {size} observations, and episode {view.labels[int(data.lengths.argmin())]} of "
             f"{data.name} has {int(data.lengths.min())}."
         )
     space = cast(Space, model.observation_space)
     sizes = data.lengths if model.recurrent else torch.full_like(data.lengths, size)
-    groups, rollouts = [(sizes == each).nonzero()[:, 0] for each in sizes.unique()], []
+    groups = [(sizes == each).nonzero()[:, 0] for each in sizes.unique()]
+    rollouts, quantiles = [], []
     for rows in groups:
-        ends = data.pieces(rows, (data.lengths - sizes)[rows], sizes[rows])
-        future = None if actions is None else actions[rows]
-        forecast = model.rollout(ends.observations, horizon, future, ends.actions)
-        rollouts.append(leaves(forecast, space, "forecast"))
-    values: list[np.ndarray] = []
-    for part, forecasts in zip(parts(space), zip(*rollouts, strict=True), strict=True):
-        rollout = torch.cat(forecasts).cpu()[torch.cat(groups).argsort()].reshape(len(data) * horizon, -1)
-        values.extend((rollout if isinstance(part.space, Box) else rollout.long()).numpy().T)
+        ends = model.conformed(data.pieces(rows, (data.lengths - sizes)[rows], sizes[rows]))
+        belief = model.observe(ends.observations, ends.actions)
+        future = None if view.actions is None else view.actions[rows]
+        rollouts.append(model.rollout(belief, horizon, future))
+        if has_reals(space):
+            quantiles.append(model.quantiles(belief, list(_BOUNDS.values()), horizon, future))
+    order = torch.cat(groups).argsort()
+    values, real = zip(*_by_column(rollouts, space, order, horizon), strict=True)
 
     resized = model.columns and len(model.columns.observations) != len(values)  # a lattice of another size
     columns = data.columns if resized else model.columns
-    numbered = [f"observation_{index}" for index in range(len(values))]
-    names = columns.observations if columns else element_names(space) or numbered
+    names = packed_names(columns.observations if columns else (), space)
+    names = names or [f"observation_{index}" for index in range(len(values))]
     categories = columns.categories if columns else {}
+    episode = data.columns and data.columns.episode
     series = [
-        pd.Series(labels.repeat(horizon), name=(data.columns and data.columns.episode) or "episode"),
+        pd.Series(view.labels.repeat(horizon), name=episode if episode and isinstance(episode, str) else "episode"),
         pd.Series(np.tile(np.arange(1, horizon + 1), len(data)), name="step"),
     ]
     for name, column in zip(names, values, strict=True):
         series.append(pd.Series(np.array(categories[name])[column] if name in categories else column, name=name))
-    return pd.concat(series, axis=1)
+    bounds = {
+        bound: list(_by_column([_level(each, index) for each in quantiles], space, order, horizon))
+        for index, bound in enumerate(_BOUNDS if quantiles else ())
+    }
+    plainly = sum(real) == 1 and not set(names) & set(_BOUNDS)
+    for position in np.flatnonzero(real):
+        for bound, found in bounds.items():
+            series.append(pd.Series(found[position][0], name=bound if plainly else f"{names[position]}_{bound}"))
+    return pd.concat([*series, *_times(data, horizon, [each.name for each in series])], axis=1)

@@ -3,20 +3,22 @@
 import inspect
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
+import torch
 
 from qswm_hybrid.data.cells import from_frame, read_cells
 from qswm_hybrid.data.counts import Counts
 from qswm_hybrid.data.counts_file import is_counts_file, read_counts
-from qswm_hybrid.data.npz import read_arrays
-from qswm_hybrid.data.spaces import Composite
-from qswm_hybrid.data.tables import TableOptions, Template, to_trajectories
+from qswm_hybrid.data.npz import bare_array, read_arrays
+from qswm_hybrid.data.tables import to_actions, to_trajectories
+from qswm_hybrid.data.templates import TableOptions, Template
 from qswm_hybrid.data.trajectories import Trajectories
 from qswm_hybrid.envs import memory, processes, spins
 from qswm_hybrid.envs.collect import KEYS, Policy, collect_named
@@ -38,6 +40,10 @@ class Task(NamedTuple):
     description: str
 
 
+Names = str | int | Sequence[str | int]
+"""A column or several, by name or, in a table without a header, by position from 0."""
+
+_ARRAYS = (".npz", ".npy")
 _WORLDS = {
     "key-door": "A partly observed grid with a key, a door and a goal",
     "machine": "A random finite-state machine",
@@ -81,57 +87,96 @@ def keys_of_task(source: str) -> list[str]:
 
 
 def load_data(
-    source: str | os.PathLike[str] | pd.DataFrame,
+    source: str | os.PathLike[str] | pd.DataFrame | pd.Series,
     *,
-    observations: Sequence[str] | None = None,
-    actions: Sequence[str] | None = None,
-    rewards: str | None = None,
-    episode: str | None = None,
-    time: str | None = None,
-    categorical: Sequence[str] | None = None,
+    observations: Names | None = None,
+    actions: Names | None = None,
+    known: Names | None = None,
+    rewards: str | int | None = None,
+    episode: Names | None = None,
+    time: Names | None = None,
+    categorical: Names | None = None,
+    missing: str | float | Sequence[str | float] | None = None,
     decimal: Literal[".", ","] | None = None,
+    dayfirst: bool | None = None,
+    encoding: str | None = None,
     like: Template | None = None,
     policy: Policy | None = None,
 ) -> Trajectories | Counts:
-    """Generate a task (`name:key=value,...`), or read arrays (.npz, .npy) or a table (CSV, .xlsx, .parquet, DataFrame).
+    """Generate a task (`name:key=value,...`), or read arrays (.npz, .npy) or a table, from a file or from pandas.
 
     `gym:Pendulum-v1` collects episodes from any Gymnasium env. There and in the built-in worlds, actions are random,
     or those of `policy(observations, actions)`, which is given the episode so far.
 
     A file of circuits and their outcome counts, in pyGSTi's text format, is known by its content and gives `Counts`.
 
-    A table has one step a row. `observations`, `actions`, `rewards`, `episode` and `time` name its columns,
-    `categorical` lists those whose numbers are codes, and `decimal` settles numbers such as 1,234. With `like`, a
-    fitted model or its training data, the file is read with the same columns, category codes and spaces.
+    A table has one step a row. It is text, perhaps compressed, or .xlsx, .parquet or .mat. Its time and its series are
+    found by what the columns hold, and the result's `repr` says what was read.
+
+    Args:
+        source: a task, a path, a DataFrame or a Series.
+        observations: the columns to forecast; by default all that have no other role.
+        actions: inputs that are taken after their row's observation.
+        known: inputs that stand in the row that they help to forecast, such as that day's price.
+        rewards: the column of rewards.
+        episode: the columns that tell series apart, or "" for one series.
+        time: the columns that give the time, or "" for the file's order.
+        categorical: columns whose numbers are codes.
+        missing: the file's own marks for a missing value, such as -999, or "" to say that it has none.
+        decimal: settles numbers such as 1,234.
+        dayfirst: settles dates such as 01/02/2024.
+        encoding: that of a text file; by default UTF-8.
+        like: a fitted model or its training data, whose columns, choices, category codes and spaces the file shares.
+        policy: for an env, what acts in it.
 
     >>> len(load_data("eca:rule=110,episodes=8").observations)
     8
     """
-    options = TableOptions(
-        observations=observations,
-        actions=actions,
-        rewards=rewards,
-        episode=episode,
-        time=time,
-        categorical=categorical,
-        decimal=decimal,
-    )
+    roles = {"observations": observations, "actions": actions, "known": known, "rewards": rewards}
+    layout = {"episode": episode, "time": time, "categorical": categorical}
+    spelling = {"missing": missing, "decimal": decimal, "dayfirst": dayfirst, "encoding": encoding}
+    given: dict[str, Any] = {**roles, **layout, **spelling}
+    options = TableOptions(**given)
     task = _TASK.fullmatch(source) if isinstance(source, str) else None
     if policy is not None and not (task and task[1] in TASKS and TASKS[task[1]].generator is collect_named):
         raise QSWMError(f"policy applies only to gym:ID and to the worlds {', '.join(_WORLDS)}.")
-    if isinstance(source, pd.DataFrame):
+    if isinstance(source, pd.DataFrame | pd.Series):
         return to_trajectories(from_frame(source), options, like, "data")
     if not isinstance(source, str | os.PathLike):
         raise QSWMError(
-            f"source must be a task, a path or a DataFrame, and is a {type(source).__name__}. "
+            f"source must be a task, a path, a DataFrame or a Series, and is a {type(source).__name__}. "
             "Pass arrays to Trajectories."
         )
     if task and (task[1] in TASKS or not os.path.exists(source)):
         _refuse_table_options(options, task[0])
         return _generate(task[0], task[1], task[2] or "", policy)
     path = Path(source).expanduser()
-    try:
+    with _reading(path):
         return _read(path, options, like)
+
+
+def load_actions(source: Path | pd.DataFrame | pd.Series, like: Template) -> torch.Tensor:
+    """One sequence of actions, (steps, ...), from a table that has the action columns of `like`, or from an array."""
+    if like.action_space is None:
+        raise QSWMError("The model was trained without actions, so it takes no future actions.")
+    if not isinstance(source, Path):
+        return to_actions(from_frame(source), like)
+    options = TableOptions().after(like)
+    path = source.expanduser()
+    with _reading(path):
+        if path.suffix.lower() not in _ARRAYS:
+            return to_actions(read_cells(path, options.names, options.encoding, options.decimal), like)
+        plan = Trajectories(read_arrays(path)["observations"], observation_space=like.action_space)
+        if len(plan) > 1:
+            raise QSWMError(f"Future actions must be one sequence, and these are {len(plan)} episodes.")
+        return plan.flat_observations
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    """Names the file in whatever goes wrong."""
+    try:
+        yield
     except FileNotFoundError:
         raise QSWMError(f"The file {path} doesn't exist.") from None
     except OSError as error:
@@ -166,16 +211,27 @@ def _read(path: Path, options: TableOptions, like: Template | None) -> Trajector
     if is_counts_file(path):
         _refuse_table_options(options, "a file of counts")
         return read_counts(path)
-    if path.suffix.lower() not in (".npz", ".npy"):
-        if like is not None and any(
-            isinstance(each, Composite) for each in (like.observation_space, like.action_space)
-        ):
-            raise QSWMError("Dict and Tuple spaces are read from .npz, with arrays such as observations.speed.")
-        return to_trajectories(read_cells(path, options.names(like)), options, like, path.name)
-    _refuse_table_options(options, "a file of arrays")
+    if path.suffix.lower() in _ARRAYS:
+        return _read_arrays(path, options, like)
+    chosen = options.after(like)
+    table = read_cells(path, chosen.names, chosen.encoding, chosen.decimal)
+    return to_trajectories(table, options, like, path.name)
+
+
+def _read_arrays(path: Path, options: TableOptions, like: Template | None) -> Trajectories:
+    bare = path.suffix.lower() == ".npy"
+    symbols = bare and options.categorical == ("observations",)
+    _refuse_table_options(options.model_copy(update={"categorical": None}) if symbols else options, "a file of arrays")
     arrays = read_arrays(path)
+    notes: list[str] = []
+    if bare:
+        arrays["observations"], notes = bare_array(
+            arrays["observations"], one_record=options.episode == (), symbols=symbols or like is not None
+        )
     if like is not None:
         if not _other_size(arrays["observations"], like):  # only a model knows whether it runs on another lattice
             arrays["observation_space"] = like.observation_space
         arrays["action_space"] = like.action_space if "actions" in arrays else None
-    return Trajectories(**arrays, name=path.name)
+    data = Trajectories(**arrays, name=path.name)
+    data.notes = tuple(notes)
+    return data

@@ -111,7 +111,7 @@ def test_predict_takes_no_action_from_another_episode(qswm, tank):
     qswm("fit tank.csv --observations level --actions pump --backend linear --history 1 --epochs 1 --out one.qswm")
     Path("now.csv").write_text("level,pump\n0.5,2\n")
     expected = QSWM.load("one.qswm").predict([[[0.5]]], [[2.0]]).item()
-    assert json.loads(qswm("predict one.qswm now.csv --json").out)["rows"] == [[0, 1, pytest.approx(expected)]]
+    assert json.loads(qswm("predict one.qswm now.csv --json").out)["rows"][0][:3] == [0, 1, pytest.approx(expected)]
     Path("now.csv").write_text("episode,level,pump\na,0.1,3\na,0.2,\nb,0.5,\n")
     assert "Episode b has one observation" in qswm("predict one.qswm now.csv", code=2).err
 

@@ -15,7 +15,7 @@ from qswm_hybrid.data.packing import pack, unpack
 from qswm_hybrid.data.spaces import space_from_json, space_to_json
 from qswm_hybrid.envs.collect import collect
 from qswm_hybrid.evaluation import Constant, LastValue, score
-from qswm_hybrid.model.predictions import forecast_table, held_actions
+from qswm_hybrid.model.predictions import forecast_table, outlook
 
 QUICK = {"epochs": 1, "progress": False}
 RNG = np.random.default_rng(0)
@@ -129,13 +129,13 @@ def test_a_saved_model_forecasts_a_table_from_an_archive(car, tmp_path):
     np.savez(tmp_path / "car.npz", **arrays)
     loaded = QSWM.load(tmp_path / "car.qswm")
     data = load_data(tmp_path / "car.npz", like=loaded)
-    table = forecast_table(loaded, "car.npz", data, 1, held_actions("car.npz", data, 1, None)[0])
+    table = forecast_table(loaded, outlook(data, 1))
     expected = car.predict(CAR, cut(PEDALS, -1), PEDALS)
     assert table["gear"].tolist() == expected["gear"].tolist()
     np.testing.assert_allclose(table[["speed.0", "speed.1"]], expected["speed"], rtol=1e-6)
-    pd.DataFrame({"gear": [0, 1]}).to_csv(tmp_path / "car.csv")
-    with pytest.raises(QSWMError, match=r"read from \.npz"):
-        load_data(tmp_path / "car.csv", like=loaded)
+    assert list(table)[-4:] == ["speed.0_low", "speed.0_high", "speed.1_low", "speed.1_high"]
+    with pytest.raises(QSWMError, match=r"Unknown column 'speed\.0'"):
+        load_data(pd.DataFrame({"gear": [0, 1]}), like=loaded)
 
 
 def test_each_part_is_scored_as_it_would_be_alone():

@@ -76,3 +76,21 @@ def test_a_truncated_archive_is_explained(path):
     path.write_bytes(path.read_bytes()[:200])
     with pytest.raises(QSWMError, match="isn't a readable NumPy file"):
         load_data(path)
+
+
+def test_a_bare_array_with_time_down_its_columns_is_ambiguous(tmp_path):
+    walks = np.random.default_rng(0).normal(size=(96, 7)).cumsum(0)
+    np.save(tmp_path / "walks.npy", walks)
+    with pytest.raises(QSWMError, match=r"96 episodes of 7 steps, or one record of 96 steps.*episode=''"):
+        load_data(tmp_path / "walks.npy")
+    np.testing.assert_array_equal(load_data(tmp_path / "walks.npy", episode="").observations[0], walks)
+    np.save(tmp_path / "short.npy", np.random.default_rng(0).normal(size=(96, 7)).cumsum(1))
+    assert len(load_data(tmp_path / "short.npy")) == 96
+
+
+def test_whole_readings_are_quantities_unless_they_are_called_labels(tmp_path):
+    np.save(tmp_path / "readings.npy", (500 + 20 * np.sin(np.arange(96) / 3)).astype(int)[None])
+    assert load_data(tmp_path / "readings.npy").flat_observations.is_floating_point()
+    assert load_data(tmp_path / "readings.npy", categorical="observations").observation_space == Discrete(520)
+    np.save(tmp_path / "symbols.npy", np.random.default_rng(0).integers(50, size=(3, 200)))
+    assert load_data(tmp_path / "symbols.npy").observation_space == Discrete(50)
