@@ -11,6 +11,8 @@ Every function takes the same request:
     steps                   the steps to take. An `instrument` measures at each, other models after the last.
     free                    leaves the angles that depend on the history or the actions as parameters, which
                             `parameter_values` gives for any episodes. The history then sets only a length.
+
+Observables that don't commute take a circuit for each of `model.backend.bases`. `basis` picks one, by default the first.
 """
 
 import copy
@@ -25,7 +27,7 @@ from gymnasium.spaces import Space
 from qiskit import QuantumCircuit
 from torch import Tensor
 
-from qswm_hybrid.backends.movable import Exportable
+from qswm_hybrid.backends.movable import Exportable, HasBases
 from qswm_hybrid.circuits.aer import finite_rows, qiskit_circuit
 from qswm_hybrid.circuits.export import diagram, openqasm, qnode, with_parameters
 from qswm_hybrid.circuits.program import Program
@@ -35,7 +37,7 @@ from qswm_hybrid.dynamics.belief import Belief
 from qswm_hybrid.model import QSWM
 from qswm_hybrid.networks.codecs import Codec, Reals
 from qswm_hybrid.networks.joint import Joint
-from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.support.errors import QSWMError, unknown
 from qswm_hybrid.support.files import require_writable, write_atomically
 
 FILES = ("circuit.qasm", "circuit.txt", "circuit.json")
@@ -62,9 +64,10 @@ def to_qiskit(
     *,
     past_actions: Any = None,
     free: bool = False,
+    basis: str | None = None,
 ) -> QuantumCircuit:
     """The circuit with its measurements. A key of its counts, read as a binary number, is the outcome's code."""
-    return _compile(model, history, actions, steps, past_actions, free).circuit()
+    return _compile(model, history, actions, steps, past_actions, free, basis).circuit()
 
 
 def to_qnode(
@@ -75,6 +78,7 @@ def to_qnode(
     *,
     past_actions: Any = None,
     free: bool = False,
+    basis: str | None = None,
     shots: int | None = None,
     seed: int = 0,
 ) -> Any:
@@ -82,7 +86,7 @@ def to_qnode(
 
     With `free` it takes one row of `parameter_values`, and otherwise no arguments.
     """
-    compiled = _compile(model, history, actions, steps, past_actions, free)
+    compiled = _compile(model, history, actions, steps, past_actions, free, basis)
     return qnode(compiled.program, compiled.angles, free=compiled.free, shots=shots, seed=seed)
 
 
@@ -120,17 +124,24 @@ def export(
 ) -> dict[str, Any]:
     """Write `FILES` in `folder`: OpenQASM 3, a diagram and a description, which is also returned.
 
-    It replaces an earlier export, and no other file.
+    Each basis after the first gets a file such as circuit-XZ.qasm. It replaces an earlier export, and no other file.
     """
     compiled = _compile(model, history, actions, steps, past_actions, free)
     *drawn, described = (Path(folder).expanduser() / name for name in FILES)
     require_writable(described, "an exported circuit", rb'\{\n  "backend": ')
-    for path in drawn:  # these look like anyone's, so only the description beside them shows them to be ours
+    further = {described.with_name(f"circuit-{basis}.qasm"): basis for basis in _bases(model)[1:]}
+    for path in (
+        *drawn,
+        *further,
+    ):  # these look like anyone's, so only the description beside them shows them to be ours
         require_writable(path, "an exported circuit", b"" if described.exists() else rb"(?!)")
     circuit, description = compiled.circuit(), compiled.description
     texts = openqasm(circuit), diagram(circuit), json.dumps(description, indent=2) + "\n"
     for name, text in zip(FILES, texts, strict=True):
         write_atomically(Path(folder) / name, text.encode())
+    for path, basis in further.items():
+        turned = to_qiskit(model, history, actions, steps, past_actions=past_actions, free=free, basis=basis)
+        write_atomically(path, openqasm(turned).encode())
     return description
 
 
@@ -147,6 +158,10 @@ def require_exportable(model: QSWM) -> Exportable:
     raise QSWMError(f"Only pennylane, channel and instrument models have a circuit to export, and this is {name}.")
 
 
+def _bases(model: QSWM) -> list[str]:
+    return model.backend.bases if isinstance(model.backend, HasBases) else []
+
+
 def _require_steps(model: QSWM, steps: int) -> dict[str, int]:
     """The cost of one step, if the model can be exported for so many."""
     step = require_exportable(model).step_cost()
@@ -158,7 +173,9 @@ def _require_steps(model: QSWM, steps: int) -> dict[str, int]:
 
 
 @torch.no_grad()
-def _compile(model: QSWM, history: Any, actions: Any, steps: int, past_actions: Any, free: bool) -> _Compiled:
+def _compile(
+    model: QSWM, history: Any, actions: Any, steps: int, past_actions: Any, free: bool, basis: str | None = None
+) -> _Compiled:
     backend = require_exportable(model)
     step = _require_steps(model, steps)
     if history is None and past_actions is not None:
@@ -174,6 +191,10 @@ def _compile(model: QSWM, history: Any, actions: Any, steps: int, past_actions: 
         slots = varies.nonzero()[:, 0].tolist()
     else:
         program, angles = _program(model, belief, future)
+    if basis is not None and basis not in _bases(model):
+        raise unknown("basis", basis, _bases(model))
+    if isinstance(backend, HasBases):
+        program, angles = backend.in_basis(program, angles, basis or backend.bases[0])
     reading = backend.reading(program)
     if backend.measures_each_step:
         reading["observations"] = _labels(model, reading["observations"])

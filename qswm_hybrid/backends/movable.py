@@ -42,6 +42,18 @@ class Exportable(Protocol):
         """`Program.cost` of one step alone. Empty where it can't be written as gates."""
 
 
+@runtime_checkable
+class HasBases(Protocol):
+    """An `Exportable` whose readout may take several circuits, which differ only in their last gates."""
+
+    @property
+    def bases(self) -> list[str]:
+        """The axis of each qubit, for each of them."""
+
+    def in_basis(self, program: Program, angles: Tensor, basis: str) -> tuple[Program, Tensor]:
+        """What `program` gave, with the gates that turn its measurement into one in `basis`."""
+
+
 class Movable(nn.Module):
     """A backend that can run as gates.
 

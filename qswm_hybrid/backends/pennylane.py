@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Annotated, Any, NamedTuple
+from functools import partial
+from typing import Annotated, Any, NamedTuple, get_args
 
 import torch
 from pydantic import Field, NonNegativeInt, PositiveInt
@@ -13,9 +14,11 @@ from qswm_hybrid.backends.movable import Parameterised, register_qubits
 from qswm_hybrid.circuits.ansatz import Ansatz, Entanglers, Leaky, pairs
 from qswm_hybrid.circuits.engines import Engine, Weighted
 from qswm_hybrid.circuits.layout import Layout
-from qswm_hybrid.circuits.own_step import OwnStep
-from qswm_hybrid.circuits.preparation import Amplitudes, Angles, PreparationName
-from qswm_hybrid.circuits.program import Program
+from qswm_hybrid.circuits.observables import Observables, basis_of
+from qswm_hybrid.circuits.own_preparation import OwnPreparation, qubits_of
+from qswm_hybrid.circuits.own_step import OwnCircuit, OwnStep
+from qswm_hybrid.circuits.preparation import Amplitudes, Angles, Preparation, PreparationName
+from qswm_hybrid.circuits.program import Program, Segment
 from qswm_hybrid.circuits.readout import ReadoutName, feature_count, feature_rule, features
 from qswm_hybrid.networks.layers import require_weights, weights
 from qswm_hybrid.support.errors import QSWMError
@@ -47,16 +50,18 @@ class Circuit(Parameterised, Backend[CircuitState]):
     Args:
         task: the sizes of observations and actions.
         dim: 2^n. By default `TaskShape.default_dim`, and with ancillas at most 8, or 16 for an observation of more
-            than 8 numbers.
+            than 8 numbers. A `preparation` that is written for some number of qubits decides it instead.
         depth: the entangling layers in each of U1 and U2, and the re-uploads; at most 100. By default 2, or 1 in
             each of more than four blocks.
         blocks: the number of U2 D U1 in a step, so of places where the action enters; at most 100. By default 1,
             or 12 for a multi-step task with discrete actions and ancillas, to give each action its own channel.
         ancillas: wires that are reset after each step, which lets it forget. By default 1 for a multi-step task,
             else 0, and 0 for a `step` that is written for n wires. With the n qubits they number at most 16.
-        preparation: "amplitude", or "angle" or "reuploading" (see `Angles`).
+        preparation: "amplitude", or "angle" or "reuploading" (see `Angles`), or a quantum function of the evidence
+            (see `OwnPreparation`).
+        preparation_size: the numbers that such a function takes; by default n.
         ansatz: where the CNOTs of a layer are: "ring", "chain" or "full" (see `pairs`).
-        readout: "probabilities", "z" or "zz" (see `features`).
+        readout: "probabilities", "z" or "zz" (see `features`), or a list of observables (see `Observables`).
         step: a quantum function `step(weights, angles)` to use for U (see `OwnStep`).
         weight_shape: of the weights that `step` takes; by default (depth, wires, 3).
         entangle: False drops every two-qubit gate of the built-in step and of re-uploading, but for the leaks.
@@ -64,7 +69,11 @@ class Circuit(Parameterised, Backend[CircuitState]):
             step can forget with `entangle=False`. `ancillas` is then n.
         dephased: removes the coherences after preparation and after each step.
         simulator, shots, noise, gradient: see `Simulator`. The default simulator is the fastest that can run it all.
+            The shots are split evenly among the bases that the observables need.
         seed: of the shots; by default the one that torch's generator was given, which is the model's.
+
+    Attributes:
+        own_circuits: the user's own functions, by the setting that each was given as.
     """
 
     recording = None
@@ -78,9 +87,10 @@ class Circuit(Parameterised, Backend[CircuitState]):
         depth: PositiveInt | None = None,
         blocks: Annotated[int, Field(ge=1, le=MAX_DEPTH)] | None = None,
         ancillas: NonNegativeInt | None = None,
-        preparation: PreparationName = "amplitude",
+        preparation: PreparationName | Callable[..., Any] = "amplitude",
+        preparation_size: Annotated[int, Field(ge=1, le=2 << MAX_QUBITS)] | None = None,
         ansatz: Entanglers = "ring",
-        readout: ReadoutName = "probabilities",
+        readout: Any = "probabilities",
         step: Callable[..., Any] | None = None,
         weight_shape: tuple[NonNegativeInt, ...] | None = None,
         entangle: bool = True,
@@ -94,6 +104,8 @@ class Circuit(Parameterised, Backend[CircuitState]):
     ) -> None:
         super().__init__()
         mixed_dim = min(task.default_dim, 8 if task.observation_size <= 8 else 16)  # a step costs dim^3
+        if dim is None and callable(preparation) and (fitting := qubits_of(preparation, preparation_size, MAX_QUBITS)):
+            dim = 2 ** min(fitting, MAX_QUBITS)
         if leak:
             dim = mixed_dim if dim is None else dim
             ancillas = _leak_ancillas(dim, ancillas, step)
@@ -109,13 +121,19 @@ class Circuit(Parameterised, Backend[CircuitState]):
             raise QSWMError(f"depth must be at most {MAX_DEPTH}, but it was {depth}.")
         self._shape = {"dim": dim, "depth": depth, "ancillas": ancillas, "preparation": preparation}
         self._shape |= {"ansatz": ansatz, "readout": readout, "entangle": entangle, "dephased": dephased}
+        self.own_circuits: dict[str, OwnCircuit] = {}
+        self.observables = None
+        if not (isinstance(readout, str) and readout in get_args(ReadoutName)):
+            self.observables = Observables(readout, qubits)
+            self._shape["readout"] = self.observables.terms
         if step is not None:
             if blocks > 1:
                 raise QSWMError(f"blocks={blocks} repeats the built-in step, so it can't apply to your own.")
             own = _own_step(step, qubits, ancillas, weight_shape, depth, driven, spare_ancilla)
             self.ansatz: Ansatz | Leaky | OwnStep = own
             ancillas = own.ancillas
-            self._shape |= {"step": step, "weight_shape": list(own.weight_shape), "ancillas": ancillas}
+            self.own_circuits["step"] = own
+            self._shape |= {"weight_shape": list(own.weight_shape), "ancillas": ancillas}
             self.default_simulator = own.simulator
         elif weight_shape is None:
             gates = Ansatz(qubits, 0 if leak else ancillas, depth, entangle, driven, ansatz, blocks)
@@ -125,9 +143,16 @@ class Circuit(Parameterised, Backend[CircuitState]):
         else:
             raise QSWMError("weight_shape is that of your own step, but no step was given.")
         uploads = Angles(qubits, depth * (preparation == "reuploading"), pairs(ansatz, qubits) if entangle else ())
-        self.layout = Layout(Amplitudes(qubits) if preparation == "amplitude" else uploads, self.ansatz, dephased)
+        opening: Preparation = Amplitudes(qubits) if preparation == "amplitude" else uploads
+        if callable(preparation):
+            opening = self.own_circuits["preparation"] = OwnPreparation(preparation, qubits, preparation_size or qubits)
+            del self._shape["preparation"]
+            self._shape["preparation_size"] = opening.evidence_size
+        elif preparation_size is not None:
+            raise QSWMError(f"preparation_size is that of your own preparation, but that is {preparation!r}.")
+        self.layout = Layout(opening, self.ansatz, dephased)
         self.dim, self.evidence_size = dim, self.layout.preparation.evidence_size
-        self.feature_size = feature_count(readout, qubits)
+        self.feature_size = feature_count(readout, qubits) if self.observables is None else len(self.observables)
         require_weights(self.evidence_size)  # the encoder's least, before a simulator lays out a gate for each
         require_weights(*self.ansatz.weight_shape)
 
@@ -143,9 +168,23 @@ class Circuit(Parameterised, Backend[CircuitState]):
 
     def _move(self, simulator: Any, **options: Any) -> None:
         super()._move(simulator, **options)
+        if (shots := self.simulation.shots) and (circuits := len(self.bases)) > 1:
+            if shots < circuits:
+                raise QSWMError(f"The observables need {circuits} bases, so shots={shots} can't be split among them.")
+            super()._move(simulator, **options | {"shots": shots // circuits})
+            self.settings["shots"] = shots
         if simulator == "fused" and self.default_simulator != "fused" and not self.simulation.mixed:
             self.simulation.bind(self._weighted)  # says why the step can't be fused
         self._require_memory(batch=1)
+
+    @property
+    def bases(self) -> list[str]:
+        """The axis of each qubit, for each circuit that one readout takes."""
+        return ["Z" * self.ansatz.qubits] if self.observables is None else self.observables.bases
+
+    def in_basis(self, program: Program, angles: Tensor, basis: str) -> tuple[Program, Tensor]:
+        """What `program` gave, with the gates that turn its measurement into one in `basis`."""
+        return self._weighted.measured((Segment(program.instructions, angles[0, :0], angles),), basis_of(basis))
 
     @property
     def _weighted(self) -> Weighted:
@@ -176,7 +215,10 @@ class Circuit(Parameterised, Backend[CircuitState]):
         return state._replace(register=state.engine.step(self._register(state), drive))
 
     def readout(self, state: CircuitState) -> Tensor:
-        return features(self._shape["readout"], state.engine.probabilities(self._register(state)))
+        probabilities = partial(state.engine.probabilities, self._register(state))
+        if self.observables is None:
+            return features(self._shape["readout"], probabilities())
+        return self.observables.means(probabilities)
 
     def select(self, state: CircuitState, indices: Tensor) -> CircuitState:
         rows = torch.arange(state.batch, device=self.weights.device)[indices]
@@ -196,15 +238,17 @@ class Circuit(Parameterised, Backend[CircuitState]):
         return iter([self.weights, self.action_weights])
 
     def program(self, evidence: Tensor, actions: Sequence[Tensor], state: Any = None) -> tuple[Program, Tensor]:
-        """The gates that prepare a fresh state, step it by each action (batch, action_size) and measure the register.
+        """The gates that prepare a fresh state, step it by each action (batch, action_size) and measure along Z.
 
         Also gives the angles, (batch, slots), which are differentiable.
         """
         return self._weighted.program(evidence, [action @ self.action_weights for action in actions])
 
     def reading(self, program: Program) -> dict[str, Any]:
-        rule = feature_rule(self._shape["readout"], self.feature_size)
-        return {"measured_qubits": list(program.measured), "features": self.feature_size, "rule": rule}
+        measured = {"measured_qubits": list(program.measured), "features": self.feature_size}
+        if self.observables is None:
+            return measured | {"rule": feature_rule(self._shape["readout"], self.feature_size)}
+        return measured | self.observables.reading()
 
     def step_cost(self) -> dict[str, int]:
         return self.cost(preparation=False, routed=False)

@@ -15,6 +15,7 @@ from qswm_hybrid.backends.movable import Parameterised, register_qubits
 from qswm_hybrid.circuits.dilation import join, purification
 from qswm_hybrid.circuits.engines import Engine, Recipe, Weighted
 from qswm_hybrid.circuits.layout import Layout
+from qswm_hybrid.circuits.observables import Observables
 from qswm_hybrid.circuits.preparation import Angles
 from qswm_hybrid.circuits.program import Program, Segment
 from qswm_hybrid.circuits.recurrent import Tetrahedral, Turn, Upload
@@ -49,6 +50,8 @@ class RecurrentCircuit(Parameterised, Backend[Memory]):
     Args:
         dim: 2^n, at most 64. By default 4, or 8 for an observation of more than 16 numbers.
         depth: the layers of a step.
+        readout: observables on the memory, whose means the heads see in place of those of all words. They are all
+            estimated from the one circuit, so no shots are split.
         entangle: False drops the gates between memory qubits, and keeps the leaks.
         dephased: removes the coherences after each observation and each step.
         simulator, shots, noise, gradient: see `Simulator`.
@@ -56,6 +59,7 @@ class RecurrentCircuit(Parameterised, Backend[Memory]):
     """
 
     can_recur = True
+    window_settings = ("readout",)  # it takes them, but they make a window model the default
     recurrent = True
     # Parameter-shift runs every circuit from its start, so its states keep all their gates.
     recording = {"simulator": "fused", "gradient": "parameter-shift"}  # noqa: RUF012
@@ -67,6 +71,7 @@ class RecurrentCircuit(Parameterised, Backend[Memory]):
         *,
         dim: int | None = None,
         depth: Annotated[int, Field(ge=1, le=100)] = 2,
+        readout: Any = None,
         entangle: bool = True,
         dephased: bool = False,
         simulator: Any = None,
@@ -83,14 +88,22 @@ class RecurrentCircuit(Parameterised, Backend[Memory]):
             raise QSWMError(
                 f"A recurrent circuit has at most dim={2**MAX_MEMORY}, not {dim}. Lower it, or pass recurrent=False."
             )
+        if isinstance(readout, str):
+            raise QSWMError(
+                f"readout={readout!r} is for a window model. List the observables, or pass recurrent=False."
+            )
         self.dim = dim
         self.upload = Upload(qubits)
         self.ansatz = Turn(qubits, depth, entangle)
         self.measurement = Tetrahedral(qubits)
         self.layout = Layout(Angles(qubits), self.ansatz, dephased, self.measurement)
         self.evidence_size = self.upload.angle_count + 1
-        self.feature_size = dim**2 - 1
         self._to_expectations = self.measurement.to_expectations().T.contiguous()
+        self.observables = None if readout is None else Observables(readout, qubits)
+        if self.observables is not None:
+            with_identity = nn.functional.pad(self._to_expectations, (0, 0, 1, 0), value=1.0)
+            self._to_expectations = self.observables.coefficients() @ with_identity
+        self.feature_size = len(self._to_expectations)
         self._few_actions = task.action_size == 0 or (task.discrete_actions and task.action_size <= _FEW_ACTIONS)
 
         self.rate = task.step_size
@@ -106,6 +119,7 @@ class RecurrentCircuit(Parameterised, Backend[Memory]):
             self.action_weights[:, -qubits:] = 0
 
         self._shape = {"dim": dim, "depth": depth, "entangle": entangle, "dephased": dephased}
+        self._shape |= {} if self.observables is None else {"readout": self.observables.terms}
         self._settle(simulator, shots=shots, noise=noise, gradient=gradient, seed=seed)
 
     @property
@@ -195,9 +209,13 @@ class RecurrentCircuit(Parameterised, Backend[Memory]):
         rule = (
             "the code holds a bit u for each ancilla, the first highest, and then a bit v for each memory qubit; "
             "a shot gives a qubit I = 1, X = sqrt(3) (-1)^u, Y = -sqrt(3) (-1)^(u + v) and Z = sqrt(3) (-1)^v; "
-            "feature m is the mean product of these for the word that m + 1 spells in base 4, with digits I, X, Y, Z"
+            "feature m is the mean product of these for "
         )
-        return {"measured_qubits": list(program.measured), "features": self.feature_size, "rule": rule}
+        measured = {"measured_qubits": list(program.measured), "features": self.feature_size}
+        if self.observables is None:
+            return measured | {"rule": rule + "the word that m + 1 spells in base 4, with digits I, X, Y, Z"}
+        rule += "each word of observables[m], summed with its coefficients"
+        return measured | {"rule": rule, "observables": self.observables.terms}
 
     @torch.no_grad()
     def cost(self, preparation: bool = True, *, routed: bool = True) -> dict[str, int]:

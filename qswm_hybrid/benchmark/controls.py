@@ -31,9 +31,9 @@ def _matched(model: QSWM, shared: dict[str, Any], train: Trajectories) -> dict[s
     base = shared | {"backend": "classical"}
     for dim in range((backend.evidence_size + backend.feature_size) // 2, 0, -1):
         least, wider = (_count(base | {"dim": dim, "width": width}, train) for width in (1, 2))
-        width = 1 + round((target - least) / (wider - least))
-        enough = width >= min(dim, 16)  # a step too narrow to learn would be a straw man
-        if enough and abs(least + (width - 1) * (wider - least) - target) <= TOLERANCE * target:
+        narrowest = min(dim, 16)  # a step too narrow to learn would be a straw man
+        width = max(narrowest, 1 + round((target - least) / (wider - least)))
+        if abs(least + (width - 1) * (wider - least) - target) <= TOLERANCE * target:
             return base | {"dim": dim, "width": width}
     raise QSWMError(f"No classical model comes within {TOLERANCE:.0%} of {target} parameters. Use a larger model.")
 

@@ -1,6 +1,7 @@
 """Spreading runs over worker processes."""
 
 import os
+import pickle
 import threading
 from collections import deque
 from collections.abc import Generator, Sequence
@@ -10,10 +11,12 @@ from contextlib import suppress
 import psutil
 from joblib import cpu_count
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
+from joblib.externals.loky.backend.reduction import dumps
 
 from qswm_hybrid.benchmark.cluster import on_cluster
 from qswm_hybrid.benchmark.runs import Record, Run, Task, execute
 from qswm_hybrid.benchmark.specs import ModelSpec, Protocol
+from qswm_hybrid.support.errors import QSWMError
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 _received: dict[int, Task] = {}  # in a worker, the tasks that it has been sent
@@ -29,11 +32,41 @@ def execute_all(
     """
     workers = min(workers or cpu_count(), len(runs))
     if runs and scheduler:
+        _packed_parts(runs)
         yield from on_cluster(runs, scheduler)
     elif workers > 1:
         yield from _in_workers(runs, workers)
     else:
         yield from enumerate(map(execute, runs))
+
+
+def _unsendable(part: str, error: BaseException) -> QSWMError:
+    return QSWMError(
+        f"{part} can't be sent to a worker process: {error!r}. Define it in the script or in a module that can be "
+        "imported, and let it hold no open file or lock. Or pass workers=1."
+    )
+
+
+def _packed_parts(runs: Sequence[Run]) -> dict[str, bytes]:
+    """The settings that are a user's objects, as a worker is sent them, by what to call each."""
+    packed = {}
+    for model in {run.model.name: run.model for run in runs}.values():
+        for key, value in (model.settings | model.training).items():
+            if not isinstance(value, str | int | float | None):
+                part = f"The {key} of {model.name}"
+                try:
+                    packed[part] = bytes(dumps(value))
+                except Exception as error:  # pickling runs the user's code, which may raise anything
+                    raise _unsendable(part, error) from error
+    return packed
+
+
+def _unpack(parts: dict[str, bytes]) -> None:
+    for part, packed in parts.items():
+        try:
+            pickle.loads(packed)
+        except Exception as error:  # noqa: BLE001  so does unpickling
+            raise _unsendable(part, error) from None
 
 
 def _end_with(parent: int) -> None:
@@ -71,6 +104,7 @@ class _Worker:
 
 def _in_workers(runs: Sequence[Run], count: int) -> Generator[tuple[int, list[Record]]]:
     waiting = deque(range(len(runs)))
+    parts = _packed_parts(runs)
     workers = [_Worker() for _ in range(count)]
     busy: dict[Future[list[Record]], tuple[int, int]] = {}
 
@@ -80,6 +114,8 @@ def _in_workers(runs: Sequence[Run], count: int) -> Generator[tuple[int, list[Re
             busy[workers[slot].submit(runs[position])] = slot, position
 
     try:
+        for received in [worker.pool.submit(_unpack, parts) for worker in workers if parts]:
+            received.result()
         for slot in range(count):
             start_next(slot)
         while busy:

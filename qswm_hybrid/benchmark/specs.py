@@ -13,6 +13,7 @@ from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
 from qswm_hybrid.backends import BACKENDS
 from qswm_hybrid.data import Counts, Trajectories
 from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.support.parts import name_of
 from qswm_hybrid.support.settings import Settings, parse_settings
 from qswm_hybrid.training.loop import Training
 
@@ -103,7 +104,7 @@ def grid(sweep: object) -> list[dict[str, Any]]:
 
 def with_values(name: str, values: Mapping[str, Any]) -> str:
     """`name` with more settings, in the form "name:key=value,key=value"."""
-    pairs = ",".join(f"{key}={value}" for key, value in values.items())
+    pairs = ",".join(f"{key}={name_of(value)}" for key, value in values.items())
     return f"{name.rstrip(':')}{',' if '=' in name else ':'}{pairs}" if pairs else name
 
 
@@ -149,7 +150,7 @@ class ModelSpec:
         others = grid({key: values for key, values in sweep.items() if key not in own and key not in points[0]})
         require_few(len(points) * len(others))
         return [
-            replace(cls.parse(own | swept | {"name": with_values(base, swept)}, shared), base=base, swept=swept)
+            replace(cls.parse(own | swept | {"name": with_values(base, swept)}, shared), base=base, swept=_shown(swept))
             for swept in (point | other for point, other in product(points, others))
         ]
 
@@ -168,6 +169,11 @@ class ModelSpec:
         """The family of a backend in `BACKENDS`, or the `family` attribute of another, if it has one."""
         backend = self.settings["backend"]
         return getattr(BACKENDS.get(backend) if isinstance(backend, str) else backend, "family", None)
+
+
+def _shown(swept: Mapping[str, Any]) -> dict[str, Any]:
+    """Swept values for tables and pictures, with a user's parts by name."""
+    return {key: name_of(value) if callable(value) or key == "readout" else value for key, value in swept.items()}
 
 
 def _own_settings(model: str | Mapping[str, Any]) -> dict[str, Any]:

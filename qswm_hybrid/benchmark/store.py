@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import qswm_hybrid
+from qswm_hybrid.backends.base import Backend
 from qswm_hybrid.benchmark import digests
 from qswm_hybrid.benchmark.runs import Record, Run
 from qswm_hybrid.benchmark.specs import PLACEMENT
@@ -15,9 +16,11 @@ FORMAT = 1
 
 
 def _hashable(value: object) -> str:
-    if not isinstance(value, type):
-        raise TypeError("An object, such as a backend with weights, can't be told from another by its text.")
-    return _hash(digests.class_digest(value))
+    if isinstance(value, Backend):
+        raise TypeError("A backend with weights can't be told from another by its text.")
+    if isinstance(value, type) and issubclass(value, Backend):
+        return _hash(digests.class_digest(value))
+    return _hash(digests.part_digest(value))
 
 
 def _hash(content: object) -> str:
@@ -31,7 +34,7 @@ def run_key(run: Run) -> str | None:
     code = [qswm_hybrid.__version__, digests.PACKAGE_DIGEST, digests.library_versions()]
     try:
         return _hash([code, run.task.digest, model, run.seed, protocol])
-    except (TypeError, OSError):
+    except (TypeError, ValueError, OSError, RecursionError):
         return None
 
 

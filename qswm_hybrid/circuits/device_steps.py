@@ -49,11 +49,11 @@ def _stepped(
     angles: Tensor,
 ) -> Tensor:
     """`run(gates, states)` on the whole batch if the step's gates broadcast, and else on each row."""
-    traces = record_batch(circuit, weights, angles, _broadcastable)
+    traces = record_batch(circuit, weights, angles, broadcastable)
     return torch.cat([run(gates, rows) for gates, rows in zip(traces, states.chunk(len(traces)), strict=True)])
 
 
-def _broadcastable(op: Operator) -> Iterator[Operator]:
+def broadcastable(op: Operator) -> Iterator[Operator]:
     """Only plain rotations take a batch. Others can fail at it: default.mixed drops a batched PhaseShift's gradient."""
     for part in as_devices_do(op):
         yield from plain_gates(part) if varies_by_row(part) else [part]
@@ -170,7 +170,7 @@ def _start(op: _Densities, state: Tensor, *_: Any, **__: Any) -> Tensor:
     return kron(rho, spare).reshape(len(rho), *[2] * 2 * wires).movedim(axes, places)
 
 
-def _for_mixed(gate: Operator) -> Operator:
+def for_mixed(gate: Operator) -> Operator:
     """default.mixed lacks exponentials and powers, and turns an RZ by a scalar in single precision."""
     if isinstance(gate, qml.ops.Exp | qml.ops.Pow | qml.RZ) and gate.has_matrix and gate.batch_size is None:
         return qml.QubitUnitary(qml.matrix(gate), gate.wires)
@@ -188,8 +188,6 @@ def _resume(device: Device, wires: int, gates: list[Operator], rho: Tensor) -> T
     padding = 2**wires - rho.shape[-1]
     start = _Densities(torch.nn.functional.pad(rho.to(torch.complex128), (0, padding, 0, padding)), range(wires))
     opened = device.opened(wires + sum(isinstance(gate, qml.ops.MidMeasure) for gate in gates))
-    tape = placed(
-        opened, wires, [start, *map(_for_mixed, gates)], qml.density_matrix(range(wires - _wires(rho), wires))
-    )
+    tape = placed(opened, wires, [start, *map(for_mixed, gates)], qml.density_matrix(range(wires - _wires(rho), wires)))
     result = _executed(tape, opened, diff_method="backprop", interface="torch")
     return result.reshape(rho.shape).to(rho)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from qswm_hybrid.circuits.layout import Layout
+from qswm_hybrid.circuits.observables import Basis
 from qswm_hybrid.circuits.program import Program, Segment
 from qswm_hybrid.circuits.register import as_density, ground, probabilities, renormalise
 from qswm_hybrid.circuits.step import Evolution
@@ -29,8 +30,8 @@ class Engine(Protocol):
 
     def select(self, register: Any, indices: Tensor) -> Any: ...
 
-    def probabilities(self, register: Any) -> Tensor:
-        """Of each outcome, (batch, outcomes), or with shots its frequency."""
+    def probabilities(self, register: Any, basis: Basis | None = None) -> Tensor:
+        """Of each outcome, (batch, outcomes), or with shots its frequency; after the gates of `basis`, if given."""
 
     def density_matrix(self, register: Any) -> Tensor: ...
 
@@ -58,6 +59,11 @@ class Weighted:
     def program(self, evidence: Tensor, angles: Sequence[Tensor]) -> tuple[Program, Tensor]:
         return self.layout.program([self.opening(evidence), *map(self.stepping, angles)])
 
+    def measured(self, recipe: Recipe, basis: Basis | None) -> tuple[Program, Tensor]:
+        """The gates of `recipe`, and then a measurement in `basis`."""
+        turning = [] if basis is None else [self.layout.turning(basis, recipe[0].rows)]
+        return self.layout.program([*recipe, *turning])
+
     @torch.no_grad()
     def one_step(self, preparation: bool = True) -> Program:
         """The gates of the preparation and one step, or of the step alone."""
@@ -77,12 +83,14 @@ class Carried:
     Attributes:
         chances: from states to the exact probabilities of the outcomes.
         measure: from exact probabilities to what is recorded, after readout error and shots.
+        turn: takes states through the gates of a basis.
     """
 
     prepare: Callable[[Tensor], Tensor]
     evolve: Evolution
     chances: Callable[[Tensor], Tensor]
     measure: Callable[[Tensor], Tensor]
+    turn: Callable[[Basis, Tensor], Tensor]
 
     def step(self, register: Tensor, angles: Tensor) -> Tensor:
         return renormalise(self.evolve(register, angles))
@@ -90,8 +98,8 @@ class Carried:
     def select(self, register: Tensor, indices: Tensor) -> Tensor:
         return register[indices]
 
-    def probabilities(self, register: Tensor) -> Tensor:
-        return self.measure(self.chances(register))
+    def probabilities(self, register: Tensor, basis: Basis | None = None) -> Tensor:
+        return self.measure(self.chances(register if basis is None else self.turn(basis, register)))
 
     def density_matrix(self, register: Tensor) -> Tensor:
         return as_density(register)
@@ -125,8 +133,8 @@ def noiseless(
         return held(layout.preparation.state(circuit.preparation, evidence))
 
     if layout.dephased and not mixed:
-        return Carried(prepare, lambda rho, angles: _hop(evolve, rho, angles), chances, measure)
-    return Carried(prepare, lambda states, angles: held(evolve(states, angles)), chances, measure)
+        return Carried(prepare, lambda rho, angles: _hop(evolve, rho, angles), chances, measure, Basis.turned)
+    return Carried(prepare, lambda states, angles: held(evolve(states, angles)), chances, measure, Basis.turned)
 
 
 def _chances(circuit: Weighted, closing: Evolution, mixed: bool) -> Callable[[Tensor], Tensor]:
@@ -169,6 +177,7 @@ def noisy(
         lambda rho, drive: run(circuit.stepping(drive if choices is None else drive @ choices), rho),
         probabilities if layout.measurement is None else chances,
         measure,
+        lambda basis, rho: run(layout.turning(basis, rho.real), rho),
     )
 
 
@@ -194,8 +203,8 @@ class Replayed:
     def select(self, register: Recipe, indices: Tensor) -> Recipe:
         return tuple(segment._replace(rows=segment.rows[indices]) for segment in register)
 
-    def probabilities(self, register: Recipe) -> Tensor:
-        return self.run(*self.circuit.layout.program(register))
+    def probabilities(self, register: Recipe, basis: Basis | None = None) -> Tensor:
+        return self.run(*self.circuit.measured(register, basis))
 
     def density_matrix(self, register: Recipe) -> Tensor:
         if self.exact is None:

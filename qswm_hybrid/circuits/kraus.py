@@ -15,8 +15,9 @@ from torch import Tensor, nn
 from qswm_hybrid.circuits.engines import Weighted
 from qswm_hybrid.circuits.fused import as_stage, gate_list
 from qswm_hybrid.circuits.noise import Noise
+from qswm_hybrid.circuits.observables import Basis
 from qswm_hybrid.circuits.program import Instruction, shifted
-from qswm_hybrid.circuits.register import lift
+from qswm_hybrid.circuits.register import lift, probabilities
 from qswm_hybrid.circuits.step import StepCircuit
 from qswm_hybrid.kernels import apply, linear, outer
 from qswm_hybrid.kernels.sandwich import Sandwich
@@ -47,6 +48,7 @@ class Kraus:
         self._dim = 2**step.qubits
         self._sandwich = Sandwich(self._dim, 2**step.ancillas)
         self._images = _images(step, weights, choices)
+        self._noise = noise
         self._sample = sample
         constants = (torch.from_numpy(each).to(weights) for each in _constants(self._dim, noise))
         self._interleaving, self._diagonal, self._reading = constants
@@ -72,8 +74,9 @@ class Kraus:
     def select(self, register: Tensor, indices: Tensor) -> Tensor:
         return register[indices]
 
-    def probabilities(self, register: Tensor) -> Tensor:
-        return self._sample(linear(register, self._reading))
+    def probabilities(self, register: Tensor, basis: Basis | None = None) -> Tensor:
+        reading = self._reading if basis is None else torch.from_numpy(_reading(basis, self._noise)).to(self._reading)
+        return self._sample(linear(register, reading))
 
     def density_matrix(self, register: Tensor) -> Tensor:
         return from_coordinates(register)
@@ -99,6 +102,13 @@ def _constants(dim: int, noise: Noise) -> tuple[np.ndarray, ...]:
     reading = np.zeros((dim, dim**2))
     reading[:, diagonal > 0] = noise.confuse(torch.from_numpy(np.eye(dim))).numpy()
     return interleaving, diagonal, reading
+
+
+@lru_cache(maxsize=64)
+def _reading(basis: Basis, noise: Noise) -> np.ndarray:
+    """The matrix from the coordinates of rho to the chances of the outcomes in a basis."""
+    units = from_coordinates(torch.eye(4**basis.qubits, dtype=torch.float64, device="cpu"))
+    return noise.confuse(probabilities(basis.turned(units))).T.numpy().copy()
 
 
 class _Parts(NamedTuple):

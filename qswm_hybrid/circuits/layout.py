@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from qswm_hybrid.circuits.dilation import dephasing, on_each
-from qswm_hybrid.circuits.preparation import Amplitudes, Angles
+from qswm_hybrid.circuits.preparation import Preparation
 from qswm_hybrid.circuits.program import Instruction, Program, Segment, shifted
 from qswm_hybrid.circuits.step import StepCircuit
 
@@ -22,7 +22,7 @@ class Layout:
         measurement: fixed gates on all the wires, after the ancillas are reset. With them, all the wires are read.
     """
 
-    preparation: Amplitudes | Angles
+    preparation: Preparation
     step: StepCircuit
     dephased: bool = False
     measurement: StepCircuit | None = None
@@ -44,6 +44,13 @@ class Layout:
         from qswm_hybrid.circuits.lowering import lower
 
         return self._placed(lower(self.step)(weights, angles), self.step.ancillas)
+
+    def turning(self, basis: StepCircuit, like: Tensor) -> Segment:
+        """The gates of a `basis` on the register, for as many rows as `like` has, and at its precision."""
+        from qswm_hybrid.circuits.lowering import lower
+
+        segment = lower(basis)(like.new_empty(0), like.new_empty(len(like), 0))
+        return segment._replace(instructions=shifted(segment.instructions, wires=self.register[0]))
 
     def closing(self, like: Tensor) -> Segment:
         """The gates of the `measurement`, for as many rows as `like` has, and at its precision."""

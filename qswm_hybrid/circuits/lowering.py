@@ -203,7 +203,7 @@ def _retraced(circuit: StepCircuit, weights: Tensor, angles: Tensor) -> Segment:
     shapes = {_instructions(ops, range(len(ops))) for ops in traces}
     if len(shapes) > 1:
         raise QSWMError(
-            "The step's gates change with its angles, so one list of gates can't serve a batch. "
+            "The circuit's gates change with its angles, so one list of gates can't serve a batch. "
             "Run it on 'default.qubit' by backpropagation and without noise."
         )
     tables = [_table(ops, rows) for ops, rows in zip(traces, angles.chunk(len(traces)), strict=True)]

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
+from typing import cast
 
 import numpy as np
 import torch
@@ -13,10 +14,12 @@ from qswm_hybrid.circuits.engines import Weighted
 from qswm_hybrid.circuits.layout import Layout
 from qswm_hybrid.circuits.lowering import GateList, read
 from qswm_hybrid.circuits.noise import Noise
+from qswm_hybrid.circuits.observables import Basis
 from qswm_hybrid.circuits.paulis import to_density, to_expectations, words
 from qswm_hybrid.circuits.preparation import Amplitudes
+from qswm_hybrid.circuits.program import shifted
 from qswm_hybrid.circuits.register import lift
-from qswm_hybrid.circuits.runs import Staged
+from qswm_hybrid.circuits.runs import Action, Staged
 from qswm_hybrid.circuits.sparse import Ends
 from qswm_hybrid.circuits.step import StepCircuit
 from qswm_hybrid.kernels import Table, apply, normalise, products
@@ -38,7 +41,8 @@ class Plan:
         ends = Ends(layout.wires, layout.register, self.held, layout.register, self.held)
         self.stepping = self._staged(layout.step, layout.step.ancillas, ends)
         self.opening = self._opening(ends._replace(given=(), taken=self.held[:1]))
-        self.closing = self._closing(ends._replace(measured=True))
+        self._ends = ends._replace(measured=True)
+        self._closings: dict[Basis | None, Staged] = {None: self._closing(None)}
 
     def _staged(self, circuit: StepCircuit, ancillas: int, ends: Ends) -> Staged:
         gates = read(circuit)
@@ -49,7 +53,7 @@ class Plan:
         """Amplitudes take no gates, unless there is noise on those."""
         preparation = self._layout.preparation
         if not isinstance(preparation, Amplitudes):
-            return self._staged(preparation, 0, ends)
+            return self._staged(cast(StepCircuit, preparation), 0, ends)
         if not self._noise.on_gates:
             return None
         segment = self._layout.opening(torch.empty(0), torch.ones(1, preparation.evidence_size))
@@ -57,9 +61,18 @@ class Plan:
         angles = tuple(Affine(offset=0.0, terms=((slot, 1.0),)) for slot in range(slots))
         return Staged(GateList(segment.instructions, angles, 0), slots, self._noise, ends)
 
-    def _closing(self, ends: Ends) -> Staged:
-        measurement = self._layout.measurement
+    def closing(self, basis: Basis | None) -> Staged:
+        """From a register to the chances of its outcomes in `basis`."""
+        if basis not in self._closings:
+            self._closings[basis] = self._closing(basis)
+        return self._closings[basis]
+
+    def _closing(self, basis: Basis | None) -> Staged:
+        measurement, ends = self._layout.measurement, self._ends
         gates = GateList((), (), 0) if measurement is None else read(measurement)
+        if basis is not None:
+            gates = read(basis)
+            gates = replace(gates, instructions=shifted(gates.instructions, wires=self._layout.register[0]))
         kept = ends.kept if measurement is None else tuple(range(ends.wires))
         return Staged(gates, 0, self._noise, ends._replace(kept=kept, wanted=words(_BITS, len(kept))))
 
@@ -109,7 +122,9 @@ class Mixed:
         self.density_matrix = plan.density_matrix
         stepping, weights = plan.stepping, circuit.step
         self._act = stepping.bind(weights, often) if choices is None else stepping.bind_choices(weights, choices, often)
-        self._read = plan.closing.bind(weights.new_empty(0))
+        self._closing = plan.closing
+        self._no_weights = weights.new_empty(0)
+        self._readers: dict[Basis | None, Action] = {None: plan.closing(None).bind(self._no_weights)}
         self._sample = sample
         self._fading = weights.new_full((len(plan.held),), 1 - lift(weights.dtype) * 2**circuit.layout.step.qubits)
         self._fading[0] = 1  # the trace
@@ -120,8 +135,10 @@ class Mixed:
     def select(self, register: Tensor, indices: Tensor) -> Tensor:
         return register[indices]
 
-    def probabilities(self, register: Tensor) -> Tensor:
-        return self._sample(self._read(register, register[:, :0]))
+    def probabilities(self, register: Tensor, basis: Basis | None = None) -> Tensor:
+        if basis not in self._readers:
+            self._readers[basis] = self._closing(basis).bind(self._no_weights)
+        return self._sample(self._readers[basis](register, register[:, :0]))
 
     def flatten(self, register: Tensor) -> Tensor:
         return register

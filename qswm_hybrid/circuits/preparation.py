@@ -1,7 +1,7 @@
 """From the encoder's output to the state of the register, as a vector and as the gates that make it."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from torch import Tensor
 
@@ -9,8 +9,33 @@ from qswm_hybrid import kernels
 from qswm_hybrid.circuits.dilation import amplitude_angles, amplitude_gates
 from qswm_hybrid.circuits.program import Segment
 from qswm_hybrid.circuits.register import as_vectors
+from qswm_hybrid.circuits.step import StepCircuit
 
 PreparationName = Literal["amplitude", "angle", "reuploading"]
+
+
+class Preparation(Protocol):
+    """From evidence (batch, evidence_size) to pure states. All but `Amplitudes` are quantum functions too."""
+
+    @property
+    def evidence_size(self) -> int: ...
+
+    def rows(self, weights: Tensor, evidence: Tensor) -> Tensor:
+        """`state` as its real parts and then its imaginary parts."""
+
+    def state(self, weights: Tensor, evidence: Tensor) -> Tensor:
+        """Unit vectors, (batch, 2^qubits)."""
+
+    def segment(self, weights: Tensor, evidence: Tensor) -> Segment:
+        """The gates that make `state` from |0>, up to a global phase."""
+
+
+def fused_rows(circuit: StepCircuit, weights: Tensor, angles: Tensor) -> Tensor:
+    """What `circuit` makes of |0>, as real parts and then imaginary parts."""
+    from qswm_hybrid.circuits.fused import fuse
+
+    gates = fuse(circuit)
+    return kernels.apply(lambda rows: gates(rows, rows[:, :0], weights=(weights,)), angles)
 
 
 @dataclass(frozen=True)
@@ -81,10 +106,7 @@ class Angles:
 
     def rows(self, weights: Tensor, evidence: Tensor) -> Tensor:
         """`state` as its real parts and then its imaginary parts."""
-        from qswm_hybrid.circuits.fused import fuse
-
-        gates = fuse(self)
-        return kernels.apply(lambda angles: gates(angles, angles[:, :0], weights=(weights,)), evidence)
+        return fused_rows(self, weights, evidence)
 
     def state(self, weights: Tensor, evidence: Tensor) -> Tensor:
         """Unit vectors, (batch, 2^qubits)."""

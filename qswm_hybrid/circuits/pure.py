@@ -8,6 +8,7 @@ from torch import Tensor
 from qswm_hybrid import kernels
 from qswm_hybrid.circuits.engines import Weighted
 from qswm_hybrid.circuits.fused import fuse
+from qswm_hybrid.circuits.observables import Basis
 from qswm_hybrid.circuits.register import as_density, as_vectors
 
 
@@ -37,8 +38,11 @@ class Pure:
     def select(self, register: Tensor, indices: Tensor) -> Tensor:
         return register[indices]
 
-    def probabilities(self, register: Tensor) -> Tensor:
+    def probabilities(self, register: Tensor, basis: Basis | None = None) -> Tensor:
         dim = self._gates.size
+        if basis is not None:
+            turn, none = fuse(basis), self._circuit.step.new_empty(0)
+            register = kernels.apply(lambda rows: turn(rows[:, :0], rows, weights=(none,)), register)
         if isinstance(register, Tensor):  # torch is quicker than a call to the kernels for this alone
             return self._measure(register.square().unflatten(1, (2, dim)).sum(1))
         return self._measure(kernels.products(register, register, _squares(dim)))

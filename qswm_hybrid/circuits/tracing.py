@@ -10,7 +10,6 @@ from torch import Tensor
 from torch._C._functorch import is_batchedtensor
 
 from qswm_hybrid.circuits.step import StepCircuit
-from qswm_hybrid.support.errors import QSWMError
 
 Expansion = Callable[[Operator], Iterator[Operator]]
 """From an operator to those that stand for it."""
@@ -18,19 +17,7 @@ Expansion = Callable[[Operator], Iterator[Operator]]
 
 def record(circuit: StepCircuit, weights: Tensor, angles: Tensor) -> list[Operator]:
     """The operators that `circuit` queues for one row of angles, of shape (angle_count,)."""
-    try:
-        script = qml.tape.make_qscript(circuit)(weights, angles)
-    except Exception as error:  # the function is the user's, and may raise anything
-        raise QSWMError(
-            f"step(weights, angles) must take weights of shape {circuit.weight_shape}, which weight_shape sets, and "
-            f"{circuit.angle_count} angles, as torch tensors, but it raised {error!r}."
-        ) from error
-    if script.measurements:
-        raise QSWMError(
-            f"step must only queue gates, but it also measures {script.measurements[0]}. "
-            "Remove that, and choose what the model reads with readout."
-        )
-    return script.operations
+    return qml.tape.make_qscript(circuit)(weights, angles).operations
 
 
 def sample_point(circuit: StepCircuit) -> tuple[Tensor, Tensor, Tensor]:

@@ -9,10 +9,12 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 from torch import Tensor
 
+from qswm_hybrid.data.images import has_image_shape
 from qswm_hybrid.data.masks import has_mask, mask_of, unmasked
 from qswm_hybrid.support.errors import QSWMError
 
 MAX_CATEGORIES = 10_000
+_LEAST_SHADE = 16  # a grid of bytes that all stay below it holds labels, and no picture
 
 Composite = Dict | Tuple
 _Array = TypeVar("_Array", Tensor, np.ndarray)
@@ -113,6 +115,8 @@ def infer_space(values: Tensor, name: str) -> Space:
     if values.dtype == torch.bool:
         return _bits(shape)
     low, high = int(values.min()), int(values.max())
+    if values.dtype == torch.uint8 and high >= _LEAST_SHADE and has_image_shape(shape, of_bytes=True):
+        return Box(0, 255, shape, np.uint8)
     if low < 0 or high >= MAX_CATEGORIES:
         raise QSWMError(
             f"Integer {name} are categories, which must run from 0 to at most {MAX_CATEGORIES - 1}, but these run "
@@ -192,6 +196,8 @@ def conform(values: Tensor, space: Space, name: str, axes: tuple[str, ...], *, m
         for part in parts(space):
             conform(part.of(values), part.space, f"{name}[{part.name}]", axes, missing=missing)
         return values.double()
+    if isinstance(space, Box) and not values.is_floating_point():
+        return values
     wrong = values.isinf() if missing else ~values.isfinite()
     rule = "must be finite" if missing else "must be finite, with no NaN"
     if not wrong.any() and not isinstance(space, Box) and values.dtype != torch.bool:

@@ -174,7 +174,11 @@ class Windows:
 
     def shuffled(self, size: int, generator: torch.Generator | None = None) -> Iterator[Batch]:
         """Each window once, in random batches of `size`."""
-        return (self[indices] for indices in torch.randperm(len(self), generator=generator).split(size))
+        return (self.drawn(rows, generator) for rows in torch.randperm(len(self), generator=generator).split(size))
+
+    def drawn(self, indices: Tensor, generator: torch.Generator | None = None) -> Batch:
+        """These windows as training sees them, which may be at random."""
+        return self[indices]
 
     def chunks(self, *, limit: int | None = None, steps: int = _STEPS) -> Iterator[Batch]:
         """The batches of `groups`."""
@@ -208,9 +212,8 @@ class Stretches(Windows):
         """The same stretches are always hidden alike, so that validation losses can be compared."""
         return self._hidden(super().__getitem__(indices), torch.Generator().manual_seed(0))
 
-    def shuffled(self, size: int, generator: torch.Generator | None = None) -> Iterator[Batch]:
-        for indices in torch.randperm(len(self), generator=generator).split(size):
-            yield self._hidden(super().__getitem__(indices), generator)
+    def drawn(self, indices: Tensor, generator: torch.Generator | None = None) -> Batch:
+        return self._hidden(super().__getitem__(indices), generator)
 
     def paced(self, batch: Batch, done: float) -> Batch:
         """Stretches grow over the first half of a training. On long ones a new model would learn only to forget."""

@@ -1,5 +1,6 @@
 """How observations reach a backend's state: through a window of the last few, or one at a time."""
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 import torch
@@ -7,9 +8,11 @@ from torch import Tensor, nn
 
 from qswm_hybrid.backends.base import Backend
 from qswm_hybrid.networks.codecs import Codec
-from qswm_hybrid.networks.layers import Activation, perceptron
+from qswm_hybrid.networks.shaped import Form, Sight
 
 Mode = Literal["latent", "reencode"]
+Network = Callable[[Sight], nn.Sequential]
+"""Makes the layers of an encoder, for what it sees."""
 
 
 class Encoder(nn.Sequential):
@@ -87,8 +90,7 @@ class Window(Encoder):
         self,
         observations: Codec,
         actions: Codec,
-        widths: tuple[int, ...],
-        activation: Activation,
+        network: Network,
         *,
         history: int,
         gaps: bool,
@@ -101,12 +103,12 @@ class Window(Encoder):
         self.flags = observations.elements if gaps else 0
         self.seen_width = (history - lags) * (observations.size + self.flags)
         self.taken_width = (history - 1) * actions.size
-        inputs = self._sight() + self.taken_width + foresight * actions.size
-        self.extend(perceptron([inputs, *widths], activation))
+        taken = self.taken_width + foresight * actions.size
+        self.extend(network(self._sight(Sight(history - lags, Form.of(observations), self.flags, taken))))
 
-    def _sight(self) -> int:
-        """The network's inputs that come from observations."""
-        return self.seen_width
+    def _sight(self, window: Sight) -> Sight:
+        """What the network sees, given what the window holds."""
+        return window
 
 
 class Direct(Encoder):
@@ -129,28 +131,19 @@ class Stream(Encoder):
     """One observation and the action that led to it, by which a recurrent backend corrects the state that it carries.
 
     The last entry of the evidence is 1, or 0 where the whole observation is missing and so must change nothing.
+    The network gives the others.
     """
 
     remembers = True
     takes_gaps = True
 
-    def __init__(
-        self,
-        observations: Codec,
-        actions: Codec,
-        widths: tuple[int, ...],
-        activation: Activation,
-        *,
-        history: int,
-        shortcut: bool = False,
-    ) -> None:
+    def __init__(self, observations: Codec, actions: Codec, network: Network, *, history: int) -> None:
         super().__init__()
         self.history = history
         self.flags = observations.elements + 1
         self.seen_width = observations.size + self.flags
         self.taken_width = actions.size
-        *hidden, evidence = widths
-        self.extend(perceptron([self.seen_width + self.taken_width, *hidden, evidence - 1], activation, shortcut))
+        self.extend(network(Sight(1, Form.of(observations), self.flags, actions.size)))
 
     def _flags(self, present: Tensor) -> Tensor:
         return torch.cat([present, present.any(-1, keepdim=True)], -1)

@@ -7,9 +7,9 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from qswm_hybrid.dynamics.encoders import Mode, Window
+from qswm_hybrid.dynamics.encoders import Mode, Network, Window
 from qswm_hybrid.networks.codecs import Categories, Codec
-from qswm_hybrid.networks.layers import Activation
+from qswm_hybrid.networks.shaped import Form, Sight
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.memory import require_memory
 
@@ -41,8 +41,7 @@ class Neighbourhoods(Window):
         self,
         observations: Codec,
         actions: Codec,
-        widths: tuple[int, ...],
-        activation: Activation,
+        network: Network,
         *,
         history: int,
         gaps: bool,
@@ -59,10 +58,14 @@ class Neighbourhoods(Window):
         self.lattice_axes = lattice_axes
         self.boundary = boundary
         self._site = (observations,)  # in a tuple, as the world model owns the codec
-        super().__init__(observations, actions, widths, activation, history=history, gaps=gaps, foresight=foresight)
+        super().__init__(observations, actions, network, history=history, gaps=gaps, foresight=foresight)
 
-    def _sight(self) -> int:
-        return (2 * self.radius + 1) ** self.lattice_axes * (self.seen_width + (self.boundary == "open"))
+    def _sight(self, window: Sight) -> Sight:
+        """Each neighbour's whole window, as one row."""
+        row = Form((self.seen_width + (self.boundary == "open"),))
+        sight = Sight((2 * self.radius + 1) ** self.lattice_axes, row, 0, window.actions)
+        self._gathered = sight.size - sight.actions
+        return sight
 
     def require(self, mode: Mode) -> None:
         if mode == "latent":
@@ -74,7 +77,7 @@ class Neighbourhoods(Window):
     def evidence(self, recent: Tensor, lattice: torch.Size, coming: Tensor | None) -> Tensor:
         remedy = "Lower the radius, or take fewer episodes at once."
         require_memory(
-            8 * (len(recent) + 8 * lattice.numel()) * self._sight(), "Gathering these neighbourhoods", remedy
+            8 * (len(recent) + 8 * lattice.numel()) * self._gathered, "Gathering these neighbourhoods", remedy
         )
         seen = self._with_outside(recent[:, : self.seen_width].unflatten(0, (-1, lattice.numel())))
         around = neighbours(lattice, self.radius, self.boundary == "periodic").flatten().to(recent.device)

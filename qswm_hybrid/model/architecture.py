@@ -4,17 +4,36 @@ import inspect
 from typing import Annotated, Any
 
 from gymnasium.spaces import Space
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from torch import nn
 
 from qswm_hybrid.backends.base import Backend
 from qswm_hybrid.data import Trajectories
+from qswm_hybrid.data.images import is_image
 from qswm_hybrid.data.sites import count_axes
 from qswm_hybrid.dynamics.encoders import Mode
 from qswm_hybrid.dynamics.lattice import Boundary
 from qswm_hybrid.networks.layers import Activation
 from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.support.parts import Part
 from qswm_hybrid.support.settings import Settings
 from qswm_hybrid.training import defaults
+
+# Every step of a rollout decodes a whole frame, and where forecasts are fed back it encodes several too.
+_IMAGE_HORIZON = {"latent": 16, "reencode": 4}
+_IMAGE_HIDDEN = (128,)
+
+
+def _factory(given: object) -> Part | None:
+    if isinstance(given, nn.Module) or not (given is None or callable(given)):
+        raise QSWMError(
+            f"give a function that makes a torch.nn.Module, not a {type(given).__name__}. The model calls "
+            "encoder(shape, size) and decoder(size, shape), once for each set of weights that it trains."
+        )
+    return given if given is None or isinstance(given, Part) else Part(given)
+
+
+_Factory = Annotated[Part | None, BeforeValidator(_factory), Field(exclude=True)]
 
 
 class Architecture(Settings):
@@ -28,6 +47,10 @@ class Architecture(Settings):
         gaps: whether a window model is told which values are missing; by default where the data lacks some.
         mode: how rollouts run, in training and by default afterwards.
         horizon: the steps of a training rollout.
+        encoder: `encoder(shape, size)` makes a module of your own from (batch, *shape) to (batch, size). `shape` is
+            that of a window of standardised observations (see `Form.stacked`).
+        decoder: `decoder(size, shape)` makes one from (batch, size) to (batch, *shape): standardised means, or logits.
+        convolutional: whether the built-in networks are those for images; by default where the observations are.
         hidden: the widths of the encoder's hidden layers, which the head mirrors.
         activation: what stands between the layers.
         consistency: the weight of a training loss that keeps imagined states near the encodings of what followed.
@@ -54,6 +77,9 @@ class Architecture(Settings):
     gaps: bool | None = None
     mode: Mode | None = None
     horizon: PositiveInt | None = None
+    encoder: _Factory = None
+    decoder: _Factory = None
+    convolutional: bool | None = None
     hidden: Annotated[tuple[PositiveInt, ...], Field(max_length=100)] | None = None
     activation: Activation | None = None
     consistency: NonNegativeFloat | None = None
@@ -110,9 +136,27 @@ def is_recurrent(
     if given.recurrent is not None:
         return given.recurrent
     of_a_window = given.history or given.gaps or given.consistency or given.stepless or given.radius is not None
-    if of_a_window or not options.keys() <= inspect.signature(source).parameters.keys():
+    usual = inspect.signature(source).parameters.keys() - getattr(source, "window_settings", ())
+    if of_a_window or not options.keys() <= usual:
         return False
     return defaults.default_recurrent(data)
+
+
+def for_images(given: Architecture, observations: Space, data: Trajectories | None) -> Architecture:
+    """Settles `convolutional` and, where that holds, the defaults for images."""
+    if given.radius is not None:
+        given.refuse(("convolutional",), "With a radius, each site has networks for its own neighbourhood")
+    given = given.completed(convolutional=given.radius is None and is_image(observations))
+    if not given.convolutional:
+        return given
+    given = given.completed(hidden=_IMAGE_HIDDEN)
+    if given.recurrent:
+        return given
+    given = given.completed(history=min(defaults.default_history(data), 4) + (given.season or 0))
+    assert given.history is not None
+    mode = given.mode or ("reencode" if given.stepless else "latent")
+    horizon = defaults.default_horizon(observations, mode, given.history, data)
+    return given.completed(mode=mode, horizon=min(horizon, _IMAGE_HORIZON[mode]))
 
 
 def for_recurrence(given: Architecture, data: Trajectories | None) -> Architecture:

@@ -1,6 +1,7 @@
 """From a model's settings and spaces to its parts."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,14 +20,25 @@ from qswm_hybrid.dynamics.filtering import Filter, Logarithm, Outcomes
 from qswm_hybrid.dynamics.lattice import Neighbourhoods
 from qswm_hybrid.dynamics.physical import Expectations, Physical, Preparation, sites_of
 from qswm_hybrid.dynamics.world_model import Stepless, WorldModel
-from qswm_hybrid.model.architecture import Architecture, for_lattice, for_recurrence, for_window, is_recurrent
+from qswm_hybrid.model.architecture import (
+    Architecture,
+    for_images,
+    for_lattice,
+    for_recurrence,
+    for_window,
+    is_recurrent,
+)
 from qswm_hybrid.networks.codecs import Codec, codec_for
+from qswm_hybrid.networks.convolutions import image_decoder, image_encoder
 from qswm_hybrid.networks.layers import perceptron, require_weights
+from qswm_hybrid.networks.shaped import Form, ShapedDecoder, ShapedEncoder, Sight
 from qswm_hybrid.networks.signals import Signals
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.training import defaults
 
 Assembled = tuple[WorldModel, Architecture]
+_NETWORKS = ("encoder", "decoder", "convolutional")
+_IMAGE_CONTENT = 64  # the numbers that a backend takes an image for, when it chooses its size
 _BETWEEN_STARTS = 100_000_007  # so that neighbouring seeds share no start
 
 
@@ -84,7 +96,7 @@ def _physical(
             "physical=True needs a backend that can hold the spins' own state: channel, pennylane or mps. "
             "In a comparison, write any other as in classical:physical=false."
         )
-    unusable = ("frozen", "stepless", "rewards", "termination", "radius", "recurrent", "changes", "season")
+    unusable = ("frozen", "stepless", "rewards", "termination", "radius", "recurrent", *_NETWORKS, "changes", "season")
     given.refuse(unusable, "A physical model has a step and no networks")
     actions = codec_for(action_space)
     task = TaskShape(3 * sites, actions.size, isinstance(action_space, Discrete), multi_step=True, sites=sites)
@@ -101,7 +113,8 @@ def _filter(
     if given.radius is not None:
         raise QSWMError(f"A model without networks has no encoder, so it can't take radius={given.radius}.")
     given.refuse(
-        ("frozen", "stepless", "boundary", "lattice_axes", "changes", "season"), "A model without networks is all step"
+        ("frozen", "stepless", "boundary", "lattice_axes", *_NETWORKS, "changes", "season"),
+        "A model without networks is all step",
     )
     if given.recurrent is False:
         raise QSWMError("A model without networks conditions on the whole history, so it can't take recurrent=False.")
@@ -117,7 +130,7 @@ def _reservoir(
     recipe: Recipe, given: Architecture, observation_space: Space, action_space: Space | None, data: Trajectories | None
 ) -> Assembled:
     """Fixed dynamics that take each observation as it is, and a linear head."""
-    unusable = ("hidden", "frozen", "stepless", "rewards", "termination", "quick", "shortcut")
+    unusable = ("hidden", "frozen", "stepless", "rewards", "termination", "quick", "shortcut", *_NETWORKS)
     given.refuse(unusable, "A reservoir has fixed dynamics and one linear readout")
     if given.recurrent is False:
         raise QSWMError("A reservoir carries its state from step to step, so it can't take recurrent=False.")
@@ -137,6 +150,7 @@ def _networks(
 ) -> Assembled:
     """An encoder and heads around the backend."""
     recurrent = is_recurrent(given, recipe.source(recurrent=True), recipe.options, data)
+    given = for_images(given.completed(recurrent=recurrent), observation_space, data)
     if recurrent:
         given = for_recurrence(given, data)
     elif given.radius is not None:
@@ -145,11 +159,12 @@ def _networks(
         given = for_window(given, observation_space, action_space, data)
     assert given.horizon and given.mode  # noqa: PT018
     site = on_lattice(observation_space, given.lattice_axes or 0)
-    observations = codec_for(site, horizon=given.horizon, centred=given.centred)
+    observations = codec_for(site, horizon=given.horizon, centred=given.centred, images=bool(given.convolutional))
+    if not Form.of(observations).is_grid:
+        given.refuse(("convolutional",), f"An observation of shape {observations.shape} is no grid")
     actions = codec_for(action_space)
     neighbours = (2 * (given.radius or 0) + 1) ** (given.lattice_axes or 0)
     given = given.completed(
-        recurrent=recurrent,
         gaps=not recurrent and data is not None and data.has_gaps,
         hidden=defaults.default_hidden(
             neighbours * (observations.elements if recurrent else observations.size),
@@ -162,29 +177,48 @@ def _networks(
     assert given.hidden is not None and given.activation and given.mode  # noqa: PT018
     carries = recurrent or given.mode == "latent"
     discrete = isinstance(action_space, Discrete)
-    task = TaskShape(observations.size, actions.size, discrete, carries, recurrent=recurrent, quick=bool(given.quick))
+    content = min(observations.size, _IMAGE_CONTENT) if given.convolutional else observations.size
+    task = TaskShape(content, actions.size, discrete, carries, recurrent=recurrent, quick=bool(given.quick))
     baseline = _baseline(given, observations)
     backend = recipe.make(task)
-    encoder = _encoder(given, observations, actions, (*given.hidden, backend.evidence_size))
-    head = perceptron(
-        [backend.feature_size, *reversed(given.hidden), observations.size], given.activation, bool(given.shortcut)
-    )
+    encoder = _encoder(given, observations, actions, backend.evidence_size)
+    head = _head(given, backend.feature_size, Form.of(observations))
     signals = _signals(given, backend, observations, actions)
     kind = Stepless if given.stepless else WorldModel
     training: dict[str, Any] = {"mode": given.mode, "consistency": given.consistency or 0.0}
-    return kind(observations, actions, backend, encoder, head, baseline=baseline, signals=signals, **training), given
+    model = kind(observations, actions, backend, encoder, head, baseline=baseline, signals=signals, **training)
+    model.decodes_as_it_goes = not isinstance(head, ShapedDecoder)
+    return model, given
 
 
-def _encoder(given: Architecture, observations: Codec, actions: Codec, widths: tuple[int, ...]) -> Encoder:
-    assert given.history and given.activation  # noqa: PT018
-    network = (observations, actions, widths, given.activation)
+def _encoder(given: Architecture, observations: Codec, actions: Codec, evidence_size: int) -> Encoder:
+    assert given.history
+    network = (observations, actions, partial(_encoding, given, evidence_size - bool(given.recurrent)))
     if given.recurrent:
-        return Stream(*network, history=given.history, shortcut=bool(given.shortcut))
+        return Stream(*network, history=given.history)
     window: dict[str, Any] = {"history": given.history, "gaps": given.gaps, "foresight": given.stepless}
     if given.radius is None:
         return Window(*network, **window, lags=given.lags)
     window |= given.model_dump(include={"radius", "lattice_axes", "boundary"})
     return Neighbourhoods(*network, **window)
+
+
+def _encoding(given: Architecture, size: int, sight: Sight) -> nn.Sequential:
+    """The encoder's layers: the user's, convolutions or a perceptron."""
+    assert given.hidden is not None and given.activation  # noqa: PT018
+    if not (given.encoder or given.convolutional):
+        return perceptron([sight.size, *given.hidden, size], given.activation, bool(given.recurrent and given.shortcut))
+    factory = given.encoder or partial(image_encoder, hidden=given.hidden, activation=given.activation)
+    return nn.Sequential(ShapedEncoder(factory, sight, size, given.activation))
+
+
+def _head(given: Architecture, size: int, form: Form) -> nn.Module:
+    """The decoder's layers, likewise."""
+    assert given.hidden is not None and given.activation  # noqa: PT018
+    if not (given.decoder or given.convolutional):
+        return perceptron([size, *reversed(given.hidden), form.size], given.activation, bool(given.shortcut))
+    factory = given.decoder or partial(image_decoder, hidden=given.hidden, activation=given.activation)
+    return ShapedDecoder(factory, size, form)
 
 
 def _baseline(given: Architecture, observations: Codec) -> Baseline | None:

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self, cast
 
 import torch
@@ -13,15 +13,17 @@ from qswm_hybrid.backends.base import Backend, HasDensityMatrix, Simulated, Trun
 from qswm_hybrid.backends.instrument import Instrument
 from qswm_hybrid.circuits.program import Workload
 from qswm_hybrid.data import Batch, Columns, Counts, Trajectories
+from qswm_hybrid.data.dataset import WindowDataset
 from qswm_hybrid.data.spaces import supported
 from qswm_hybrid.dynamics.encoders import Mode
 from qswm_hybrid.dynamics.filtering import HasLikelihood
 from qswm_hybrid.dynamics.world_model import Watch, WorldModel
 from qswm_hybrid.evaluation import score
 from qswm_hybrid.evaluation.forecaster import Forecaster
-from qswm_hybrid.model import devices, fitting, saving, workload
+from qswm_hybrid.model import devices, fitting, saving, summary, workload
 from qswm_hybrid.model.architecture import Architecture
 from qswm_hybrid.model.assembly import Recipe, assemble
+from qswm_hybrid.quantum.first_order import refusing_transforms
 from qswm_hybrid.quantum.processes import Process
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.migration import complete_state_dict
@@ -212,14 +214,27 @@ class QSWM(nn.Module, Forecaster):
         fitting.calibrate(self, windows.data)
         return windows.shuffled(batch_size)
 
-    def loss(self, batch: Batch | Trajectories) -> Tensor:
-        """The training loss of a batch from `batches`, or of all windows of some trajectories."""
+    def dataset(self, data: Trajectories) -> WindowDataset:
+        """The training windows as a torch `Dataset`. What a `DataLoader` makes of them goes to `loss`.
+
+        As `fit` would, it builds a new model for `data` and takes the scaling from it, so give the training data first.
+        """
+        windows = fitting.windows_of(self.build_for(data), data)
+        if not self.calibrated:
+            fitting.calibrate(self, windows.data)
+        return WindowDataset(windows)
+
+    def loss(self, batch: Batch | Mapping[str, Tensor] | Trajectories) -> Tensor:
+        """The training loss of a batch from `batches` or `dataset`, or of all windows of some trajectories."""
+        if isinstance(batch, Mapping):
+            batch = WindowDataset.as_batch(batch)
         if not isinstance(batch, Batch):
             windows = fitting.windows_of(self, batch)
             if self.training and torch.is_grad_enabled():
                 fitting.calibrate(self, windows.data)
             batch = windows[:]
-        return self.built.loss(batch)
+        with refusing_transforms():
+            return self.built.loss(batch)
 
     forward = loss
 
@@ -303,9 +318,21 @@ class QSWM(nn.Module, Forecaster):
         saving.save(self, path)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], backend: Backend | type[Backend] | None = None) -> Self:
-        """Read a saved model. No code comes from the file, so a `backend` of your own must be passed again."""
-        return saving.load(cls, path, backend)
+    def load(cls, path: str | os.PathLike[str], backend: Backend | type[Backend] | None = None, **parts: Any) -> Self:
+        """Read a saved model. No code comes from the file, so what was your own must be passed again.
+
+        Args:
+            path: what `save` wrote.
+            backend: a class or an instance of your own.
+            **parts: `encoder`, `decoder`, `preparation` and `step`. One that doesn't act as the saved one is refused.
+        """
+        return saving.load(cls, path, backend, parts)
+
+    def __repr__(self) -> str:
+        return summary.as_text(self)
+
+    def _repr_html_(self) -> str:
+        return summary.as_html(self)
 
     # What torch asks of a module
 
@@ -321,7 +348,7 @@ class QSWM(nn.Module, Forecaster):
         method = callable(getattr(QSWM, name, None))
         if type(self) is QSWM and not (name.startswith("_") or name in _ATTRIBUTES or method):
             raise QSWMError(
-                f"Setting model.{name} would have no effect. Give settings and a backend of your own to QSWM(...)."
+                f"Setting model.{name} would have no effect. Give settings and parts of your own to QSWM(...)."
             )
         super().__setattr__(name, value)
 

@@ -11,9 +11,11 @@ from qswm_hybrid.circuits import SIMULATORS
 from qswm_hybrid.data import Columns
 from qswm_hybrid.data.spaces import space_from_json, space_to_json
 from qswm_hybrid.model.architecture import Architecture
+from qswm_hybrid.model.own_parts import ROLES, describe_parts, require_given, require_same
 from qswm_hybrid.networks.layers import rebuilding
 from qswm_hybrid.support.checkpoint import read_checkpoint, write_checkpoint
 from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.support.settings import require_known
 from qswm_hybrid.tomography import GateSet
 
 if TYPE_CHECKING:
@@ -58,17 +60,23 @@ def _description(model: "QSWM") -> dict[str, Any]:
         "spaces": {name: space_to_json(space) for name, space in spaces.items() if space is not None},
         "columns": model.columns and model.columns.model_dump(mode="json"),
         "calibrated": model.calibrated,
+        "parts": describe_parts(model),
     }
 
 
-def load(kind: type[Model], path: str | os.PathLike[str], backend: Backend | type[Backend] | None) -> Model:
+def load(
+    kind: type[Model], path: str | os.PathLike[str], backend: Backend | type[Backend] | None, parts: dict[str, Any]
+) -> Model:
     """See `QSWM.load`."""
+    require_known(parts, None, also=["backend", *ROLES])
+    parts = {role: part for role, part in parts.items() if part is not None}
     tensors, description = read_checkpoint(path)
     try:
         if "training" in description:
             raise QSWMError("it is the checkpoint of an unfinished training. Repeat that fit to finish it.")
         if "gate_set" not in description:
-            return _world_model(kind, tensors, description, backend)
+            return _world_model(kind, tensors, description, backend, parts)
+        require_given({}, parts, {})
         model = kind(description["backend"], gates=description["gates"])
         model.gate_set = GateSet.from_description(description["gate_set"])
         model.gate_set.load_state_dict(tensors)
@@ -78,7 +86,11 @@ def load(kind: type[Model], path: str | os.PathLike[str], backend: Backend | typ
 
 
 def _world_model(
-    kind: type[Model], tensors: dict[str, Tensor], description: dict[str, Any], backend: Backend | type[Backend] | None
+    kind: type[Model],
+    tensors: dict[str, Tensor],
+    description: dict[str, Any],
+    backend: Backend | type[Backend] | None,
+    parts: dict[str, Any],
 ) -> Model:
     source = backend or description["backend"]
     if source is None:
@@ -89,12 +101,20 @@ def _world_model(
     if (simulator := settings.get("simulator", "fused")) not in SIMULATORS:  # it might be remote hardware
         raise QSWMError(f"a file may name only the simulators {', '.join(SIMULATORS)}, not {simulator!r}.")
     spaces = {name: space_from_json(space) for name, space in description["spaces"].items()}
-    model = kind(source, **settings)
+    saved = description.get("parts", {})
+    require_given(saved, [*parts, *getattr(source, "own_circuits", ())], settings)
+    model = kind(source, **settings | parts)
     model.recipe.options.update(description["reserved_settings"])
     with rebuilding(sum(tensor.numel() for tensor in tensors.values())):
         model.build(spaces["observation_space"], spaces.get("action_space"))
     model.to(next(tensor.dtype for tensor in tensors.values() if tensor.is_floating_point()))
-    model.built.load_state_dict(tensors)
+    try:
+        model.built.load_state_dict(tensors)
+    except RuntimeError as error:
+        if not parts:
+            raise
+        raise QSWMError(f"its weights don't fit the given {' and '.join(parts)}. {error}") from error
+    require_same(saved, model, settings)
     model.columns = description["columns"] and Columns(**description["columns"])
     model.calibrated = description["calibrated"]
     if description["action_range"]:

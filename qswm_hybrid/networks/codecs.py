@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.distributions import Bernoulli, Categorical, Distribution, Normal
 from torch.nn import functional
 
+from qswm_hybrid.data.images import is_image
 from qswm_hybrid.data.sites import from_sites
 from qswm_hybrid.data.spaces import Composite, categories, parts, shape_of
 from qswm_hybrid.kernels.stages import Largest
@@ -85,7 +86,8 @@ class Codec(nn.Module, ABC):
         """The mean loss of the elements that are present in the unmasked steps."""
         counted = self.present(targets) & mask[..., None]
         errors = torch.where(counted, self.errors(outputs, targets), 0)
-        if self.training and torch.is_grad_enabled():
+        pure = torch._C._are_functorch_transforms_active()  # torch.func lets a function change nothing
+        if self.training and torch.is_grad_enabled() and not pure:
             self.track(errors.detach(), counted, _counting(outputs, ahead))
         return errors.sum() / counted.count_nonzero().clamp(min=1)
 
@@ -273,7 +275,8 @@ class Categories(Codec):
         return -(-uniform.log()).log()
 
 
-def _beyond_rounding(spread: Tensor, mean: Tensor) -> Tensor:
+def beyond_rounding(spread: Tensor, mean: Tensor) -> Tensor:
+    """The spread, or 0 where rounding of the mean could explain it."""
     if not spread.isfinite().all():
         raise QSWMError("Some values are too large to square in double precision. Give them in a larger unit.")
     return torch.where(spread > 64 * torch.finfo(torch.float64).eps * mean.abs(), spread, 0)
@@ -341,14 +344,14 @@ class Reals(Codec, Measured):
         rows = values.reshape(-1, self.size).double()
         mean = rows.nanmean(0)
         spread = (rows - mean).square().nanmean(0).sqrt()
-        self.moments.copy_(torch.stack([mean, _beyond_rounding(spread, mean)]))
+        self.moments.copy_(torch.stack([mean, beyond_rounding(spread, mean)]))
 
     def widen(self, values: Tensor) -> None:
         mean, spread = self.moments
         if not spread.all():
             distance = (values.reshape(-1, self.size).to(mean) - mean).square().nanmean(0).sqrt()
             distance = torch.where(distance.isnan(), 0, distance)  # these values have none of that element
-            spread.copy_(torch.where(spread > 0, spread, _beyond_rounding(distance, mean)))
+            spread.copy_(torch.where(spread > 0, spread, beyond_rounding(distance, mean)))
 
     def constants(self) -> dict[int, float]:
         mean, spread = self.moments.tolist()
@@ -422,14 +425,21 @@ class Reals(Codec, Measured):
         return torch.special.ndtri(uniform) * self.deviation(ahead)
 
 
-def codec_for(space: Space | None, *, horizon: int = 1, centred: bool = True) -> Codec:
-    """The codec of a space. No space at all, as for a world without actions, has a codec of size 0."""
+def codec_for(space: Space | None, *, horizon: int = 1, centred: bool = True, images: bool = True) -> Codec:
+    """The codec of a space. No space at all, as for a world without actions, has a codec of size 0.
+
+    Without `images`, a grid of real values is taken for so many unlike measurements.
+    """
     if space is None:
         return Reals((0,))
     if isinstance(space, Composite):
         from qswm_hybrid.networks.joint import Joint  # it is built on this module
 
         return Joint(parts(space), [codec_for(part.space, horizon=horizon, centred=centred) for part in parts(space)])
+    if images and is_image(space):
+        from qswm_hybrid.networks.pixels import Pixels  # it is built on this module
+
+        return Pixels(shape_of(space), horizon)
     if isinstance(space, Box):
         return Reals(shape_of(space), horizon)
     return Bits(shape_of(space), centred) if isinstance(space, MultiBinary) else Categories(space)

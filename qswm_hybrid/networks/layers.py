@@ -66,11 +66,16 @@ class Shortcut(nn.Module):
         return self.network(inputs) + self.direct(inputs)
 
 
+def activation_layer(activation: Activation) -> nn.Module:
+    """The layer of that name."""
+    return _ACTIVATIONS[activation]()
+
+
 def perceptron(sizes: Sequence[int], activation: Activation = "silu", shortcut: bool = False) -> nn.Sequential:
     """Linear layers of the given widths, from input to output, with an activation between each two."""
     require_weights(sum(map(math.prod, pairwise(sizes))))
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(sizes):
-        layers += [nn.Linear(inputs, outputs), _ACTIVATIONS[activation]()]
+        layers += [nn.Linear(inputs, outputs), activation_layer(activation)]
     network = nn.Sequential(*layers[:-1])
     return nn.Sequential(Shortcut(network, sizes[0], sizes[-1])) if shortcut and len(sizes) > 2 else network

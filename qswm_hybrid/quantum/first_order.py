@@ -1,6 +1,7 @@
-"""Refusing second derivatives where a backward pass is written by hand."""
+"""Refusing second derivatives and `torch.func` where a backward pass is written by hand."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import wraps
 from typing import Any
 
@@ -25,3 +26,18 @@ def first_order(backward: Callable[..., Any]) -> Callable[..., Any]:
         return backward(*args)
 
     return guarded
+
+
+@contextmanager
+def refusing_transforms() -> Iterator[None]:
+    """Put in plain words what torch raises when a transform meets such a pass, or a tensor that leaves torch."""
+    try:
+        yield
+    except RuntimeError as error:
+        unfit = "setup_context" in str(error) or "data pointer" in str(error)
+        if not (unfit and torch._C._are_functorch_transforms_active()):
+            raise
+        raise QSWMError(
+            "This model works out its own gradient, so torch.func can't transform it. "
+            "Use loss.backward(), or for a circuit on('fused')."
+        ) from error

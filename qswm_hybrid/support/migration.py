@@ -23,12 +23,17 @@ _TRAINING = (
 def from_format_1(tensors: Tensors, description: dict[str, Any]) -> tuple[Tensors, dict[str, Any]]:
     """A saved model or a training's checkpoint. Every model of that format with networks is a window model."""
     if "training" in description:
-        return tensors, description | {"settled": {"recurrent": False}, "plain": True, "format_1": True}
+        return tensors, description | {
+            "settled": {"recurrent": False, "convolutional": False},
+            "plain": True,
+            "format_1": True,
+        }
     if "gate_set" in description:
         return tensors, description
     if description["settings"].get("dephased"):
         tensors = tensors | _basis(tensors, "")
-    return tensors, description | {"reserved_settings": {}, "action_range": None}
+    settings = description["settings"] | {"convolutional": False}
+    return tensors, description | {"settings": settings, "reserved_settings": {}, "action_range": None}
 
 
 def complete_state_dict(tensors: Tensors, prefix: str, settings: Mapping[str, Any]) -> None:

@@ -21,6 +21,7 @@ from qswm_hybrid.data.tables import to_actions, to_trajectories
 from qswm_hybrid.data.templates import TableOptions, Template
 from qswm_hybrid.data.trajectories import Trajectories
 from qswm_hybrid.envs import memory, processes, spins
+from qswm_hybrid.envs.ball import ball
 from qswm_hybrid.envs.collect import KEYS, Policy, collect_named
 from qswm_hybrid.envs.eca import eca
 from qswm_hybrid.envs.life import life
@@ -67,6 +68,7 @@ TASKS = {
     "permutations": Task(memory.permutations, "Follow five shuffled items (moves, test_moves, episodes, seed)"),
     "peres-mermin": Task(memory.peres_mermin, "Two qubits under nine measurements (episodes, steps, seed)"),
     "oscillator": Task(oscillator, "A driven Duffing oscillator (stiffening, noise, missing, episodes, steps, seed)"),
+    "ball": Task(ball, "A bouncing ball in frames of 32 x 32 bytes (size, radius, speed, episodes, steps, seed)"),
     "ising": Task(partial(spins.chain, "ising"), f"Transverse-field Ising chain (coupling, field, {_SPINS})"),
     "heisenberg": Task(partial(spins.chain, "heisenberg"), f"Heisenberg chain in a field (coupling, field, {_SPINS})"),
     "circuit": Task(spins.circuit, f"Qubits whose actions are H, T and CNOT gates ({_SPINS})"),

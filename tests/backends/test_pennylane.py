@@ -307,7 +307,7 @@ def measured(weights, angles):
 )
 def test_a_users_own_step_runs_on_the_fastest_simulator_that_can(step, default, others):
     backend = Circuit(DRIVEN, step=step).double()
-    assert (backend.simulation.simulator, backend.unsaved) == (default, ["step"])
+    assert (backend.simulation.simulator, list(backend.own_circuits)) == (default, ["step"])
     json.dumps(backend.settings)
     evidence, actions = inputs(backend, batch=1)
 

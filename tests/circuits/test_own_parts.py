@@ -1,0 +1,159 @@
+"""A user's own preparation and observables, held to a plain QNode on every engine."""
+
+import numpy as np
+import pennylane as qml
+import pytest
+import torch
+
+from qswm_hybrid.backends.base import TaskShape
+from qswm_hybrid.backends.pennylane import Circuit
+from qswm_hybrid.backends.recurrent_circuit import RecurrentCircuit
+from qswm_hybrid.support.errors import QSWMError
+
+TASK = TaskShape(observation_size=2, action_size=1)
+MATRIX = np.array([[1, 2 - 1j], [2 + 1j, -3]])
+OBSERVABLES = [
+    qml.Z(0),
+    qml.X(1),
+    qml.Y(0) @ qml.Z(1),
+    0.3 * qml.X(0) @ qml.Y(1) - qml.Z(1) + 2 * qml.I(0),
+    qml.Hermitian(MATRIX, 1),
+    qml.Projector([1, 0], [1, 0]),
+]
+
+
+def angles(evidence):
+    qml.AngleEmbedding(evidence, wires=range(2), rotation="Y")
+    qml.CRX(0.7, [1, 0])
+
+
+def products(evidence):
+    qml.IQPEmbedding(evidence, wires=range(2))
+
+
+def amplitudes(evidence):
+    qml.AmplitudeEmbedding(evidence, wires=range(2), normalize=True)
+    qml.T(0)
+
+
+def step(weights, turns):
+    qml.AngleEmbedding(turns, wires=range(len(turns)))
+    qml.StronglyEntanglingLayers(weights, wires=range(len(turns)))
+
+
+def build(preparation=angles, **options):
+    torch.manual_seed(0)
+    size = 4 if preparation is amplitudes else 2
+    options = {"readout": OBSERVABLES, "step": step, "depth": 1, "dim": 4} | options
+    return Circuit(TASK, preparation=preparation, preparation_size=size, **options).double()
+
+
+def inputs(backend):
+    generator = torch.Generator().manual_seed(1)
+    evidence = torch.randn(3, backend.evidence_size, generator=generator, dtype=torch.float64)
+    return evidence.requires_grad_(), torch.randn(3, 1, generator=generator, dtype=torch.float64)
+
+
+def means(backend, evidence, action):
+    return backend.readout(backend.step(backend.observe(backend.initial(len(action)), evidence), action))
+
+
+def by_hand(backend, preparation, evidence, action):
+    ancillas = backend.ansatz.ancillas
+    moved = {wire: wire + ancillas for wire in range(2)}
+
+    @qml.qnode(qml.device("default.qubit", wires=2 + ancillas))
+    def circuit(row, turns):
+        with qml.QueuingManager.stop_recording():
+            gates = [gate.map_wires(moved) for gate in qml.tape.make_qscript(preparation)(row).operations]
+            measured = [each.map_wires(moved) for each in OBSERVABLES]
+        list(map(qml.apply, gates))
+        step(backend.weights, turns)
+        return [qml.expval(each) for each in measured]
+
+    rows = zip(evidence, action @ backend.action_weights, strict=True)
+    return torch.stack([torch.stack(circuit(*row)) for row in rows])
+
+
+@pytest.mark.parametrize(
+    ("preparation", "options"),
+    [
+        (angles, {}),
+        (products, {}),
+        (amplitudes, {}),
+        (angles, {"ancillas": 1}),
+        (products, {"ancillas": 1}),
+        (angles, {"ancillas": 2}),
+        (angles, {"simulator": "default.qubit"}),
+        (angles, {"simulator": "default.mixed", "ancillas": 1}),
+        (products, {"simulator": "qiskit.aer"}),
+        (amplitudes, {"gradient": "parameter-shift"}),
+    ],
+)
+def test_values_and_gradients_are_those_of_a_qnode(preparation, options):
+    backend = build(preparation, **options)
+    evidence, action = inputs(backend)
+    results = means(backend, evidence, action), by_hand(backend, preparation, evidence, action)
+    torch.testing.assert_close(*results, atol=1e-8, rtol=0)
+    slopes = [torch.autograd.grad(each.sin().sum(), [evidence, *backend.parameters()]) for each in results]
+    torch.testing.assert_close(*slopes, atol=1e-8, rtol=0)
+
+
+@pytest.mark.parametrize("options", [{}, {"dephased": True}, {"preparation": products, "ancillas": 1}])
+@torch.no_grad()
+def test_noise_reaches_the_change_of_basis_as_on_aer(options):
+    backend, noise = build(**options), "depolarising=0.02,amplitude_damping=0.03,readout=0.04"
+    ours, aers = (means(backend.on(name, noise=noise), *inputs(backend)) for name in ("fused", "qiskit.aer"))
+    torch.testing.assert_close(ours, aers, atol=1e-8, rtol=0)
+
+
+@torch.no_grad()
+def test_shots_are_split_among_observables_that_do_not_commute():
+    def spread(readout):
+        backend = build(readout=readout, shots=300)
+        state = backend.observe(backend.initial(4000), torch.zeros(4000, 2, dtype=torch.float64))
+        assert backend.settings["shots"] == 300
+        return float(backend.readout(state)[:, 0].std())
+
+    # On |00> each shot of X is a fair coin.
+    assert spread([qml.X(0), qml.Z(1), qml.X(0) @ qml.Z(1)]) == pytest.approx(300**-0.5, rel=0.05)
+    assert spread([qml.X(0), qml.Y(0), qml.Z(0)]) == pytest.approx(100**-0.5, rel=0.05)
+
+
+def test_a_recurrent_circuit_reads_the_means_of_its_memory():
+    backend = RecurrentCircuit(TaskShape(2, recurrent=True), dim=4, readout=OBSERVABLES).double()
+    state = backend.observe(backend.initial(3), inputs(backend)[0])
+    matrices = torch.tensor(np.array([qml.matrix(each, wire_order=[0, 1]) for each in OBSERVABLES]))
+    expected = torch.einsum("bij,mji->bm", backend.density_matrix(state), matrices).real
+    torch.testing.assert_close(backend.readout(state), expected, atol=1e-8, rtol=0)
+
+
+def test_a_preparation_that_is_written_for_some_qubits_sizes_the_register():
+    assert Circuit(TASK, preparation=lambda x: qml.AngleEmbedding(x, range(3))).dim == 8
+    assert Circuit(TASK, preparation=lambda x: qml.AngleEmbedding(x, range(len(x)))).dim == TASK.default_dim
+    assert Circuit(TaskShape(100), preparation=amplitudes, preparation_size=4).dim == 4
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"preparation": lambda x: qml.RX(x[0], 2)}, "preparation must keep to wires 0 to 1, but it uses wire 2"),
+        ({"preparation": lambda x: qml.RX(x[5], 0)}, "2 numbers, which preparation_size sets, but it raised"),
+        ({"preparation": lambda x: None}, "queued none"),
+        ({"preparation": lambda x: qml.expval(qml.Z(0))}, "preparation must only queue gates"),
+        ({"preparation": lambda x: qml.BitFlip(0.1, 0)}, "must make a pure state"),
+        ({"preparation_size": 3}, "preparation_size is that of your own preparation"),
+        ({"readout": [qml.Z(0), qml.X(2)]}, r"readout\[1\] must keep to wires 0 to 1"),
+        ({"readout": [qml.S(0)]}, "must be Hermitian"),
+        ({"readout": [qml.RX(0.3, 0)]}, "must be Hermitian"),
+        ({"readout": [qml.probs(0)]}, "must be a PennyLane observable"),
+        ({"readout": ["XYZ"]}, "for each of 2 qubits"),
+        ({"readout": [torch.ones((), requires_grad=True) * qml.Z(0)]}, "trainable coefficient"),
+        ({"readout": qml.Z(0) + qml.Z(1)}, "a list of observables"),
+        ({"readout": []}, "a list of observables"),
+        ({"readout": ["XI", "ZI"], "shots": 1}, "can't be split"),
+    ],
+)
+def test_a_wrong_part_is_refused_when_the_model_is_built(options, message):
+    with pytest.raises(QSWMError, match=message):
+        Circuit(TASK, dim=4, **options)
