@@ -12,7 +12,7 @@ Every function takes the same request:
     free                    leaves the angles that depend on the history or the actions as parameters, which
                             `parameter_values` gives for any episodes. The history then sets only a length.
 
-Observables that don't commute take a circuit for each of `model.backend.bases`. `basis` picks one, by default the first.
+Observables that don't commute take a circuit for each of `model.backend.bases`. `basis` picks one, or else the first.
 """
 
 import copy

@@ -110,8 +110,8 @@ class Observables:
         rule = (
             "feature m sums coefficient * mean over the words of observables[m]; a word's mean comes from the circuit "
             "of the basis that lists it, as the mean of (-1)^s, where s sums the bits of the qubits at which the word "
-            "isn't I; the first letter belongs to the highest bit of the code; circuit.qasm measures the first basis, and "
-            "circuit-BASIS.qasm each other one"
+            "isn't I; the first letter belongs to the highest bit of the code; circuit.qasm measures the first basis, "
+            "and circuit-BASIS.qasm each other one"
         )
         return {"rule": rule, "observables": self.terms, "bases": self._groups}
 

@@ -18,7 +18,7 @@ def random_bytes(*shape, high=256):
 def test_the_ball_keeps_its_speed_and_is_reflected_by_the_walls():
     frames = load_data("ball:episodes=20,steps=60").observations.double()
     assert frames.sum((2, 3)) / 255 == pytest.approx(torch.full((20, 60), np.pi * (16 + 1 / 3)), rel=0.04)
-    pixels = torch.arange(32) + 0.5
+    pixels = torch.arange(32).double() + 0.5
     centres = torch.stack([frames.sum(axis) @ pixels for axis in (2, 3)], -1) / frames.sum((2, 3))[..., None]
     assert centres.min() == pytest.approx(4, abs=0.15)
     assert centres.max() == pytest.approx(28, abs=0.15)
