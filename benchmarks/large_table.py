@@ -44,11 +44,13 @@ def measure(small: Path, path: Path, history: int) -> str:
     signal.setitimer(signal.ITIMER_VIRTUAL, 5)
     with suppress(KeyboardInterrupt):
         QSWM(history=history).fit(data, progress=False)
-    return f"{seconds:.1f} | {loaded:.0f} | {peak() - before:.0f}"
+    trained, start = peak() - before, time.process_time()
+    pd.read_csv(path)
+    return f"{seconds:.1f} | {seconds / (time.process_time() - start):.1f} | {loaded:.0f} | {trained:.0f}"
 
 
 def main(rows: int = 1_000_000) -> None:
-    print("rows | file, MiB | history | load, CPU s | peak after loading, MiB | peak after training, MiB")
+    print("rows | file, MiB | history | load, CPU s | times pandas.read_csv | peak loaded, MiB | peak trained, MiB")
     with (
         tempfile.TemporaryDirectory() as folder,
         ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as child,

@@ -69,8 +69,10 @@ class Calendar(Settings):
         # Where many rows are absent, the usual wait is a multiple of the step.
         for wait in dict.fromkeys(np.quantile(waits, [0.5, 0.2], method="lower")):
             months = round(wait / _MONTH)
-            weekly = wait % (7 * DAY) == 0 and (waits % wait == 0).all() and len(waits) > 1
-            if dates and months and abs(wait - months * _MONTH) < 3 * DAY and not weekly:
+            exact = (waits % wait == 0).all() and len(waits) > (
+                1 if wait % (7 * DAY) == 0 else 3
+            )  # as months never are
+            if dates and months and abs(wait - months * _MONTH) < 3 * DAY and not exact:
                 yield cls(unit="month", size=months)
             if dates and abs(wait - DAY) <= 3600 and (week := _working_week(_days(times))):
                 yield cls(unit="working day", week=week)

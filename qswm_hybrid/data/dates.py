@@ -11,6 +11,7 @@ from qswm_hybrid.data.values import is_missing, matches, refuse, require_values
 
 _SAMPLE = 20
 _CLOCK = r"\d+:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp]\.?[Mm]\.?)?"
+_DOTTED_CLOCK = r"^([012]?\d)\.([0-5]\d)\.([0-5]\d)$"
 _ISO = r"\d{4}-\d\d?(?:-\d\d?(?:[ T].*)?)?|\d{8}T.*"
 _ZONE = r":\d\d(?:\.\d+)? ?(?:Z|[-+]\d\d(?::?\d\d)?)$"
 _NUMBER = r"[-+]?[\d ']*[.,]?\d*(?:[eE][-+]?\d+)?|[-+]?\d{1,3}(?:[.,]\d{3})+(?:[.,]\d+)?"
@@ -46,6 +47,9 @@ def holds_clock_times(column: pd.Series) -> bool:
     if column.dtype != TEXT:
         return column.dtype.kind == "m"
     cells = sample_of(column)
+    # 18.00.00 is a time, while 18.01.00 could be a date.
+    if matches(cells, _DOTTED_CLOCK).all() and cells.str.contains(r"\.(?:00|1[3-9]|[2-5]\d)\.").any():
+        return True
     return len(cells) > 0 and bool(matches(cells, rf"(?:-?\d+ days?,? \+?)?{_CLOCK}").all())
 
 
@@ -56,6 +60,7 @@ def to_clock_times(column: pd.Series) -> pd.Series:
         return column
     codes, distinct = pd.factorize(column)
     text = pd.Series(distinct).str.lower().str.replace(r"(\d),(\d)", r"\1.\2", regex=True)
+    text = text.str.replace(_DOTTED_CLOCK, r"\1:\2:\3", regex=True)
     half_day = text.str.contains(r"[ap]\.?m").to_numpy(dtype=bool)
     hours = 12 * text.str.contains("p").to_numpy(dtype=int) - 12 * (half_day & matches(text, "12:.*"))
     text = text.str.replace(r" ?[ap]\.?m\.?", "", regex=True).str.replace(r"^(\d+:\d\d)$", r"\1:00", regex=True)

@@ -93,6 +93,22 @@ def _cells_of(line: str, separator: str, wanted: Sequence[str]) -> list[str]:
         raise QSWMError(f"The file isn't valid CSV ({error}).") from None
 
 
+def _spaced_header(lines: list[str], head: list[list[str]], wanted: Sequence[str]) -> Header:
+    """The header where spaces separate cells, as they also do the words of a comment, and a date from its time."""
+    last = next((cells for line, cells in zip(lines[::-1], head[::-1], strict=True) if cells and line[0] != "#"), [])
+    remarks = [line.startswith(("#", "%")) and len(cells) != len(last) for line, cells in zip(lines, head, strict=True)]
+    header = find_header([[] if remark else cells for remark, cells in zip(remarks, head, strict=True)], wanted)
+    rows = [cells for cells in head[header.skipped :] if cells]
+    if len(last) != len(header.names) + 1 or len(rows) < 2:
+        return header
+    if (rows[0][0], rows[1][0]) in (("0", "1"), ("1", "2")):  # R and pandas give the rows' numbers no name
+        return header._replace(names=["", *header.names])
+    clocks = [place for place, cell in enumerate(last) if place and re.match(r"\d\d?:\d\d", cell)]
+    if clocks:
+        return header._replace(names=[*header.names[: clocks[0]], "clock", *header.names[clocks[0] :]])
+    return header
+
+
 def _first_lines(content: bytes) -> list[bytes]:
     """The first lines. A name in quotes may run over several, as a spreadsheet wraps it."""
     lines: list[bytes] = []
@@ -141,7 +157,7 @@ def read_delimited(path: Path, wanted: Sequence[str], encoding: str | None, deci
     declared = re.fullmatch(r"sep=([\t;|,])", lines[0]) if lines else None  # Excel's way to name the separator
     separator = declared[1] if declared else _find_separator(lines, decimal)
     head = [_cells_of(line, separator, wanted) for line in lines]
-    header = find_header(head, wanted)
+    header = _spaced_header(lines, head, wanted) if separator == _SPACES else find_header(head, wanted)
     body = content[sum(map(len, raw[: header.skipped])) :].rstrip(b"\n ")
     del content
     if b"# " in body:

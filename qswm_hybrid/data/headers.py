@@ -64,7 +64,7 @@ def find_header(head: list[list[str]], wanted: Sequence[str]) -> Header:
     if any(found.values()):
         top = max(found, key=lambda number: found[number])
     elif wide:
-        top = _likeliest(wide, rows) if first < len(rows) else wide[0]
+        top = _likeliest(wide, [row[:width] for row in rows]) if first < len(rows) else wide[0]
     elif first < len(rows) and _counts_columns(rows[first], rows[first + 1 :]):
         top = first
     else:

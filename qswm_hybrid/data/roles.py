@@ -15,6 +15,7 @@ from qswm_hybrid.data.templates import ROLES, TableOptions, Template
 from qswm_hybrid.data.times import (
     Times,
     counts_rows,
+    direction_of,
     find_time,
     may_count_rows,
     numbers_in,
@@ -111,14 +112,22 @@ class _Casting:
             splitting.refuse_hidden_series(candidates, observed, self.marks)
         if "time" not in self.roles:
             if not self.roles.get("observations"):  # a quantity may well fall steadily
-                candidates = [each for each in candidates if each is self.table.columns[0]]
+                candidates = [each for each in candidates if self._may_be_a_count(each)]
             for name in splitting.refuse_hidden_order(candidates, self.marks)[:1]:
                 self.notes.append(f"The rows are taken in file order. If {name!r} is the time, give time={name!r}.")
+
+    def _may_be_a_count(self, column: pd.Series) -> bool:
+        if sounds_like_time(column.name) or splitting.SERIES_WORD.search(fold(column.name)):
+            return True
+        numbers = numbers_in(column, self.marks) if column is self.table.columns[0] else None
+        return numbers is not None and not (numbers % 1).any()
 
     def _is_no_observation(self, column: pd.Series) -> bool:
         """Whether a column is a second time, a count of the rows, a setting in one cell or one label throughout."""
         numbers = numbers_in(column.iloc[:HEAD_ROWS], self.marks)
         if numbers is None and (holds_dates(column) or holds_clock_times(column)):
+            return True
+        if direction_of(column, self.marks):
             return True
         if sounds_like_time(column.name) or splitting.SERIES_WORD.search(fold(column.name)):
             whole = numbers_in(column, self.marks)

@@ -9,7 +9,15 @@ import pandas as pd
 
 from qswm_hybrid.data.calendars import elapsed
 from qswm_hybrid.data.grid import HEAD_ROWS, fold
-from qswm_hybrid.data.times import counts_rows, may_count_rows, numbers_in, sounds_like_time
+from qswm_hybrid.data.times import (
+    counts_rows,
+    direction_of,
+    may_count_rows,
+    names_a_time,
+    numbers_in,
+    ranks_in,
+    sounds_like_time,
+)
 from qswm_hybrid.data.values import holds_text, is_missing, to_codes
 from qswm_hybrid.support.errors import QSWMError
 
@@ -43,7 +51,7 @@ def _groupings(columns: Sequence[pd.Series], marks: set[str]) -> dict[str, np.nd
     found = {}
     for column in columns:
         head = numbers_in(column.iloc[:HEAD_ROWS], marks)
-        if column.dtype.kind in "Mm" or (head is not None and (head % 1).any()):
+        if column.dtype.kind in "Mm" or names_a_time(column.name) or (head is not None and (head % 1).any()):
             continue
         codes, distinct = pd.factorize(column)
         if 1 < len(distinct) <= len(column) / 2 and not is_missing(pd.Series(distinct)).any() and codes.min() >= 0:
@@ -114,8 +122,14 @@ def refuse_hidden_order(columns: Sequence[pd.Series], marks: set[str]) -> list[s
     """Refuse to keep the file's order, if a column counts the rows in another. Gives those that count along with it."""
     rising = []
     for column in columns:
+        if direction_of(column, marks) < 0:
+            raise QSWMError(
+                f"The column {column.name!r} runs backwards, but it gives no whole time to sort by. Add a column of "
+                "dates, or give time='' to take the rows in file order."
+            )
         named = sounds_like_time(column.name)
         numbers = numbers_in(column, marks) if named or may_count_rows(column, marks) else None
+        numbers = ranks_in(column) if numbers is None else numbers
         if numbers is None or len(numbers) < 5:
             continue
         steps = np.diff(numbers)

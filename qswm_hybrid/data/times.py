@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import pandas as pd
 
 from qswm_hybrid.data.dates import holds_clock_times, holds_dates, sample_of, to_clock_times, to_dates
-from qswm_hybrid.data.grid import TEXT, fold
-from qswm_hybrid.data.values import holds_text, refuse, to_numbers, to_readings
+from qswm_hybrid.data.grid import HEAD_ROWS, TEXT, fold
+from qswm_hybrid.data.values import holds_text, is_missing, refuse, to_codes, to_numbers, to_readings
 from qswm_hybrid.support.errors import QSWMError
 
 # A column of such a name is the time whatever it holds, so that a fault in it is reported and not passed over.
@@ -75,6 +75,35 @@ def may_count_rows(column: pd.Series, marks: set[str]) -> bool:
 
 def sounds_like_time(name: str) -> bool:
     return name != "T" and _TIME_WORD.search(fold(name)) is not None
+
+
+def names_a_time(name: str) -> bool:
+    """Whether a name is that of a time or of a part of one, and so not that of a series."""
+    return fold(name) in _USUAL_NAMES or any(re.fullmatch(pattern, fold(name)) for pattern in _PARTS.values())
+
+
+def ranks_in(column: pd.Series) -> np.ndarray | None:
+    """The rank of each cell, if they are numbered labels such as "week 3" or "1950/51" that run up or down."""
+    if column.dtype != TEXT or len(column) < 3:
+        return None
+    for cells in (column.iloc[:HEAD_ROWS], column):
+        shapes = cells.str.replace(r"\d+", "0", regex=True)
+        if shapes.nunique() > 1 or not re.search(r"[^\W\de]|0[-/]0", shapes.iloc[0]) or is_missing(cells).any():
+            return None
+        ranks = to_codes(cells)[0]
+        if abs(np.diff(ranks).sum()) != len(ranks) - 1 or (np.abs(np.diff(ranks)) != 1).any():
+            return None
+    return ranks.astype(float)
+
+
+def direction_of(column: pd.Series, marks: set[str]) -> int:
+    """1 or -1 if a part of a date, such as the hour alone, mostly goes up or down by one; otherwise 0."""
+    for part in _parts_among([column], marks):
+        moves = np.diff(cast(np.ndarray, _part_values(part, column, marks)))
+        for sign in (1, -1):
+            if moves.any() and np.mean(moves[moves != 0] == sign) >= 0.75:
+                return sign
+    return 0
 
 
 def _part_values(part: str, column: pd.Series, marks: set[str]) -> np.ndarray | None:
@@ -145,6 +174,8 @@ def find_time(columns: Sequence[pd.Series], marks: set[str]) -> list[pd.Series]:
     whole_days = len(days) == 3 or (len(days) == 2 and days[1] is parts.get("day of year"))
     if whole_days:
         return [*days, *clock]
+    if clock and "month" not in parts and (day := _day_number(columns, marks)) is not None:
+        return [day, *clock]
     if clock and holds_clock_times(clock[0]):
         return clock
     if usual:
@@ -152,6 +183,15 @@ def find_time(columns: Sequence[pd.Series], marks: set[str]) -> list[pd.Series]:
     if len(coarse := max(days, _chain(parts, "year", "quarter"), _chain(parts, "year", "week"), key=len)) > 1:
         return coarse
     return _counter(columns, marks)
+
+
+def _day_number(columns: Sequence[pd.Series], marks: set[str]) -> pd.Series | None:
+    """A column that counts the days of a record which has no dates."""
+    for column in columns:
+        numbers = numbers_in(column, marks) if re.fullmatch(_PARTS["day"], fold(column.name)) else None
+        if numbers is not None and counts_rows(numbers) and set(np.diff(numbers)) in ({0, 1}, {0, -1}):
+            return column
+    return None
 
 
 def _is_ordered(numbers: np.ndarray | None) -> bool:
@@ -172,7 +212,8 @@ def _counter(columns: Sequence[pd.Series], marks: set[str]) -> list[pd.Series]:
         named = sounds_like_time(column.name)
         if not named and not may_count_rows(column, marks):
             continue
-        numbers = numbers_in(column, marks)
+        numbers = ranks_in(column) if named else None
+        numbers = numbers_in(column, marks) if numbers is None else numbers
         if numbers is None or not counts_rows(numbers):
             continue
         whole = not (numbers % 1).any()
@@ -208,19 +249,25 @@ def read_time(columns: Sequence[pd.Series], marks: set[str], dayfirst: bool | No
     if len(columns) == 1 and holds_clock_times(first):
         return Times(to_clock_times(first))
     if len(columns) == 1 and not holds_dates(first):
+        if (ranks := ranks_in(first)) is not None:
+            return Times(pd.Series(ranks, first.index))
         if holds_text(first):
             refuse(first, np.ones(1, bool), "isn't a time. Use numbers or dates such as 2024-01-31, or give time=''.")
         return Times(pd.Series(to_numbers(first, marks), first.index))
     parts = _parts_among(columns, marks)
-    rest = [column for column in columns if not any(column is each for each in parts.values())]
-    dated = [column for column in rest if holds_dates(column)][:1]
-    clocks = [column for column in rest if not any(column is each for each in dated)]
-    if bool(dated) == ("year" in parts) or len(clocks) > 1:
+    dated = [column for column in columns if holds_dates(column)][:1]
+    day = None if dated or "year" in parts else _day_number(columns, marks)
+    taken = [*parts.values(), *dated, day]
+    clocks = [column for column in columns if not any(column is each for each in taken)]
+    if len(dated) + ("year" in parts) + (day is not None) != 1 or len(clocks) > 1:
         raise QSWMError(
             f"The columns {', '.join(column.name for column in columns)} don't make one time. Name a date and a time "
             "of day, or parts called year, quarter, month, week, day, hour, minute and second."
         )
-    times = Times(*to_dates(dated[0], dayfirst, habit)) if dated else Times(_from_parts(parts, marks))
+    if day is not None:
+        times = Times(pd.Series(pd.to_timedelta(to_numbers(day, marks), unit="D"), day.index))
+    else:
+        times = Times(*to_dates(dated[0], dayfirst, habit)) if dated else Times(_from_parts(parts, marks))
     values = times.values
     for part in parts.keys() & _WITHIN_DAY.keys():
         values = values + pd.to_timedelta(to_numbers(parts[part], marks), unit=_WITHIN_DAY[part])

@@ -27,6 +27,10 @@ SPELLINGS = {
     "a date and a clock": ({"Datum": HOURS.strftime("%d/%m/%Y"), "Uhr": HOURS.strftime("%H:%M")}, "1 hour"),
     "a date and an hour": ({"day": HOURS.date, "hr": HOURS.hour + 1}, "1 hour"),
     "a date and 930": ({"date": HOURS.date, "time": HOURS.hour * 100 + 30}, "1 hour"),
+    "a date and 18.00.00": ({"Date": HOURS.strftime("%d/%m/%Y"), "Time": HOURS.strftime("%H.%M.%S")}, "1 hour"),
+    "a day's number and an hour": ({"day": np.arange(ROWS) // 24, "hour": np.arange(ROWS) % 24}, "1 hour"),
+    "numbered labels": ({"Month": [f"{row // 12 + 1}-{row % 12 + 1:02}" for row in range(ROWS)]}, "1"),
+    "every thirty days": ({"when": pd.date_range("2020", periods=ROWS, freq="30D")}, "30 days"),
     "parts": ({"Year": HOURS.year, "Month": HOURS.month, "Day": HOURS.day, "Hour": HOURS.hour}, "1 hour"),
     "a year and a month's name": ({"year": MONTHS.year, "month": MONTHS.strftime("%B")}, "1 month"),
     "a year and a quarter": ({"year": QUARTERS.year, "quarter": QUARTERS.strftime("Q%q")}, "3 months"),
@@ -167,6 +171,7 @@ def test_a_count_that_starts_again_starts_an_episode(read):
     [
         (np.arange(ROWS)[::-1], Y, "time"),
         (np.random.default_rng(0).permutation(ROWS), Y, "time"),
+        ([f"batch {row}" for row in range(ROWS, 0, -1)], Y, "time"),
         (np.repeat(["north", "south"], 30), Y, "episode"),
         (["north", "south"] * 30, Y + [50, -50] * 30, "episode"),
     ],
@@ -176,3 +181,10 @@ def test_a_column_that_could_order_or_split_the_rows_is_never_passed_over(column
     with pytest.raises(QSWMError, match=f"{remedy}='other'.*{remedy}=''"):
         load_data(frame, observations="y")
     np.testing.assert_array_equal(values(load_data(frame, observations="y", **{remedy: ""})), y)
+
+
+def test_parts_of_a_date_without_a_year_may_not_run_backwards():
+    frame = pd.DataFrame({"month": DAYS.month, "day": DAYS.day, "y": Y})
+    np.testing.assert_array_equal(load_data(frame).flat_observations, Y[:, None])
+    with pytest.raises(QSWMError, match="'day' runs backwards"):
+        load_data(frame[::-1], observations="y")
