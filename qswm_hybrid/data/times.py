@@ -100,8 +100,9 @@ def direction_of(column: pd.Series, marks: set[str]) -> int:
     """1 or -1 if a part of a date, such as the hour alone, mostly goes up or down by one; otherwise 0."""
     for part in _parts_among([column], marks):
         moves = np.diff(cast(np.ndarray, _part_values(part, column, marks)))
+        low, high = _RANGES[part]
         for sign in (1, -1):
-            if moves.any() and np.mean(moves[moves != 0] == sign) >= 0.75:
+            if moves.any() and np.isin(moves[moves != 0], [sign, sign * (low - high)]).mean() >= 0.75:
                 return sign
     return 0
 
@@ -163,9 +164,8 @@ def find_time(columns: Sequence[pd.Series], marks: set[str]) -> list[pd.Series]:
     dated = [each for each in dated if sounds_like_time(each.name) or _is_ordered(numbers_in(each, marks))]
     if dated:
         date = _finest(dated)
-        if not clock and date.duplicated().any():
-            clock = [each for each in usual if each is not date and _is_military(numbers_in(each, marks))][:1]
-        if clock and not sample_of(date).astype(TEXT).str.contains(r"[1-9]0?:|:0?[1-9]").any():
+        clock = clock or [each for each in usual if each is not date and _is_military(numbers_in(each, marks))][:1]
+        if _refines(clock, [date]) and not sample_of(date).astype(TEXT).str.contains(r"[1-9]0?:|:0?[1-9]").any():
             return [date, *clock]
         if len(date) == 1 or date.iloc[0] != date.iloc[-1] or date.nunique() > 1:
             return [date]
@@ -173,7 +173,7 @@ def find_time(columns: Sequence[pd.Series], marks: set[str]) -> list[pd.Series]:
     days = max((_chain(parts, "year", *rest) for rest in [("month", "day"), ("day of year",)]), key=len)
     whole_days = len(days) == 3 or (len(days) == 2 and days[1] is parts.get("day of year"))
     if whole_days:
-        return [*days, *clock]
+        return [*days, *clock] if _refines(clock, days) else days
     if clock and "month" not in parts and (day := _day_number(columns, marks)) is not None:
         return [day, *clock]
     if clock and holds_clock_times(clock[0]):
@@ -183,6 +183,11 @@ def find_time(columns: Sequence[pd.Series], marks: set[str]) -> list[pd.Series]:
     if len(coarse := max(days, _chain(parts, "year", "quarter"), _chain(parts, "year", "week"), key=len)) > 1:
         return coarse
     return _counter(columns, marks)
+
+
+def _refines(clock: list[pd.Series], days: list[pd.Series]) -> bool:
+    """Whether a time of day tells rows of one day apart. Beside daily rows it is a value, such as that of sunrise."""
+    return bool(clock) and bool(pd.concat(days, axis=1).duplicated().any())
 
 
 def _day_number(columns: Sequence[pd.Series], marks: set[str]) -> pd.Series | None:

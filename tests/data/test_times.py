@@ -186,5 +186,10 @@ def test_a_column_that_could_order_or_split_the_rows_is_never_passed_over(column
 def test_parts_of_a_date_without_a_year_may_not_run_backwards():
     frame = pd.DataFrame({"month": DAYS.month, "day": DAYS.day, "y": Y})
     np.testing.assert_array_equal(load_data(frame).flat_observations, Y[:, None])
-    with pytest.raises(QSWMError, match="'day' runs backwards"):
+    with pytest.raises(QSWMError, match="'month' runs backwards"):
         load_data(frame[::-1], observations="y")
+
+
+def test_an_hour_beside_daily_rows_is_a_value():
+    frame = pd.DataFrame({"date": DAYS, "h": np.random.default_rng(0).integers(24, size=ROWS), "y": Y})
+    assert load_data(frame).columns.observations == ("h", "y")
