@@ -37,6 +37,7 @@ class Fit(NamedTuple):
     deviance: float
     seconds: float
     capped: bool = False
+    parameters: np.ndarray | None = None
 
 
 def deviance(data: Counts, probabilities: Any) -> float:
@@ -137,7 +138,7 @@ def theirs(path: Path, cap: float, simulator: str) -> Fit:
             )
         except TimeoutError as stop:
             return stop.args[0]
-        return watch.see(fitted.to_vector(), len(circuits), last=True)
+        return watch.see(fitted.to_vector(), len(circuits), last=True)._replace(parameters=fitted.to_vector())
 
 
 def their_best(path: Path, cap: float) -> Fit:
@@ -150,12 +151,36 @@ def their_best(path: Path, cap: float) -> Fit:
     return min(fits, key=lambda fit: (fit.capped, fit.deviance if fit.capped else fit.seconds))
 
 
+def infidelities(path: Path) -> None:
+    """Print each gate's infidelity beside that of pyGSTi's fit after its standard gauge optimisation."""
+    import pygsti
+
+    data = read_counts(path)
+    target, *_ = pygsti_problem(data, "matrix")
+    fitted = target.copy()
+    fitted.from_vector(theirs(path, math.inf, "matrix").parameters)
+    for model in (fitted, target):
+        model.set_all_parameterizations("full TP")
+    for stage in pygsti.protocols.GSTGaugeOptSuite("stdgaugeopt").to_dictionary(fitted)["stdgaugeopt"]:
+        fitted = pygsti.gaugeopt_to_target(fitted, target, **stage | {"verbosity": 0})
+    for row, key in zip(GateSet.fit(data).infidelities().itertuples(), target.operations, strict=True):
+        peer = pygsti.tools.entanglement_infidelity(fitted[key].to_dense(), target[key].to_dense())
+        print(
+            f"{path.name}, {row.gate}: qswm {row.infidelity:.3e} ({row.low:.3e} to {row.high:.3e}); pyGSTi {peer:.3e}"
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("files", nargs="+", type=Path)
     parser.add_argument("--cap", type=float, default=3600, help="pyGSTi's CPU seconds for a file")
     parser.add_argument("--only", choices=["qswm", "pygsti"], help="run one side")
+    parser.add_argument("--infidelities", action="store_true", help="compare the gates' infidelities instead")
     options = parser.parse_args()
+    if options.infidelities:
+        for path in options.files:
+            infidelities(path)
+        return
     if options.only != "pygsti":
         ours(Counts(["{}", "Gx", "GxGx"], [[9, 1], [5, 5], [1, 9]]))  # imports are counted for neither side
     for path in options.files:

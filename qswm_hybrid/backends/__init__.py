@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any, NamedTuple
 
-from qswm_hybrid.support.errors import unknown
+from qswm_hybrid.support.errors import QSWMError, unknown
 
 
 class Entry(NamedTuple):
@@ -48,12 +48,16 @@ BACKENDS = {
     "esn": Entry("reservoir.EchoState", "classical", "echo state network: fixed random units, ridge readout"),
     "hmm": Entry("hmm.HiddenMarkov", "classical", "distribution over hidden states, no networks"),
 }
+# This one is fitted to a lab's records, and has no class here since it steps through no trajectories.
+OF_RECORDS = {"lindblad": Entry("", "native", "a master equation in continuous time, for a lab's records")}
 
 
 def backend_class(name: str, physical: bool = False, recurrent: bool = False) -> Any:
     """The class registered under `name`."""
+    if name in OF_RECORDS:
+        raise QSWMError(f"The {name} backend's data must be records of a quantum system, as in the task ramsey.")
     if name not in BACKENDS:
-        raise unknown("backend", name, BACKENDS)
+        raise unknown("backend", name, BACKENDS | OF_RECORDS)
     entry = BACKENDS[name]
     location = (physical and entry.physical) or (recurrent and entry.recurrent) or entry.location
     module, _, attribute = location.partition(".")

@@ -43,11 +43,13 @@ def compare(
             `name` and a `sweep`. The keys are those of `QSWM` and of `fit`. By default classical, complex, density,
             pennylane and channel; for a task whose true model is known, instrument and hmm at dim 2, 4 and 8; for
             one with a goal, such as recall, gru, lstm, bilinear, complex, pennylane and channel; for
-            counts, channel, unitary, depolarised and classical, whose one setting is `ideal`.
+            counts, channel, unitary, depolarised and classical, whose one setting is `ideal`; for records, memory,
+            memoryless, unitary and classical.
         seeds: how many times each model is trained, with seeds 0, 1, ... By default 3.
         test: the data to score on. By default the last fifth of `data`, which is then left out of training.
             Data that overlaps `data` is refused.
             For counts, each seed holds out its own fifth of the circuits, or takes its own share of `test`.
+            For records it is by default the longest 30% of the durations, and each seed takes its own share.
         out: a folder for results.csv, report.html and each finished run. Runs that it holds aren't repeated,
             and files of those names that qswm didn't write are never replaced.
         controls: whether to add each quantum model's controls, as rows named "MODEL / CONTROL".

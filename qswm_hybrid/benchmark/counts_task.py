@@ -12,9 +12,9 @@ import numpy as np
 from qswm_hybrid.benchmark.runs import Record, Run, Task
 from qswm_hybrid.benchmark.specs import Models, ModelSpec, Protocol
 from qswm_hybrid.data import Counts
-from qswm_hybrid.data.counts import located, parse_circuits
+from qswm_hybrid.data.counts import parse_circuits
 from qswm_hybrid.model import QSWM
-from qswm_hybrid.support.errors import QSWMError, unknown
+from qswm_hybrid.support.errors import QSWMError, located, unknown
 from qswm_hybrid.support.settings import require_known
 from qswm_hybrid.tomography import KINDS
 from qswm_hybrid.tomography.deviance import deviances
@@ -45,6 +45,18 @@ def fit_gates(model: ModelSpec, data: Counts, seed: int) -> QSWM:
     fitted = QSWM(**settings, seed=seed)
     fitted.fit(data, ideal=ideal)
     return fitted
+
+
+def refuse_trajectory_options(task: Task, protocol: Protocol) -> None:
+    """Raise for any option that only a task of trajectories has a use for."""
+    if others := sorted(protocol.model_dump(exclude_defaults=True).keys() - set(_OPTIONS)):
+        raise QSWMError(f"{others[0]} applies to trajectories, and {task.name} holds {task.holds}.")
+
+
+def share_of(lengths: np.ndarray, share: int, shares: int) -> list[int]:
+    """The rows in one of so many shares, each spread evenly over the lengths."""
+    shuffled = np.random.default_rng(0).permutation(len(lengths))
+    return shuffled[lengths[shuffled].argsort(kind="stable")][share::shares].tolist()
 
 
 def _scores(deviance: float, test: Counts) -> dict[str, float]:
@@ -92,9 +104,7 @@ class CountsTask(Task):
         """What this seed's models are fitted to, and what they are scored on."""
         if self.test is None:
             return self.data.split(0.8, seed)
-        shuffled = np.random.default_rng(0).permutation(len(self.test))
-        by_length = shuffled[self.test.lengths.numpy()[shuffled].argsort(kind="stable")]
-        return self.data, self.test.select(by_length[seed :: self.shares].tolist())
+        return self.data, self.test.select(share_of(self.test.lengths.numpy(), seed, self.shares))
 
     def default_models(self, settled: Collection[str]) -> Models:
         return DEFAULT_MODELS[:1] if "gates" in settled else DEFAULT_MODELS
@@ -106,8 +116,7 @@ class CountsTask(Task):
         return tuple(models)
 
     def prepared(self, lineup: Sequence[ModelSpec], protocol: Protocol) -> Self:
-        if others := sorted(protocol.model_dump(exclude_defaults=True).keys() - set(_OPTIONS)):
-            raise QSWMError(f"{others[0]} applies to trajectories, and {self.name} holds counts.")
+        refuse_trajectory_options(self, protocol)
         if self.test is not None and len(self.test) < protocol.seeds:
             raise QSWMError(f"Each seed needs a test circuit of its own, and {self.test.name} has {len(self.test)}.")
         return replace(self, shares=protocol.seeds)

@@ -16,7 +16,7 @@ from qswm_hybrid.benchmark.experiment import DEFAULT_TASK, Experiment, any_radiu
 from qswm_hybrid.benchmark.runs import Task
 from qswm_hybrid.benchmark.specs import PLACEMENT, Protocol, grid, require_few, with_values
 from qswm_hybrid.benchmark.task_kinds import loaded, task_of
-from qswm_hybrid.data import Counts, Trajectories
+from qswm_hybrid.data import Data, Trajectories
 from qswm_hybrid.data.templates import TableOptions
 from qswm_hybrid.support.errors import QSWMError, unknown
 from qswm_hybrid.support.settings import Settings
@@ -153,7 +153,7 @@ def _task(entry: _TaskEntry, swept: dict[str, Any], folder: Path, local: bool, t
     if tell and isinstance(origin, Path) and isinstance(train, Trajectories):
         print(train, file=sys.stderr)
 
-    def held_out(role: str, given: object) -> Trajectories | Counts:
+    def held_out(role: str, given: object) -> Data:
         other = _Data.read(given)
         source = locate(other.data or entry.data)
         data = loaded(source, train, local=local, **other.columns)

@@ -14,7 +14,7 @@ from gymnasium.spaces import Box
 from scipy.special import bdtrc
 from torch import Tensor
 
-from qswm_hybrid.data import Counts, Trajectories
+from qswm_hybrid.data import Counts, Data, Records, Trajectories
 
 STRETCH = 32  # the observations that are compared at once
 _CHANCE = 1e-4  # agreement that is less likely than this is a copy
@@ -24,10 +24,12 @@ _LEAST_SLICES = 3  # fewer episodes can't show that they were cut at one step
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
-def overlaps(known: Trajectories | Counts, held_out: Trajectories | Counts) -> bool:
+def overlaps(known: Data, held_out: Data) -> bool:
     """Whether some or all of `held_out` is a copy of `known`."""
     if isinstance(known, Counts) and isinstance(held_out, Counts):
         return _share_shots(known, held_out)
+    if isinstance(known, Records) and isinstance(held_out, Records):
+        return _share_rows(known, held_out)
     assert isinstance(known, Trajectories)
     assert isinstance(held_out, Trajectories)
     if known.flat_observations.shape[1:] != held_out.flat_observations.shape[1:]:
@@ -206,3 +208,14 @@ def _share_shots(known: Counts, held_out: Counts) -> bool:
     noisy = [text for text, counts in theirs.items() if text in ours and max(counts) < sum(counts)]
     same = sum(ours[text] == theirs[text] for text in noisy)
     return ours == theirs or same >= max(10, 0.9 * len(noisy))
+
+
+def _share_rows(known: Records, held_out: Records) -> bool:
+    """Whether the rows that both measured have the same values, which noise would not allow."""
+    ours, theirs = (
+        set(zip(data.prepare, data.circuits, data.time, data.observable, data.measured, strict=True))
+        for data in (known, held_out)
+    )
+    measured = {row[:-1] for row in ours}
+    noisy = {row for row in theirs if row[:-1] in measured and abs(row[-1]) < 1}
+    return theirs <= ours or len(noisy & ours) >= max(10, 0.9 * len(noisy))

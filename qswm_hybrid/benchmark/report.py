@@ -19,6 +19,7 @@ from qswm_hybrid.benchmark.conditions import CONDITION_WINDOWS, OPENING_EPISODES
 from qswm_hybrid.benchmark.counts_task import CountsTask
 from qswm_hybrid.benchmark.experiment import Experiment
 from qswm_hybrid.benchmark.forecast_task import PICTURED_SIDE, PICTURED_VALUES, ForecastTask
+from qswm_hybrid.benchmark.records_task import RecordsTask
 from qswm_hybrid.benchmark.results import (
     COSTS,
     PLAN_SCORES,
@@ -368,6 +369,19 @@ def _world_sections(task: WorldTask, models: Sequence[ModelSpec], records: Seque
 @_task_sections.register(CountsTask)
 def _counts_sections(task: CountsTask, models: Sequence[ModelSpec], records: Sequence[Record]) -> list[Section | None]:
     return _tables(_counts_text(task, tabulate(records)), models, records)
+
+
+@_task_sections.register(RecordsTask)
+def _records_sections(
+    task: RecordsTask, models: Sequence[ModelSpec], records: Sequence[Record]
+) -> list[Section | None]:
+    fitted, tested = task.train.duration, task.test.duration
+    text = (
+        f"Fitted to {len(fitted):,} rows of durations up to {fitted.max():g}. Each seed is scored on its own share of "
+        f"{len(tested):,} other rows, of durations from {tested.min():g} to {tested.max():g}. Mean ± standard "
+        "deviation over the seeds. Where the rows have errors, noise alone gives a chi_square of 1."
+    )
+    return _tables(text, models, records)
 
 
 def render(experiment: Experiment, records: Sequence[Record], pairs: Pairs | None = None) -> str:

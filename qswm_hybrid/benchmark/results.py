@@ -16,6 +16,7 @@ COLUMNS = ["task", "model", "seed", "metric", "horizon", "value"]
 FAILED = "failed"
 MAX_SUMMARISED_COLUMNS = 4
 COUNT_SCORES = {"deviance": ",.1f", "deviance_per_circuit": ",.3f", "circuits": ",.0f"}
+RECORD_SCORES = {"chi_square": ",.3f", "rows": ",.0f"}
 PLAN_SCORES = ("return", "success_rate", "final_fidelity")
 QUANTUM_SCORES = {"fidelity": ".4f", "trace_distance": "#.3g", "expectation_error": "#.3g", "divergence": "#.3g"}
 COSTS = {
@@ -56,7 +57,7 @@ def _html(table: pd.DataFrame) -> str:
 
 
 def _metric_and_horizon(name: str) -> tuple[str, int | str | None]:
-    if name in (*COUNT_SCORES, *COSTS, FAILED, GOAL) or name.startswith("probe_"):
+    if name in (*COUNT_SCORES, *RECORD_SCORES, *COSTS, FAILED, GOAL) or name.startswith("probe_"):
         return name, None
     metric, _, horizon = name.rpartition("@") if re.search(r"@(\d+|free)$", name) else (name, "", "1")
     return metric, horizon if horizon == "free" else int(horizon)
@@ -166,7 +167,10 @@ def summarise_quantum(table: pd.DataFrame) -> pd.DataFrame:
 def summarise(table: pd.DataFrame) -> pd.DataFrame:
     """One task's scores and costs as text, a row a model: mean ± standard deviation over the seeds that finished."""
     present = set(table["metric"].unique())
-    columns = dict(COUNT_SCORES) if "deviance" in present else _forecast_columns(table)
+    if "rows" in present:
+        columns = {"rmse": "#.3g"} | {name: digits for name, digits in RECORD_SCORES.items() if name in present}
+    else:
+        columns = dict(COUNT_SCORES) if "deviance" in present else _forecast_columns(table)
     columns |= {cost: digits for cost, digits in COSTS.items() if cost in present}
 
     rows = []

@@ -10,14 +10,14 @@ from typing import Annotated, Any, Self, TypeAlias
 import pandas as pd
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
 
-from qswm_hybrid.backends import BACKENDS
-from qswm_hybrid.data import Counts, Trajectories
+from qswm_hybrid.backends import BACKENDS, OF_RECORDS
+from qswm_hybrid.data import Data
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.parts import name_of
 from qswm_hybrid.support.settings import Settings, parse_settings
 from qswm_hybrid.training.loop import Training
 
-Source: TypeAlias = Trajectories | Counts | str | os.PathLike[str] | pd.DataFrame
+Source: TypeAlias = Data | str | os.PathLike[str] | pd.DataFrame
 Models: TypeAlias = Sequence[str | Mapping[str, Any]]
 
 UNDER = " under "
@@ -168,7 +168,7 @@ class ModelSpec:
     def family(self) -> str | None:
         """The family of a backend in `BACKENDS`, or the `family` attribute of another, if it has one."""
         backend = self.settings["backend"]
-        return getattr(BACKENDS.get(backend) if isinstance(backend, str) else backend, "family", None)
+        return getattr((BACKENDS | OF_RECORDS).get(backend) if isinstance(backend, str) else backend, "family", None)
 
 
 def _shown(swept: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,27 +5,30 @@ from typing import Any
 from qswm_hybrid.benchmark.counts_task import CountsTask
 from qswm_hybrid.benchmark.forecast_task import ForecastTask
 from qswm_hybrid.benchmark.overlap import overlaps
+from qswm_hybrid.benchmark.records_task import RecordsTask
 from qswm_hybrid.benchmark.runs import Task
 from qswm_hybrid.benchmark.specs import Source
 from qswm_hybrid.benchmark.world_task import WorldTask
-from qswm_hybrid.data import Counts, Trajectories
+from qswm_hybrid.data import Counts, Data, Records, Trajectories
 from qswm_hybrid.data.templates import Row, Template
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.tasks.loading import load_data
 
 
-def kind_of(data: Trajectories | Counts) -> type[Task]:
+def kind_of(data: Data) -> type[Task]:
     if isinstance(data, Counts):
         return CountsTask
+    if isinstance(data, Records):
+        return RecordsTask
     return WorldTask if data.env and data.flat_actions is not None and data.flat_rewards is not None else ForecastTask
 
 
 def task_of(
     name: str,
-    train: Trajectories | Counts,
-    test: Trajectories | Counts | None,
-    validation: Trajectories | Counts | None,
-    shifted: dict[str, Trajectories | Counts],
+    train: Data,
+    test: Data | None,
+    validation: Data | None,
+    shifted: dict[str, Data],
 ) -> Task:
     """The task for this data, once nothing that is scored is a copy of anything that has a say in training."""
     task = kind_of(train).of(name, train, test, validation, shifted)
@@ -45,19 +48,17 @@ def task_of(
     return task
 
 
-def template_of(data: Trajectories | Counts | None, *, local: bool) -> Template | None:
+def template_of(data: Data | None, *, local: bool) -> Template | None:
     """How to read a file like `data`. For `local` models, which have a radius, a table may have other cells."""
     if not isinstance(data, Trajectories):
         return None
     return Row(data.columns, data.observation_space, data.action_space) if local else data
 
 
-def loaded(
-    source: Source, like: Trajectories | Counts | None = None, *, local: bool = False, **columns: Any
-) -> Trajectories | Counts:
+def loaded(source: Source, like: Data | None = None, *, local: bool = False, **columns: Any) -> Data:
     """The data in `source`. With `like`, it is of the same kind, and its numbers mean the same."""
     template = template_of(like, local=local)
-    data = source if isinstance(source, Trajectories | Counts) else load_data(source, like=template, **columns)
+    data = source if isinstance(source, Data) else load_data(source, like=template, **columns)
     if like is not None and kind_of(data).holds != kind_of(like).holds:
         raise QSWMError(f"{data.name} holds {kind_of(data).holds}, and {like.name} holds {kind_of(like).holds}.")
     return data

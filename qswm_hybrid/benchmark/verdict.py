@@ -24,9 +24,9 @@ MARGIN_SHARE = 0.05
 EXPLANATION = (
     "Each difference is the model's score less the baseline's, paired by seed, on a metric that the type of the task "
     "fixes. Verdicts have Holm's correction for the number of comparisons, and the 95% intervals hold all together. "
-    "They cover the randomness of training on this data (for counts, of which circuits are scored) and, on one record "
-    'of real values, which stretches of it were tested. "Equal" means that the whole interval is within the stated '
-    'margin. "No difference shown" does not say that: the interval says how far apart the models may be.'
+    "They cover the randomness of training on this data (for counts and records, of which rows are scored) and, on "
+    'one record of real values, which stretches of it were tested. "Equal" means that the whole interval is within '
+    'the stated margin. "No difference shown" does not say that: the interval says how far apart the models may be.'
 )
 
 
@@ -47,6 +47,8 @@ def headline(table: pd.DataFrame) -> Headline:
     metrics = set(table["metric"].unique())
     if "deviance" in metrics:
         return Headline("deviance", None)
+    if "rows" in metrics:
+        return Headline("rmse", 1)
     if "return" in metrics and (table["metric"] == "return")[~table["model"].isin(list(UNTRAINED))].any():
         return Headline("return", int(table.loc[table["metric"] == "return", "horizon"].max()), higher_is_better=True)
     if GOAL in metrics:

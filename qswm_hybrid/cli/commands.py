@@ -47,12 +47,15 @@ for command in (
 @app.command("list")
 def list_known(json: options.Json = False) -> None:
     """Show the backends, tasks and simulators."""
-    from qswm_hybrid.backends import BACKENDS
+    from qswm_hybrid.backends import BACKENDS, OF_RECORDS
     from qswm_hybrid.circuits import SIMULATORS
     from qswm_hybrid.tasks.loading import TASKS
 
     known = {
-        "backends": {name: {"family": each.family, "description": each.description} for name, each in BACKENDS.items()},
+        "backends": {
+            name: {"family": each.family, "description": each.description}
+            for name, each in (BACKENDS | OF_RECORDS).items()
+        },
         "tasks": {name: {"description": task.description} for name, task in TASKS.items()},
         "simulators": {name: {"description": description} for name, description in SIMULATORS.items()},
     }

@@ -27,7 +27,8 @@ def compare(
             help="Backends, each perhaps with settings, as in classical,channel:dim=4,history=2. "
             "By default classical, complex, density, pennylane and channel; instrument and hmm where the true model is "
             "known; gru, lstm, bilinear, complex, pennylane and channel for recall and permutations; "
-            "and for counts channel, unitary, depolarised and classical.",
+            "for counts channel, unitary, depolarised and classical; "
+            "and for records memory, memoryless, unitary and classical.",
         ),
     ] = None,
     seeds: Annotated[

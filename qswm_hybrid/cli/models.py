@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from qswm_hybrid.benchmark.specs import ModelSpec
-    from qswm_hybrid.data import Counts, Trajectories
+    from qswm_hybrid.data import Counts, Records, Trajectories
+    from qswm_hybrid.lindblad import System
     from qswm_hybrid.model import QSWM
     from qswm_hybrid.tomography import GateSet
 
@@ -31,7 +32,8 @@ def fit(
         Option(
             metavar="NAME",
             help="A name from qswm list, perhaps with settings, as in pennylane:depth=3; by default channel. "
-            "For counts: channel (the default), unitary, depolarised or classical.",
+            "For counts: channel (the default), unitary, depolarised or classical. "
+            "For records: lindblad, as in lindblad:terms=Z+ZZ,hidden_levels=2.",
         ),
     ] = None,
     seed: Annotated[int, Option(metavar="N", help="Fixes the starting weights and the order of batches.")] = 0,
@@ -67,7 +69,7 @@ def fit(
 ) -> None:
     """Train one model and save it."""
     from qswm_hybrid.benchmark.specs import ModelSpec
-    from qswm_hybrid.data import Counts
+    from qswm_hybrid.data import Counts, Records
     from qswm_hybrid.support.checkpoint import require_place
 
     out = out.expanduser()
@@ -80,7 +82,9 @@ def fit(
     layout = given(episode=episode, time=time, missing=missing, decimal=decimal, dayfirst=dayfirst, encoding=encoding)
     train = load(data, describe=True, categorical=categorical, **roles, **layout)
     require_place(out)  # now, and not after the training
-    if isinstance(train, Counts):
+    if isinstance(train, Records):
+        _fit_system(ModelSpec.parse(backend or "lindblad", settings), train, seed, out, json)
+    elif isinstance(train, Counts):
         _fit_device(ModelSpec.parse(backend or "channel", settings), train, seed, out, json)
     else:
         _fit_forecaster(ModelSpec.parse(backend or "channel", settings), train, seed, out, device, json)
@@ -100,6 +104,21 @@ def _fit_device(spec: "ModelSpec", counts: "Counts", seed: int, out: Path, json:
         show_json({"model": str(out), "backend": spec.name, **facts})
     else:
         show_findings(facts)
+
+
+def _fit_system(spec: "ModelSpec", records: "Records", seed: int, out: Path, json: bool) -> None:
+    from qswm_hybrid.benchmark.records_task import fit_system, records_model
+    from qswm_hybrid.cli.devices import show_system, system_findings
+
+    start = perf_counter()
+    model = fit_system(records_model(spec), records, seed)
+    facts: dict[str, Any] = {"parameters": model.parameter_count, "fit_seconds": perf_counter() - start}
+    model.save(out)
+    facts |= system_findings(cast("System", model.system), records)
+    if json:
+        show_json({"model": str(out), "backend": spec.name, **facts})
+    else:
+        show_system(facts)
 
 
 def _fit_forecaster(spec: "ModelSpec", train: "Trajectories", seed: int, out: Path, device: str, json: bool) -> None:
@@ -163,7 +182,7 @@ def evaluate(
 ) -> None:
     """Score a saved model. Columns default to those it was trained on."""
     fitted = _load(model, device, given(simulator=simulator, shots=shots, noise=noise))
-    like = fitted if fitted.gate_set is None else None
+    like = None if fitted.core is None else fitted
     roles = given(observations=observations, actions=actions, known=known, rewards=rewards)
     layout = given(episode=episode, time=time, missing=missing, decimal=decimal, dayfirst=dayfirst, encoding=encoding)
     test = load(data, like=like, **roles, **layout)
@@ -172,7 +191,7 @@ def evaluate(
         show_json(metrics)
     else:
         rows = [
-            (name, f"{value:,.0f}" if name in ("parameters", "circuits") or value >= 1000 else f"{value:.4g}")
+            (name, f"{value:,.0f}" if name in ("parameters", "circuits", "rows") or value >= 1000 else f"{value:.4g}")
             for name, value in metrics.items()
         ]
         show_table(f"{model.name} on {test.name}", ["metric", "value"], rows, numeric=True)
@@ -208,7 +227,7 @@ def predict(
     device: options.Device = "cpu",
     json: options.Json = False,
 ) -> None:
-    """Print forecasts from the end of each series, or the outcome probabilities of each circuit, as CSV."""
+    """Print as CSV the forecast of each series, the outcome probabilities of circuits, or the means of records."""
     from qswm_hybrid.cli.devices import probability_table
     from qswm_hybrid.model.predictions import forecast_table, outlook
     from qswm_hybrid.tasks.loading import load_actions
@@ -220,6 +239,14 @@ def predict(
         if misplaced := [*given(horizon=horizon, future_actions=future_actions), *roles, *layout]:
             raise QSWMError(f"A model of counts predicts whole circuits, so drop --{misplaced[0].replace('_', '-')}.")
         _print_rows(probability_table(fitted.gate_set, Path(data).expanduser()), json)
+        return
+    if fitted.system is not None:
+        if misplaced := [*given(horizon=horizon, future_actions=future_actions)]:
+            raise QSWMError(f"A model of records predicts each row, so drop --{misplaced[0].replace('_', '-')}.")
+        rows = load(data, **roles, **layout)
+        if not isinstance(rows, qswm_hybrid.Records):
+            raise QSWMError(f"The model was fitted to records, and {rows.name} holds none.")
+        _print_rows(fitted.system.forecast(rows), json)
         return
     past = load(data, like=fitted, **roles, **layout)
     if not isinstance(past, qswm_hybrid.Trajectories):

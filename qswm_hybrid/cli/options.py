@@ -64,7 +64,8 @@ Noise = Annotated[
 Ideal = Annotated[
     list[str] | None,
     Option(
-        metavar="NAME=GATE", help="For counts, what gates without a standard name are meant to be: Gu=X(pi/2),Gv=H."
+        metavar="NAME=GATE",
+        help="For counts or records, what gates without a standard name are meant to be: Gu=X(pi/2),Gv=H.",
     ),
 ]
 

@@ -9,7 +9,7 @@ from qswm_hybrid.cli.terminal import tell
 from qswm_hybrid.support.errors import QSWMError
 
 if TYPE_CHECKING:
-    from qswm_hybrid.data import Counts, Trajectories
+    from qswm_hybrid.data import Data
 
 
 def load(
@@ -21,7 +21,7 @@ def load(
     categorical: list[str] | None = None,
     describe: bool = False,
     **rest: Any,
-) -> "Trajectories | Counts":
+) -> "Data":
     """The data, once any notes on how it was read have been printed. To `describe` a file is to print all of that."""
     rest |= {"known": names(known), "categorical": names(categorical)}
     data = qswm_hybrid.load_data(source, observations=names(observations), actions=names(actions), **rest)

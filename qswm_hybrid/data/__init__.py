@@ -1,8 +1,14 @@
-"""Recorded experience: trajectories, their spaces and windows, and outcome counts of circuits."""
+"""Recorded experience: trajectories, their spaces and windows, outcome counts of circuits, and lab records."""
+
+from typing import TypeAlias
 
 from qswm_hybrid.data.columns import Columns
 from qswm_hybrid.data.counts import Counts
+from qswm_hybrid.data.records import Records
 from qswm_hybrid.data.trajectories import Trajectories
 from qswm_hybrid.data.windows import Batch, Windows
 
-__all__ = ["Batch", "Columns", "Counts", "Trajectories", "Windows"]
+Data: TypeAlias = Trajectories | Counts | Records
+"""Whatever `load_data` gives."""
+
+__all__ = ["Batch", "Columns", "Counts", "Data", "Records", "Trajectories", "Windows"]

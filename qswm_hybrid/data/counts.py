@@ -1,9 +1,8 @@
 """Circuits that were run on a device, and how often each gave each outcome."""
 
 import copy
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Self
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -11,8 +10,9 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from qswm_hybrid.data.circuit_text import fingerprint, parse_circuit, renumbered, shortened, symbols, written_parts
+from qswm_hybrid.data.qiskit_counts import texts_and_counts
 from qswm_hybrid.quantum.products import Word
-from qswm_hybrid.support.errors import QSWMError, unknown
+from qswm_hybrid.support.errors import QSWMError, located, unknown
 
 MAX_QUBITS = 2
 MAX_COUNT = 1e15
@@ -27,15 +27,6 @@ def gate_parts(label: str, qubits: int = 1) -> list[tuple[str, tuple[int, ...]]]
     return [(name, tuple(map(int, named or range(qubits)))) for name, named in written_parts(label)]
 
 
-@contextmanager
-def located(place: str) -> Iterator[None]:
-    """Put `place`, such as "Line 3", before the message of a mistake."""
-    try:
-        yield
-    except QSWMError as error:
-        raise QSWMError(f"{place}: {error}") from None
-
-
 def _in_order(names: Sequence[str] | set[str]) -> tuple[str, ...]:
     return tuple(sorted(names, key=lambda name: (len(name), name)))  # Q2 before Q10
 
@@ -43,10 +34,10 @@ def _in_order(names: Sequence[str] | set[str]) -> tuple[str, ...]:
 class Circuits:
     """Circuit texts as words over their gates and layers as written. `places` says where each is, for messages."""
 
-    def __init__(self, texts: Sequence[str], lines: Sequence[int] | None = None) -> None:
+    def __init__(self, texts: Sequence[str], lines: Sequence[int] | None = None, called: str = "Line") -> None:
         if isinstance(texts, str) or not all(isinstance(text, str) for text in texts):
             raise QSWMError('Circuits must be a list of texts, as in ["{}", "Gx(Gy)^4"].')
-        self.places = [f"Line {n}" for n in lines] if lines else [f"Circuit {n + 1}" for n in range(len(texts))]
+        self.places = [f"{called} {n}" for n in lines] if lines else [f"Circuit {n + 1}" for n in range(len(texts))]
         self.words: list[Word] = []
         self.register: tuple[str, ...] | None = None
         numbers: dict[str, int] = {}
@@ -58,7 +49,8 @@ class Circuits:
                     raise QSWMError(
                         f"Every @ must list the same qubits, each once and in one order: {shortened(text)}."
                     )
-            self.register = register or self.register
+            if register and not self.register:
+                self.register, self._register_place = register, place
             self.words.append(word)
             self._first_places += [place] * (len(numbers) - len(self._first_places))
         self._parts = [written_parts(label) for label in numbers]
@@ -82,7 +74,20 @@ class Circuits:
         """The labels, which are `gates` or else all that occur, and the words over indices into them."""
         names, order = self.qubit_names(qubits), self.bit_order(qubits)
         # A gate that names no qubits acts on the register as written, so it must name them once they are reordered.
-        unnamed = () if order == names else order
+        return self._numbered(gates, names, () if order == names else order)
+
+    def over_positions(self, qubits: int) -> tuple[tuple[str, ...], list[Word]]:
+        """Like `over`, where the qubits can only be called 0, 1 and so on, in that order."""
+        names = tuple(map(str, range(qubits)))
+        if self.register not in (None, names):
+            raise QSWMError(
+                f"{self._register_place}: An @ must list the qubits as ({','.join(names)}), or be left out."
+            )
+        return self._numbered(None, names, ())
+
+    def _numbered(
+        self, gates: Sequence[str] | None, names: tuple[str, ...], unnamed: tuple[str, ...]
+    ) -> tuple[tuple[str, ...], list[Word]]:
         labels = []
         for parts, place in zip(self._parts, self._first_places, strict=True):
             with located(place):
@@ -182,6 +187,14 @@ class Counts:
             self.notes.append(f"Left out {empty:,} row(s) with no shots.")
         if repeated := len(rows) - len(kept):
             self.notes.append(f"Merged {repeated:,} row(s) into an earlier one with the same gate sequence.")
+
+    @classmethod
+    def from_qiskit(cls, circuits: Sequence[Any], counts: Sequence[Mapping[str, float]], name: str = "qiskit") -> Self:
+        """Qiskit's circuits, which end by measuring their one or two qubits, and the count dictionary of each.
+
+        The outcomes are reordered so that the qubit of lowest index is on the left.
+        """
+        return cls(*texts_and_counts(circuits, counts), name=name)
 
     def __len__(self) -> int:
         return len(self.words)

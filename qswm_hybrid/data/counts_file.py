@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from qswm_hybrid.data.circuit_text import shortened
-from qswm_hybrid.data.counts import MAX_COUNT, MAX_QUBITS, Circuits, Counts, located
-from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.data.counts import MAX_COUNT, MAX_QUBITS, Circuits, Counts
+from qswm_hybrid.support.errors import QSWMError, located
 
 _HEADER = re.compile(r"\s*#+\s*columns\s*=([^#]*)", re.IGNORECASE)
 _COUNT_COLUMN = re.compile(r"\b([01]+|plus|minus)\s+(count|frequency)\b", re.IGNORECASE)

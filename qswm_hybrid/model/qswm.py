@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from qswm_hybrid.backends.base import Backend, HasDensityMatrix, Simulated, Truncates
 from qswm_hybrid.backends.instrument import Instrument
 from qswm_hybrid.circuits.program import Workload
-from qswm_hybrid.data import Batch, Columns, Counts, Trajectories
+from qswm_hybrid.data import Batch, Columns, Counts, Data, Records, Trajectories
 from qswm_hybrid.data.dataset import WindowDataset
 from qswm_hybrid.data.spaces import supported
 from qswm_hybrid.dynamics.encoders import Mode
@@ -20,6 +20,7 @@ from qswm_hybrid.dynamics.filtering import HasLikelihood
 from qswm_hybrid.dynamics.world_model import Watch, WorldModel
 from qswm_hybrid.evaluation import score
 from qswm_hybrid.evaluation.forecaster import Forecaster
+from qswm_hybrid.lindblad import System
 from qswm_hybrid.model import devices, fitting, saving, summary, workload
 from qswm_hybrid.model.architecture import Architecture
 from qswm_hybrid.model.assembly import Recipe, assemble
@@ -31,7 +32,7 @@ from qswm_hybrid.support.settings import require_known
 from qswm_hybrid.tomography import GateSet
 from qswm_hybrid.training.loop import TrainingLog
 
-_ATTRIBUTES = (*fitting.FITTED, "recipe", "gates", "gate_set", "training")
+_ATTRIBUTES = (*fitting.FITTED, "recipe", "gates", "gate_set", "system", "training")
 
 
 class QSWM(nn.Module, Forecaster):
@@ -48,7 +49,8 @@ class QSWM(nn.Module, Forecaster):
         action_space: the actions of a model that is built at once.
         gates: for `Counts` from a device, what the gates may be: "cptp" (the default), "unitary", "depolarised" or
             "classical". The fitted device is then `gate_set`.
-        **settings: those of `Architecture`, and the backend's own, such as `dim`.
+        **settings: those of `Architecture`, and the backend's own, such as `dim`. Those of `lindblad` are
+            in `lindblad.Choices`, and what it fits to `Records` is then `system`.
 
     >>> from qswm_hybrid import load_data
     >>> data = load_data("eca:rule=30,cells=8,episodes=20")
@@ -60,6 +62,7 @@ class QSWM(nn.Module, Forecaster):
 
     core: WorldModel | None
     gate_set: GateSet | None
+    system: System | None
     _anchor: Tensor
 
     def __init__(
@@ -75,24 +78,31 @@ class QSWM(nn.Module, Forecaster):
         own = {name: settings.pop(name) for name in Architecture.model_fields if name in settings}
         self.architecture = Architecture(**own)
         self.recipe = Recipe(backend, {name: value for name, value in settings.items() if value is not None})
-        source = self.recipe.source(physical=self.architecture.physical, recurrent=bool(self.architecture.recurrent))
-        if not (isinstance(source, Backend) or (isinstance(source, type) and issubclass(source, Backend))):
-            raise QSWMError(f"backend must be a name, or a Backend class or instance, not {backend!r}.")
-        constructor = source if isinstance(source, type) else None
-        require_known(self.recipe.options, constructor, also=[*Architecture.model_fields, "gates"])
+        self.gates = gates
+        if self.backend_name == devices.LINDBLAD:
+            devices.check_lindblad(self)
+        else:
+            self._check_backend()
         self.observation_space = None
         self.action_space = None
         self.action_range: Box | None = None  # the least and the greatest real actions that it has trained on
         self.columns: Columns | None = None
         self.calibrated = False
-        self.gates = gates
         self.register_module("core", None)
         self.register_module("gate_set", None)
+        self.register_module("system", None)
         self.register_buffer("_anchor", torch.empty(0), persistent=False)  # follows .to() before there are weights
         if observation_space is not None:
             self.build(observation_space, action_space)
         elif action_space is not None:
             raise QSWMError("An action_space was given, but no observation_space.")
+
+    def _check_backend(self) -> None:
+        source = self.recipe.source(physical=self.architecture.physical, recurrent=bool(self.architecture.recurrent))
+        if not (isinstance(source, Backend) or (isinstance(source, type) and issubclass(source, Backend))):
+            raise QSWMError(f"backend must be a name, or a Backend class or instance, not {source!r}.")
+        constructor = source if isinstance(source, type) else None
+        require_known(self.recipe.options, constructor, also=[*Architecture.model_fields, "gates"])
 
     @classmethod
     def from_process(cls, process: Process) -> Self:
@@ -131,6 +141,8 @@ class QSWM(nn.Module, Forecaster):
             raise QSWMError(
                 "This model was fitted to counts. It forecasts with model.gate_set.probabilities(circuits)."
             )
+        if self.system is not None:
+            raise QSWMError("This model was fitted to records. It forecasts with model.system.expectations(records).")
         if self.core is None:
             raise QSWMError("The model is not fitted yet. Call fit(data), or give observation_space= to build it.")
         return self.core
@@ -172,8 +184,8 @@ class QSWM(nn.Module, Forecaster):
     @property
     def parameter_count(self) -> int:
         """The real numbers that training changes."""
-        if self.gate_set is not None:
-            return self.gate_set.parameter_count
+        if device := self.gate_set or self.system:
+            return device.parameter_count
         return sum(weight.numel() for weight in self.built.parameters() if weight.requires_grad)
 
     def conformed(self, data: Trajectories) -> Trajectories:
@@ -184,7 +196,7 @@ class QSWM(nn.Module, Forecaster):
 
     def fit(
         self,
-        data: Trajectories | Counts,
+        data: Data,
         *,
         validation: float | Trajectories | None = 0.1,
         checkpoint: str | os.PathLike[str] | None = None,
@@ -196,14 +208,16 @@ class QSWM(nn.Module, Forecaster):
         name the inputs that never varied. With `progress` they are printed on standard error too.
 
         Args:
-            data: the trajectories to learn from, or a device's counts, which are all fitted.
+            data: the trajectories to learn from, or a device's counts or records, which are all fitted.
             validation: the share of `data` to hold out (its last episodes, or the end of one record), or other
                 trajectories. With None or 0, all data trains and the last weights are kept.
             checkpoint: a file that holds the training's state while it runs. After a kill or Ctrl-C, the same call
-                goes on from there. Fits by likelihood (`instrument`, `hmm` and counts) write none.
-            **settings: those of `Training`, such as `epochs` and `learning_rate`. Counts take `ideal`, the
-                intended unitary of each gate that has no standard name.
+                goes on from there. Fits by likelihood (`instrument`, `hmm`, counts and records) write none.
+            **settings: those of `Training`, such as `epochs` and `learning_rate`. Counts and records take
+                `ideal`, the intended unitary of each gate that has no standard name.
         """
+        if isinstance(data, Records):
+            return devices.fit_records(self, data, **settings)
         if isinstance(data, Counts):
             return devices.fit_counts(self, data, **settings)
         return fitting.fit_trajectories(self, data, validation, checkpoint, settings)
@@ -240,18 +254,22 @@ class QSWM(nn.Module, Forecaster):
 
     def evaluate(
         self,
-        data: Trajectories | Counts,
+        data: Data,
         horizons: Sequence[int] | None = None,
         *,
         mode: Mode | None = None,
         first: bool = False,
     ) -> dict[str, float]:
-        """The metrics of `evaluation.score`, or for counts of `GateSet.evaluate`, and the number of `parameters`."""
+        """The metrics of `evaluation.score`, `GateSet.evaluate` or `System.evaluate`, and the count of `parameters`."""
+        if isinstance(data, Records):
+            if self.system is None:
+                raise QSWMError("The model wasn't fitted to records, so it can't be scored on them.")
+            return self.system.evaluate(data) | {"parameters": float(self.parameter_count)}
         size = {"parameters": float(self.parameter_count)}
         if not isinstance(data, Counts):
             return score(self, data, horizons, mode=mode, first=first) | size
         if self.gate_set is None:
-            raise QSWMError("The model was fitted to trajectories, so it can't be scored on counts.")
+            raise QSWMError("The model wasn't fitted to counts, so it can't be scored on counts.")
         return self.gate_set.evaluate(data) | size
 
     def log_likelihood(self, data: Trajectories) -> float:
@@ -354,7 +372,7 @@ class QSWM(nn.Module, Forecaster):
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         """torch passes over the keys of a submodule that is None, and would report that all had matched."""
-        for name in ("core", "gate_set"):
+        for name in ("core", "gate_set", "system"):
             if getattr(self, name) is None and any(key.startswith(f"{prefix}{name}.") for key in state_dict):
                 raise QSWMError(
                     "The model isn't built to hold these weights. Call build_for(data) first, or give "

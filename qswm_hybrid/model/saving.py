@@ -10,7 +10,9 @@ from qswm_hybrid.backends.base import Backend
 from qswm_hybrid.circuits import SIMULATORS
 from qswm_hybrid.data import Columns
 from qswm_hybrid.data.spaces import space_from_json, space_to_json
+from qswm_hybrid.lindblad import Choices, System
 from qswm_hybrid.model.architecture import Architecture
+from qswm_hybrid.model.devices import LINDBLAD
 from qswm_hybrid.model.own_parts import ROLES, describe_parts, require_given, require_same
 from qswm_hybrid.networks.layers import rebuilding
 from qswm_hybrid.support.checkpoint import read_checkpoint, write_checkpoint
@@ -33,7 +35,10 @@ _MALFORMED = (
 
 def save(model: "QSWM", path: str | os.PathLike[str]) -> None:
     """See `QSWM.save`."""
-    if model.gate_set is None:
+    if model.system is not None:
+        choices = Choices(**model.recipe.options).model_dump(mode="json") | {"seed": model.architecture.seed}
+        write_checkpoint(path, model.system.state_dict(), {"settings": choices, "system": model.system.description()})
+    elif model.gate_set is None:
         write_checkpoint(path, model.built.state_dict(), _description(model))
     else:
         device = {"backend": model.backend_name, "gates": model.gates, "gate_set": model.gate_set.description()}
@@ -74,9 +79,14 @@ def load(
     try:
         if "training" in description:
             raise QSWMError("it is the checkpoint of an unfinished training. Repeat that fit to finish it.")
-        if "gate_set" not in description:
+        if not description.keys() & {"gate_set", "system"}:
             return _world_model(kind, tensors, description, backend, parts)
         require_given({}, parts, {})
+        if "system" in description:
+            model = kind(LINDBLAD, **description["settings"])
+            model.system = System.from_description(description["system"])
+            model.system.load_state_dict(tensors)
+            return model
         model = kind(description["backend"], gates=description["gates"])
         model.gate_set = GateSet.from_description(description["gate_set"])
         model.gate_set.load_state_dict(tensors)

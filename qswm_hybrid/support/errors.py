@@ -1,6 +1,7 @@
 """The error that a user's mistake raises."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -13,3 +14,12 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> QSWMError:
     names = list(known)
     nearest = "".join(f" Did you mean {match!r}?" for match in get_close_matches(str(name), names, n=1))
     return QSWMError(f"Unknown {kind} {name!r}.{nearest} Known: {', '.join(names) or 'none'}.")
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Put `place`, such as "Line 3", before the message of a mistake."""
+    try:
+        yield
+    except QSWMError as error:
+        raise QSWMError(f"{place}: {error}") from None

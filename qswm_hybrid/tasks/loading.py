@@ -13,10 +13,12 @@ import numpy as np
 import pandas as pd
 import torch
 
+from qswm_hybrid.data import Data
 from qswm_hybrid.data.cells import from_frame, read_cells
-from qswm_hybrid.data.counts import Counts
 from qswm_hybrid.data.counts_file import is_counts_file, read_counts
+from qswm_hybrid.data.grid import Table
 from qswm_hybrid.data.npz import bare_array, read_arrays
+from qswm_hybrid.data.records import Records, holds_records
 from qswm_hybrid.data.tables import to_actions, to_trajectories
 from qswm_hybrid.data.templates import TableOptions, Template
 from qswm_hybrid.data.trajectories import Trajectories
@@ -27,6 +29,7 @@ from qswm_hybrid.envs.eca import eca
 from qswm_hybrid.envs.life import life
 from qswm_hybrid.envs.names import keys_of
 from qswm_hybrid.envs.oscillator import oscillator
+from qswm_hybrid.envs.ramsey import ramsey
 from qswm_hybrid.support.errors import QSWMError, unknown
 from qswm_hybrid.support.settings import parse_settings
 
@@ -37,7 +40,7 @@ class Task(NamedTuple):
     A task that is an env has `collect_named` for its generator, and the env's keys.
     """
 
-    generator: Callable[..., Trajectories]
+    generator: Callable[..., Trajectories | Records]
     description: str
 
 
@@ -72,6 +75,7 @@ TASKS = {
     "ising": Task(partial(spins.chain, "ising"), f"Transverse-field Ising chain (coupling, field, {_SPINS})"),
     "heisenberg": Task(partial(spins.chain, "heisenberg"), f"Heisenberg chain in a field (coupling, field, {_SPINS})"),
     "circuit": Task(spins.circuit, f"Qubits whose actions are H, T and CNOT gates ({_SPINS})"),
+    "ramsey": Task(ramsey, "Lab records of idling qubits, for lindblad (qubits, shift, duration, times, shots, seed)"),
     **{name: Task(collect_named, f"{line} ({', '.join([*keys_of(name), *KEYS])})") for name, line in _WORLDS.items()},
     "gym": Task(collect_named, f"Any Gymnasium env, as in gym:Pendulum-v1:g=9 (its own settings, {', '.join(KEYS)})"),
 }
@@ -104,13 +108,14 @@ def load_data(
     encoding: str | None = None,
     like: Template | None = None,
     policy: Policy | None = None,
-) -> Trajectories | Counts:
+) -> Data:
     """Generate a task (`name:key=value,...`), or read arrays (.npz, .npy) or a table, from a file or from pandas.
 
     `gym:Pendulum-v1` collects episodes from any Gymnasium env. There and in the built-in worlds, actions are random,
     or those of `policy(observations, actions)`, which is given the episode so far.
 
     A file of circuits and their outcome counts, in pyGSTi's text format, is known by its content and gives `Counts`.
+    A table with the columns `prepare` and `observable` gives `Records`.
 
     A table has one step a row. It is text, perhaps compressed, or .xlsx, .parquet or .mat. Its time and its series are
     found by what the columns hold, and the result's `repr` says what was read.
@@ -143,7 +148,7 @@ def load_data(
     if policy is not None and not (task and task[1] in TASKS and TASKS[task[1]].generator is collect_named):
         raise QSWMError(f"policy applies only to gym:ID and to the worlds {', '.join(_WORLDS)}.")
     if isinstance(source, pd.DataFrame | pd.Series):
-        return to_trajectories(from_frame(source), options, like, "data")
+        return _from_table(from_frame(source), options, like, "data")
     if not isinstance(source, str | os.PathLike):
         raise QSWMError(
             f"source must be a task, a path, a DataFrame or a Series, and is a {type(source).__name__}. "
@@ -192,7 +197,7 @@ def _refuse_table_options(options: TableOptions, name: str) -> None:
         raise QSWMError(f"{given[0]} applies to a table with named columns, and {name} isn't one.")
 
 
-def _generate(source: str, name: str, settings: str, policy: Policy | None) -> Trajectories:
+def _generate(source: str, name: str, settings: str, policy: Policy | None) -> Trajectories | Records:
     if name not in TASKS:
         raise QSWMError(f"No file is named {source!r}. {unknown('task', name, TASKS)}")
     generator = TASKS[name].generator
@@ -209,7 +214,7 @@ def _other_size(episodes: Sequence[np.ndarray], like: Template) -> bool:
     return len(given) == len(shape) and given != shape
 
 
-def _read(path: Path, options: TableOptions, like: Template | None) -> Trajectories | Counts:
+def _read(path: Path, options: TableOptions, like: Template | None) -> Data:
     if is_counts_file(path):
         _refuse_table_options(options, "a file of counts")
         return read_counts(path)
@@ -217,7 +222,15 @@ def _read(path: Path, options: TableOptions, like: Template | None) -> Trajector
         return _read_arrays(path, options, like)
     chosen = options.after(like)
     table = read_cells(path, chosen.names, chosen.encoding, chosen.decimal)
-    return to_trajectories(table, options, like, path.name)
+    return _from_table(table, options, like, path.name)
+
+
+def _from_table(table: Table, options: TableOptions, like: Template | None, name: str) -> Trajectories | Records:
+    if options.observations or getattr(like, "columns", None) or not holds_records(table):
+        return to_trajectories(table, options, like, name)
+    if given := [option for option, value in options if value and option not in ("decimal", "encoding")]:
+        raise QSWMError(f"The columns of records have fixed names and meanings, so {given[0]} can't apply.")
+    return Records(table, name=name, decimal=options.decimal)
 
 
 def _read_arrays(path: Path, options: TableOptions, like: Template | None) -> Trajectories:

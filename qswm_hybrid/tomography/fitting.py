@@ -1,17 +1,15 @@
-"""Maximum likelihood by damped Newton steps, on short circuits first."""
+"""The likelihood of counts, maximised on short circuits first."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
 
 from qswm_hybrid.quantum.products import Word
 from qswm_hybrid.tomography.design import Design, Operators
 from qswm_hybrid.tomography.deviance import LEAST_PROBABILITY, deviances
+from qswm_hybrid.tomography.optimiser import descend, gradient_and_curvature
 from qswm_hybrid.tomography.parts import Part
-
-MOST_STEPS = 300
 
 
 @dataclass(frozen=True)
@@ -22,8 +20,30 @@ class Stage:
     counts: np.ndarray
     length: float
 
-    def deviance(self, probabilities: np.ndarray) -> float:
-        return float(deviances(self.counts, probabilities).sum())
+    def predict(self, parts: Sequence[Part]) -> np.ndarray:
+        return self.design.probabilities(assemble(parts))
+
+    def deviance(self, predicted: np.ndarray) -> float:
+        return float(deviances(self.counts, predicted).sum())
+
+    def linearised(
+        self, parts: Sequence[Part], predicted: np.ndarray, expected: float = 0.2
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """See `Objective`. The share `expected` of the information is Fisher's, and the rest is the observed.
+
+        The observed converges faster, and the expected keeps a weight on outcomes that were never seen.
+        """
+        jacobian = self.design.jacobian(assemble(parts))
+        probabilities = predicted.clip(LEAST_PROBABILITY)
+        ratios = self.counts / probabilities
+        slopes = np.tensordot(ratios[:, -1:] - ratios[:, :-1], jacobian, 2)
+        shots = self.counts.sum(1, keepdims=True)
+        weights = ((1 - expected) * ratios + expected * shots) / probabilities
+        return slopes, information(jacobian, [part.jacobian for part in parts], weights)
+
+    def stiffness(self, parts: Sequence[Part], predicted: np.ndarray) -> np.ndarray:
+        """A gate weighs as often as it is used, and each of the two ends once."""
+        return self.counts.sum() * np.array([1 + self.length / len(parts)] * (len(parts) - 2) + [1, 1])
 
 
 def stages(words: Sequence[Word], lengths: np.ndarray, counts: np.ndarray, gates: int, size: int) -> list[Stage]:
@@ -49,8 +69,8 @@ def fit(starts: Sequence[list[Part]], ladder: Sequence[Stage]) -> list[tuple[lis
     results = []
     for parts in starts:
         for stage in ladder[:-1]:
-            parts, _ = _descend(parts, stage, tolerance=20, patience=1)
-        results.append(_descend(parts, ladder[-1], tolerance=0.01, patience=2))
+            parts, _ = descend(parts, stage, tolerance=20, patience=1)
+        results.append(descend(parts, ladder[-1], tolerance=0.01, patience=2))
     return sorted(results, key=lambda result: result[1])
 
 
@@ -60,8 +80,8 @@ def absorbed_deviance(parts: Sequence[Part], stage: Stage) -> float:
     A free parameter takes up one. One that positivity holds at a boundary takes up less, as the fit follows only a
     share s of the noise along it. The shares are the eigenvalues of (information + curvature)^-1 information.
     """
-    probabilities = stage.design.probabilities(assemble(parts))
-    _, observed, curvature = _quadratic_model(parts, stage, probabilities, expected=1e-6)
+    slopes, observed = stage.linearised(parts, stage.predict(parts), expected=1e-6)
+    _, curvature = gradient_and_curvature(parts, slopes)
     ridge = (1e-3 + 1e-14 * observed.trace()) * np.eye(len(observed))
     shares = np.linalg.solve(observed + curvature + ridge, observed)
     # The mean is s where the truth is at a corner of the boundary, and 2s - s^2 where the boundary is smooth around it.
@@ -82,64 +102,3 @@ def information(jacobian: np.ndarray, bases: Sequence[np.ndarray], weights: np.n
     mixing = roots[:, :, None] * np.eye(roots.shape[1]) + shared[:, :, None]
     rows = np.einsum("cij,cjp->cip", mixing, rows.reshape(*roots.shape, -1)).reshape(rows.shape)
     return rows.T @ rows
-
-
-def _descend(parts: list[Part], stage: Stage, tolerance: float, patience: int) -> tuple[list[Part], float]:
-    """Levenberg-Marquardt steps until `patience` in a row each take less than `tolerance` off the deviance.
-
-    The Hessian is the Fisher matrix plus each part's own curvature. The curvature is what lets a step land on the
-    boundary of complete positivity, where the Fisher matrix vanishes and where most real fits end.
-    """
-    shots = stage.counts.sum(1, keepdims=True)
-    probabilities = stage.design.probabilities(assemble(parts))
-    deviance, damping, small = stage.deviance(probabilities), 1e-3, 0
-    sizes = [part.jacobian.shape[1] for part in parts]
-    # A gate weighs as often as it is used, so that one damping suits the gates and the two ends.
-    uses = shots.sum() * np.repeat([1 + stage.length / len(parts)] * (len(parts) - 2) + [1, 1], sizes)
-    for _ in range(MOST_STEPS):
-        # Mostly the observed information, which converges faster. The expected keeps a weight on outcomes never seen.
-        gradient, hessian, curvature = _quadratic_model(parts, stage, probabilities, expected=0.2)
-        hessian += curvature
-        while True:
-            if damping > 1e6:
-                return parts, deviance
-            try:
-                factor = linalg.cho_factor(hessian + np.diag(damping * uses), check_finite=False)
-            except linalg.LinAlgError:
-                damping *= 10
-                continue
-            step = -linalg.cho_solve(factor, gradient, check_finite=False)
-            trial = [part.moved(x) for part, x in zip(parts, np.split(step, np.cumsum(sizes[:-1])), strict=True)]
-            probabilities = stage.design.probabilities(assemble(trial))
-            gain = deviance - stage.deviance(probabilities)
-            promised = -2 * gradient @ step - step @ hessian @ step
-            if gain > 0:
-                break
-            damping *= 10
-        damping = max(1e-12, damping * (0.2 if gain > 0.6 * promised else 1 if gain > 0.2 * promised else 3))
-        parts, deviance = trial, deviance - gain
-        small = small + 1 if max(gain, promised) < tolerance else 0
-        if small == patience:
-            break
-    return parts, deviance
-
-
-def _quadratic_model(
-    parts: Sequence[Part], stage: Stage, probabilities: np.ndarray, expected: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The gradient of half the deviance in the parts' local coordinates, and the two terms of its Hessian.
-
-    They are the information, of which the share `expected` is Fisher's and the rest the observed, and the curvature.
-    """
-    jacobian = stage.design.jacobian(assemble(parts))
-    probabilities = probabilities.clip(LEAST_PROBABILITY)
-    ratios = stage.counts / probabilities
-    slopes = np.tensordot(ratios[:, -1:] - ratios[:, :-1], jacobian, 2)
-    by_part = list(zip(parts, np.split(slopes, np.cumsum([len(part.entries) for part in parts[:-1]])), strict=True))
-    shots = stage.counts.sum(1, keepdims=True)
-    weights = ((1 - expected) * ratios + expected * shots) / probabilities
-    return (
-        np.concatenate([slope @ part.jacobian for part, slope in by_part]),
-        information(jacobian, [part.jacobian for part in parts], weights),
-        linalg.block_diag(*(part.curvature(slope) for part, slope in by_part)),
-    )

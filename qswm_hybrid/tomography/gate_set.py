@@ -12,16 +12,26 @@ from torch import Tensor, nn
 
 from qswm_hybrid.data.circuit_text import renumbered, symbols
 from qswm_hybrid.data.counts import MAX_QUBITS, Counts, parse_circuits
+from qswm_hybrid.quantum.paulis import pauli_words
 from qswm_hybrid.quantum.products import Word
 from qswm_hybrid.support.errors import QSWMError, unknown
 from qswm_hybrid.support.settings import Settings, checked
 from qswm_hybrid.tomography import fitting, rivals
 from qswm_hybrid.tomography.design import Design, Operators
 from qswm_hybrid.tomography.deviance import LEAST_PROBABILITY, deviances, expected_deviances
+from qswm_hybrid.tomography.gauge import gauged
 from qswm_hybrid.tomography.ideal import Ideal, ideal_gates
 from qswm_hybrid.tomography.kinds import KINDS
-from qswm_hybrid.tomography.spectra import Estimate, spectrum
+from qswm_hybrid.tomography.spectra import Z95, Estimate, spectrum
 from qswm_hybrid.tomography.uncertainty import uncertainty
+
+
+class GateReport(Settings):
+    """A gate in the gauge nearest to the ideal gates."""
+
+    infidelity: float
+    error: float
+    transfer_matrix: tuple[tuple[float, ...], ...]
 
 
 class Description(Settings):
@@ -34,6 +44,7 @@ class Description(Settings):
     absorbed_deviance: float | None = Field(None, allow_inf_nan=False)  # where none is stored, `parameter_count`
     fitted_to: str  # a digest of the counts
     quantities: tuple[tuple[str, str], ...]  # the gate and the quantity of each row of `estimates`
+    reports: tuple[GateReport, ...] = ()  # a classical model has none, nor has a file of format 1
 
 
 class GateSet(nn.Module):
@@ -104,6 +115,7 @@ class GateSet(nn.Module):
             others = [rivals.estimates(other[index], unitaries[index], roots[index]) for other in close]
             for (quantity, best), *rest in zip(own, *others, strict=True):
                 rows.append((label, quantity, rivals.covering(best, rest)))
+        reports = () if kind == "classical" else zip(*gauged(operators, unitaries, roots), strict=True)
         model = cls(
             Description(
                 kind=kind,
@@ -113,6 +125,10 @@ class GateSet(nn.Module):
                 absorbed_deviance=fitting.absorbed_deviance(parts, ladder[-1]),
                 fitted_to=_digest(counts),
                 quantities=tuple(row[:2] for row in rows),
+                reports=tuple(
+                    GateReport(infidelity=infidelity, error=error, transfer_matrix=matrix.tolist())
+                    for matrix, infidelity, error in reports
+                ),
             )
         )
         for buffer, values in zip(model.buffers(), [*operators, np.array([row[2] for row in rows])], strict=True):
@@ -175,12 +191,40 @@ class GateSet(nn.Module):
         """Each gate's angles in radians and decay rates per use, with standard errors and 95% intervals.
 
         A row is of the modes that the ideal gate turns by `ideal_angle`: for one qubit, 0 is along the axis of
-        rotation and any other across it. The errors are those of shot noise, and leave out drift.
+        rotation and any other across it. `offset` is an angle less the ideal one. The errors are those of shot noise,
+        and leave out drift.
         """
         if self.kind == "classical":
             raise QSWMError("A classical model has no rotation angles. Fit another kind.")
         names = pd.DataFrame(list(self._description.quantities), columns=["gate", "quantity"])
-        return names.join(pd.DataFrame(self.estimates.numpy(force=True), columns=list(Estimate._fields)))
+        table = names.join(pd.DataFrame(self.estimates.numpy(force=True), columns=list(Estimate._fields)))
+        return table.assign(offset=(table["estimate"] - table["ideal_angle"]).where(table["quantity"] == "angle"))
+
+    def infidelities(self) -> pd.DataFrame:
+        """Each gate's entanglement infidelity to its ideal, with a standard error and a 95% interval.
+
+        `average` is the average gate infidelity, d / (d + 1) of it. The gauge is that of `transfer_matrices`, which
+        needn't keep a gate completely positive, so an infidelity near zero can come out below it.
+        """
+        reports, dim = self._reports(), len(self.outcomes)
+        values = np.array([report.infidelity for report in reports])
+        errors = np.array([report.error for report in reports])
+        table = {"gate": self.labels, "infidelity": values, "error": errors}
+        ends = {"low": values - Z95 * errors, "high": values + Z95 * errors}
+        return pd.DataFrame(table | ends | {"average": values * dim / (dim + 1)})
+
+    def transfer_matrices(self) -> dict[str, pd.DataFrame]:
+        """Each gate's Pauli transfer matrix tr(P G(Q)) / d, a row a P, in the gauge nearest to the ideal gates."""
+        words = pauli_words(self.qubits)
+        matrices = [pd.DataFrame(report.transfer_matrix, words, words) for report in self._reports()]
+        return dict(zip(self.labels, matrices, strict=True))
+
+    def _reports(self) -> tuple[GateReport, ...]:
+        if self.kind == "classical":
+            raise QSWMError("A classical model has no quantum gates to set beside the ideal ones. Fit another kind.")
+        if not self._description.reports:
+            raise QSWMError("This model was saved without its ideal gates, by version 0.1. Fit the counts again.")
+        return self._description.reports
 
     def _predict(self, counts: Counts) -> np.ndarray:
         if counts.qubits != self.qubits:

@@ -1,53 +1,78 @@
 """The unitary that each gate is meant to be: from its standard name, or from the user."""
 
+import math
 import re
-from collections.abc import Mapping, Sequence
-from functools import reduce
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext, suppress
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from qswm_hybrid.data.counts import gate_parts
-from qswm_hybrid.support.errors import QSWMError, unknown
+from qswm_hybrid.quantum.paulis import pauli_matrix
+from qswm_hybrid.support.errors import QSWMError, located, unknown
 
 Ideal = Mapping[str, str | ArrayLike]
 
-_PAULIS = {"I": np.eye(2), "X": np.eye(2)[::-1], "Y": np.array([[0, -1j], [1j, 0]]), "Z": np.diag([1, -1])}
 _FIXED = {
     "H": np.array([[1, 1], [1, -1]]) / np.sqrt(2),
     "CNOT": np.eye(4)[[0, 1, 3, 2]],
     "CZ": np.diag([1, 1, 1, -1]),
     "SWAP": np.eye(4)[[0, 2, 1, 3]],
+    "ECR": (pauli_matrix("IX") - pauli_matrix("XY")) / np.sqrt(2),
 }
 _TURNS = {"": "pi/2", "pi2": "pi/2", "mpi2": "-pi/2", "pi4": "pi/4", "pi": "pi"}
+# The 24 Cliffords, in pyGSTi's order: a Pauli, then perhaps a Hadamard, then a permutation of the axes.
+_CLIFFORDS = [
+    f"{pauli} {swap} {cycle}" for swap in "IH" for pauli in "IXYZ" for cycle in ("I", "Z(-pi/2) H", "H Z(pi/2)")
+]
 _STANDARD = {
     **{f"G{axis}{name}": f"{axis.upper()}({angle})" for axis in "xyz" for name, angle in _TURNS.items()},
     **{f"G{axes}": f"{axes.upper()}(pi/2)" for axes in ("xx", "yy", "zz", "ix", "iy", "iz", "xi", "yi", "zi")},
     **{f"G{name.lower()}": name for name in _FIXED},
     **{"Gp": "Z(pi/2)", "Gpdag": "Z(-pi/2)", "Gt": "Z(pi/4)", "Gtdag": "Z(-pi/4)", "Gcphase": "CZ"},
     **dict.fromkeys(("Gi", "Gii", "Gidle"), "I"),
+    **{f"Gc{index}": pulses for index, pulses in enumerate(_CLIFFORDS)},
+    **{"Giswap": "XX(-pi/2) YY(-pi/2)", "Gsqrtiswap": "XX(-pi/4) YY(-pi/4)", "Gcres": "XZ(pi/2)", "Gecres": "ECR"},
+    "Gn": "Y(-pi/6) X(pi/2) Y(pi/6)",
+}
+# The gates that are written with angles, as in Gzr;0.5: how many each has, and its unitary.
+_WITH_ANGLES: dict[str, tuple[int, Callable[..., np.ndarray]]] = {
+    "Gzr": (1, lambda angle: _rotation("Z", angle)),
+    "Gczr": (1, lambda angle: np.diag([1, 1, 1, np.exp(1j * angle)])),
+    "Gu3": (3, lambda tilt, last, first: _rotation("Z", last) @ _rotation("Y", tilt) @ _rotation("Z", first)),
 }
 # Where `Gix` is a gate, a name has a letter for each qubit, as in pyGSTi's std2Q_XXYYII, and `Gxx` entangles nothing.
 _ON_ONE_OF_TWO = ("Gix", "Giy", "Giz", "Gxi", "Gyi", "Gzi")
 _NUMBER = r"[0-9]{1,9}(?:\.[0-9]{1,20})?"
-_ROTATION = re.compile(rf"([IXYZ]{{1,2}})(?:\((-?)(?=[0-9P])({_NUMBER})?(\*?PI)?(?:/([1-9][0-9]{{0,8}}))?\))?")
+_ROTATION = re.compile(rf"([IXYZ]{{1,5}})(?:\((-?)(?=[0-9P])({_NUMBER})?(\*?PI)?(?:/([1-9][0-9]{{0,8}}))?\))?")
 
 
-def ideal_gates(labels: Sequence[str], qubits: int, ideal: Ideal | None = None) -> np.ndarray:
+def ideal_gates(
+    labels: Sequence[str], qubits: int, ideal: Ideal | None = None, places: Sequence[str] | None = None
+) -> np.ndarray:
     """The unitaries (labels, 2^qubits, 2^qubits), with the first qubit the most significant.
 
     A key of `ideal` is a name ("Gu"), a name with its qubits ("Gu:1") or a layer's label. Its value is a unitary on
-    the qubits that the gate names, or a text: "I", "H", "CNOT", "CZ", "SWAP", or Pauli letters P with an angle t in
-    radians, as in "X(pi/2)", "ZZ(-3pi/4)" and "Y(0.3)", for exp(-i t P / 2). Without an angle, t is pi.
+    the qubits that the gate names, or a text of pulses in time order, with spaces between them. A pulse is "I", "H",
+    "CNOT", "CZ", "SWAP", "ECR", or Pauli letters P with an angle t in radians, as in "X(pi/2)", "ZZ(-3pi/4)" and
+    "Y(0.3)", for exp(-i t P / 2). Without an angle, t is pi. `places` says where each label stands, for messages.
     """
-    given, keys = dict(ideal or {}), set(labels)
-    for label in labels:
-        for name, positions in gate_parts(label, qubits):
-            keys |= {name, _placed(name, positions)}
+    given, keys = dict(ideal or {}), ideal_keys(labels, qubits)
     for key in given.keys() - keys:
         raise unknown("gate in ideal", key, sorted(keys))
     given = _turns_of_each(labels) | given
-    return np.reshape([_layer(label, qubits, given) for label in labels], (-1, 2**qubits, 2**qubits))
+    unitaries = np.zeros((len(labels), 2**qubits, 2**qubits), complex)
+    for index, label in enumerate(labels):
+        with located(places[index]) if places else nullcontext():
+            unitaries[index] = _layer(label, qubits, given)
+    return unitaries
+
+
+def ideal_keys(labels: Sequence[str], qubits: int) -> set[str]:
+    """The keys of `ideal` that would bear on some of these labels."""
+    parts = [part for label in labels for part in gate_parts(label, qubits)]
+    return {*labels, *(name for name, _ in parts), *(_placed(*part) for part in parts)}
 
 
 def _turns_of_each(labels: Sequence[str]) -> dict[str, str | ArrayLike]:
@@ -62,12 +87,24 @@ def _placed(name: str, positions: tuple[int, ...]) -> str:
     return ":".join([name, *map(str, positions)])
 
 
+def _standard(name: str) -> str | np.ndarray | None:
+    stem, *written = name.split(";")
+    if stem not in _WITH_ANGLES:
+        return _STANDARD.get(name)
+    count, unitary = _WITH_ANGLES[stem]
+    with suppress(ValueError):
+        angles = [float(angle) for angle in written]
+        if len(angles) == count and all(map(math.isfinite, angles)):
+            return unitary(*angles)
+    return None
+
+
 def _layer(label: str, qubits: int, given: Ideal) -> np.ndarray:
     if label.startswith("[") and label in given:
         return _unitary(label, given[label], qubits)
     layer = np.eye(2**qubits, dtype=complex)
     for name, positions in gate_parts(label, qubits):
-        meant = given.get(_placed(name, positions), given.get(name, _STANDARD.get(name)))
+        meant = given.get(_placed(name, positions), given.get(name, _standard(name)))
         if meant is None:
             raise QSWMError(
                 f"{name!r} is not a standard gate name, so say in ideal what it is meant to be: "
@@ -100,16 +137,28 @@ def _unitary(name: str, meant: str | ArrayLike, qubits: int) -> np.ndarray:
 
 
 def _from_text(name: str, text: str, dim: int) -> np.ndarray:
-    spelled = text.replace(" ", "").upper()
-    if spelled == "I":
-        return np.eye(dim)
-    if spelled in _FIXED:
-        return _FIXED[spelled]
-    if not (match := _ROTATION.fullmatch(spelled)):
-        raise QSWMError(
-            f"ideal[{name!r}] must be I, {', '.join(_FIXED)} or a rotation such as X(pi/2) or ZZ(0.3), got {text!r}."
-        )
+    tight = re.sub(r"\s*\([^()]*\)", lambda angle: "".join(angle[0].split()), text.upper())
+    unitary = np.eye(dim)
+    for pulse in tight.split() or [""]:
+        matrix = np.eye(dim) if pulse == "I" else _pulse(pulse)
+        if matrix is None:
+            raise QSWMError(
+                f"ideal[{name!r}] must be I, {', '.join(_FIXED)}, a rotation such as X(pi/2) or ZZ(0.3), or several "
+                f"with spaces between them, got {text!r}."
+            )
+        if len(matrix) != dim:
+            return matrix  # which the caller refuses for its shape
+        unitary = matrix @ unitary
+    return unitary
+
+
+def _pulse(text: str) -> np.ndarray | None:
+    if not (match := _ROTATION.fullmatch(text)):
+        return _FIXED.get(text)
     letters, minus, factor, pi, divisor = match.groups()
-    angle = float(factor or 1) * (np.pi if pi or not factor else 1) / int(divisor or 1) * (-1 if minus else 1)
-    pauli = reduce(np.kron, [_PAULIS[letter] for letter in letters])
-    return np.cos(angle / 2) * np.eye(len(pauli)) - 1j * np.sin(angle / 2) * pauli
+    angle = float(factor or 1) * (np.pi if pi or not factor else 1) / int(divisor or 1)
+    return _rotation(letters, -angle if minus else angle)
+
+
+def _rotation(word: str, angle: float) -> np.ndarray:
+    return np.cos(angle / 2) * np.eye(2 ** len(word)) - 1j * np.sin(angle / 2) * pauli_matrix(word)

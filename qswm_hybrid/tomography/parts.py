@@ -1,4 +1,4 @@
-"""The parts of a gate set, each a point on a manifold of valid maps, with what a Newton step needs to know of it."""
+"""The parts of a device's model, each a point among the valid ones, with what a Newton step needs to know of it."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -186,3 +186,53 @@ class Mixture:
         change = self.other - self.base
         share = (entries - self.base) @ change / (change @ change)
         return np.stack([share, 1 - share], -1)[..., None, None]
+
+
+@dataclass(frozen=True)
+class Free:
+    """Numbers that may take any value."""
+
+    entries: np.ndarray
+
+    @property
+    def jacobian(self) -> np.ndarray:
+        return np.eye(len(self.entries))
+
+    def curvature(self, gradient: np.ndarray) -> np.ndarray:
+        return np.zeros((len(gradient), len(gradient)))
+
+    def moved(self, step: np.ndarray) -> "Free":
+        return Free(self.entries + step)
+
+    def span(self) -> np.ndarray:
+        return self.jacobian
+
+    def positive_matrices(self, entries: np.ndarray) -> np.ndarray:
+        return entries[..., :0, None, None]
+
+
+@dataclass(frozen=True)
+class Squares:
+    """Numbers that can't be negative, such as rates: the squares of `roots`."""
+
+    roots: np.ndarray
+
+    @property
+    def entries(self) -> np.ndarray:
+        return self.roots**2
+
+    @property
+    def jacobian(self) -> np.ndarray:
+        return np.diag(2 * self.roots)
+
+    def curvature(self, gradient: np.ndarray) -> np.ndarray:
+        return np.diag(2 * gradient.clip(0))
+
+    def moved(self, step: np.ndarray) -> "Squares":
+        return Squares(self.roots + step)
+
+    def span(self) -> np.ndarray:
+        return np.eye(len(self.roots))
+
+    def positive_matrices(self, entries: np.ndarray) -> np.ndarray:
+        return entries[..., None, None]

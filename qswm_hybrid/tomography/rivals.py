@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy import linalg, optimize
 
-from qswm_hybrid.tomography.fitting import Stage, assemble, fit
+from qswm_hybrid.tomography.fitting import Stage, fit
 from qswm_hybrid.tomography.parts import Kraus, Part
 from qswm_hybrid.tomography.spectra import Z95, Estimate, spectrum
 
@@ -61,7 +61,7 @@ def _apart(best: Estimate, rival: Estimate) -> bool:
 
 
 def _deviance(parts: Sequence[Part], stage: Stage) -> float:
-    return stage.deviance(stage.design.probabilities(assemble(parts)))
+    return stage.deviance(stage.predict(parts))
 
 
 def _mirrored(gate: Kraus, ideal: np.ndarray, share: float = 1.0) -> Kraus:

@@ -1,4 +1,4 @@
-"""How far shot noise and positivity let a fitted gate set be from the device."""
+"""How far shot noise and positivity let a fitted model be from the device."""
 
 from collections.abc import Sequence
 
@@ -16,11 +16,7 @@ SLACK = 1e-7  # lets the search for the centre start from a fit that lies on the
 
 
 def uncertainty(parts: Sequence[Part], stage: Stage) -> tuple[list[np.ndarray], int]:
-    """For each part an R with covariance R R^T of its entries, and how many parameters the circuits determine.
-
-    The covariance is the inverse of the Fisher matrix plus what positivity adds to it. So what the circuits leave open
-    ranges over the valid maps that explain the counts: a gate that barely decays can't be far from unital either.
-    """
+    """The `covariance_roots` of a gate set, and how many parameters the circuits determine."""
     operators, spans = assemble(parts), [part.span() for part in parts]
     shots = stage.counts.sum(1, keepdims=True)
     # An outcome that was never seen is not known to be rarer than about one in the number of shots.
@@ -28,11 +24,20 @@ def uncertainty(parts: Sequence[Part], stage: Stage) -> tuple[list[np.ndarray], 
     fisher = information(stage.design.jacobian(operators), spans, weights)
     values = np.linalg.eigvalsh(fisher)
     determined = (values > max(1e-3, 1e-14 * values[-1])).sum()
+    return covariance_roots(parts, spans, fisher), int(determined)
+
+
+def covariance_roots(parts: Sequence[Part], spans: Sequence[np.ndarray], fisher: np.ndarray) -> list[np.ndarray]:
+    """For each part the rows of an R with covariance R R^T of the entries. `fisher` is in the bases `spans`.
+
+    The covariance is the inverse of the Fisher matrix plus what positivity adds to it. So what the data leaves open
+    ranges over the valid maps that explain it: a gate that barely decays can't be far from unital either.
+    """
     # Entries are at most about one in size, which bounds the parts that positivity doesn't.
-    fisher += (1 + 1e-14 * values[-1]) * np.eye(len(fisher))
+    fisher = fisher + (1 + 1e-14 * np.linalg.eigvalsh(fisher)[-1]) * np.eye(len(fisher))
     root = linalg.solve_triangular(_precision_factor(parts, spans, fisher), np.eye(len(fisher)))
     roots = np.split(root, np.cumsum([span.shape[1] for span in spans[:-1]]))
-    return [span @ root for span, root in zip(spans, roots, strict=True)], int(determined)
+    return [span @ root for span, root in zip(spans, roots, strict=True)]
 
 
 def _precision_factor(parts: Sequence[Part], spans: Sequence[np.ndarray], fisher: np.ndarray) -> np.ndarray:

@@ -55,6 +55,19 @@ def test_it_finds_the_angles_and_rates_of_a_known_device(model):
     assert model.parameter_count == 3 * 12 + 3 + 4 - 12
 
 
+def test_it_reports_offsets_infidelities_and_transfer_matrices(model):
+    offsets = {"Gp": -0.03, "Gx": 0.02, "Gy": -0.01}
+    assert list(model.gates()["offset"].dropna()) == pytest.approx(list(offsets.values()), abs=1e-3)
+    table = model.infidelities()
+    truth = [1 - (1 + np.exp(-RATE) * (1 + 2 * np.cos(offset))) / 4 for offset in offsets.values()]
+    assert (abs(table.infidelity - truth) < 4 * table.error).all()
+    assert table.error.max() < 2e-4
+    paulis, unitary = np.array([np.eye(2), X, Y, np.diag([1, -1])]), UNITARIES["y"]
+    turn = np.einsum("aij,bji->ab", paulis, unitary @ paulis @ unitary.conj().T).real / 2
+    expected = np.diag([1, *[np.exp(-RATE)] * 3]) @ turn
+    np.testing.assert_allclose(model.transfer_matrices()["Gy"], expected, atol=2e-3)
+
+
 def test_it_predicts_longer_circuits_and_leaves_only_shot_noise(model, counts):
     np.testing.assert_allclose(model.probabilities(["((Gx)^3Gy)^20Gp"])[0], chances("xxxy" * 20 + "p"), atol=0.01)
     assert abs(model.evaluate(counts)["excess_sigma"]) < 3

@@ -52,3 +52,17 @@ def test_two_letter_names_mean_what_they_do_in_pygstis_gate_sets(pack):
 def test_ideal_makes_gxx_entangle_beside_gix():
     unitaries = ideal_gates(["Gix", "Gxx"], 2, {"Gxx": "XX(pi/2)"})
     np.testing.assert_allclose(unitaries[1], library.RXXGate(np.pi / 2).to_matrix(), atol=1e-12)
+
+
+def test_pygstis_standard_names_have_its_unitaries():
+    for name, unitary in pygsti.tools.internalgates.standard_gatename_unitaries().items():
+        if callable(unitary):
+            angles = [0.3, -1.1, 2.0][: 3 if name == "Gu3" else 1]
+            name, unitary = ";".join([name, *map(str, angles)]), unitary(angles)
+        ours = ideal_gates([name], len(unitary) // 2)[0]
+        assert abs(np.vdot(ours, unitary)) == pytest.approx(len(unitary)), name
+
+
+def test_pulses_act_in_the_order_written():
+    expected = library.RXGate(np.pi / 2).to_matrix() @ library.RYGate(0.3).to_matrix()
+    np.testing.assert_allclose(ideal_gates(["Gu"], 1, {"Gu": "Y(0.3) X (pi / 2)"})[0], expected, atol=1e-12)

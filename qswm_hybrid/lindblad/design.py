@@ -1,0 +1,261 @@
+"""The means that a model gives to a fixed list of rows, and their analytic Jacobian.
+
+Readout errors mix a word's mean with those of the words within it. So a row is a sum of probes, each the true mean of
+one word, and a probe is computed in the block of expectation values that its word depends on.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from qswm_hybrid.data.records import STATES, Records
+from qswm_hybrid.lindblad.evolution import Evolution
+from qswm_hybrid.lindblad.generators import Local, conjugation, transfer
+from qswm_hybrid.lindblad.sequences import Sequences
+from qswm_hybrid.lindblad.structure import Structure, differentiated
+from qswm_hybrid.quantum.paulis import LETTERS
+from qswm_hybrid.quantum.products import Repeat, Word
+from qswm_hybrid.support.memory import require_memory
+from qswm_hybrid.tomography.ideal import Ideal, ideal_gates, ideal_keys
+
+_CHUNK = 2**21  # the numbers that a batch of sequences keeps for its way back
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What was done in each row, as numbers.
+
+    Attributes:
+        preparations: the distinct ones, (preparations, qubits), which `prepared` has indices into.
+        words: the distinct gate sequences, written out over indices into `gates`. `word` has indices into them.
+        letters: of each observable, (rows, qubits).
+        time: in units of `unit`, which is also what the model's weights are per.
+    """
+
+    preparations: np.ndarray
+    words: list[np.ndarray]
+    gates: list[Local]
+    unit: float
+    prepared: np.ndarray
+    word: np.ndarray
+    letters: np.ndarray
+    time: np.ndarray
+    duration: np.ndarray
+
+    @classmethod
+    def of(cls, records: Records, ideal: Ideal, unit: float) -> Self:
+        unitaries, qubits = unitaries_of(records, ideal), tuple(range(records.qubits))
+        gates = [Local(qubits, transfer(conjugation(each), [2] * len(qubits))) for each in unitaries.values()]
+        numbers = np.cumsum([symbol in unitaries for symbol in range(len(records.gates))], dtype=int) - 1
+        distinct: dict[Word, int] = {}
+        word = np.array([distinct.setdefault(each, len(distinct)) for each in records.words])
+        words = [numbers[written_out(each)] for each in distinct]
+        preparations, prepared = np.unique(_digits(records.prepare, STATES), axis=0, return_inverse=True)
+        letters = _digits(records.observable, LETTERS)
+        return cls(
+            preparations, words, gates, unit, prepared, word, letters, records.time / unit, records.duration / unit
+        )
+
+    def select(self, rows: np.ndarray) -> Self:
+        names = ("prepared", "word", "letters", "time", "duration")
+        return replace(self, **{name: getattr(self, name)[rows] for name in names})
+
+
+def unitaries_of(records: Records, ideal: Ideal) -> dict[int, np.ndarray]:
+    """The ideal unitary of each gate that the rows use, by its index in `records.gates`."""
+    first = records.first_rows()
+    relevant = {key: ideal[key] for key in ideal_keys(list(first), records.qubits) & ideal.keys()}
+    unitaries = ideal_gates(list(first), records.qubits, relevant, [f"Row {row}" for row in first.values()])
+    return dict(zip(map(records.gates.index, first), unitaries, strict=True))
+
+
+def time_unit(records: Records) -> float:
+    """The typical step between a curve's first times, or a gate's time if that is less: the fastest that rows show."""
+    curves = defaultdict(set)
+    for *curve, time in zip(records.prepare, records.circuits, records.observable, records.time, strict=True):
+        curves[tuple(curve)].add(time)
+    steps = [np.median(np.diff(sorted(times)[:9])) for times in curves.values() if len(times) > 1]
+    steps = steps or list(np.diff(np.union1d(records.time, [0]))[:8]) or [1]
+    return float(min(np.median(steps), 1 if records.first_rows() else np.inf))
+
+
+def written_out(word: Word) -> list[int]:
+    """The word without repeats."""
+    symbols: list[int] = []
+    for item in word:
+        symbols += written_out(item.word) * item.times if isinstance(item, Repeat) else (item,)
+    return symbols
+
+
+def _digits(texts: np.ndarray, alphabet: str) -> np.ndarray:
+    which, distinct = pd.factorize(texts)
+    return np.array([[alphabet.index(letter) for letter in text] for text in distinct])[which]
+
+
+class Block(NamedTuple):
+    """Expectation values that depend on no others, with the maps that act on them."""
+
+    codes: np.ndarray
+    digits: np.ndarray
+    active: np.ndarray  # the generators that aren't zero here
+    generators: sparse.csr_array  # those, one above the other
+    summing: sparse.csr_array  # from their coefficients to the flattened generator
+    gates: sparse.csr_array
+
+
+def blocks_of(structure: Structure, plan: Plan) -> list[Block]:
+    """Blocks that hold every probe of the plan."""
+    sites, generators = structure.sites, structure.generators()
+    inner = np.unique(np.concatenate([letters for _, _, letters in _inner(np.unique(plan.letters, axis=0))]), axis=0)
+    blocks: list[Block] = []
+    for code in _codes(structure, inner[np.argsort(-(inner > 0).sum(1), kind="stable")]):
+        if code and not any(code in block.codes for block in blocks):
+            codes = sites.closure(code, generators + plan.gates + structure.tilts())
+            flat = sites.stacked(codes, generators).reshape((len(generators), len(codes) ** 2)).tocsr()
+            active = np.flatnonzero(np.diff(flat.indptr))
+            stacked = flat[active].reshape((len(active) * len(codes), len(codes))).tocsr()
+            gates = sites.stacked(codes, plan.gates)
+            blocks = [block for block in blocks if not np.isin(block.codes, codes).all()]
+            blocks.append(Block(codes, sites.digits(codes), active, stacked, flat[active].T.tocsr(), gates))
+    return blocks
+
+
+def work_of(blocks: list[Block], plan: Plan) -> float:
+    """About how many multiplications a Jacobian takes."""
+    steps = sum(len(plan.words[word]) for word in plan.word) / max(len(blocks), 1)
+    sizes = [(len(block.codes), len(block.active)) for block in blocks]
+    return sum((4 * terms + 60) * size**3 + steps * size * (size + 30) for size, terms in sizes)
+
+
+def _inner(letters: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """For each set of qubits: the rows that measure all of it, their roles in `readout`, and their words on it."""
+    measured = letters > 0
+    for kept in map(np.array, np.ndindex((2,) * letters.shape[1])):
+        rows = np.flatnonzero((measured >= kept).all(1))
+        yield rows, measured[rows] + kept, letters[rows] * kept
+
+
+def _codes(structure: Structure, letters: np.ndarray) -> np.ndarray:
+    shape = structure.sites.shape
+    return np.ravel_multi_index((*letters.T, *[0] * (len(shape) - structure.qubits)), shape)
+
+
+def _groups(keys: np.ndarray) -> list[np.ndarray]:
+    """The positions of each distinct key, in the keys' order."""
+    order = keys.argsort(kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
+
+
+class Probes:
+    """The true means, in one block, of some words after some preparations, gates and times."""
+
+    def __init__(self, structure: Structure, block: Block, plan: Plan, codes: np.ndarray) -> None:
+        self.block, self.time, self.tick = block, plan.time, 1 / plan.unit
+        self.longest = max(plan.duration.max(), 1)
+        self.waits = plan.time.any()
+        distinct, self.read = np.unique(codes, return_inverse=True)
+        self.by_word = _groups(self.read) if structure.tilted else []
+        self.effects = partial(structure.effects, words=structure.sites.digits(distinct), digits=block.digits)
+        used, self.prepared = np.unique(plan.prepared, return_inverse=True)
+        self.by_preparation = _groups(self.prepared)
+        self.states = partial(structure.states, preparations=plan.preparations[used], digits=block.digits)
+        size, lengths = len(block.codes), np.array([len(word) for word in plan.words])[plan.word]
+        held = 64 * len(block.active) * size**2 + size * (
+            48 * (len(used) + len(distinct)) * structure.size + 100 * len(codes)
+        )
+        require_memory(held + 30 * size * lengths.sum(), "This fit", "Use fewer rows, qubits or terms.")
+        self.batches = []
+        for rows in _groups(np.frexp(lengths)[1]):
+            rows = rows[np.argsort(-lengths[rows], kind="stable")]
+            width = max(_CHUNK // (size * max(lengths[rows[0]], size)), 1)
+            for batch in np.split(rows, range(width, len(rows), width)) if lengths[rows[0]] else ():
+                self.batches.append((batch, Sequences([plan.words[word] for word in plan.word[batch]], block.gates)))
+        _, self.firsts, start = np.unique(plan.word * len(used) + self.prepared, return_index=True, return_inverse=True)
+        curves = _groups(start * size + self.read) if self.waits else []
+        self.curves = [(start[rows[0]], self.read[rows[0]], rows) for rows in curves]
+
+    def _evolution(self, coefficients: np.ndarray, nudge: float) -> Evolution:
+        matrix = (self.block.summing @ coefficients[self.block.active]).reshape(len(self.block.codes), -1)
+        return Evolution(matrix, self.block.generators, self.longest, nudge)
+
+    def means(self, entries: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        evolution, states = self._evolution(coefficients, nudge=1e-11), self.states(entries)[self.prepared]
+        if self.batches:
+            propagator = evolution.propagator(self.tick)
+            for rows, sequences in self.batches:
+                states[rows], _ = sequences.forward(propagator, states[rows], keep=False)
+        states = evolution.forward(states, self.time) if self.waits else states
+        return np.einsum("ri,ri->r", self.effects(entries)[self.read], states)
+
+    def linearised(
+        self, entries: np.ndarray, coefficients: np.ndarray, coefficient_slopes: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The means, and their derivatives (probes, entries)."""
+        # Derivatives lose twice as many digits to a defective generator, and need fewer.
+        evolution, states = self._evolution(coefficients, nudge=1e-6), self.states(entries)[self.prepared]
+        last = self.effects(entries)
+        effects = evolution.backward(last[self.read], self.time) if self.waits else last[self.read]
+        slopes = np.zeros((len(states), len(self.block.active)))
+        if self.batches:
+            propagator = evolution.propagator(self.tick)
+            by_coefficient = evolution.propagator_slopes(self.tick).reshape(slopes.shape[1], propagator.size).T.copy()
+            for rows, sequences in self.batches:
+                states[rows], before = sequences.forward(propagator, states[rows], keep=True)
+                effects[rows], by_propagator = sequences.backward(propagator, effects[rows], before)
+                slopes[rows] = by_propagator @ by_coefficient
+        if self.waits:
+            slopes += evolution.slopes(states[self.firsts], last, self.time, self.curves)
+            states = evolution.forward(states, self.time)
+        jacobian = slopes @ coefficient_slopes[:, self.block.active].T
+        for rows, moves in zip(self.by_preparation, differentiated(self.states, entries).swapaxes(0, 1), strict=True):
+            jacobian[rows] += effects[rows] @ moves.T
+        if self.by_word:
+            for rows, moves in zip(self.by_word, differentiated(self.effects, entries).swapaxes(0, 1), strict=True):
+                jacobian[rows] += states[rows] @ moves.T
+        return np.einsum("ri,ri->r", last[self.read], states), jacobian
+
+
+class Design:
+    """The rows of a plan under one structure. `blocks` are those of this plan, or of one that it was selected from."""
+
+    def __init__(self, structure: Structure, plan: Plan, blocks: list[Block]) -> None:
+        self.structure, self.rows = structure, len(plan.time)
+        self._row, roles, letters = map(np.concatenate, zip(*_inner(plan.letters), strict=True))
+        _, distinct, self._role = np.unique(roles @ 3 ** np.arange(structure.qubits), True, True)
+        self._readout = partial(structure.readout, roles=roles[distinct])
+        codes = _codes(structure, letters)
+        keys = pd.DataFrame({name: getattr(plan, name)[self._row] for name in ("prepared", "word", "time")})
+        self._probe = keys.assign(code=codes).groupby([*keys, "code"], sort=False).ngroup().to_numpy()
+        first = np.unique(self._probe, return_index=True)[1]
+        self._count, self._probes = len(first), []
+        left = codes[first] > 0  # the mean of the identity is 1
+        for block in blocks:
+            own = np.flatnonzero(left & np.isin(codes[first], block.codes))
+            left[own] = False
+            if len(own):
+                rows = plan.select(self._row[first[own]])
+                self._probes.append((own, Probes(structure, block, rows, codes[first[own]])))
+
+    def means(self, entries: np.ndarray) -> np.ndarray:
+        """Shape (rows,)."""
+        means, coefficients = np.ones(self._count), self.structure.coefficients(entries)
+        for own, probes in self._probes:
+            means[own] = probes.means(entries, coefficients)
+        return np.bincount(self._row, self._readout(entries)[self._role] * means[self._probe], self.rows)
+
+    def jacobian(self, entries: np.ndarray) -> np.ndarray:
+        """Shape (rows, entries)."""
+        means, slopes = np.ones(self._count), np.zeros((self._count, len(entries)))
+        coefficients = self.structure.coefficients(entries), differentiated(self.structure.coefficients, entries)
+        for own, probes in self._probes:
+            means[own], slopes[own] = probes.linearised(entries, *coefficients)
+        shares, moves = self._readout(entries), differentiated(self._readout, entries)
+        by_probe = sparse.coo_array((shares[self._role], (self._row, self._probe)), (self.rows, self._count))
+        by_share = sparse.coo_array((means[self._probe], (self._row, self._role)), (self.rows, len(shares)))
+        return by_probe @ slopes + by_share @ moves.T

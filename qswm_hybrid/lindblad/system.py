@@ -1,0 +1,271 @@
+"""A quantum system, as fitted to a lab's records."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+from torch import Tensor, nn
+
+from qswm_hybrid.data.records import Records
+from qswm_hybrid.lindblad.candidates import Choices, Search
+from qswm_hybrid.lindblad.design import Design, Plan, blocks_of, time_unit
+from qswm_hybrid.lindblad.estimates import Estimates
+from qswm_hybrid.lindblad.fitting import Fit, Measured
+from qswm_hybrid.lindblad.structure import Structure
+from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.support.settings import Settings
+from qswm_hybrid.tomography.ideal import Ideal, ideal_keys
+from qswm_hybrid.tomography.spectra import Z95
+
+_Matrix = tuple[tuple[float, ...], ...]
+
+
+class Candidate(Settings):
+    """A structure that was fitted, with its weighted mean square on all rows and, beside a rival, when held out."""
+
+    structure: Structure
+    fitted: float
+    held_out: float | None
+
+
+class Description(Settings):
+    """All of a `System` but its tensors."""
+
+    structure: Structure
+    unit: PositiveFloat  # of time, which the weights are per
+    longest: NonNegativeFloat
+    ideal: dict[str, str | tuple[_Matrix, _Matrix]]  # a matrix as its real and imaginary parts
+    rivals: int = Field(ge=0, le=10_000)
+    candidates: tuple[Candidate, ...]
+    skipped: tuple[Structure, ...]
+    has_errors: bool
+    explains: bool
+    unused: tuple[str, ...]  # the keys of `ideal` that no fitted row needed
+
+
+class System(nn.Module):
+    """A Lindblad equation for some qubits and what is hidden beside them, with errors of preparation and readout.
+
+        d rho / dt = -i [H, rho] + sum_k rate_k (L_k rho L_k^H - {L_k^H L_k, rho} / 2)
+
+    Tables are in the records' unit of time. Each has a standard `error`, a 95% interval from `low` to `high`, and a
+    column `open`. That is "value" where the records don't determine the quantity, "sign" where they determine only its
+    size, and otherwise empty.
+
+    >>> from qswm_hybrid import load_data
+    >>> system = System.fit(load_data("ramsey:qubits=1,shift=0"))
+    >>> system.hidden_levels, system.terms()["estimate"].round(2).tolist()
+    (1, [0.2])
+    """
+
+    entries: Tensor
+    root: Tensor
+    rivals: Tensor
+
+    def __init__(self, description: Description) -> None:
+        super().__init__()
+        self._description = description
+        self.structure = structure = description.structure
+        self.qubits, self.hidden_levels = structure.qubits, structure.hidden_levels
+        self.parameter_count, self.longest = structure.parameter_count, description.longest
+        size = structure.size
+        shapes = {"entries": (size,), "root": (size, self.parameter_count), "rivals": (description.rivals, size)}
+        for name, shape in shapes.items():
+            self.register_buffer(name, torch.zeros(shape, dtype=torch.float64))
+
+    @classmethod
+    def fit(cls, records: Records, *, ideal: Ideal | None = None, seed: int = 0, **choices: Any) -> Self:
+        """The smallest system that held-out rows support, fitted to all rows.
+
+        Args:
+            ideal: what gates without a standard name are meant to be, as in {"Gu": "Y(pi/2) X(pi/2)"}.
+            seed: fixes the random starts, and which rows are held out together.
+            **choices: those of `Choices`, such as `terms` and `hidden_levels`.
+        """
+        chosen, ideal = Choices(**choices), dict(ideal or {})
+        plan = Plan.of(records, ideal, time_unit(records))
+        stored = {name: _stored(name, meant) for name, meant in ideal.items()}
+        search = Search(Measured(plan, records.measured, records.error), chosen, seed)
+        fit = search.supported(search.fits)
+        candidates = [_candidate(each, search) for each in search.fits]
+        if records.shots is not None:  # errors from the measured values would favour those that strayed towards 1
+            fit.reweight(records.errors_at(fit.ladder[-1].predict(fit.best.parts)))
+        rivals = np.array(list(fit.rivals()))
+        system = cls(
+            Description(
+                structure=fit.structure,
+                unit=plan.unit,
+                longest=records.duration.max(),
+                ideal=stored,
+                rivals=len(rivals),
+                candidates=tuple(candidates),
+                skipped=tuple(search.skipped),
+                has_errors=records.error is not None,
+                explains=fit.explains,
+                unused=tuple(sorted(ideal.keys() - ideal_keys(list(records.first_rows()), records.qubits))),
+            )
+        )
+        for buffer, values in zip(system.buffers(), [fit.best.entries, fit.root(), rivals], strict=True):
+            buffer.copy_(torch.tensor(np.reshape(values, buffer.shape)))
+        return system
+
+    def description(self) -> dict[str, Any]:
+        """What `from_description` needs, as plain JSON values."""
+        return self._description.model_dump(mode="json")
+
+    @classmethod
+    def from_description(cls, description: dict[str, Any]) -> Self:
+        """An empty system, for `load_state_dict` to fill."""
+        return cls(Description(**description))
+
+    def expectations(self, records: Records | pd.DataFrame) -> Tensor:
+        """The mean that each row would measure, with the errors of preparation and readout. Rows need no `value`."""
+        return torch.from_numpy(self._design(_as_records(records)).means(self._estimates.entries))
+
+    def forecast(self, records: Records | pd.DataFrame) -> pd.DataFrame:
+        """The rows with their `expected` means, and the `low` and `high` ends of a 95% interval for each mean.
+
+        The interval is of the mean, so a measured value strays from it by its own error too.
+        """
+        records, estimates = _as_records(records), self._estimates
+        design = self._design(records)
+        means = design.means(estimates.entries)
+        margins = Z95 * np.linalg.norm(design.jacobian(estimates.entries) @ estimates.root, axis=1)
+        others = [design.means(rival) for rival in estimates.rivals]
+        low, high = np.min([means - margins, *others], 0), np.max([means + margins, *others], 0)
+        return records.to_frame().assign(expected=means, low=low.clip(-1, 1), high=high.clip(-1, 1))
+
+    def evaluate(self, records: Records | pd.DataFrame) -> dict[str, float]:
+        """`rmse`, the number of `rows` and, where there are errors, `chi_square` a row, which noise alone makes 1."""
+        records = _as_records(records)
+        return scores(records, self.expectations(records).numpy())
+
+    def terms(self) -> pd.DataFrame:
+        """The Hamiltonian: H is the sum of `estimate` times `term`, in radians a unit of time.
+
+        `frequency` is the estimate over pi: the splitting that the term alone gives, in cycles a unit of time. With a
+        hidden system, a qubit's own terms are means over its levels.
+        """
+        return self._estimates.terms()
+
+    def decays(self) -> pd.DataFrame:
+        """Each qubit's T1 and T2. They leave out what a hidden system or a neighbour adds to the loss of coherence."""
+        return self._estimates.decays()
+
+    def hidden(self) -> pd.DataFrame:
+        """What each hidden level adds to its qubit's terms, how likely it is, and how often it is drawn anew."""
+        return self._estimates.hidden()
+
+    def ends(self) -> pd.DataFrame:
+        """The errors of preparation and readout: chances, and angles in radians."""
+        return self._estimates.ends()
+
+    def candidates(self) -> pd.DataFrame:
+        """The models that were tried, with their mean squared residuals, over the errors where there are some."""
+        return pd.DataFrame(
+            {
+                "terms": " ".join(each.structure.terms),
+                "noise": " ".join(each.structure.noise),
+                "hidden": _hidden_part(each.structure),
+                "parameters": each.structure.parameter_count,
+                "fitted": each.fitted,
+                "held_out": math.nan if each.held_out is None else each.held_out,
+                "kept": each.structure == self.structure,
+            }
+            for each in self._description.candidates
+        )
+
+    def findings(self) -> list[str]:
+        """In sentences: whether a hidden system was needed, what the records leave open, and what else to know."""
+        return [*self._on_memory(), *self._on_open(), *self._cautions()]
+
+    def _on_memory(self) -> Iterator[str]:
+        tried = [each for each in self._description.candidates if each.held_out is not None]
+        plain = [each.held_out or 0.0 for each in tried if each.structure.hidden_levels == 1]
+        hidden = {each.structure: each.held_out or 0.0 for each in tried if each.structure.hidden_levels > 1}
+        measure = "chi-square a point" if self._description.has_errors else "the mean squared error"
+        if plain and self.hidden_levels > 1:
+            yield (
+                f"The records need a hidden system ({_hidden_part(self.structure)} for each qubit). On held-out rows, "
+                f"{measure} is {hidden[self.structure]:.4g} with it, and at best {min(plain):.4g} without."
+            )
+        elif plain and hidden:
+            yield (
+                f"The records show no hidden system. On held-out rows, {measure} is at best {min(plain):.4g} without "
+                f"one, and {min(hidden.values()):.4g} with one."
+            )
+
+    def _on_open(self) -> Iterator[str]:
+        terms, decays = self.terms(), self.decays()
+        vague = [*terms.loc[terms["open"] == "value", "term"]]
+        vague += [f"{row.quantity} of qubit {row.qubit}" for row in decays.itertuples() if row.open]
+        if vague:
+            yield f"The records leave open: {', '.join(vague)}."
+        if unsigned := [*terms.loc[terms["open"] == "sign", "term"]]:
+            yield f"The records give the size but not the sign of {', '.join(unsigned)}."
+
+    def _cautions(self) -> Iterator[str]:
+        description = self._description
+        if description.has_errors and not description.explains:
+            yield (
+                "The residuals are larger than the stated errors allow, so the intervals were widened to match. "
+                "The system may drift or have other terms, or the errors may be too small."
+            )
+        if description.skipped and not (description.explains and len(description.candidates) > 1):
+            least = min(description.skipped, key=lambda structure: structure.parameter_count)
+            yield (
+                f"{len(description.skipped)} larger model(s) were not tried, as too slow or too large for these rows. "
+                f"The smallest has {least.parameter_count} parameters. Ask for one with terms and hidden_levels."
+            )
+        if description.unused:
+            yield f"No row has these gates of ideal: {', '.join(description.unused)}."
+
+    @property
+    def _estimates(self) -> Estimates:
+        entries, root, rivals = (buffer.double().numpy(force=True) for buffer in self.buffers())
+        return Estimates(self.structure, entries, root, rivals, self._description.unit, self.longest or 1)
+
+    def _design(self, records: Records) -> Design:
+        if records.qubits != self.qubits:
+            raise QSWMError(f"The records must be of {self.qubits} qubit(s), as the model is, not of {records.qubits}.")
+        ideal = {name: _restored(meant) for name, meant in self._description.ideal.items()}
+        plan = Plan.of(records, ideal, self._description.unit)
+        return Design(self.structure, plan, blocks_of(self.structure, plan))
+
+
+def scores(records: Records, means: np.ndarray) -> dict[str, float]:
+    """See `System.evaluate`. These are for any prediction of the rows."""
+    residuals, errors = means - records.measured, records.errors_at(means)
+    found = {"rmse": float(np.sqrt(np.mean(residuals**2)))}
+    if errors is not None:
+        found["chi_square"] = float(np.mean((residuals / errors) ** 2))
+    return found | {"rows": float(len(records))}
+
+
+def _as_records(records: Records | pd.DataFrame) -> Records:
+    return records if isinstance(records, Records) else Records(records)
+
+
+def _candidate(fit: Fit, search: Search) -> Candidate:
+    held_out = search.held_out(fit).mean() if len(search.fits) > 1 else None
+    return Candidate(structure=fit.structure, fitted=fit.squares / len(fit.data.values), held_out=held_out)
+
+
+def _hidden_part(structure: Structure) -> str:
+    return f"{structure.hidden_levels} {structure.environment} levels" if structure.hidden_levels > 1 else "none"
+
+
+def _stored(name: str, meant: Any) -> Any:
+    try:
+        matrix = None if isinstance(meant, str) else np.atleast_2d(np.asarray(meant).astype(complex))
+    except (TypeError, ValueError):
+        raise QSWMError(f"ideal[{name!r}] must be a text or a matrix of numbers, got {meant!r}.") from None
+    return meant if matrix is None else (matrix.real.tolist(), matrix.imag.tolist())
+
+
+def _restored(meant: str | tuple[_Matrix, _Matrix]) -> str | np.ndarray:
+    return meant if isinstance(meant, str) else np.array(meant[0]) + 1j * np.array(meant[1])

@@ -1,0 +1,76 @@
+"""The change of basis that brings a fitted gate set nearest to the ideal one, and what is read off in that basis."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, optimize
+
+from qswm_hybrid.quantum.paulis import pauli_basis
+from qswm_hybrid.tomography.design import Operators
+from qswm_hybrid.tomography.parts import Kraus
+
+# Of the preparation and the measurement, against the gates. It is low as their errors are usually the larger.
+ENDS_WEIGHT = 0.03
+
+
+class Gauged(NamedTuple):
+    """Each gate's Pauli transfer matrix and entanglement infidelity, and the standard error of the latter."""
+
+    matrices: np.ndarray
+    infidelities: np.ndarray
+    errors: np.ndarray
+
+
+def gauged(operators: Operators, unitaries: np.ndarray, roots: Sequence[np.ndarray]) -> Gauged:
+    """`operators` in the trace-preserving basis with the least squared distance from the ideal gate set.
+
+    `roots` are those of `uncertainty`. What a change of basis would undo of them is no part of the errors.
+    """
+    dim = unitaries.shape[-1]
+    n = dim**2
+    paulis = pauli_basis(dim.bit_length() - 1)
+    to_pauli = (paulis.real + paulis.imag).reshape(n, n) / np.sqrt(dim)
+    outcomes = np.eye(n)[:: dim + 1]
+    gates = np.reshape([Kraus(unitary[None, None]).entries for unitary in unitaries], (-1, n, n))
+    target = _changed(Operators(gates, outcomes[0], outcomes), to_pauli)
+    generators = np.eye(n * n)[n:].reshape(-1, n, n)  # the first row stays, so that traces do
+
+    def basis(x: np.ndarray) -> np.ndarray:
+        return (np.eye(n) + np.tensordot(x, generators, 1)) @ to_pauli
+
+    def distance(x: np.ndarray) -> np.ndarray:
+        return _weighted(_changed(operators, basis(x))) - _weighted(target)
+
+    def slopes(x: np.ndarray) -> np.ndarray:
+        return _turned(_changed(operators, basis(x)), generators @ to_pauli @ np.linalg.inv(basis(x)))
+
+    best = basis(optimize.least_squares(distance, np.zeros(len(generators)), slopes).x)
+    fixed = _changed(operators, best)
+    *of_gates, of_state, of_effects = (root.T for root in roots)
+    noise = Operators(
+        np.stack(of_gates, 1).reshape(-1, len(gates), n, n), of_state, of_effects.reshape(len(of_effects), -1, n)
+    )
+    moves = _weighted(_changed(noise, best)).T
+    turns = linalg.orth(_turned(fixed, generators))
+    moves = (moves - turns @ (turns.T @ moves))[: gates.size].reshape(len(gates), n * n, -1)
+    errors = np.linalg.norm(np.einsum("ge,ger->gr", target.gates.reshape(len(gates), -1), moves), axis=1) / n
+    return Gauged(fixed.gates, 1 - (target.gates * fixed.gates).sum((1, 2)) / n, errors)
+
+
+def _changed(operators: Operators, basis: np.ndarray) -> Operators:
+    inverse = np.linalg.inv(basis)
+    return Operators(basis @ operators.gates @ inverse, operators.state @ basis.T, operators.effects @ inverse)
+
+
+def _weighted(operators: Operators) -> np.ndarray:
+    """All entries along the last axis. Leading axes of the state are kept."""
+    gates, state, effects = (array.reshape(*operators.state.shape[:-1], -1) for array in operators)
+    return np.concatenate([gates, ENDS_WEIGHT * state, ENDS_WEIGHT * effects], -1)
+
+
+def _turned(operators: Operators, generators: np.ndarray) -> np.ndarray:
+    """The derivative of the weighted entries along each generator of a change of basis, (entries, generators)."""
+    each = generators[:, None]
+    gates = each @ operators.gates - operators.gates @ each
+    return _weighted(Operators(gates, generators @ operators.state, -operators.effects @ generators)).T
