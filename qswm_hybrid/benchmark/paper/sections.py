@@ -11,7 +11,7 @@ from qswm_hybrid.benchmark.experiment import Experiment
 from qswm_hybrid.benchmark.figures import lines
 from qswm_hybrid.benchmark.report import Section, verdict_section
 from qswm_hybrid.benchmark.results import failures, tabulate
-from qswm_hybrid.benchmark.runs import TRIVIAL, Record
+from qswm_hybrid.benchmark.runs import CONSTANT, LAST_VALUE, Record
 from qswm_hybrid.benchmark.specs import with_values
 
 _BAND = "A line is the mean over seeds of the mean over rules, in a band from the best seed to the worst."
@@ -50,7 +50,7 @@ class Findings:
 
     def _along(self, x: str, y: str, columns: dict[str, float]) -> pd.DataFrame:
         """The main experiment's `columns`, as values of `y` at places on the axis `x`."""
-        scores = self._pooled("main").drop(list(TRIVIAL), level="model")[list(columns)].rename(columns=columns)
+        scores = self._pooled("main").drop([LAST_VALUE, CONSTANT], level="model")[list(columns)].rename(columns=columns)
         return scores.melt(var_name=x, value_name=y, ignore_index=False).reset_index()
 
     def _table_one(self) -> Section:
@@ -104,7 +104,7 @@ class Findings:
         return Section("Shifted initial density", text, figure=figure)
 
     def _probes(self) -> Section:
-        scores = self._pooled("main").drop(list(TRIVIAL), level="model")[["probe_bce", "probe_accuracy"]]
+        scores = self._pooled("main").drop([LAST_VALUE, CONSTANT], level="model")[["probe_bce", "probe_accuracy"]]
         text = "A linear map reads the last observation from the state. In the paper the classical states read best."
         return Section("Linear probes", text, _text(scores.groupby("model", sort=False).agg(_mean)), numeric=True)
 
