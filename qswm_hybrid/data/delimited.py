@@ -135,13 +135,13 @@ def _read_body(body: bytes, separator: str, header: Header, width: int) -> list[
             skipinitialspace=True,
             chunksize=max(_CHUNK_CELLS // width, 100),
         )
-        frame = pd.concat(chunks, ignore_index=True)
+        frame = pd.concat((chunk.apply(lambda cells: cells.str.strip()) for chunk in chunks), ignore_index=True)
     except pd.errors.ParserError as error:
         if found := re.search(r"line (\d+), saw (\d+)", str(error)):
             raise too_many_values(header.skipped + int(found[1]), int(found[2]), header.names) from None
         raise QSWMError(f"The file isn't valid CSV ({str(error).strip()}). Check that each quote is closed.") from None
     frame.index += header.skipped + 1
-    columns = [column.str.strip() for _, column in frame.items()]
+    columns = [column for _, column in frame.items()]
     beyond = np.logical_or.reduce([~is_empty(column) for column in columns[len(header.names) :]])
     if beyond.any():
         row = int(beyond.argmax())
@@ -159,7 +159,7 @@ def read_delimited(path: Path, wanted: Sequence[str], encoding: str | None, deci
     head = [_cells_of(line, separator, wanted) for line in lines]
     header = _spaced_header(lines, head, wanted) if separator == _SPACES else find_header(head, wanted)
     body = content[sum(map(len, raw[: header.skipped])) :].rstrip(b"\n ")
-    del content
+    del content  # a long table's text is held once
     if b"# " in body:
         body = re.sub(rb"(?m)^# .*", b"", body)
     if not body:
