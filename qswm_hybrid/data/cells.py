@@ -15,12 +15,10 @@ import pyarrow as pa
 
 from qswm_hybrid.data.compressed import require_modest
 from qswm_hybrid.data.delimited import read_delimited
-from qswm_hybrid.data.grid import HEAD_ROWS, TEXT, TOO_LARGE, Table, assemble, fold, is_empty, tidy, typed
+from qswm_hybrid.data.grid import HEAD_ROWS, TOO_LARGE, Table, assemble, fold, tidy, typed
 from qswm_hybrid.data.headers import find_header, reach, too_many_values
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.memory import require_memory
-
-__all__ = ["TEXT", "Table", "from_frame", "is_empty", "read_cells"]
 
 _PARQUET_TEXTS = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 _MATLAB_NUMBERS = ("double", "single", "logical", "int", "uint")

@@ -68,12 +68,11 @@ class _Casting:
         return spare if len(spare) > 1 or self.roles.get("observations") else []
 
     def release_absent(self, given: TableOptions) -> None:
-        """A history to predict from may lack some columns of the training data, but not have them renamed."""
-        for role in ("rewards", "time", "episode"):
-            if getattr(given, role) is None and not all(name in self.table for name in self.roles.get(role, ())):
-                renamed = find_time(self.spare, self.marks) if role == "time" else []
-                if renamed or not self.spare:
-                    del self.roles[role]
+        """A later table may lack some columns of the training data. Its time is then found by what the rest hold."""
+        for role in ("time", "rewards", "episode"):
+            absent = getattr(given, role) is None and not all(name in self.table for name in self.roles.get(role, ()))
+            if absent and (role == "time" or not self.spare):  # a spare column might be the absent one, renamed
+                del self.roles[role]
 
     def require_distinct(self) -> None:
         self.columns("rewards")

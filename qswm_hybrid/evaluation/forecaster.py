@@ -11,13 +11,14 @@ from gymnasium.spaces import Box, Space
 from torch import Tensor
 from torch.distributions import Distribution, Normal
 
-from qswm_hybrid.data import Trajectories
+from qswm_hybrid.data import Columns, Trajectories
 from qswm_hybrid.data.packing import Values, dtype_of, leaves, nested, pack, unpack
 from qswm_hybrid.data.sites import on_lattice
 from qswm_hybrid.data.spaces import Composite, as_tensor, has_reals, shape_of
 from qswm_hybrid.dynamics.belief import Belief
 from qswm_hybrid.dynamics.encoders import Mode
 from qswm_hybrid.dynamics.world_model import Feedback, WorldModel
+from qswm_hybrid.evaluation.histories import as_actions, as_history
 from qswm_hybrid.networks.joint import Product
 from qswm_hybrid.networks.mixtures import Mixture
 from qswm_hybrid.networks.modes import evaluating
@@ -33,6 +34,7 @@ class Forecaster(ABC):
 
     observation_space: Space | None
     action_space: Space | None
+    columns: Columns | None = None
 
     @property
     @abstractmethod
@@ -80,6 +82,8 @@ class Forecaster(ABC):
         >>> model.observe(data.observations[:, 15:], belief=belief)
         Belief(episodes=3, observations=20)
         """
+        if belief is None:
+            observations, past_actions = as_history(observations, past_actions, self)
         seen = self._observations(observations, "history" if belief is None else "observations", observed)
         episodes, length = seen.shape[:2]
         with self.inference() as model:
@@ -118,9 +122,11 @@ class Forecaster(ABC):
 
         Args:
             history: observations of shape (episodes, time, ...), or a belief from `observe`. A window model uses only
-                the last `self.history`.
+                the last `self.history`. A Series, a DataFrame or `Trajectories` gives the end of each of its series,
+                with the past actions.
             horizon: the steps to predict; by default, one for each action.
-            actions: (episodes, horizon, ...), starting with the one taken after the last observation.
+            actions: (episodes, horizon, ...), starting with the one taken after the last observation. A Series or a
+                DataFrame, with a row a step, serves every episode.
             past_actions: (episodes, time - 1, ...), the actions between the observations.
             mode: "latent" only steps the state; "reencode" observes each prediction as if it had happened. By default,
                 the mode trained for.
@@ -229,6 +235,7 @@ class Forecaster(ABC):
     def belief_after(self, history: Any, past_actions: Any = None, *, least: int | None = None) -> Belief:
         """A user's history or belief as a belief, which has seen `least` observations; by default `self.history`."""
         if not isinstance(history, Belief):
+            history, past_actions = as_history(history, past_actions, self)
             seen = self._observations(history, "history")
             self._require_length(len(seen), seen.shape[1], least or self.history)
             return self._start(seen, past_actions)
@@ -241,6 +248,7 @@ class Forecaster(ABC):
     def request(self, history: Any, horizon: int | None, actions: Any, past_actions: Any) -> tuple[Belief, Tensor]:
         """The arguments of `rollout`, checked: the belief, and one action for each step ahead."""
         belief = self.belief_after(history, past_actions)
+        actions = as_actions(actions, len(belief), self)
         if horizon is None and actions is not None:
             horizon = self.checked_actions(actions, "actions", len(belief), 1).shape[1]
         if not hasattr(horizon, "__index__") or horizon is None or horizon < 1:
@@ -270,6 +278,7 @@ class Forecaster(ABC):
         arrays = data.observations, data.actions, data.rewards
         result = Trajectories(*arrays, terminated=data.terminated, **spaces, columns=data.columns, name=data.name)
         result.env = data.env
+        result.timeline = data.timeline
         result.goal = data.goal
         result.true_states = data.true_states
         return result

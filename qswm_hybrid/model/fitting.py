@@ -11,7 +11,8 @@ from torch import Tensor
 
 from qswm_hybrid.backends.base import Backend, IsReservoir
 from qswm_hybrid.data import Trajectories, Windows
-from qswm_hybrid.data.spaces import covering, element_names, has_reals
+from qswm_hybrid.data.spaces import covering, has_reals
+from qswm_hybrid.data.summary import packed_names
 from qswm_hybrid.data.validation import hold_out
 from qswm_hybrid.dynamics.filtering import Filter, HasLikelihood
 from qswm_hybrid.dynamics.world_model import WorldModel
@@ -219,7 +220,7 @@ def _notes(model: "QSWM", log: TrainingLog) -> Iterator[str]:
     for role in ("observations", "actions"):
         codec = getattr(model.built, role)
         space = model.observation_space if role == "observations" else model.action_space
-        names = getattr(model.columns, role, ()) or (element_names(space) if space is not None else ())
+        names = [] if space is None else packed_names(getattr(model.columns, role, ()), space)
         constants = [
             f"{repr(names[index]) if len(names) == codec.elements else f'element {index}'} = {value:g}"
             for index, value in codec.constants().items()

@@ -20,6 +20,7 @@ from qswm_hybrid.dynamics.filtering import HasLikelihood
 from qswm_hybrid.dynamics.world_model import Watch, WorldModel
 from qswm_hybrid.evaluation import score
 from qswm_hybrid.evaluation.forecaster import Forecaster
+from qswm_hybrid.evaluation.histories import Frame, as_data
 from qswm_hybrid.lindblad import System
 from qswm_hybrid.model import devices, fitting, saving, summary, workload
 from qswm_hybrid.model.architecture import Architecture
@@ -196,7 +197,7 @@ class QSWM(nn.Module, Forecaster):
 
     def fit(
         self,
-        data: Data,
+        data: Data | Frame,
         *,
         validation: float | Trajectories | None = 0.1,
         checkpoint: str | os.PathLike[str] | None = None,
@@ -208,7 +209,8 @@ class QSWM(nn.Module, Forecaster):
         name the inputs that never varied. With `progress` they are printed on standard error too.
 
         Args:
-            data: the trajectories to learn from, or a device's counts or records, which are all fitted.
+            data: the trajectories to learn from, or a device's counts or records, which are all fitted. A Series or a
+                DataFrame is read as by `load_data`.
             validation: the share of `data` to hold out (its last episodes, or the end of one record), or other
                 trajectories. With None or 0, all data trains and the last weights are kept.
             checkpoint: a file that holds the training's state while it runs. After a kill or Ctrl-C, the same call
@@ -216,6 +218,7 @@ class QSWM(nn.Module, Forecaster):
             **settings: those of `Training`, such as `epochs` and `learning_rate`. Counts and records take
                 `ideal`, the intended unitary of each gate that has no standard name.
         """
+        data = as_data(data, self)
         if isinstance(data, Records):
             return devices.fit_records(self, data, **settings)
         if isinstance(data, Counts):
@@ -254,13 +257,14 @@ class QSWM(nn.Module, Forecaster):
 
     def evaluate(
         self,
-        data: Data,
+        data: Data | Frame,
         horizons: Sequence[int] | None = None,
         *,
         mode: Mode | None = None,
         first: bool = False,
     ) -> dict[str, float]:
         """The metrics of `evaluation.score`, `GateSet.evaluate` or `System.evaluate`, and the count of `parameters`."""
+        data = as_data(data, self)
         if isinstance(data, Records):
             if self.system is None:
                 raise QSWMError("The model wasn't fitted to records, so it can't be scored on them.")

@@ -1,0 +1,57 @@
+"""A Series, a DataFrame or `Trajectories` where a model takes data, a history or future actions."""
+
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import pandas as pd
+import torch
+
+from qswm_hybrid.data import Trajectories
+from qswm_hybrid.data.templates import Template
+from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.tasks.loading import load_actions, load_data
+
+if TYPE_CHECKING:
+    from qswm_hybrid.evaluation.forecaster import Forecaster
+
+Frame: TypeAlias = pd.DataFrame | pd.Series
+
+
+def _named(frame: Frame, names: tuple[str, ...]) -> Frame:
+    """A Series stands for a model's one column, whatever it is called."""
+    return frame.rename(names[0]) if isinstance(frame, pd.Series) and len(names) == 1 else frame
+
+
+def as_data(given: Any, like: Template) -> Any:
+    """A frame as `load_data` reads it for a model. Anything else stays as it is."""
+    if not isinstance(given, Frame):
+        return given
+    if like.observation_space is None:
+        return load_data(given)
+    return load_data(_named(given, like.columns.observations if like.columns else ()), like=like)
+
+
+def as_history(history: Any, past_actions: Any, model: "Forecaster") -> tuple[Any, Any]:
+    """The observations and the actions at the end of each series of a frame or of trajectories. Arrays pass through."""
+    data = as_data(history, model)
+    if not isinstance(data, Trajectories):
+        return history, past_actions
+    if past_actions is not None:
+        raise QSWMError("A table or Trajectories holds its own actions, so past_actions must be None.")
+    episodes = torch.arange(len(data)) if data.timeline is None else torch.from_numpy(data.timeline.last_episodes)
+    lengths = data.lengths[episodes]
+    used = lengths if model.built.encoder.remembers else lengths.clamp(max=model.history)
+    if (used != used[0]).any():
+        raise QSWMError(
+            f"The histories of one call must be equally long, and those of {data.name!r} have from {int(used.min())} "
+            f"to {int(lengths.max())} observations. Give one episode at a time, as in data[0]."
+        )
+    ends = model.conformed(data.pieces(episodes, lengths - used, used))
+    return ends.observations, ends.actions
+
+
+def as_actions(actions: Any, episodes: int, like: Template) -> Any:
+    """A frame of future actions, a row a step, for each of some episodes. Arrays pass through."""
+    if not isinstance(actions, Frame):
+        return actions
+    plan = load_actions(_named(actions, like.columns.actions if like.columns else ()), like)
+    return plan.expand(episodes, *plan.shape)
