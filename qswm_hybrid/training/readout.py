@@ -22,6 +22,7 @@ from qswm_hybrid.training.regression import PENALTIES, USUAL_PENALTY, Regression
 _PIECE = 2048  # steps; a long record is filtered as pieces side by side
 _WASHOUT = 64  # steps at most, in which a state forgets how it started
 _MOST_VALUES = 2**23  # of the table of features
+_KEPT_REGRESSIONS = 32
 _SHARPNESS = (2.0, 4.0, 8.0, 16.0, 32.0)  # from a regression on indicators to logits
 
 
@@ -104,8 +105,9 @@ def fit_readout(
     washout = min(_WASHOUT, int(pieces.lengths.median()) // 16)
     windows = Windows(pieces, core.encoder.history, 1, lead=washout).with_targets()
 
-    @lru_cache(maxsize=32)
-    def regression(changes: bool, *_: float) -> Regression:
+    @lru_cache(maxsize=_KEPT_REGRESSIONS)
+    def regression(changes: bool, *scales: float) -> Regression:
+        cast(IsReservoir, built(changes).eval().backend).rescale(dict(zip(names, scales, strict=True)))
         return _driven(built(changes), windows)
 
     def take(core: WorldModel, choice: Choice) -> WorldModel:

@@ -7,6 +7,8 @@ from scipy.signal import lfilter
 
 from qswm_hybrid import QSWM, QSWMError, Trajectories
 from qswm_hybrid.kernels import launch, reference
+from qswm_hybrid.training import readout
+from qswm_hybrid.training.judging import judged
 
 RESERVOIRS = {"reservoir": 5, "esn": 25}
 SCALES = {"observation_scale": 0.3, "action_scale": 0.2, "leak": 0.4, "coupling": 0.8}
@@ -38,14 +40,14 @@ def test_an_esn_has_the_readout_and_the_forecasts_of_reservoirpys():
     theirs = nodes.Reservoir(W=0.8 * ours["connections"], Win=inputs, bias=ours["bias"], lr=0.4)
     seen, taken = standardised(data.observations), standardised(data.actions)
     states, targets = theirs.run(np.c_[seen[:-1], taken])[24:], seen[25:]  # the first sixteenth is washed out
-    readout = nodes.Ridge(ridge=1e-4 * len(states) * states.var(0).mean()).fit(states, targets)
-    np.testing.assert_allclose(model.built.head.weight.detach(), readout.Wout.T, atol=1e-5)
+    ridge = nodes.Ridge(ridge=1e-4 * len(states) * states.var(0).mean()).fit(states, targets)
+    np.testing.assert_allclose(model.built.head.weight.detach(), ridge.Wout.T, atol=1e-5)
 
     theirs.reset()
     theirs.run(np.c_[seen[:99], taken[:99]])
     expected = [seen[99]]
     for action in taken[99:119]:
-        expected.append(readout.step(theirs.step(np.r_[expected[-1], action])))
+        expected.append(ridge.step(theirs.step(np.r_[expected[-1], action])))
     forecast = model.rollout(data.observations[:, :100], 20, data.actions[:, 99:], data.actions[:, :99])
     mean, spread = data.observations.mean(), data.observations.std(correction=0)
     np.testing.assert_allclose((forecast[0] - mean) / spread, expected[1:], atol=1e-5)
@@ -124,3 +126,11 @@ def test_rollouts_are_compiled_and_equal_plain_torchs(backend, monkeypatch):
 def test_what_a_reservoir_cannot_be_is_refused(settings, message):
     with pytest.raises(QSWMError, match=message):
         QSWM("reservoir", **settings).build_for(squared(30))
+
+
+def test_the_model_that_a_fit_leaves_is_the_one_that_won(monkeypatch):
+    """Also where the winner's regression has left the cache, and must be solved again."""
+    monkeypatch.setattr(readout, "_KEPT_REGRESSIONS", 1)
+    model, data, validation = QSWM("esn", dim=8, coupling=0.5), squared(150), squared(60, seed=1)
+    log = model.fit(data, validation=validation, epochs=1, progress=False)
+    assert judged(model.built, data, validation, model.architecture.horizon) == pytest.approx(log.best_loss, rel=1e-4)
