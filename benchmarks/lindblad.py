@@ -103,10 +103,10 @@ def speed() -> None:
 def intervals(trials: int) -> None:
     truth = {"ZI": ramsey.DETUNINGS[0], "IZ": ramsey.DETUNINGS[1], "ZZ": ramsey.COUPLINGS[0]}
     truth |= {f"{name} of {qubit}": getattr(ramsey, name)[qubit] for qubit, name in product((0, 1), ("T1", "T2"))}
-    for shift in (0, 0.03):
+    for shift, terms in ((0, None), (0.03, ["Z", "ZZ"])):
         held, claims = pd.Series(0, list(truth)), 0
         for seed in range(trials):
-            system = System.fit(load_data(f"ramsey:times=30,shift={shift},seed={seed}"), seed=seed)
+            system = System.fit(load_data(f"ramsey:times=30,shift={shift},seed={seed}"), seed=seed, terms=terms)
             decays = system.decays()
             decays.index = decays["quantity"] + " of " + decays["qubit"].astype(str)
             table = pd.concat([system.terms().set_index("term"), decays]).loc[held.index]

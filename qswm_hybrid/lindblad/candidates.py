@@ -33,8 +33,9 @@ class Choices(Settings):
             for each place where it fits.
         noise: which of "damping", "dephasing" and "excitation" each qubit has. With none, the dynamics are unitary.
         hidden_levels: the levels of an unseen system beside each qubit; 1 for none.
-        environment: "classical" if that system only shifts its qubit's terms, or "quantum" if the two also exchange
-            energy.
+        environment: "static" if that system stays all through a shot in one of its equally likely levels, which shifts
+            its qubit's terms; "classical" if it may also favour a level, and switch; or "quantum" if it also exchanges
+            energy with the qubit.
     """
 
     terms: Annotated[tuple[str, ...] | None, BeforeValidator(_listed)] = None
@@ -88,7 +89,7 @@ def _with_hidden(structure: Structure, levels: int, environment: str) -> Structu
 def smallest(choices: Choices, qubits: int, gates: bool) -> Structure:
     """The structure with the fewest parameters that the choices allow."""
     levels = choices.hidden_levels or (2 if choices.environment else 1)
-    return _with_hidden(_memoryless(choices, qubits, gates)[0], levels, choices.environment or "classical")
+    return _with_hidden(_memoryless(choices, qubits, gates)[0], levels, choices.environment or "static")
 
 
 class Search:
@@ -131,10 +132,15 @@ class Search:
         Fit(structure, self.data)
 
     def _hidden(self, plain: list[Fit], choices: Choices, first: tuple[int, str], needed: bool) -> list[Fit]:
+        """Fits with a hidden system, on the terms of each of `plain` in turn until one explains the rows."""
+        levels, _ = first
         fits: list[Fit] = []
         for smaller in plain:
-            fits += self._tried(_with_hidden(smaller.structure, *first), smaller, asked=needed and not fits)
-            if fits and fits[-1].explains:
+            own = [*self._tried(_with_hidden(smaller.structure, *first), smaller, asked=needed and not fits)]
+            if own and choices.environment is None:
+                own += self._tried(_with_hidden(smaller.structure, levels, "classical"), own[0])
+            fits += own
+            if any(fit.explains for fit in own):
                 return fits
         if not fits or plain[-1].explains:
             return fits
@@ -142,11 +148,11 @@ class Search:
         if choices.environment is None:
             # An exchange makes beats of its own, which a classical fit may have put down to something else.
             for smaller in dict.fromkeys([plain[0], plain[-1]]):
-                fits += self._tried(_with_hidden(smaller.structure, first[0], "quantum"), smaller)
+                fits += self._tried(_with_hidden(smaller.structure, levels, "quantum"), smaller)
                 if fits[-1].explains:
                     return fits
         if choices.hidden_levels is None and best.squares < (1 - PROMISING) * plain[-1].squares:
-            fits += self._tried(_with_hidden(best.structure, 3, first[1]), best)
+            fits += self._tried(_with_hidden(best.structure, 3, choices.environment or "classical"), best)
         return fits
 
     def _tried(self, structure: Structure, smaller: Fit | None, asked: bool = False) -> Iterator[Fit]:

@@ -19,6 +19,7 @@ from qswm_hybrid.tomography.uncertainty import covariance_roots
 FOLDS = 5
 GROWTH = 1.8  # of the longest time, from stage to stage
 MOST_STARTS, LEAST_STARTS = 12, 2
+ENOUGH = 5  # starts that agree on an optimum, even if it doesn't explain the rows
 START_BUDGET = 1.5e8  # the starts times the work of a Jacobian
 ALARM = 3  # in sigma
 EXACT = 1e-7  # residuals below this are taken for rounding
@@ -136,7 +137,7 @@ class Fit:
         return self.squares - self.freedom < ALARM * math.sqrt(2 * self.freedom)
 
     def run(self, rng: np.random.Generator, smaller: "Fit | None" = None) -> None:
-        """Climb from random starts until two agree on weights that explain the rows, or the budget is spent.
+        """Climb from random starts until enough agree on the best weights, or the budget is spent.
 
         Every other start takes over what it can from the fit of a `smaller` structure.
         """
@@ -144,8 +145,8 @@ class Fit:
         for start in range(starts):
             weights = self._random(rng, inherited=smaller if start % 2 == 0 else None)
             self._keep(self.climb(weights))
-            agreed = start and self.optima[1].deviance < self.best.deviance + MARGIN
-            if agreed and self.explains:
+            agreeing = sum(each.deviance < self.best.deviance + MARGIN for each in self.optima)
+            if agreeing >= (2 if self.explains else ENOUGH):
                 break
         if smaller is not None and self.best.deviance > smaller.best.deviance:
             self._keep(self._finish(self._random(rng, inherited=smaller, scale=0.1 / self.ladder[-1].length)))

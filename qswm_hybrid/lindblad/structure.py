@@ -16,7 +16,7 @@ from qswm_hybrid.support.settings import Settings
 from qswm_hybrid.tomography.parts import Free, Part, Squares, Stochastic
 
 Noise: TypeAlias = Literal["damping", "dephasing", "excitation"]
-Environment: TypeAlias = Literal["classical", "quantum"]
+Environment: TypeAlias = Literal["static", "classical", "quantum"]
 Levels: TypeAlias = Annotated[int, Field(ge=1, le=4)]
 Weights: TypeAlias = dict[str, np.ndarray]
 
@@ -41,7 +41,8 @@ class Structure(Settings):
     - `terms`: the coefficient of each Pauli word in H.
     - `noise`: the rate of each kind of jump on each qubit.
     - `shifts`: what each hidden level but the first adds to each of `shifted`. The terms are means over the levels.
-    - `populations`: the chances of the hidden levels, at the start and ever after but for an exchange.
+    - `populations`: the chances of the hidden levels, at the start and ever after but for an exchange. A static
+      environment has none of these, as its levels are equally likely, and no `switching`.
     - `switching`: the rate at which a hidden level is drawn anew from those chances.
     - `exchanges`, `detunings`: for a quantum environment, g and d in g (X x + Y y) / 2 + d z, where x, y and z are the
       hidden system's Paulis, or their like for a ladder of more levels.
@@ -56,8 +57,12 @@ class Structure(Settings):
     terms: tuple[Annotated[str, StringConstraints(pattern="^I*[XYZ][IXYZ]*$")], ...] = Field(max_length=1023)
     noise: tuple[Noise, ...] = Field(max_length=3)
     hidden_levels: Levels = 1
-    environment: Environment = "classical"
+    environment: Environment = "static"
     tilted: bool = False
+
+    @property
+    def hidden_systems(self) -> int:
+        return self.qubits * (self.hidden_levels > 1)
 
     @cached_property
     def shifted(self) -> tuple[str, ...]:
@@ -72,19 +77,19 @@ class Structure(Settings):
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """The shape of each weight, in the order of the entries."""
         qubits, levels = self.qubits, self.hidden_levels
-        hidden = qubits * (levels > 1)
-        quantum = hidden * (self.environment == "quantum")
+        moving = self.hidden_systems * (self.environment != "static")
+        quantum = self.hidden_systems * (self.environment == "quantum")
         return {
             "terms": (len(self.terms),),
             "shifts": (levels - 1, len(self.shifted)),
             "exchanges": (quantum,),
             "detunings": (quantum,),
             "noise": (len(self.noise), qubits),
-            "switching": (hidden,),
+            "switching": (moving,),
             "phases": (3 if self.tilted else 1, qubits),
             "tilts": (2 * self.tilted, qubits),
             "flips": (2, 3, qubits),
-            "populations": (levels, hidden),
+            "populations": (levels, moving),
         }
 
     @cached_property
@@ -130,17 +135,17 @@ class Structure(Settings):
     @cached_property
     def sites(self) -> Sites:
         """The qubits, and then their hidden systems."""
-        return Sites([2] * self.qubits + [self.hidden_levels] * self.shapes["switching"][0])
+        return Sites([2] * self.qubits + [self.hidden_levels] * self.hidden_systems)
 
     def generators(self) -> list[Local]:
         """The maps G_k of the equation dx/dt = sum_k c_k G_k x, in the order of `coefficients`."""
         levels = self.hidden_levels
-        pairs = [(qubit, qubit + self.qubits) for qubit in range(self.shapes["switching"][0])]
+        pairs = [(qubit, qubit + self.qubits) for qubit in range(self.hidden_systems)]
         maps = [Local(support(word), _term(word.replace("I", ""))) for word in self.terms]
         maps += [Local((qubit,), _jump(kind)) for kind in self.noise for qubit in range(self.qubits)]
         for level in range(levels if pairs else 0):
             maps += [Local(pairs[support(word)[0]], _shift(word.strip("I"), level, levels)) for word in self.shifted]
-            maps += [Local(pair[1:], _redraw(level, levels)) for pair in pairs]
+            maps += [Local(pair[1:], _redraw(level, levels)) for pair in pairs if self.environment != "static"]
         if self.environment == "quantum":
             maps += [Local(pair, _exchange(levels)) for pair in pairs]
             maps += [Local(pair[1:], _detuning(levels)) for pair in pairs]
@@ -163,8 +168,13 @@ class Structure(Settings):
         """How far each hidden level takes each of `shifted` from its mean, (..., levels, shifted)."""
         weights = self.weights(entries)
         shifts = np.concatenate([0 * weights["shifts"][..., :1, :], weights["shifts"]], -2)
-        chances = weights["populations"][..., [support(word)[0] for word in self.shifted]]
+        chances = self._populations(weights)[..., [support(word)[0] for word in self.shifted]]
         return shifts - (chances * shifts).sum(-2, keepdims=True)
+
+    def _populations(self, weights: Weights) -> np.ndarray:
+        if self.environment == "static":
+            return np.full((self.hidden_levels, self.qubits), 1 / self.hidden_levels)
+        return weights["populations"]
 
     def states(self, entries: np.ndarray, preparations: np.ndarray, digits: np.ndarray) -> np.ndarray:
         """The expectation values (..., preparations, codes) of the products with `digits`, before any time passes."""
@@ -174,7 +184,7 @@ class Structure(Settings):
         states = math.prod(
             vectors[..., qubit, preparations[:, qubit, None], digits[qubit]] for qubit in range(self.qubits)
         )
-        hidden = site_basis(self.hidden_levels).diagonal(0, 1, 2).real @ weights["populations"]
+        hidden = site_basis(self.hidden_levels).diagonal(0, 1, 2).real @ self._populations(weights)
         for qubit, own in enumerate(digits[self.qubits :]):
             states = states * hidden[..., None, own, qubit]
         return np.asarray(states)

@@ -21,7 +21,12 @@ GATES = {
 STRUCTURES = {
     "three qubits": {"qubits": 3, "terms": ("ZII", "IXI", "IIY", "XYI", "ZIZ")},
     "gates": {"qubits": 2, "terms": ("ZI", "IX", "ZZ"), "tilted": True},
-    "three classical levels": {"qubits": 2, "terms": ("ZI", "XI", "ZZ"), "hidden_levels": 3},
+    "three classical levels": {
+        "qubits": 2,
+        "terms": ("ZI", "XI", "ZZ"),
+        "hidden_levels": 3,
+        "environment": "classical",
+    },
     "quantum": {"qubits": 1, "terms": ("X", "Z"), "hidden_levels": 2, "environment": "quantum"},
 }
 

@@ -49,7 +49,7 @@ def test_it_finds_the_device_and_its_hidden_system(model):
     assert_near(system.ends().query("quantity == '1 read as 0'"), ramsey.MISREAD[1])
     assert system.findings() == [system.findings()[0]]
     assert system.findings()[0].startswith("The records need a hidden system")
-    assert list(system.candidates().query("kept")["hidden"]) == ["2 classical levels"]
+    assert list(system.candidates().query("kept")["hidden"]) == ["2 static levels"]
 
 
 def test_it_forecasts_to_shot_noise_with_intervals_that_hold_the_truth(model, records):
@@ -86,6 +86,16 @@ def test_a_drive_is_found_though_nobody_asked_for_it():
     system = System.fit(noisy({("0", axis): means for axis, means in zip("XYZ", bloch.T, strict=True)}))
     assert system.hidden_levels == 1
     assert_near(system.terms().set_index("term").loc[list("XYZ")], [0.4, 0, 0.25])
+
+
+def test_a_switching_fluctuator_is_found():
+    rate, shift = 0.15, 0.3  # of a random telegraph signal that is drawn anew at this rate
+    beat = np.sqrt(4 * shift**2 - rate**2 / 4)
+    decay = np.exp(-rate * TIME / 2) * (np.cos(beat * TIME) + rate / (2 * beat) * np.sin(beat * TIME))
+    records = noisy({("+", "X"): decay * np.cos(TIME), ("+", "Y"): decay * np.sin(TIME)})
+    system = System.fit(records, terms=["Z"], noise="none")
+    assert system.structure.environment == "classical"
+    assert_near(system.hidden(), [-shift, shift, rate, 0.5, 0.5])
 
 
 def test_a_resonant_defect_is_found():
