@@ -215,11 +215,13 @@ class System(nn.Module):
                 "The residuals are larger than the stated errors allow, so the intervals were widened to match. "
                 "The system may drift or have other terms, or the errors may be too small."
             )
-        if description.skipped and not (description.explains and len(description.candidates) > 1):
+        tried_hidden = any(each.structure.hidden_levels > 1 for each in description.candidates)
+        if description.skipped and not (description.explains and tried_hidden):
             least = min(description.skipped, key=lambda structure: structure.parameter_count)
             yield (
                 f"{len(description.skipped)} larger model(s) were not tried, as too slow or too large for these rows. "
-                f"The smallest has {least.parameter_count} parameters. Ask for one with terms and hidden_levels."
+                f"The smallest has {least.parameter_count} parameters (hidden: {_hidden_part(least)}). "
+                "Ask for one with terms and hidden_levels."
             )
         if description.unused:
             yield f"No row has these gates of ideal: {', '.join(description.unused)}."
