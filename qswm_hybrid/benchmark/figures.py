@@ -27,6 +27,7 @@ from qswm_hybrid.pictures.drawing import (
     tidy,
     trace,
 )
+from qswm_hybrid.pictures.frames import strips
 
 MAX_CHANNELS = 4
 _LABEL_WIDTH = 80
@@ -147,15 +148,8 @@ def space_time(truth: np.ndarray, rollouts: Mapping[str, np.ndarray]) -> Figure:
 def film(truth: np.ndarray, rollouts: Mapping[str, np.ndarray], steps: Sequence[int]) -> Figure:
     """Grids of bits, (frames, rows, columns), a row a model and a column for each of `steps`, wrong cells in orange."""
     grids = {model: bits.reshape(truth.shape) for model, bits in rollouts.items()}
-    strips = [("truth", truth), *((model, _marked(bits, truth)) for model, bits in grids.items())]
-    figure = canvas(2.1 * len(strips) + 0.4)
-    palette = ListedColormap(list(_CELLS.values()))
-    for row, (name, strip) in zip(figure.subplots(len(strips), len(steps), squeeze=False), strips, strict=True):
-        for axes, step, image in zip(row, steps, strip, strict=True):
-            axes.imshow(image, cmap=palette, vmin=0, vmax=3, interpolation="nearest")
-            axes.set(xticks=[], yticks=[], frame_on=False)
-            axes.set_xlabel(f"step {step}", fontsize=9)
-        row[0].set_title(name, loc="left", fontsize=10, parse_math=False)
+    rows = [("truth", truth), *((model, _marked(bits, truth)) for model, bits in grids.items())]
+    figure = strips(rows, steps, cmap=ListedColormap(list(_CELLS.values())), vmin=0, vmax=3)
     legend(figure, {meaning: Patch(color=colour) for meaning, colour in _CELLS.items()})
     return figure
 

@@ -40,6 +40,7 @@ from qswm_hybrid.benchmark.runs import (
 from qswm_hybrid.benchmark.search import best_fit, warm_up
 from qswm_hybrid.benchmark.specs import UNDER, Models, ModelSpec, Protocol
 from qswm_hybrid.data import Trajectories
+from qswm_hybrid.data.images import is_image, spread_out, viewable
 from qswm_hybrid.data.packing import side_by_side
 from qswm_hybrid.data.seasons import find_season
 from qswm_hybrid.data.spaces import has_reals
@@ -166,19 +167,22 @@ class ForecastTask(Task):
         """The start of the longest test episode, as much of it as a picture can show."""
         test = self.test_for(self.lead)
         longest = test.lengths.argmax()[None]
-        steps = 1024 if has_reals(test.observation_space) else 64
+        steps = 1024 if has_reals(test.observation_space) and not is_image(test.observation_space) else 64
         return test.pieces(longest, torch.zeros_like(longest), test.lengths[longest].clamp(max=self.lead + steps))
 
     def frames(self, steps: int) -> list[int]:
-        """The steps ahead, of so many, that a picture of a grid of bits shows. Other observations have none."""
+        """The steps ahead, of so many, that a picture of images or of bits in a grid shows. Others have none."""
         space = self.train.observation_space
         grid = isinstance(space, MultiBinary) and len(space.shape) == 2
-        return sorted({round(steps ** (quarter / 4)) for quarter in range(5)}) if grid else []
+        return spread_out(steps) if grid or is_image(space) else []
 
     def pictured(self, rollout: torch.Tensor) -> torch.Tensor:
-        """What a picture shows of (steps, ...): a corner of some frames of a grid, or else each step's first values."""
-        if frames := self.frames(len(rollout)):
-            return rollout[[step - 1 for step in frames], :PICTURED_SIDE, :PICTURED_SIDE].double()
+        """What a picture shows of (steps, ...): some images, a corner of some grids, or each step's first values."""
+        frames = [step - 1 for step in self.frames(len(rollout))]
+        if is_image(self.train.observation_space):
+            return viewable(rollout[frames], PICTURED_SIDE)
+        if frames:
+            return rollout[frames, :PICTURED_SIDE, :PICTURED_SIDE].double()
         return rollout.reshape(len(rollout), -1)[:, :PICTURED_VALUES].double()
 
     def default_models(self, settled: Collection[str]) -> Models:

@@ -35,8 +35,10 @@ from qswm_hybrid.benchmark.specs import ModelSpec, Protocol, with_values
 from qswm_hybrid.benchmark.verdict import EXPLANATION, Pairs, as_text, headline, headline_scores, trivial_mark, verdicts
 from qswm_hybrid.benchmark.world_task import COUNTERFACTUAL, WorldTask
 from qswm_hybrid.data import Trajectories
+from qswm_hybrid.data.images import is_image
 from qswm_hybrid.data.spaces import element_names, has_reals
 from qswm_hybrid.pictures.drawing import png
+from qswm_hybrid.pictures.frames import image_film
 
 _STEPS = "steps ahead"
 _OPENINGS = (
@@ -280,6 +282,9 @@ def _rollouts(task: ForecastTask, records: Sequence[Record]) -> Section | None:
     space, columns = task.train.observation_space, example.columns
     given = f"the first {task.lead} observation(s)" + " and the actions" * (example.action_space is not None)
     text = f"{len(future)} steps of the longest test episode, from {given} alone, for one seed of each model."
+    if is_image(space):
+        figure = partial(image_film, truth, rollouts, task.frames(len(future)))
+        return Section("Rollouts beside the truth", text + " All frames share the truth's shades.", figure=figure)
     if frames := task.frames(len(future)):
         text += f" Wrong cells are orange, and at most {PICTURED_SIDE} rows and columns are shown."
         return Section("Rollouts beside the truth", text, figure=partial(figures.film, truth, rollouts, frames))

@@ -1,7 +1,10 @@
-"""Which observations are images, and where their channels are."""
+"""Which observations are images, where their channels are, and what a picture shows of them."""
+
+import math
 
 import numpy as np
 from gymnasium.spaces import Box, Space
+from torch import Tensor
 
 _MOST_COLOURS = 4
 _LEAST_SIDE = 16
@@ -26,3 +29,20 @@ def is_image(space: Space | None) -> bool:
     (True, False)
     """
     return isinstance(space, Box) and has_image_shape(space.shape, of_bytes=space.dtype == np.uint8)
+
+
+def spread_out(steps: int) -> list[int]:
+    """Up to five of so many steps ahead, from the first to the last, and ever further apart."""
+    return sorted({round(steps ** (quarter / 4)) for quarter in range(5)})
+
+
+def viewable(images: Tensor, side: int) -> Tensor:
+    """Images (frames, ...) as (frames, rows, columns), with a last axis if they have three colours.
+
+    Of any other number of channels the first is kept. Pixels are skipped evenly, to leave at most `side` each way.
+    """
+    if images.ndim == 4:
+        images = images if channels_last(images.shape[1:]) else images.movedim(1, -1)
+        images = images if images.shape[-1] == 3 else images[..., 0]
+    stride = math.ceil(max(images.shape[1:3]) / side)
+    return images[:, ::stride, ::stride].double()

@@ -9,17 +9,21 @@ import torch
 from gymnasium.spaces import Box, Space
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from torch import Tensor
 
 from qswm_hybrid.data import Trajectories
+from qswm_hybrid.data.images import is_image, spread_out, viewable
 from qswm_hybrid.data.packing import side_by_side
 from qswm_hybrid.data.spaces import element_names, has_reals, parts
 from qswm_hybrid.model import QSWM
 from qswm_hybrid.pictures import drawing
+from qswm_hybrid.pictures.frames import image_film
 from qswm_hybrid.pictures.scene import arguments, scene
 from qswm_hybrid.support.errors import QSWMError, unknown
 
 _USUAL_COLUMNS = 4
 _MOST_COLUMNS = 32
+_MOST_PIXELS = 512
 
 
 @drawing.plainly
@@ -34,6 +38,8 @@ def plot_forecast(
     columns: Sequence[str | int] | None = None,
 ) -> Figure:
     """A panel for each column, with the truth, the forecast and, for real values, the band that `quantiles` gives.
+
+    Of images it shows some imagined frames below the true ones, unless `columns` picks pixels.
 
     Args:
         model: the model that forecasts.
@@ -53,6 +59,11 @@ def plot_forecast(
     shown = scene(model, data, horizon=horizon, episode=episode, start=start)
     space, request = cast(Space, model.observation_space), arguments(model, shown)
     steps = shown.targets.shape[1]
+    if is_image(space) and columns is None:
+        frames = [step - 1 for step in spread_out(steps)]
+        films = shown.targets, cast(Tensor, model.rollout(**request))
+        true, imagined = (viewable(film[0, frames], _MOST_PIXELS).numpy(force=True) for film in films)
+        return image_film(true, {"forecast": imagined}, spread_out(steps))
     truth = torch.cat([shown.history[0, -2 * steps :], shown.targets[0]]).double()
     truth = truth.reshape(len(truth), -1)
     labels = data.columns or model.columns

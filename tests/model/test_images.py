@@ -5,10 +5,12 @@ import pytest
 import torch
 from gymnasium.spaces import Box, MultiDiscrete
 
-from qswm_hybrid import QSWM, load_data
+from qswm_hybrid import QSWM, compare, load_data
+from qswm_hybrid.benchmark import report
 from qswm_hybrid.data import Trajectories
 from qswm_hybrid.networks.codecs import codec_for
 from qswm_hybrid.networks.shaped import Form, ShapedDecoder, ShapedEncoder, Sight
+from qswm_hybrid.pictures import plot_forecast
 
 
 def random_bytes(*shape, high=256):
@@ -65,6 +67,25 @@ def test_each_channel_has_one_scale_for_bytes_and_for_floats():
     expected = ((values - values.mean((0, 1, 2, 3))) / values.std((0, 1, 2, 3), correction=0)).nan_to_num()
     for given in (images, values):
         torch.testing.assert_close(codec.encode(given, torch.float64), expected.flatten(2))
+
+
+def test_a_picture_shows_imagined_frames_below_the_true_ones():
+    data = Trajectories(random_bytes(1, 8, 3, 8, 10))
+    model = QSWM("complex", history=2).build_for(data)
+    next(model.batches(data))
+    drawn = [axes.images[0].get_array() for axes in plot_forecast(model, data, horizon=2).axes]
+    frames = torch.cat([data.observations[0, 2:4], model.rollout(data.observations[:, :2], 2)[0]]).movedim(1, -1)
+    np.testing.assert_allclose(drawn, (frames / 255).clip(0, 1), atol=0.02)
+
+
+def test_the_report_shows_each_models_frames(tmp_path, monkeypatch):
+    films, draw = [], report.image_film
+    monkeypatch.setattr(report, "image_film", lambda *given: films.append(given) or draw(*given))
+    data = load_data("ball:size=8,episodes=10,steps=8")
+    compare(data, ["complex:dim=4"], seeds=1, epochs=1, workers=1, progress=False, out=tmp_path)
+    ((truth, rollouts, steps),) = films
+    np.testing.assert_array_equal(truth, data.observations[8, [3 + step for step in steps]])
+    assert rollouts["complex:dim=4"].size == truth.size
 
 
 def test_a_short_fit_beats_the_mean_frame_and_is_saved(tmp_path):
