@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self, TypedDict
 import torch
 
 from qswm_hybrid.benchmark.specs import Models, ModelSpec, Protocol
+from qswm_hybrid.networks.shaped import copying_modules
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.training.loop import Training
 
@@ -158,7 +159,7 @@ def catching(record: Record) -> Iterator[None]:
 def execute(run: Run) -> list[Record]:
     """Train and score, or give one record that says why that failed."""
     records = [run.record()]
-    with _alone(), catching(records[0]):
+    with _alone(), copying_modules(), catching(records[0]):
         records = run.task.train_and_score(run)
     return records
 

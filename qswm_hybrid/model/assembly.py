@@ -1,5 +1,6 @@
 """From a model's settings and spaces to its parts."""
 
+import inspect
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -56,6 +57,14 @@ class Recipe:
     def is_a(self, kind: type, *, physical: bool = False) -> bool:
         source = self.source(physical=physical)
         return issubclass(source if isinstance(source, type) else type(source), kind)
+
+    def require_recurrent_options(self) -> None:
+        """Refuse by its real cause a setting that only the backend's window model has."""
+        window, recurrent = (self.source(recurrent=flag) for flag in (False, True))
+        if window is not recurrent:
+            lacking = inspect.signature(window).parameters.keys() - inspect.signature(recurrent).parameters.keys()
+            if names := sorted(lacking & self.options.keys()):
+                raise QSWMError(f"{names[0]} is a setting of a window model, so it can't go with recurrent=True.")
 
     def make(self, task: TaskShape) -> Backend:
         source = self.source(physical=task.sites is not None, recurrent=task.recurrent)

@@ -102,6 +102,8 @@ class QSWM(nn.Module, Forecaster):
         source = self.recipe.source(physical=self.architecture.physical, recurrent=bool(self.architecture.recurrent))
         if not (isinstance(source, Backend) or (isinstance(source, type) and issubclass(source, Backend))):
             raise QSWMError(f"backend must be a name, or a Backend class or instance, not {source!r}.")
+        if self.architecture.recurrent:
+            self.recipe.require_recurrent_options()
         constructor = source if isinstance(source, type) else None
         require_known(self.recipe.options, constructor, also=[*Architecture.model_fields, "gates"])
 

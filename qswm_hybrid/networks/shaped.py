@@ -2,7 +2,9 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple, Self
 from weakref import WeakSet
 
@@ -22,6 +24,17 @@ _PROBED_ROWS = 3
 _WITNESSES = 32
 _CORRECTION_WIDTH = 64
 _in_use: WeakSet[nn.Module] = WeakSet()
+_copying: ContextVar[bool] = ContextVar("copying", default=False)
+
+
+@contextmanager
+def copying_modules() -> Iterator[None]:
+    """While entered, models train copies of what factories give. So each of several trainings starts from the same."""
+    token = _copying.set(True)
+    try:
+        yield
+    finally:
+        _copying.reset(token)
 
 
 class Form(NamedTuple):
@@ -157,9 +170,9 @@ def _made(call: str, factory: Callable[..., nn.Module], arguments: tuple[object,
 
 
 def _unshared(module: nn.Module) -> nn.Module:
-    """A copy, if another model has some of these layers. One run of a comparison would go on training another's."""
+    """A copy, if another model has some of these layers. Training one model must not change the other."""
     layers = [layer for layer in module.modules() if layer._parameters or layer._buffers]
-    if any(layer in _in_use for layer in layers):
+    if _copying.get() or any(layer in _in_use for layer in layers):
         return copy.deepcopy(module)
     _in_use.update(layers)
     return module

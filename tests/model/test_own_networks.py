@@ -17,6 +17,9 @@ from torch import nn
 from qswm_hybrid import QSWM, compare, load_data
 from qswm_hybrid.benchmark.controls import controls_for
 from qswm_hybrid.benchmark.digests import part_digest
+from qswm_hybrid.benchmark.forecast_task import ForecastTask
+from qswm_hybrid.benchmark.runs import Run, execute
+from qswm_hybrid.benchmark.specs import ModelSpec, Protocol
 from qswm_hybrid.data import Trajectories
 from qswm_hybrid.exporting import export
 from qswm_hybrid.support.errors import QSWMError
@@ -118,6 +121,15 @@ def test_models_never_share_a_module_that_a_factory_hands_out_again(series):
     assert not set(first.parameters()) & set(second.parameters())
 
 
+def test_a_run_leaves_a_pretrained_module_as_it_was(series):
+    module = make_encoder((4, 2), 3)
+    before = [weight.clone() for weight in module.parameters()]
+    model = ModelSpec.parse({"backend": "classical", "dim": 3, "encoder": lambda *_: module, "epochs": 1}, {})
+    (record,) = execute(Run(ForecastTask("series", series[:8], series[8:], lead=4), model, 0, Protocol()))
+    assert record["error"] is None
+    assert all(map(torch.equal, before, module.parameters()))
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -127,6 +139,7 @@ def test_models_never_share_a_module_that_a_factory_hands_out_again(series):
         ({"encoder": lambda shape, size: nn.Linear(5, size)}, r"map \(batch, 4, 2\) to \(batch, 3\), but it raised"),
         ({"encoder": lambda shape, size: nn.Linear(2, size)}, r"gave shape \(3, 4, 3\)"),
         ({"decoder": lambda size, shape: nn.Linear(size, 7)}, r"map \(batch, 3\) to \(batch, 2\)"),
+        ({"backend": "pennylane", "preparation": embed, "recurrent": True}, "preparation is a setting of a window"),
         ({"convolutional": True}, "is no grid"),
         ({"backend": "hmm", "encoder": make_encoder}, "so encoder=make_encoder can't apply"),
     ],
