@@ -1,11 +1,15 @@
-"""What follows a backward pass: clipping, AdamW, and a moving average of the weights."""
+"""What follows a backward pass: clipping, AdamW or a user's own optimiser, and a moving average of the weights."""
 
-from collections.abc import Iterator
+import inspect
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+
+from qswm_hybrid.support.errors import QSWMError
 
 
 class _Moments(NamedTuple):
@@ -45,20 +49,23 @@ class Optimiser:
         for weight in self.weights:
             weight.grad = None
         loss.backward()
+        with torch.no_grad():
+            self._step(rate)
+            torch._foreach_lerp_(self.means, self.weights, share)
+
+    def _step(self, rate: float) -> None:
         groups: dict[tuple[float, torch.dtype], list[tuple[Tensor, ...]]] = {}
         slopes = []
         for weight, decay, moments in zip(self.weights, self.decays, self.moments, strict=True):
             if (slope := weight.grad) is not None:
                 groups.setdefault((decay, weight.dtype), []).append((weight, slope, *moments))
                 slopes.append(slope)
-        with torch.no_grad():
-            excess = self._excess(slopes)
-            for (decay, _), group in groups.items():
-                weights, own, steps, first, second = zip(*group, strict=True)
-                torch._foreach_add_(steps, [steps[0].new_ones(())] * len(steps))
-                settings = {"lr": rate, "weight_decay": decay, "grad_scale": excess, **self.settings}
-                torch._fused_adamw_(weights, own, first, second, (), steps, **settings)  # type: ignore[call-overload]
-            torch._foreach_lerp_(self.means, self.weights, share)
+        excess = self._excess(slopes)
+        for (decay, _), group in groups.items():
+            weights, own, steps, first, second = zip(*group, strict=True)
+            torch._foreach_add_(steps, [steps[0].new_ones(())] * len(steps))
+            settings = {"lr": rate, "weight_decay": decay, "grad_scale": excess, **self.settings}
+            torch._fused_adamw_(weights, own, first, second, (), steps, **settings)  # type: ignore[call-overload]
 
     def _excess(self, slopes: list[Tensor]) -> Tensor | None:
         """What the gradient is to be divided by, if it is too long."""
@@ -91,3 +98,53 @@ class Optimiser:
         for group, tensors in self.state().items():
             for name, value in stored.get(group, {}).items():
                 tensors[name].copy_(value)
+
+
+class OwnOptimiser(Optimiser):
+    """A user's `torch.optim.Optimizer` in AdamW's place. The schedule scales whatever rates it has at each update.
+
+    Args:
+        given: an optimiser of the model's weights, or what makes one from them. That gets `lr=peak` if it takes one.
+        peak: the rate that stands for the optimiser's own.
+    """
+
+    def __init__(
+        self, model: nn.Module, given: torch.optim.Optimizer | Callable[..., object], peak: float, clip: float
+    ) -> None:
+        super().__init__(model, (0, 0), 0, clip)
+        own = given if isinstance(given, torch.optim.Optimizer) else _made(given, model, peak)
+        if not {weight for group in own.param_groups for weight in group["params"]} <= set(model.parameters()):
+            raise QSWMError(
+                "The optimizer holds weights that aren't this model's. Make it after model.build_for(data), or give "
+                "its class, or a function of the parameters."
+            )
+        closure = inspect.signature(own.step).parameters.get("closure")
+        if closure is not None and closure.default is closure.empty:
+            raise QSWMError(f"{type(own).__name__} needs a closure, which fit doesn't give. Loop over model.dataset.")
+        self.own = own
+        self.peak = peak
+
+    def _step(self, rate: float) -> None:
+        if self.clip:
+            nn.utils.clip_grad_norm_(self.weights, self.clip)
+        groups = [group for group in self.own.param_groups if "lr" in group]
+        rates = [group["lr"] for group in groups]
+        try:
+            for group in groups:
+                group["lr"] = group["lr"] * (rate / self.peak)
+            self.own.step()
+        finally:
+            for group, own in zip(groups, rates, strict=True):
+                group["lr"] = own
+
+
+def _made(factory: Callable[..., object], model: nn.Module, rate: float) -> torch.optim.Optimizer:
+    settled = isinstance(factory, partial) and "lr" in factory.keywords
+    options = {"lr": rate} if "lr" in inspect.signature(factory).parameters and not settled else {}
+    try:
+        made = factory([weight for weight in model.parameters() if weight.requires_grad], **options)
+    except (TypeError, ValueError) as error:
+        raise QSWMError(f"optimizer(parameters) must give a torch.optim.Optimizer, but it raised {error!r}.") from error
+    if not isinstance(made, torch.optim.Optimizer):
+        raise QSWMError(f"optimizer(parameters) must give a torch.optim.Optimizer, not a {type(made).__name__}.")
+    return made
