@@ -137,7 +137,8 @@ class ModelSpec:
             raise QSWMError("Every model runs with the same seeds, so give seeds, not seed.")
         name = str(given.pop("name", None) or _name(own))
         training = {key: given.pop(key) for key in Training.model_fields if key in given}
-        return cls(name, given, Training(**training).model_dump(exclude={"progress"}, exclude_unset=True), name)
+        checked = {key: value for key, value in Training(**training) if key in training and key != "progress"}
+        return cls(name, given, checked, name)
 
     @classmethod
     def expand(cls, model: str | Mapping[str, Any], shared: Mapping[str, Any], sweep: Mapping[str, Any]) -> list[Self]:

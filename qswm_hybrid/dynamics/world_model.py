@@ -467,11 +467,12 @@ class WorldModel(nn.Module):
         seen, present = self._marked(torch.cat([batch.history, batch.targets], 1), shown)
         taken = self._taken(torch.cat([batch.past_actions, batch.actions], 1), len(seen))
         belief = self._opened(batch.history, seen[:, 0], present[:, 0])
-        kept = self.run(belief, self._inputs(taken, seen[:, 1:], present[:, 1:]), ["features", "outputs"]).kept
+        decodes = self.decodes_as_it_goes or self.baseline is not None or self.mode == "reencode"
+        keep: list[Kept] = ["features", "outputs"] if decodes else ["features"]
+        kept = self.run(belief, self._inputs(taken, seen[:, 1:], present[:, 1:]), keep).kept
         ahead = self.ahead(belief.unseen, present[:, 1:].any(-1))[:, :-1]
-        features, taken, ahead, outputs = (
-            each[:, warm_up:] for each in (kept["features"], taken, ahead, kept["outputs"])
-        )
+        features, taken, ahead = (each[:, warm_up:] for each in (kept["features"], taken, ahead))
+        outputs = kept["outputs"][:, warm_up:] if decodes else None
         return Rollout(self, features, taken, ahead, belief.lattice, outputs)
 
     def _landmarks(self, batch: Batch) -> tuple[Belief, Tensor]:

@@ -1,9 +1,11 @@
 """What `fit` does around a training: building, scaling, validation data, notes, and undoing a failure."""
 
+import inspect
 import os
 import sys
 import time
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import torch
@@ -18,6 +20,7 @@ from qswm_hybrid.dynamics.filtering import Filter, HasLikelihood
 from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.model.architecture import Architecture
 from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.support.parts import name_of
 from qswm_hybrid.training.calibration import calibrate_errors
 from qswm_hybrid.training.likelihood import maximise
 from qswm_hybrid.training.loop import Training, TrainingLog, train
@@ -144,6 +147,22 @@ def _sizing(data: Trajectories, validation: float | Trajectories | None) -> Traj
     return data if data.has_gaps and not kept.has_gaps else kept
 
 
+def _with_hooks(model: "QSWM", training: Training, resumption: Resumption | None) -> Training:
+    """The settings with the model bound to each callback, if an optimiser and callbacks can apply."""
+    if isinstance(model.built, HasLikelihood) or isinstance(model.backend, IsReservoir):
+        raise QSWMError(f"The fit of {model.label} has no epochs of updates, so it takes no optimizer or callbacks.")
+    if training.optimizer and resumption is not None:
+        raise QSWMError("A checkpoint can't hold the state of your own optimizer. Save the model from a callback.")
+    for callback in training.callbacks:
+        try:
+            inspect.signature(callback).bind(model, None)
+        except TypeError:
+            raise QSWMError(f"A callback must take (model, log), and {name_of(callback)} doesn't.") from None
+        except ValueError:  # a built-in function may have no signature
+            continue
+    return training.model_copy(update={"callbacks": tuple(partial(each, model) for each in training.callbacks)})
+
+
 def _train(
     model: "QSWM",
     origin: Origin | None,
@@ -152,6 +171,10 @@ def _train(
     training: Training,
     resumption: Resumption | None,
 ) -> TrainingLog:
+    if training.optimizer or training.callbacks:
+        training = _with_hooks(model, training, resumption)
+    if training.optimizer or training.callbacks or model.architecture.convolutional:
+        origin = None  # one plain training
     core, seed, trained = model.built, model.architecture.seed, model.calibrated
     windows = windows_of(model, data, training)
     held_out = None if validation is None else windows_of(model, validation, training)
@@ -170,7 +193,7 @@ def _train(
             precision=model.precision,
             data=windows.data.digest(),
             validation=None if held_out is None else held_out.data.digest(),
-            training=training.model_dump(exclude={"progress"}),
+            training=training.model_dump(exclude={"progress", "optimizer", "callbacks"}),
         )
     plain = training.epochs or (resumption is not None and resumption.plain)
     if origin is None or held_out is None or plain or len(entrants := origin.entrants(model)) < 2:

@@ -6,6 +6,7 @@ from gymnasium.spaces import Box, Discrete, Space
 
 from qswm_hybrid.backends.base import Budget
 from qswm_hybrid.data import Trajectories, Windows
+from qswm_hybrid.data.images import is_image
 from qswm_hybrid.data.spaces import Composite, has_reals, is_real
 from qswm_hybrid.data.windows import Stretches
 from qswm_hybrid.dynamics.encoders import Mode
@@ -98,7 +99,7 @@ def default_batch_size(windows: Windows, lattice: tuple[int, ...], budget: Budge
         return budget.batch_size
     if lattice:
         return max(1, 1024 // math.prod(lattice))
-    if isinstance(windows, Stretches):
+    if isinstance(windows, Stretches) or is_image(windows.data.observation_space):
         return 32
     return 128 if windows.horizon < 32 else 64
 

@@ -8,8 +8,9 @@ from dataclasses import asdict, dataclass, field
 from itertools import chain, count, islice
 from typing import Annotated, Any, Literal, NamedTuple
 
+import numpy as np
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, InstanceOf, NonNegativeFloat, PositiveFloat, PositiveInt
 from rich.console import Console
 from rich.progress import Progress
 from torch import Tensor
@@ -20,7 +21,7 @@ from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.memory import require_memory
 from qswm_hybrid.support.settings import Settings
 from qswm_hybrid.training.defaults import default_batch_size, default_betas, default_epochs, default_lattice_passes
-from qswm_hybrid.training.optimiser import Optimiser
+from qswm_hybrid.training.optimiser import Optimiser, OwnOptimiser
 from qswm_hybrid.training.resumption import Resumption
 
 _VALIDATION_WINDOWS = 20_000
@@ -48,6 +49,11 @@ class Training(Settings):
         clip: the largest norm of a gradient, or 0 for no limit.
         average: the weights that are validated and kept are a moving average over about this share of the updates,
             which a high learning rate shakes less than the latest ones. 0 takes the latest.
+        optimizer: takes AdamW's place, in one plain training and without `weight_decay`. It is a torch optimiser of the
+            model's weights, or its class, or a function of the weights. `learning_rate` is passed as `lr` to one that
+            takes that, and `schedule` scales its rates.
+        callbacks: each is called as `callback(model, log)` after every epoch of one plain training, while the model has
+            the weights that were validated. One that returns True ends the training.
         restarts: further random starts of a model without networks, whose likelihood has local optima.
         sweeps: rounds of value iteration that fit the value head afterwards, where there are actions and rewards.
         progress: whether to show a progress bar on standard error.
@@ -63,6 +69,8 @@ class Training(Settings):
     weight_decay: NonNegativeFloat = 0.1
     clip: NonNegativeFloat = 1.0
     average: Annotated[float, Field(ge=0, le=1)] = 0.05
+    optimizer: InstanceOf[torch.optim.Optimizer] | Callable[..., Any] | None = None
+    callbacks: tuple[Callable[..., Any], ...] = ()
     restarts: Annotated[int, Field(ge=0, le=1000)] = 7
     sweeps: Annotated[int, Field(ge=0, le=100_000)] = 60
     progress: bool = True
@@ -176,7 +184,10 @@ class _Trainer:
             self.epochs = min(_LEG_EPOCHS, leg.updates)
             self.batches = math.ceil(leg.updates / self.epochs)
         _require_room(core.eval(), data, self.batch_size)
-        self.optimiser = Optimiser(core, default_betas(data), settings.weight_decay, settings.clip)
+        if settings.optimizer is None:
+            self.optimiser = Optimiser(core, default_betas(data), settings.weight_decay, settings.clip)
+        else:
+            self.optimiser = OwnOptimiser(core, settings.optimizer, settings.learning_rate, settings.clip)
         self.order = torch.Generator().manual_seed(seed).get_state()
         self.best, self.log, self.tally = snapshot(core), TrainingLog(), _Tally()
 
@@ -208,6 +219,14 @@ class _Trainer:
                 yield
             self.order = generator.get_state()
             self.end_epoch()
+            if self.settings.callbacks and self._told_to_stop():
+                return
+
+    def _told_to_stop(self) -> bool:
+        """Call the callbacks, which have been given their model already."""
+        with self.optimiser.averaged():
+            answers = [callback(self.log) for callback in self.settings.callbacks]
+        return any(answer is True or answer is np.True_ for answer in answers)
 
     def _update(self, batch: Batch) -> None:
         settings, tally, planned = self.settings, self.tally, self.epochs * self.batches
