@@ -97,7 +97,7 @@ class Calendar(Settings):
 
     def __str__(self) -> str:
         if self.unit == "number":
-            return f"{self.size:.6g}"
+            return f"{self.size:.0f}" if self.size % 1 == 0 else f"{self.size:.6g}"
         if self.unit == "working day":
             return f"1 working day ({' '.join(compress(_DAY_NAMES, map(int, self.week)))})"
         units = (("year", 12),) if self.unit == "month" else _UNITS

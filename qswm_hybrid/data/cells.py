@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from qswm_hybrid.data.compressed import require_modest
 from qswm_hybrid.data.delimited import read_delimited
-from qswm_hybrid.data.grid import HEAD_ROWS, TOO_LARGE, Table, assemble, fold, tidy, typed
+from qswm_hybrid.data.grid import HEAD_ROWS, TOO_LARGE, Table, assemble, fold, joined, tidy, typed
 from qswm_hybrid.data.headers import find_header, reach, too_many_values
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.memory import require_memory
@@ -30,6 +30,8 @@ def from_frame(frame: pd.DataFrame | pd.Series) -> Table:
         frame = frame.to_frame("value" if frame.name is None else frame.name)
     if frame.empty:
         raise QSWMError("The table has no rows of data.")
+    if frame.columns.nlevels > 1:
+        frame = frame.set_axis(joined([list(map(str, level)) for level in zip(*frame.columns, strict=True)]), axis=1)
     levels = [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]
     unnamed = [f"level_{level}" for level in range(len(levels))] if len(levels) > 1 else [""]
     names = [fallback if level.name is None else level.name for level, fallback in zip(levels, unnamed, strict=True)]

@@ -1,28 +1,45 @@
 """Reading a column as dates or as times of day, however they are spelled."""
 
+import re
 import warnings
 
 import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from qswm_hybrid.data.grid import TEXT, is_empty
+from qswm_hybrid.data.calendars import DAY
+from qswm_hybrid.data.grid import TEXT, fold, is_empty
 from qswm_hybrid.data.values import is_missing, matches, refuse, require_values
 
 _SAMPLE = 20
 _CLOCK = r"\d+:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp]\.?[Mm]\.?)?"
 _DOTTED_CLOCK = r"^([012]?\d)\.([0-5]\d)\.([0-5]\d)$"
+_MINUTES = r"^(\d\d?):(\d\d[.,]\d+)$"  # how a spreadsheet shows a time with fractions of a second
 _ISO = r"\d{4}-\d\d?(?:-\d\d?(?:[ T].*)?)?|\d{8}T.*"
 _ZONE = r":\d\d(?:\.\d+)? ?(?:Z|[-+]\d\d(?::?\d\d)?)$"
 _NUMBER = r"[-+]?[\d ']*[.,]?\d*(?:[eE][-+]?\d+)?|[-+]?\d{1,3}(?:[.,]\d{3})+(?:[.,]\d+)?"
 _COMPACT = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_WEEK_WORD = re.compile(r"week|wk|woche|semaine|semana|\bkw\b")
+_NAMED_ZONE = r"(:\d\d(?:\.\d+)?(?: ?[AP]M)?) \(?([A-Z]{2,4}T)\)?( |$)"
+# Each rule rewrites a date with a time of day, so that it ends in a plain clock time.
+_RESTAMPINGS = (
+    (r"^(.*\d:\d\d(?: ?[AP]M)?) (?:-|to) .*\d:\d\d.*$", r"\1"),  # a span stands for its start
+    (r"(\d{4}):(\d\d:\d\d:\d\d)", r"\1 \2"),
+    (r"(\d\d)[_ T]([012]\d)[-._]([0-5]\d)[-._]([0-5]\d)$", r"\1 \2:\3:\4"),
+)
+# How months begin in Dutch, English, French, German, Italian, Portuguese and Spanish.
+_MONTHS = {
+    "jan": "jan|jän|ene|gen", "feb": "feb|f[eé]v", "mar": "mar|mär|mrz|mrt|maart", "apr": "apr|avr|abr",
+    "may": "ma[yig]|mei", "jun": "jun|juin|giu", "jul": "jul|juil|lug", "aug": "aug|ao[uû]|ago", "sep": "se[pt]",
+    "oct": "o[cktu]t", "nov": "nov", "dec": "de[cz]|déc|dic",
+}  # fmt: skip
 # Each rule takes a spelling nearer to numbers and three-letter months with single spaces between them.
 _RESPELLINGS = (
-    (r"\b(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\b|\bof\b|\bat\b", " "),
+    (r"\b(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\b|\b(?:of|at|de)\b|[年月日년월일]", " "),
     (r"(\d)(?:st|nd|rd|th)\b", r"\1"),
     (r"(\d)([a-z])", r"\1 \2"),
     (r"([a-z])(\d)", r"\1 \2"),
-    (r"\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*", r"\1"),
+    *((rf"\b(?:{starts})[a-zçé]*", month) for month, starts in _MONTHS.items()),
     (r"[-/.,_' ]+", " "),
     *((rf"\bq {quarter}\b|^{quarter} q\b", month) for quarter, month in enumerate(("jan", "apr", "jul", "oct"), 1)),
     (r"(\bw \d\d?)$", r"\1 1"),
@@ -42,6 +59,17 @@ def sample_of(column: pd.Series) -> pd.Series:
     return cells[~is_missing(cells)]
 
 
+def to_months(names: pd.Series) -> pd.Series:
+    """The number of each month that is given by its name, and NaN for other text."""
+    codes, distinct = pd.factorize(names)
+
+    def number(name: str) -> float:
+        fits = (re.fullmatch(rf"(?:{starts})[a-zçé]{{0,6}}\.?", fold(name)) for starts in _MONTHS.values())
+        return next((month for month, fit in enumerate(fits, 1) if fit), np.nan)
+
+    return pd.Series(np.array([number(name) for name in distinct], dtype=float)[codes], names.index, name=names.name)
+
+
 def holds_clock_times(column: pd.Series) -> bool:
     """Whether the cells are times of day without a date, or durations."""
     if column.dtype != TEXT:
@@ -50,7 +78,12 @@ def holds_clock_times(column: pd.Series) -> bool:
     # 18.00.00 is a time, while 18.01.00 could be a date.
     if matches(cells, _DOTTED_CLOCK).all() and cells.str.contains(r"\.(?:00|1[3-9]|[2-5]\d)\.").any():
         return True
-    return len(cells) > 0 and bool(matches(cells, rf"(?:-?\d+ days?,? \+?)?{_CLOCK}").all())
+    return len(cells) > 0 and bool(matches(cells, rf"(?:-?\d+ days?,? \+?)?{_CLOCK}|{_MINUTES}").all())
+
+
+def clock_period(column: pd.Series) -> int:
+    """The seconds after which a column's clock starts again: an hour if it shows no hours, and otherwise a day."""
+    return 3600 if column.dtype == TEXT and matches(sample_of(column), _MINUTES).all() else DAY
 
 
 def to_clock_times(column: pd.Series) -> pd.Series:
@@ -60,7 +93,7 @@ def to_clock_times(column: pd.Series) -> pd.Series:
         return column
     codes, distinct = pd.factorize(column)
     text = pd.Series(distinct).str.lower().str.replace(r"(\d),(\d)", r"\1.\2", regex=True)
-    text = text.str.replace(_DOTTED_CLOCK, r"\1:\2:\3", regex=True)
+    text = text.str.replace(_DOTTED_CLOCK, r"\1:\2:\3", regex=True).str.replace(_MINUTES, r"0:\1:\2", regex=True)
     half_day = text.str.contains(r"[ap]\.?m").to_numpy(dtype=bool)
     hours = 12 * text.str.contains("p").to_numpy(dtype=int) - 12 * (half_day & matches(text, "12:.*"))
     text = text.str.replace(r" ?[ap]\.?m\.?", "", regex=True).str.replace(r"^(\d+:\d\d)$", r"\1:00", regex=True)
@@ -69,9 +102,23 @@ def to_clock_times(column: pd.Series) -> pd.Series:
     return pd.Series(times.array[codes], column.index)
 
 
+def _weeks(column: pd.Series) -> pd.Series | None:
+    """The Mondays of weeks such as 202405 or 2024-05, which only the column's name tells from months."""
+    if not _WEEK_WORD.search(fold(column.name)) or not matches(column, r"(?:19|20)\d\d(?:\d\d|[-/_ ]\d\d?)").all():
+        return None
+    weeks = column.str.replace(r"^(\d{4})\D?(\d+)$", r"\1 \2 1", regex=True)
+    dates = pd.to_datetime(weeks, format="%G %V %u", errors="coerce")
+    return None if dates.isna().any() else dates
+
+
 def _compact(column: pd.Series) -> pd.Series | None:
-    """Dates written as one number, such as 20240131, if all cells are."""
+    """Dates that look like numbers, such as 20240131 or 01.2024, if all cells are."""
     digits = column if column.dtype == TEXT else column.astype("Int64").astype(TEXT)
+    if (weeks := _weeks(digits)) is not None:
+        return weeks
+    if matches(digits, r"(?:0?[1-9]|1[012])\.(?:19|20)\d\d").all():
+        dates = pd.to_datetime(digits, format="%m.%Y")
+        return dates if dates.dt.month.nunique() > 1 or digits.iloc[0][0] == "0" else None  # 1.2034 is a rate
     size = len(digits.iloc[0])
     if size not in _COMPACT or not matches(digits, rf"(?:1[789]|2[01])\d{{{size - 2}}}").all():
         return None
@@ -113,8 +160,25 @@ def _in_format(text: pd.Series, form: str) -> pd.Series:
     return dates.where(dates.dt.year <= pd.Timestamp.now().year + 10, dates - pd.DateOffset(years=100))
 
 
+def _restamped(column: pd.Series) -> pd.Series:
+    """Dates with plain clock times. One zone's names for winter and summer are dropped, which leaves local times."""
+    cells = sample_of(column)
+    for pattern, replacement in _RESTAMPINGS:
+        if any(re.search(pattern, cell) for cell in cells):
+            column = column.str.replace(pattern, replacement, regex=True)
+    if any(re.search(_NAMED_ZONE, cell) for cell in cells):
+        names = set(column.str.replace(f"^.*{_NAMED_ZONE}.*", r"\2", regex=True).unique())
+        zones = {re.sub("[SD]T$", "T", name.replace("BST", "GMT")) for name in names}
+        if len(zones) == 1 and names != {"GMT"}:
+            return column.str.replace(_NAMED_ZONE, r"\1\3", regex=True)
+    return column
+
+
 def _readings(column: pd.Series) -> dict[str, pd.Series]:
     """The dates under each format that fits some of them, with NaT for a cell that doesn't fit."""
+    if (weeks := _weeks(column)) is not None:
+        return {"weeks": weeks}
+    column = _restamped(column)
     cells = sample_of(column)
     if matches(cells, _ISO).any() and (dates := _iso(column)).notna().any():
         return {"ISO": dates}

@@ -1,5 +1,6 @@
 """Tables as text: cells between commas, semicolons, tabs, bars or spaces."""
 
+import codecs
 import csv
 import io
 import re
@@ -25,8 +26,11 @@ _COMMENT_MARK = re.compile(r"^[#%]+ *(?=[^\t;|,])")
 
 def _read_utf8(path: Path, encoding: str | None) -> bytes:
     """The file's text as UTF-8, with one kind of line end."""
+    content = read_bytes(path)
+    marked = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and content[2:4] != b"\0\0"
+    encoding = encoding or ("utf-16" if marked else None)
     try:
-        text = read_bytes(path).decode(encoding or "utf-8")
+        text = content.decode(encoding or "utf-8")
     except LookupError:
         raise QSWMError(f"Unknown encoding {encoding!r}. Use one of Python's, such as 'cp1252' or 'utf-16'.") from None
     except UnicodeError:
@@ -34,6 +38,7 @@ def _read_utf8(path: Path, encoding: str | None) -> bytes:
             f"The file isn't {encoding or 'UTF-8'} text. Give its encoding, such as encoding='cp1252' or 'utf-16', "
             "or save it as 'CSV UTF-8', .xlsx or .parquet."
         ) from None
+    del content  # a long table's text is held once
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").replace("\0", " ").encode()
 
 

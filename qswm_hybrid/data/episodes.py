@@ -55,21 +55,22 @@ def in_file_order(table: Table, series: np.ndarray, holes_are_steps: bool) -> Or
     return Order(rows, steps)
 
 
-def past_midnight(times: pd.Series, series: np.ndarray) -> pd.Series:
+def past_midnight(times: pd.Series, series: np.ndarray, period: int) -> pd.Series:
     """Times of day in the file's order, a day further on each time that they pass midnight.
 
     Sorting alone would put the morning before the evening that it followed, and a whole day has no gap to show it.
+    The clock starts again after `period` seconds.
     """
     seconds = elapsed(times)
-    if seconds.max() >= DAY:
+    if seconds.max() >= period:
         return times
-    days = np.zeros(len(times))
+    turns = np.zeros(len(times))
     for members in np.split(np.argsort(series, kind="stable"), np.bincount(series).cumsum()[:-1]):
-        running = np.unwrap(seconds[members], period=DAY)
+        running = np.unwrap(seconds[members], period=period)
         if (np.diff(running) > 0).all() or (np.diff(running) < 0).all():
-            passed = ((running - seconds[members]) / DAY).round()
-            days[members] = passed - passed.min()
-    return times + pd.to_timedelta(days, unit="D")
+            passed = ((running - seconds[members]) / period).round()
+            turns[members] = passed - passed.min()
+    return times + pd.to_timedelta(turns * period, unit="s")
 
 
 def _irregular(times: pd.Series, series: np.ndarray) -> tuple[np.ndarray, float]:
@@ -120,7 +121,8 @@ def in_time_order(
     name = ", ".join(repr(column.name) for column in columns)
     if (same := seconds[after] == seconds[before]).any():
         twice = " and ".join(pair(int(same.argmax())))
-        raise QSWMError(f"The time column {name} holds the same time twice: {twice}. {_REMEDY}")
+        few = " Delete one of the rows if it is a copy." if same.mean() < 0.2 else ""
+        raise QSWMError(f"The time column {name} holds the same time twice: {twice}.{few} {_REMEDY}")
     own = list(Calendar.candidates(instants, before, after))
     # A few rows may not show the step, as Friday and Monday don't.
     for calendar in [*known, *own]:

@@ -7,18 +7,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
+from itertools import dropwhile, takewhile
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from qswm_hybrid.support.errors import QSWMError, unknown
 
 TEXT = "string[pyarrow]"
 HEAD_ROWS = 200  # the header and the separator are looked for in this many rows
 TOO_LARGE = "Save fewer rows or columns."
-MISSING = r"(?:|NA|(?i:nan|nat|n/a|null|<na>|#n/a|#[a-z/0]+[!?]))"
+MISSING = r"(?:|NA|(?i:nan|nat|n/a|null|<na>|#n/[abd]|#nv|#[a-z/0]+[!?]))"
+TIME_LABEL = r"(?:1[789]|20)\d\d(?:-\d\d|[- ]?[QMW]\d\d?)?|\d+[-/.]\d\d?[-/.]\d+(?: 00:00:00)?"
 _FOOTER_ROWS = 10
-_SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
+_SUMMARY = re.compile(
+    r"(grand )?(total[se]?|totaal|sum|summe|somme|suma|gesamt|mean|average|mittelwert|moyenne|median|"
+    r"min(imum)?|max(imum)?):?",
+    re.IGNORECASE,
+)
 _REMARK = re.compile(r"[^\w]*[^\W\d]{2,}:? .*\w.*")
 
 
@@ -30,6 +37,12 @@ def tidy(text: str) -> str:
 def fold(name: str) -> str:
     """What two spellings of one name have in common."""
     return tidy(name).casefold()
+
+
+def joined(levels: Sequence[Sequence[str]]) -> list[str]:
+    """One name for each column of a header with several levels, from the levels that tell columns apart."""
+    telling = [level for level in levels if len(set(level) - {""}) > 1 or "" in level] or levels[:1]
+    return [".".join(filter(None, parts)) for parts in zip(*telling, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -95,6 +108,9 @@ def _spelled(value: object) -> str:
 
 def typed(values: pd.Series) -> pd.Series:
     """Cells as one type. Numbers and dates stay what they are, unless the column has text too."""
+    if isinstance(values.dtype, pd.ArrowDtype):  # these lack some arithmetic
+        plain = pa.array(values).to_pandas(integer_object_nulls=True)
+        values = pd.Series(plain.array, values.index, name=values.name)
     if isinstance(values.dtype, pd.CategoricalDtype):
         values = values.astype(object)
     if isinstance(values.dtype, pd.PeriodDtype):
@@ -140,6 +156,10 @@ def _holds_times(index: pd.Series) -> bool:
     return bool(numbers.between(1700, 2100).all() and len(index) < 400 and (numbers.diff().abs()[1:] == 1).all())
 
 
+def _is_unnamed(column: pd.Series) -> bool:
+    return re.fullmatch(r"(Unnamed: \d+(\.\d+)?)?", column.name) is not None
+
+
 def assemble(columns: list[pd.Series], *, spacing: bool, sure: bool = True, notes: Sequence[str] = ()) -> Table:
     """Leave out empty rows, a footer and unnamed columns.
 
@@ -159,13 +179,15 @@ def assemble(columns: list[pd.Series], *, spacing: bool, sure: bool = True, note
     if footer := _footer(columns):
         notes.append(f"From row {columns[0].index[-footer]} on there are only totals or remarks, which are left out.")
         columns = [column.iloc[:-footer] for column in columns]
-    named = [column for column in columns if not re.fullmatch(r"(Unnamed: \d+)?", column.name)]
-    index = columns[0]
+    named = [column for column in columns if not _is_unnamed(column)]
     if not named:
         raise QSWMError("No column has a name. Put a row of column names above the data.")
-    if named[0] is not index:  # pandas writes an index under an empty name
-        if _holds_times(index):
-            named.insert(0, index.rename("index" if "time" in Table(named) else "time"))
-        elif pd.to_numeric(index.iloc[:HEAD_ROWS], errors="coerce").diff().lt(0).any():
-            notes.append("The unnamed index doesn't rise from row to row. It has no say in the order of the rows.")
+    # pandas writes an index under an empty name, and once more each time that the file is read and saved.
+    indices = [column for column in takewhile(_is_unnamed, columns) if not is_empty(column).all()]
+    if (index := next(filter(_holds_times, indices), None)) is not None:
+        named.insert(0, index.rename("index" if "time" in Table(named) else "time"))
+    elif indices and pd.to_numeric(indices[0].iloc[:HEAD_ROWS], errors="coerce").diff().lt(0).any():
+        notes.append("The unnamed index doesn't rise from row to row. It has no say in the order of the rows.")
+    if count := sum(_is_unnamed(each) and not is_empty(each).all() for each in dropwhile(_is_unnamed, columns)):
+        notes.append(f"{count} column(s) have values and no name, and are left out.")
     return Table(named, holes[:0] if spacing else holes, sure, tuple(notes))

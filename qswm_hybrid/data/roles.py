@@ -8,7 +8,7 @@ import pandas as pd
 
 from qswm_hybrid.data import series as splitting
 from qswm_hybrid.data.columns import Columns, Names, listed
-from qswm_hybrid.data.dates import holds_clock_times, holds_dates
+from qswm_hybrid.data.dates import clock_period, holds_clock_times, holds_dates
 from qswm_hybrid.data.episodes import past_midnight
 from qswm_hybrid.data.grid import HEAD_ROWS, Table, fold, is_empty
 from qswm_hybrid.data.templates import ROLES, TableOptions, Template
@@ -20,6 +20,8 @@ from qswm_hybrid.data.times import (
     may_count_rows,
     numbers_in,
     read_time,
+    refuse_times_across,
+    refuse_unread_time,
     sounds_like_time,
 )
 from qswm_hybrid.data.values import holds_text, refuse_slips
@@ -110,6 +112,7 @@ class _Casting:
             observed = [*self.columns("observations"), candidates[-1]][0]
             splitting.refuse_hidden_series(candidates, observed, self.marks)
         if "time" not in self.roles:
+            refuse_unread_time(candidates, self.marks)
             if not self.roles.get("observations"):  # a quantity may well fall steadily
                 candidates = [each for each in candidates if self._may_be_a_count(each)]
             for name in splitting.refuse_hidden_order(candidates, self.marks)[:1]:
@@ -172,13 +175,15 @@ def assign_roles(table: Table, given: TableOptions, like: Template | None, marks
     habit = like.columns.dayfirst if like is not None and like.columns is not None else None
     time = casting.columns("time")
     times, dayfirst = read_time(time, marks, options.dayfirst, habit) if time else Times(None)
+    if not casting.roles.get("observations"):
+        refuse_times_across([column.name for column in casting.spare], timed=bool(time))
     if "episode" not in casting.roles:
         casting.find_series(times)
     if times is None:
         casting.check_file_order()
     series, labels = splitting.series_of(casting.columns("episode"), len(table.rows))
     if times is not None and times.dtype.kind == "m":
-        times = past_midnight(times, series)
+        times = past_midnight(times, series, clock_period(time[0]))
     if times is not None and "episode" not in casting.roles and (runs := splitting.restarts(times)) is not None:
         series, labels = runs, np.arange(runs[-1] + 1)
         casting.notes.append(f"A new episode starts each time that {time[0].name!r} goes back to its first value.")

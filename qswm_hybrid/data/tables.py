@@ -15,8 +15,9 @@ from qswm_hybrid.data.episodes import Layout, Order, in_file_order, in_time_orde
 from qswm_hybrid.data.grid import Table, is_empty
 from qswm_hybrid.data.packing import nested
 from qswm_hybrid.data.roles import Roles, assign_roles
+from qswm_hybrid.data.stray_rows import without_headers, without_sums
 from qswm_hybrid.data.templates import TableOptions, Template, as_wide_as
-from qswm_hybrid.data.timeline import Timeline
+from qswm_hybrid.data.timeline import Timeline, spelled
 from qswm_hybrid.data.trajectories import Trajectories
 from qswm_hybrid.data.values import decimal_marks, is_missing, refuse, to_readings
 from qswm_hybrid.support.errors import QSWMError
@@ -102,7 +103,14 @@ def to_trajectories(table: Table, options: TableOptions, like: Template | None, 
         like = as_wide_as([each.name for each in table.columns if not is_empty(each).all()], options, like)
     decimal = options.after(like).decimal
     marks: set[str] = {decimal} if decimal else decimal_marks(table)
+    table, joints = without_headers(table)
+    table = without_sums(table, marks)
     roles = assign_roles(table, options, like, marks)
+    if len(joints) and roles.times is None and not roles.columns.episode:
+        raise QSWMError(
+            f"Row {joints[0]} repeats the header, and no time says whether the record goes on. Delete the row if it "
+            "does, or add an episode column if a new run starts."
+        )
     columns, order = roles.columns, _order(table, roles, like)
     if like is None and not order.steps.any():
         raise QSWMError("No episode has more than one row, so the table shows no step.")
@@ -149,16 +157,25 @@ def to_trajectories(table: Table, options: TableOptions, like: Template | None, 
 
 
 def to_actions(table: Table, like: Template) -> torch.Tensor:
-    """A table of nothing but inputs, a row a step, packed as (steps, ...) in the action space of `like`."""
+    """A table of inputs, a row a step, packed as (sequences, steps, ...) in the action space of `like`.
+
+    There is one sequence for all series, or one for each series of `like`, if that is the data to be continued.
+    """
     options = TableOptions().after(like)
     marks: set[str] = {options.decimal} if options.decimal else decimal_marks(table)
     names = (options.actions or ()) + (options.known or ())
     earlier = like.columns
-    alone = TableOptions(observations=names or None, dayfirst=earlier.dayfirst if earlier else None)
+    timeline = like.timeline if isinstance(like, Trajectories) else None
+    labelled = timeline is not None and options.episode and all(name in table for name in options.episode)
+    alone = TableOptions(
+        observations=names or None,
+        episode=options.episode if labelled else None,
+        dayfirst=earlier.dayfirst if earlier else None,
+    )
     roles = assign_roles(table, alone, None, marks)
-    if len(roles.labels) > 1:
+    if len(roles.labels) > 1 and not labelled:
         raise QSWMError(f"Future actions must be one sequence, and these are {len(roles.labels)} episodes.")
-    order = _order(table, roles, None)
+    order = _order(table, roles, like if timeline is not None else None)
     if (order.steps > 1).any():
         raise QSWMError(
             f"Future actions need a row for each step, and one is absent after row {_first_gap(table, order)}."
@@ -168,7 +185,40 @@ def to_actions(table: Table, like: Template) -> torch.Tensor:
         refuse(column, is_missing(column, options.missing or ()), "is a missing value. Every step needs its inputs.")
     taken = _read_role("actions", columns, CellReader(marks, ("",)), set(), like)
     assert taken is not None
-    return torch.from_numpy(taken.values).reshape(-1, *spaces.shape_of(taken.space))
+    if len(set(lengths := np.bincount(roles.series))) > 1:
+        raise QSWMError(f"Every series needs equally many future rows, and they have {min(lengths)} to {max(lengths)}.")
+    plans = torch.from_numpy(taken.values).reshape(len(lengths), -1, *spaces.shape_of(taken.space))
+    if not isinstance(like, Trajectories) or timeline is None:
+        return plans
+    series = timeline.series[timeline.last_episodes]
+    chosen = pd.Index(roles.labels).get_indexer(series) if len(plans) > 1 else np.zeros(len(series), dtype=np.int64)
+    if (chosen < 0).any():
+        raise QSWMError(
+            f"The series {series[chosen.argmin()]} has no future rows. Give each series its own, or all one."
+        )
+    if roles.times is not None and options.known and not options.actions:
+        _require_next(like, roles.times.iloc[order.rows[:: lengths[0]][chosen]])
+    return plans[torch.from_numpy(chosen)]
+
+
+def _require_next(past: Trajectories, starts: pd.Series) -> None:
+    """Refuse known inputs that are dated for other steps than those after the end of each series."""
+    timeline = past.timeline
+    if timeline is None or timeline.times is None or timeline.calendar is None:
+        return
+    ends = pd.Series(timeline.times[past.lengths.cumsum(0).numpy()[timeline.last_episodes] - 1])
+    both = pd.concat([ends, starts], ignore_index=True)
+    if both.dtype.kind != "M":  # a count of steps may start anew
+        return
+    before = np.arange(len(ends))
+    after = before + len(ends)
+    wrong = (timeline.calendar.steps(both, before, after) != 1) | (both.array[after] <= both.array[before])
+    if wrong.any():
+        end, start = spelled(both.iloc[wrong.argmax() :: len(ends)])
+        raise QSWMError(
+            f"The known inputs start at {start}, which isn't the step after the last observation, at {end}. Start "
+            "them at that step, or leave out their times."
+        )
 
 
 def _first_gap(table: Table, order: Order) -> int:

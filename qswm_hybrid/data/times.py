@@ -7,17 +7,17 @@ from typing import NamedTuple, cast
 import numpy as np
 import pandas as pd
 
-from qswm_hybrid.data.dates import holds_clock_times, holds_dates, sample_of, to_clock_times, to_dates
-from qswm_hybrid.data.grid import HEAD_ROWS, TEXT, fold
-from qswm_hybrid.data.values import holds_text, is_missing, refuse, to_codes, to_numbers, to_readings
+from qswm_hybrid.data.dates import holds_clock_times, holds_dates, sample_of, to_clock_times, to_dates, to_months
+from qswm_hybrid.data.grid import HEAD_ROWS, TEXT, TIME_LABEL, fold
+from qswm_hybrid.data.values import holds_text, is_missing, matches, refuse, to_codes, to_numbers, to_readings
 from qswm_hybrid.support.errors import QSWMError
 
 # A column of such a name is the time whatever it holds, so that a fault in it is reported and not passed over.
 _USUAL_NAMES = ("time", "timestamp", "datetime", "date")
 _TIME_WORD = re.compile(
-    r"time|zeit|temps|tiempo|^[tnki]$|^t\W|^t_[a-zμ]{1,3}$|^#$|"
+    r"time|zeit|temps|tiempo|datenum|yearw(ee)?k|^[tnki]$|^t\W|^t_[a-zμ]{1,3}$|^#$|"
     r"(?<![a-z])(date|year|month|week|day|hour|minute|sec|second|ms|step|sample|index|idx|no|nr|row|frame|tick|"
-    r"period|epoch|cycle|elapsed|iteration)s?(?![a-z])"
+    r"period|epoch|cycle|elapsed|iteration|milli|micro|unix|posix|m?jd|fy)s?(?![a-z])"
 )
 _PARTS = {
     "year": r"y(ea)?r|yy(yy)?|jahr|ann[eé]e|a[nñ]o",
@@ -34,6 +34,8 @@ _RANGES = {
     "year": (1000, 2999), "quarter": (1, 4), "month": (1, 12), "week": (1, 53), "day": (1, 31),
     "day of year": (1, 366), "hour": (0, 24), "minute": (0, 59), "second": (0, 60),
 }  # fmt: skip
+_STAMP = r".*\d:\d\d.*|(?:.*[^\d.,])?(?:19|20)\d\d(?:[^\d.,eE].*)|.*[^-+\d.,] ?(?:19|20)\d\d"
+_OR_FILE_ORDER = "or give time='' to take the rows in file order."
 _WITHIN_DAY = {"hour": "h", "minute": "min", "second": "s"}
 
 
@@ -110,8 +112,7 @@ def direction_of(column: pd.Series, marks: set[str]) -> int:
 def _part_values(part: str, column: pd.Series, marks: set[str]) -> np.ndarray | None:
     """One part of a date as numbers, if the column can hold it."""
     if part == "month" and holds_text(column):
-        months = pd.to_datetime(column.str[:3], format="%b", errors="coerce").dt.month
-        column = months.astype(float)
+        column = to_months(column)
     elif part == "quarter" and column.dtype == TEXT:
         column = column.str.lstrip("Qq")
     numbers = numbers_in(column, marks)
@@ -161,7 +162,11 @@ def find_time(columns: Sequence[pd.Series], marks: set[str]) -> list[pd.Series]:
     usual = [column for column in columns if fold(column.name) in _USUAL_NAMES]
     dated = [column for column in columns if holds_dates(column)]
     # A quantity may happen to read as dates, as 201001 does, but it won't also run in order.
-    dated = [each for each in dated if sounds_like_time(each.name) or _is_ordered(numbers_in(each, marks))]
+    dated = [
+        each
+        for each in dated
+        if sounds_like_time(each.name) or names_a_time(each.name) or _is_ordered(numbers_in(each, marks))
+    ]
     if dated:
         date = _finest(dated)
         clock = clock or [each for each in usual if each is not date and _is_military(numbers_in(each, marks))][:1]
@@ -183,6 +188,35 @@ def find_time(columns: Sequence[pd.Series], marks: set[str]) -> list[pd.Series]:
     if len(coarse := max(days, _chain(parts, "year", "quarter"), _chain(parts, "year", "week"), key=len)) > 1:
         return coarse
     return _counter(columns, marks)
+
+
+def refuse_unread_time(columns: Sequence[pd.Series], marks: set[str]) -> None:
+    """Refuse to keep the file's order beside a column of times in an unknown spelling, or with a fault."""
+    for column in columns:
+        if sounds_like_time(column.name) and numbers_in(column, marks) is None:
+            plain = column.astype(TEXT).str.replace(",", ".", regex=False)
+            numbers = pd.to_numeric(plain, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+            faulty = np.isnan(numbers)
+            if faulty.mean() <= 0.2 and len(np.unique(numbers)) > 5 and counts_rows(numbers[~faulty]):
+                refuse(column, faulty, f"isn't a time like the others. Mend or delete the row, {_OR_FILE_ORDER}")
+        cells = sample_of(column)
+        stamps = column.dtype == TEXT and len(cells) > 2 and cells.is_unique and matches(cells, _STAMP).all()
+        if stamps and not holds_dates(column) and ranks_in(column) is None:
+            problem = f"looks like a time in an unknown spelling. Write dates as 2024-01-31 12:00:00, {_OR_FILE_ORDER}"
+            refuse(column, ~is_missing(column), problem)
+
+
+def refuse_times_across(names: Sequence[str], timed: bool) -> None:
+    """Refuse columns that are named for times. If the rows are `timed` too, only months count."""
+    labels = pd.Series(list(names), dtype=TEXT, name="")
+    times = to_months(labels).notna().to_numpy()
+    if not timed:
+        times = times | matches(labels, TIME_LABEL)
+    if times.sum() >= max(5, 0.75 * len(names)):
+        raise QSWMError(
+            f"Time runs along the columns ({', '.join(labels[times][:3])}, ...), and a table needs one step a row. "
+            "Reshape it, as DataFrame.melt does, or name the observations if each column is a quantity."
+        )
 
 
 def _refines(clock: list[pd.Series], days: list[pd.Series]) -> bool:

@@ -17,6 +17,7 @@ _NUMBER = {
     for mark, group in (".,", ",.")
 }
 _MARK = re.compile(r"-?99+(\.9+)?|-9(\.9+)?|-[1-9]00+|-?3276[78]|65535|-?[\d.]+e\+[2-9]\d")
+_DRESSED = re.compile(r"[-+(]*(?:[$€£¥]|[A-Z]{3} )? ?-?\d[\d.,' ]*[^\d]{0,6}")
 _SIGNS = {"\N{MINUS SIGN}": "-", "\N{NO-BREAK SPACE}": " ", "\N{NARROW NO-BREAK SPACE}": " "}
 
 
@@ -101,12 +102,11 @@ def _to_plain(column: pd.Series, marks: set[str]) -> pd.Series:
         return column.str.lower().replace({"true": "1", "false": "0"})
     text = _plain_signs(column)
     mark = _decimal_mark(text, marks)
-    refuse(
-        column,
-        ~matches(text, _NUMBER[mark]),
-        "isn't a number. If it marks a missing value, give it as missing. If it is a label, list the column in "
-        "categorical.",
-    )
+    wrong = ~matches(text, _NUMBER[mark])
+    remedy = "If it marks a missing value, give it as missing. If it is a label, list the column in categorical."
+    if wrong.any() and _DRESSED.fullmatch(text.iloc[wrong.argmax()]):
+        remedy = f"Save plain numbers, without units, currency signs or brackets. {remedy}"
+    refuse(column, wrong, f"isn't a number. {remedy}")
     return text.str.replace("[, ']" if mark == "." else "[. ']", "", regex=True).str.replace(",", ".", regex=False)
 
 

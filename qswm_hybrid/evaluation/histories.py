@@ -54,4 +54,4 @@ def as_actions(actions: Any, episodes: int, like: Template) -> Any:
     if not isinstance(actions, Frame):
         return actions
     plan = load_actions(_named(actions, like.columns.actions if like.columns else ()), like)
-    return plan.expand(episodes, *plan.shape)
+    return plan.expand(episodes, *plan.shape[1:])

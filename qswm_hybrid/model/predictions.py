@@ -31,12 +31,12 @@ class Outlook(NamedTuple):
 
 
 def outlook(data: Trajectories, horizon: int | None, plan: Tensor | None = None) -> Outlook:
-    """The end of each series in `data`, and its future: a `plan` for all, the table's own, or the last action held."""
+    """The end of each series in `data`, and its future: a `plan`, the table's own, or the last action held."""
     last = np.arange(len(data)) if data.timeline is None else data.timeline.last_episodes
     labels = last if data.timeline is None else data.timeline.series[last]
     past = data[torch.from_numpy(last)]
     if plan is not None:
-        return Outlook(past, labels, horizon or len(plan), plan.expand(len(past), *plan.shape))
+        return Outlook(past, labels, horizon or plan.shape[1], plan.expand(len(past), *plan.shape[1:]))
     if past.flat_actions is None:
         return Outlook(past, labels, horizon or 1)
     if past.columns is not None and past.columns.known and (ahead := _rows_ahead(past)).all():
@@ -88,6 +88,11 @@ def _level(quantiles: Any, index: int) -> Any:
     return tuple(_level(part, index) for part in quantiles) if isinstance(quantiles, tuple) else quantiles[index]
 
 
+def _free(name: str, taken: list[str]) -> str:
+    """A name for one of the table's own columns that no observed column has."""
+    return _free(f"{name}_", taken) if name in taken else name
+
+
 def _times(past: Trajectories, horizon: int, taken: list[str]) -> list[pd.Series]:
     """The column of the times that are forecast, if the table had times."""
     timeline = past.timeline
@@ -96,7 +101,7 @@ def _times(past: Trajectories, horizon: int, taken: list[str]) -> list[pd.Series
     ends = timeline.times[past.lengths.cumsum(0).numpy() - 1]
     first, *others = (timeline.calendar.following(end, horizon) for end in ends)
     own = past.columns.time
-    name = own if isinstance(own, str) and own not in taken else "time"
+    name = own if isinstance(own, str) and own not in taken else _free("time", taken)
     return [pd.Series(spelled(first.append(others)), name=name)]
 
 
@@ -128,9 +133,10 @@ def forecast_table(model: QSWM, view: Outlook) -> pd.DataFrame:
     names = names or [f"observation_{index}" for index in range(len(values))]
     categories = columns.categories if columns else {}
     episode = data.columns and data.columns.episode
+    label = _free(episode if episode and isinstance(episode, str) else "episode", list(names))
     series = [
-        pd.Series(view.labels.repeat(horizon), name=episode if episode and isinstance(episode, str) else "episode"),
-        pd.Series(np.tile(np.arange(1, horizon + 1), len(data)), name="step"),
+        pd.Series(view.labels.repeat(horizon), name=label),
+        pd.Series(np.tile(np.arange(1, horizon + 1), len(data)), name=_free("step", [*names, label])),
     ]
     for name, column in zip(names, values, strict=True):
         series.append(pd.Series(np.array(categories[name])[column] if name in categories else column, name=name))

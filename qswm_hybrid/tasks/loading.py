@@ -163,7 +163,7 @@ def load_data(
 
 
 def load_actions(source: Path | pd.DataFrame | pd.Series, like: Template) -> torch.Tensor:
-    """One sequence of actions, (steps, ...), from a table that has the action columns of `like`, or from an array."""
+    """Future actions, (sequences, steps, ...), from a table that has the action columns of `like`, or from an array."""
     if like.action_space is None:
         raise QSWMError("The model was trained without actions, so it takes no future actions.")
     if not isinstance(source, Path):
@@ -176,7 +176,7 @@ def load_actions(source: Path | pd.DataFrame | pd.Series, like: Template) -> tor
         plan = Trajectories(read_arrays(path)["observations"], observation_space=like.action_space)
         if len(plan) > 1:
             raise QSWMError(f"Future actions must be one sequence, and these are {len(plan)} episodes.")
-        return plan.flat_observations
+        return plan.flat_observations[None]
 
 
 @contextmanager

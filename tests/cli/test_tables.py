@@ -86,3 +86,30 @@ def test_compare_says_what_it_read(qswm):
     assert "known        offer2: number" in qswm(f"{line} --test-known offer2").err
     Path("x.toml").write_text('tasks = [{data = "y.csv", observations = "sales", known = "offer", missing = -999}]')
     assert "known        offer: number" in qswm(f"compare x.toml {quick} --no-search").err
+
+
+def test_each_series_may_have_its_own_future_inputs(qswm):
+    days = np.tile(pd.bdate_range("2024-01-01", periods=20), 2)
+    shops = pd.DataFrame({"day": days, "shop": np.repeat(["a", "b"], 20), "price": Y[::-1], "y": Y})
+    coming = shops.day >= days[18]
+    shops[~coming].to_csv("past.csv", index=False)
+    shops.assign(y=shops.y.mask(coming)).to_csv("both.csv", index=False)
+    qswm(f"fit past.csv --known price {QUICK}")
+    plan = shops[coming].drop(columns="y")
+    plan[::-1].to_csv("plan.csv", index=False)
+    command = "predict m.qswm past.csv --future-actions plan.csv"
+    pd.testing.assert_frame_equal(printed(qswm(command)), printed(qswm("predict m.qswm both.csv")))
+    faults = {
+        "isn't the step after the last observation": plan.assign(day=plan.day - pd.Timedelta(days=7)),
+        "The series b has no future rows": plan.replace({"shop": {"b": "c"}}),
+        "equally many future rows": plan[:3],
+    }
+    for message, faulty in faults.items():
+        faulty.to_csv("plan.csv", index=False)
+        assert message in qswm(command, code=2).err
+
+
+def test_an_observed_column_keeps_a_name_that_predict_uses_too(qswm):
+    pd.DataFrame({"step": Y}).to_csv("y.csv", index=False)
+    qswm(f"fit y.csv {QUICK}")
+    assert list(printed(qswm("predict m.qswm y.csv"))) == ["episode", "step_", "step", "low", "high"]

@@ -220,7 +220,7 @@ def test_a_file_that_expands_past_the_limit_is_refused(tmp_path):
         load_data(tmp_path / "table.csv.gz")
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le"])
 def test_an_encoding_goes_to_the_decoder_and_is_kept(tmp_path, encoding):
     path = tmp_path / "table.csv"
     path.write_text("Höhe\n1.5\n2.5\n", encoding=encoding)

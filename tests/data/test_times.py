@@ -17,11 +17,25 @@ WEEKS = pd.date_range("2020-06-01", periods=ROWS, freq="7D")
 DAY_FORMS = ["%Y%m%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%y/%m/%d", "%d-%b-%y", "%A, %B %d, %Y", "%d%b%Y"]
 HOUR_FORMS = ["%Y%m%d%H", "%m/%d/%Y %I:%M:%S %p", "%d.%m.%Y %H:%M", "%Y-%m-%dT%H:%M:%SZ", "%a %b %d %H:%M:%S %Y"]
 MONTH_FORMS = ["%Y-%m", "%b %Y", "%B %Y", "%b-%y", "%m/%Y", "%Y%m", "%YM%m", "%d/%m/%Y", "%m/%d/%Y"]
+STAMP_FORMS = ["%d%b%Y:%H:%M:%S", "%Y-%m-%d_%H-%M-%S", "%d.%m.%Y %H:%M - %d.%m.%Y %H:59"]
+SPRING = pd.date_range("2024-03-30", periods=ROWS, freq="h", tz="Europe/Berlin")
+GERMAN = ["Jan", "Feb", "Mär", "Apr", "Mai", "Jun", "Jul", "Aug", "Sep", "Okt", "Nov", "Dez"]
+FRENCH = ["janv.", "févr.", "mars", "avr.", "mai", "juin", "juil.", "août", "sept.", "oct.", "nov.", "déc."]
 SPELLINGS = {
     **{f"days as {form}": ({"when": DAYS.strftime(form)}, "1 day") for form in DAY_FORMS},
     **{f"hours as {form}": ({"when": HOURS.strftime(form)}, "1 hour") for form in HOUR_FORMS},
     **{f"months as {form}": ({"when": MONTHS.strftime(form)}, "1 month") for form in MONTH_FORMS},
     **{f"quarters as {form}": ({"when": QUARTERS.strftime(form)}, "3 months") for form in ("%YQ%q", "Q%q %Y")},
+    **{f"hours as {form}": ({"when": HOURS.strftime(form)}, "1 hour") for form in STAMP_FORMS},
+    "days in Japanese": ({"日付": [f"{day.year}年{day.month}月{day.day}日" for day in DAYS]}, "1 day"),
+    "months as 01.1966": ({"Monat": MONTHS.strftime("%m.%Y")}, "1 month"),
+    "months in German": ({"when": [f"{GERMAN[day.month - 1]} {day.year}" for day in MONTHS]}, "1 month"),
+    "a year and a French month": ({"année": MONTHS.year, "mois": [FRENCH[m - 1] for m in MONTHS.month]}, "1 month"),
+    "weeks as 202023": ({"yearweek": WEEKS.strftime("%G%V").astype(int)}, "1 week"),
+    "weeks as 2020-23": ({"week": WEEKS.strftime("%G-%V")}, "1 week"),
+    "named zones": ({"when": SPRING.strftime("%Y-%m-%d %H:%M %Z")}, "1 hour"),
+    "minutes past the hour": ({"when": [f"{(30 + row) % 60:02}:00.0" for row in range(ROWS)]}, "1 minute"),
+    "MATLAB's days": ({"datenum": 739_000 + np.arange(ROWS) / 4}, "0.25"),
     "weeks": ({"when": WEEKS.strftime("%G-W%V")}, "1 week"),
     "ends of months": ({"when": MONTHS + pd.offsets.MonthEnd()}, "1 month"),
     "a date and a clock": ({"Datum": HOURS.strftime("%d/%m/%Y"), "Uhr": HOURS.strftime("%H:%M")}, "1 hour"),
