@@ -141,7 +141,9 @@ class Fit:
 
         Every other start takes over what it can from the fit of a `smaller` structure.
         """
-        starts = int(np.clip(START_BUDGET / max(self.work, 1), LEAST_STARTS, MOST_STARTS))
+        # Between gates, the search for the qubits' own terms is the hard one, and a hidden system inherits its result.
+        budget = START_BUDGET / (2 if self.data.plan.gates and self.structure.hidden_systems else 1)
+        starts = int(np.clip(budget / max(self.work, 1), LEAST_STARTS, MOST_STARTS))
         for start in range(starts):
             weights = self._random(rng, inherited=smaller if start % 2 == 0 else None)
             self._keep(self.climb(weights))
