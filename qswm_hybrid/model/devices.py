@@ -29,7 +29,7 @@ def fit_counts(model: Any, data: Counts, *, ideal: dict[str, Any] | None = None,
     kind = model.gates or _GATES[model.backend_name]
     model.gate_set = GateSet.fit(data, kind=kind, ideal=ideal, seed=model.architecture.seed)
     deviance = model.gate_set.evaluate(data)["deviance"]
-    return TrainingLog([deviance], [], 0, deviance, time.perf_counter() - started)
+    return TrainingLog([deviance], [], 0, deviance, seconds=time.perf_counter() - started)
 
 
 def check_lindblad(model: Any) -> None:
@@ -53,4 +53,4 @@ def fit_records(
     if progress and notes:
         print(*notes, sep="\n", file=sys.stderr)
     loss = scores.get("chi_square", scores["rmse"] ** 2)
-    return TrainingLog([loss], [], 0, loss, time.perf_counter() - started, notes)
+    return TrainingLog([loss], [], 0, loss, seconds=time.perf_counter() - started, notes=notes)

@@ -35,7 +35,8 @@ def records():
 @pytest.fixture(scope="module")
 def model(records):
     fitted = QSWM("lindblad")
-    fitted.fit(records.split(0.7)[0], progress=False)
+    log = fitted.fit(records.split(0.7)[0], progress=False)
+    assert log.notes == fitted.system.findings()
     return fitted
 
 
@@ -47,8 +48,8 @@ def test_it_finds_the_device_and_its_hidden_system(model):
     assert_near(system.decays(), [ramsey.T1[0], ramsey.T2[0], ramsey.T1[1], ramsey.T2[1]])
     assert_near(system.hidden().query("quantity.str.startswith('shift')"), [-0.03, 0.03] * 2)
     assert_near(system.ends().query("quantity == '1 read as 0'"), ramsey.MISREAD[1])
-    assert system.findings() == [system.findings()[0]]
-    assert system.findings()[0].startswith("The records need a hidden system")
+    (finding,) = system.findings()
+    assert finding.startswith("The records need a hidden system")
     assert list(system.candidates().query("kept")["hidden"]) == ["2 static levels"]
 
 
@@ -57,7 +58,9 @@ def test_it_forecasts_to_shot_noise_with_intervals_that_hold_the_truth(model, re
     table = model.system.forecast(load_data("ramsey:shots=0,duration=120"))
     assert table["value"].between(table["low"], table["high"]).mean() > 0.85
     margins = (table["high"] - table["low"]) / 2
-    assert margins[table["time"] < model.system.longest].max() < 1000**-0.5 < margins.max()  # one value's noise
+    fitted = table["time"] < model.system.longest
+    assert margins[fitted].max() < 1000**-0.5  # one value's noise
+    assert margins[fitted].mean() < margins[~fitted].mean()
 
 
 def test_exact_means_are_fitted_exactly_and_without_a_hidden_system():
