@@ -12,6 +12,9 @@ from qswm_hybrid.support.errors import QSWMError
 
 State = TypeVar("State")
 
+# The logit of the share of a recurrent state that an observation replaces at the start of training: about 0.05.
+START_GATE = -3.0
+
 
 @dataclass(frozen=True)
 class TaskShape:
@@ -24,7 +27,7 @@ class TaskShape:
         multi_step: whether states are stepped many times between observations, as in a latent rollout.
         sites: in physical mode, the spins of the system, whose own state the backend then holds.
         recurrent: whether the state is carried from observation to observation, so that `observe` must correct it.
-        quick: whether the state should start by changing much in a step, and by forgetting soon.
+        slow: whether the data changes little in a step, so that the state should too.
     """
 
     observation_size: int
@@ -33,7 +36,7 @@ class TaskShape:
     multi_step: bool = False
     sites: int | None = None
     recurrent: bool = False
-    quick: bool = False
+    slow: bool = False
 
     @property
     def default_dim(self) -> int:
@@ -55,17 +58,14 @@ class TaskShape:
         """How far weights of order one move a step from the identity. Small steps keep long rollouts trainable."""
         if not self.multi_step or self.discrete_actions:
             return 1.0
-        return 0.6 if self.quick else 0.2
-
-    @property
-    def start_gate(self) -> float:
-        """The logit of the share of a recurrent state that an observation replaces at the start: 0.05, or 0.18."""
-        return -1.5 if self.quick else -3.0
+        return 0.07 if self.slow else 0.2
 
     @property
     def start_size(self) -> float:
         """The size of a step's random starting weights. A state that is to remember must start by changing slowly."""
-        return 0.2 if self.recurrent and self.step_size == 1 else 1.0
+        if self.recurrent and self.step_size == 1:
+            return 0.2
+        return 0.5 if self.slow else 1.0
 
 
 @dataclass(frozen=True)

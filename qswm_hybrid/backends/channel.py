@@ -10,7 +10,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from qswm_hybrid.backends.base import Backend, TaskShape
+from qswm_hybrid.backends.base import START_GATE, Backend, TaskShape
 from qswm_hybrid.backends.dilated import Dilated, as_array, fold
 from qswm_hybrid.circuits.dilation import dephasing, dilation, join, phases, purification, qubits_for
 from qswm_hybrid.circuits.program import Program
@@ -115,7 +115,6 @@ class Channel(Dilated, Backend[Mixed]):
         self._turns = 0 if real or dephased else dim  # the phases that an observation sets
         self.evidence_size = self._factor_size + task.recurrent * (self._turns + _CORRECTIONS + 2)
         self.recurrent = task.recurrent
-        self.start_gate = task.start_gate
         self.rate = task.step_size
         scale = 0.3 / dim**0.5
         self.operators = weights(max(task.action_size, 1), kraus, dim, dim, parts, scale=scale * task.start_size)
@@ -176,7 +175,7 @@ class Channel(Dilated, Backend[Mixed]):
 
     def _corrected(self, rho: Tensor, channels: Tensor, sigma: Tensor, evidence: Tensor) -> Tensor:
         turns, logits, anything = evidence.split([self._turns, _CORRECTIONS + 1, 1], 1)
-        shares = anything * (logits + self.start_gate).sigmoid()
+        shares = anything * (logits + START_GATE).sigmoid()
         rho = self._turned(rho, linear(0.2 * anything * turns, self.gaps)) if self._turns else rho
         for index, channel in enumerate(channels):
             rho = torch.lerp(rho, self._through(channel, rho), shares[:, index : index + 1])

@@ -7,7 +7,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from qswm_hybrid.backends.base import Backend, TaskShape
+from qswm_hybrid.backends.base import START_GATE, Backend, TaskShape
 from qswm_hybrid.kernels import linear
 from qswm_hybrid.networks.layers import perceptron, require_weights, weights
 from qswm_hybrid.support.settings import checked
@@ -27,7 +27,6 @@ class RealVector(Backend[Tensor]):
         super().__init__()
         self.dim = dim or task.default_dim * (1 if task.multi_step else 2)
         self.recurrent = task.recurrent
-        self.start_gate = task.start_gate
         self.width = self.dim
         self.feature_size = self.dim
         self.evidence_size = self.dim + task.recurrent
@@ -73,8 +72,9 @@ def _small_change(inputs: int, width: int, outputs: int) -> nn.Sequential:
 
 
 class Residual(RealVector):
-    """z' = 0.98 z + f(z, a), for a perceptron f with `width` tanh units. The leak keeps any rollout bounded.
+    """z' = z + r (f(z, a) - 0.02 z), for a perceptron f with `width` tanh units. The leak keeps any rollout bounded.
 
+    The rate r is 1, or 0.35 for a slow task.
     A recurrent one observes by z' = (1 - g) z + g v + h(z, v), with g and v from the evidence and a like perceptron h.
     """
 
@@ -83,17 +83,19 @@ class Residual(RealVector):
         super().__init__(task, dim)
         width = width or min(4 * self.dim, 64)
         self.settings["width"] = width
+        self.rate = 0.35 if task.slow else 1.0
         self.change = _small_change(self.dim + task.action_size, width, self.dim)
         if task.recurrent:
             self.evidence_size += 1
             self.correction = _small_change(2 * self.dim, width, self.dim)
 
     def _corrected(self, state: Tensor, evidence: Tensor) -> Tensor:
-        fresh, gate = evidence[:, :-1], (evidence[:, -1:] + self.start_gate).sigmoid()
+        fresh, gate = evidence[:, :-1], (evidence[:, -1:] + START_GATE).sigmoid()
         return torch.lerp(state, fresh, gate) + self.correction(torch.cat([state, fresh], 1))
 
     def step(self, state: Tensor, action: Tensor) -> Tensor:
-        return torch.add(self.change(torch.cat([state, action], -1)), state, alpha=0.98)
+        change = self.change(torch.cat([state, action], -1))
+        return torch.add(self.rate * change, state, alpha=1 - 0.02 * self.rate)
 
 
 def _keeping(task: TaskShape, dim: int) -> Tensor:

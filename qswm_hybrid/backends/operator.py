@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from qswm_hybrid.backends.base import Backend, TaskShape
+from qswm_hybrid.backends.base import START_GATE, Backend, TaskShape
 from qswm_hybrid.kernels import apply, linear, mix, normalise
 from qswm_hybrid.networks.layers import weights
 from qswm_hybrid.quantum.states import mixture, to_complex
@@ -41,7 +41,6 @@ class OperatorBackend(Backend[Factor]):
         self.width = rank * dim * self.parts
         self.evidence_size = self.width + (_CORRECTIONS + 2) * task.recurrent
         self.recurrent = task.recurrent
-        self.start_gate = task.start_gate
         self.rate = task.step_size
         scale = 0.3 / dim**0.5
         self.operators = weights(dim, 1 + task.action_size, dim, self.parts, scale=scale * task.start_size)
@@ -66,7 +65,7 @@ class OperatorBackend(Backend[Factor]):
             return state._replace(vectors=fresh)
         amounts, gate, anything = evidence[:, self.width :].split([_CORRECTIONS, 1, 1], 1)
         corrected = state.vectors + self._mixed(state.vectors, state.corrections, 0.2 * anything * amounts)
-        gate = anything * (gate + self.start_gate).sigmoid()
+        gate = anything * (gate + START_GATE).sigmoid()
         return state._replace(vectors=self._settle(torch.lerp(corrected, fresh, gate)))
 
     def step(self, state: Factor, action: Tensor) -> Factor:

@@ -9,7 +9,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from qswm_hybrid.backends.base import Backend, TaskShape
+from qswm_hybrid.backends.base import START_GATE, Backend, TaskShape
 from qswm_hybrid.backends.dilated import as_array
 from qswm_hybrid.backends.movable import Parameterised, register_qubits
 from qswm_hybrid.circuits.dilation import join, purification
@@ -110,12 +110,12 @@ class RecurrentCircuit(Parameterised, Backend[Memory]):
         scale = task.start_size / math.sqrt(depth)
         active = 1 if task.discrete_actions else max(1, task.action_size)
         self.start = weights(2 * qubits, scale=1)
-        leak = 2 * math.asin((1 + math.exp(-task.start_gate)) ** -0.5)
+        leak = 2 * math.asin((1 + math.exp(-START_GATE)) ** -0.5)
         self.upload_leaks = nn.Parameter(torch.full((qubits,), leak))
         self.weights = weights(self.ansatz.angle_count, scale=0.5 * scale)
         self.action_weights = weights(task.action_size, self.ansatz.angle_count, scale=scale / math.sqrt(active))
         with torch.no_grad():
-            self.weights[-qubits:] = _STEP_LEAK / self.rate
+            self.weights[-qubits:] = (3 if task.slow else 1) * _STEP_LEAK / self.rate
             self.action_weights[:, -qubits:] = 0
 
         self._shape = {"dim": dim, "depth": depth, "entangle": entangle, "dephased": dephased}

@@ -51,6 +51,7 @@ from qswm_hybrid.evaluation.probes import linear_probe
 from qswm_hybrid.evaluation.stretches import STRETCHES, stretch_errors
 from qswm_hybrid.model import QSWM
 from qswm_hybrid.model.architecture import Architecture
+from qswm_hybrid.model.contest import is_raced
 from qswm_hybrid.model.ridge import Ridge
 from qswm_hybrid.support.errors import QSWMError, unknown
 from qswm_hybrid.support.settings import require_known
@@ -281,7 +282,8 @@ class ForecastTask(Task):
         return [(a.name, b.name) for a, b in alike or candidates] + linear + controls
 
     def searches_itself(self, model: ModelSpec) -> bool:
-        return has_reals(self.train.observation_space) and "epochs" not in model.training
+        plain = Training(**model.training).is_plain
+        return has_reals(self.train.observation_space) and not plain and is_raced(self._built(model))
 
     def work(self, run: Run) -> float:
         training, train = run.model.training, self.train

@@ -10,6 +10,7 @@ from qswm_hybrid.data.spaces import parts
 from qswm_hybrid.data.trajectories import Trajectories
 
 LONGEST_SEASON = 400
+_FAINTEST = 0.2  # calm and wild stretches alone give correlations up to about this
 _ROWS = 100_000
 _COLUMNS = 16
 
@@ -44,7 +45,7 @@ def find_season(data: Trajectories) -> Season | None:
             steps = divisor
             break
     chance = 4.5 / np.sqrt(np.count_nonzero(changes.any(1)))
-    return Season(steps, float(later[steps])) if later[steps] > min(chance, 0.6) else None
+    return Season(steps, float(later[steps])) if later[steps] > np.clip(chance, _FAINTEST, 0.6) else None
 
 
 def _changes(data: Trajectories, gap: int) -> np.ndarray:
@@ -59,6 +60,7 @@ def _changes(data: Trajectories, gap: int) -> np.ndarray:
     changes = np.diff(values, axis=0, prepend=np.nan)
     changes[starts] = np.nan
     changes = np.ma.masked_invalid(changes)
+    changes = changes / np.abs(changes).max(0)  # so that no square overflows
     varying = (changes.std(0) > 1e-9 * np.abs(changes).mean(0)).filled(False)
     centred = (changes - changes.mean(0)).filled(0)[:, varying]
     return np.insert(centred, np.repeat(starts[1:1000], gap), 0, axis=0)

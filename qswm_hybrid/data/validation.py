@@ -7,13 +7,15 @@ from qswm_hybrid.data.trajectories import Trajectories
 from qswm_hybrid.support.errors import QSWMError
 
 
-def hold_out(data: Trajectories, share: float, lead: int) -> tuple[Trajectories, Trajectories]:
+def hold_out(data: Trajectories, share: float, lead: int, borrow: bool = False) -> tuple[Trajectories, Trajectories]:
     """The part that trains and the part that validates, for a model that sees `lead` observations before a target.
 
     They are those of `data.split` wherever both of those have a target. Otherwise the last `share` of the targets that
     are present is held out: as whole episodes or, where only one has any, as the end of that one.
+    With `borrow`, the end of a single record always takes its history from the rows before it.
     """
-    kept, held_out = _usual(data, share, lead) or _by_targets(data, share, lead)
+    usual = None if borrow and len(data) == 1 else _usual(data, share, lead)
+    kept, held_out = usual or _by_targets(data, share, lead)
     held_out.name = f"the validation part of {data.name}"
     return kept, held_out
 

@@ -189,9 +189,9 @@ class Forecaster(ABC):
         in a `Dict` or a `Tuple` has no order, so it is given as the likeliest one at every level.
 
         >>> from qswm_hybrid import QSWM, load_data
-        >>> data = load_data("particles:episodes=20,steps=20")
-        >>> model = QSWM("classical").build_for(data)
-        >>> low, high = model.quantiles(data.observations[:, :4], [0.025, 0.975], horizon=10)
+        >>> data = load_data("oscillator:steps=50")
+        >>> model = QSWM("classical", history=1).build_for(data)
+        >>> low, high = model.quantiles(data.observations[:, :1], [0.025, 0.975], actions=data.actions[:, :10])
         >>> bool((low < high).all())
         True
         """

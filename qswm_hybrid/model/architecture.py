@@ -64,7 +64,7 @@ class Architecture(Settings):
             each forecast is encoded again, so the networks do all the work.
         changes: whether the model observes and forecasts each real value's change since the last step.
         season: the steps of a season. The model then works with the change since one season ago. See `Baseline`.
-        quick: whether the state starts by changing quickly, rather than by remembering long.
+        slow: whether the state changes little in a step. By default it does for a record that changes little.
         shortcut: whether a recurrent model's encoder and head have a linear term beside their hidden layers.
         radius: gives each site of a lattice a register of its own, fed by the sites within this distance.
         boundary: what lies beyond a lattice's edge; "periodic" by default. See `Lattice`.
@@ -92,7 +92,7 @@ class Architecture(Settings):
     stepless: bool = False
     changes: bool | None = None
     season: Annotated[NonNegativeInt, Field(le=10_000)] | None = None
-    quick: bool | None = None
+    slow: bool | None = None
     shortcut: bool | None = None
     radius: Annotated[NonNegativeInt, Field(le=1000)] | None = None
     boundary: Boundary | None = None
@@ -178,8 +178,7 @@ def for_window(
     mode = given.mode or ("reencode" if given.stepless else defaults.default_mode(observations, actions))
     history = given.history or defaults.default_history(data) + (given.season or 0)
     horizon = given.horizon or defaults.default_horizon(observations, mode, history, data)
-    consistency = defaults.default_consistency(observations, mode, horizon)
-    return given.completed(history=history, mode=mode, horizon=horizon, consistency=consistency)
+    return given.completed(history=history, mode=mode, horizon=horizon, consistency=0.0)
 
 
 def for_lattice(given: Architecture, observations: Space, data: Trajectories | None) -> Architecture:

@@ -139,7 +139,7 @@ def _reservoir(
     recipe: Recipe, given: Architecture, observation_space: Space, action_space: Space | None, data: Trajectories | None
 ) -> Assembled:
     """Fixed dynamics that take each observation as it is, and a linear head."""
-    unusable = ("hidden", "frozen", "stepless", "rewards", "termination", "quick", "shortcut", *_NETWORKS)
+    unusable = ("hidden", "frozen", "stepless", "rewards", "termination", "slow", "shortcut", *_NETWORKS)
     given.refuse(unusable, "A reservoir has fixed dynamics and one linear readout")
     if given.recurrent is False:
         raise QSWMError("A reservoir carries its state from step to step, so it can't take recurrent=False.")
@@ -180,6 +180,7 @@ def _networks(
             None if given.lattice_axes else data,
         ),
         activation=defaults.default_activation(observation_space),
+        slow=recurrent and defaults.default_slow(data),
         shortcut=recurrent and has_reals(observation_space),
         **_heads(given, None if given.lattice_axes else data),
     )
@@ -187,7 +188,7 @@ def _networks(
     carries = recurrent or given.mode == "latent"
     discrete = isinstance(action_space, Discrete)
     content = min(observations.size, _IMAGE_CONTENT) if given.convolutional else observations.size
-    task = TaskShape(content, actions.size, discrete, carries, recurrent=recurrent, quick=bool(given.quick))
+    task = TaskShape(content, actions.size, discrete, carries, recurrent=recurrent, slow=bool(given.slow))
     baseline = _baseline(given, observations)
     backend = recipe.make(task)
     encoder = _encoder(given, observations, actions, backend.evidence_size)

@@ -6,25 +6,25 @@ import sys
 import time
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import torch
 from torch import Tensor
 
-from qswm_hybrid.backends.base import Backend, IsReservoir
+from qswm_hybrid.backends.base import IsReservoir
 from qswm_hybrid.data import Trajectories, Windows
 from qswm_hybrid.data.spaces import covering, has_reals
 from qswm_hybrid.data.summary import packed_names
 from qswm_hybrid.data.validation import hold_out
 from qswm_hybrid.dynamics.filtering import Filter, HasLikelihood
 from qswm_hybrid.dynamics.world_model import WorldModel
-from qswm_hybrid.model.architecture import Architecture
+from qswm_hybrid.model.contest import Contest, Origin, is_raced
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.parts import name_of
 from qswm_hybrid.training.calibration import calibrate_errors
+from qswm_hybrid.training.defaults import default_season
 from qswm_hybrid.training.likelihood import maximise
 from qswm_hybrid.training.loop import Training, TrainingLog, train
-from qswm_hybrid.training.race import Entrant, Race, run
 from qswm_hybrid.training.readout import fit_readout
 from qswm_hybrid.training.resumption import Course, Resumption
 from qswm_hybrid.training.values import fit_values
@@ -34,28 +34,6 @@ if TYPE_CHECKING:
 
 # What a first fit sets, and a failed one takes back.
 FITTED = ("core", "architecture", "observation_space", "action_space", "action_range", "columns", "calibrated")
-_CERTAIN = 0.01  # nats a symbol
-
-
-class Origin(NamedTuple):
-    """What a first fit builds its models from: the settings as given, and the data that decides the rest."""
-
-    given: Architecture
-    data: Trajectories
-
-    def build(self, model: "QSWM", entrant: Entrant | None = None) -> None:
-        settings, start = entrant or ({}, 0)
-        model.architecture = self.given.completed(**settings)
-        model.calibrated = False
-        model.build(self.data.observation_space, self.data.action_space, self.data, start)
-
-    def entrants(self, model: "QSWM") -> list[Entrant]:
-        """A state that remembers symbols has poor local optima, so it gets three starts."""
-        rebuilds = not isinstance(model.recipe.backend, Backend)
-        races = rebuilds and model.recurrent and model.built.signals is None
-        return (
-            [Entrant({}, start) for start in range(3)] if races and not has_reals(self.data.observation_space) else []
-        )
 
 
 def windows_of(model: "QSWM", data: Trajectories, training: Training | None = None) -> Windows:
@@ -110,10 +88,10 @@ def fit_trajectories(
     try:
         origin = None
         if model.core is None:
-            chosen = resumption.settled() if resumption else {}
-            origin = Origin(model.architecture.completed(**chosen), _sizing(data, validation))
-            origin.build(model)
-        kept, held_out = _split(data, validation, model.built.lead)
+            origin = _built_from(model, _sizing(data, validation), resumption)
+            plain = training.is_plain or not validation or (resumption is not None and resumption.plain)
+            origin = None if plain or not is_raced(model) else origin
+        kept, held_out = _split(data, validation, model.built.lead, borrow=origin is not None)
         start = [weight.detach().clone() for weight in model.parameters()]
         log = _train(model, origin, kept, held_out, training, resumption)
     except BaseException as error:  # a first fit that failed, or learned nothing, must not pass for one that did
@@ -124,18 +102,27 @@ def fit_trajectories(
     finally:
         model.train(model.training)
     log.seconds = time.perf_counter() - started
-    log.notes = list(_notes(model, log))
+    log.notes += _notes(model, log)
     if training.progress and log.notes:
         print(*log.notes, sep="\n", file=sys.stderr)
     return log
 
 
+def _built_from(model: "QSWM", data: Trajectories, resumption: Resumption | None) -> Origin:
+    """Build a new model. One that goes on from a checkpoint keeps the defaults that it began with."""
+    origin = Origin(model.architecture.completed(**resumption.settled() if resumption else {}), data)
+    origin.build(model)
+    if resumption and (later := resumption.settled_after(dict(model.architecture), has_reals(data.observation_space))):
+        origin.build(model, later)
+    return origin
+
+
 def _split(
-    data: Trajectories, validation: float | Trajectories | None, lead: int
+    data: Trajectories, validation: float | Trajectories | None, lead: int, borrow: bool = False
 ) -> tuple[Trajectories, Trajectories | None]:
     if isinstance(validation, Trajectories):
         return data, validation
-    return hold_out(data, validation, lead) if validation else (data, None)
+    return hold_out(data, validation, lead, borrow) if validation else (data, None)
 
 
 def _sizing(data: Trajectories, validation: float | Trajectories | None) -> Trajectories:
@@ -173,8 +160,6 @@ def _train(
 ) -> TrainingLog:
     if training.optimizer or training.callbacks:
         training = _with_hooks(model, training, resumption)
-    if training.optimizer or training.callbacks or model.architecture.convolutional:
-        origin = None  # one plain training
     core, seed, trained = model.built, model.architecture.seed, model.calibrated
     windows = windows_of(model, data, training)
     held_out = None if validation is None else windows_of(model, validation, training)
@@ -195,23 +180,12 @@ def _train(
             validation=None if held_out is None else held_out.data.digest(),
             training=training.model_dump(exclude={"progress", "optimizer", "callbacks"}),
         )
-    plain = training.epochs or (resumption is not None and resumption.plain)
-    if origin is None or held_out is None or plain or len(entrants := origin.entrants(model)) < 2:
+    if origin is None or held_out is None:
         log = train(core, windows, held_out, training, seed, resumption, trained=trained)
     else:
-
-        def build(entrant: Entrant) -> WorldModel:
-            origin.build(model, entrant)
-            calibrate(model, windows.data)
-            return model.built
-
-        def heat(core: WorldModel) -> TrainingLog:
-            return train(core, windows, held_out, training, seed, resumption)
-
-        core, standing = run(Race(entrants, build, heat, lambda _, log: log.best_loss, _CERTAIN), resumption)
-        log = standing.log
-        scores = dict(zip(map(str, entrants), standing.scores, strict=False))
-        log.race = {str(entrants[standing.leader]): standing.finished[0]} | scores
+        standardise = partial(calibrate, model, windows.data)
+        log = Contest(model, origin, windows, held_out, training, resumption, standardise).hold()
+        core = model.built
     if log.best_epoch >= 0:
         calibrate_errors(core, windows.data, None if held_out is None else held_out.data, log.steps, seed)
     fit_values(core, windows, training.sweeps, seed)
@@ -230,7 +204,9 @@ def _solve(
 
     def build(changes: bool) -> WorldModel:
         if is_open:
-            cast(Origin, origin).build(model, Entrant({"changes": changes}, 0))
+            season = default_season(data) if changes else None
+            fits = season is not None and season < model.history
+            cast(Origin, origin).build(model, {"changes": changes, "season": season if fits else None})
             calibrate(model, data)
         return model.built
 
@@ -251,5 +227,7 @@ def _notes(model: "QSWM", log: TrainingLog) -> Iterator[str]:
         if constants:
             listed = ", ".join(constants[:10]) + (f" and {len(constants) - 10} more" if constants[10:] else "")
             yield f"These {role} never varied in training, so other values of them have no effect: {listed}."
+    if len(log.race) > 1:
+        yield f"Of {len(log.race)} starts, the best on the validation data had {next(iter(log.race))}."
     if log.best_epoch < 0:
         yield "No epoch did better than the starting weights, so those were kept."

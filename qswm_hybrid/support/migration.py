@@ -36,6 +36,11 @@ def from_format_1(tensors: Tensors, description: dict[str, Any]) -> tuple[Tensor
     return tensors, description | {"settings": settings, "reserved_settings": {}, "action_range": None}
 
 
+def consistency_in_format_1(architecture: Mapping[str, Any], real: bool) -> float:
+    """The weight of that loss in a training of format 1 that wasn't given one."""
+    return 0.1 if real and architecture["mode"] == "latent" and architecture["horizon"] >= 32 else 0.0
+
+
 def complete_state_dict(tensors: Tensors, prefix: str, settings: Mapping[str, Any]) -> None:
     """Add what a state dict of format 1 lacks, for a world model under `prefix` whose backend has these `settings`."""
     if settings.get("dephased"):

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import torch
+from scipy.special import ndtri, stdtrit
 from torch import Tensor
 from torch.nn import functional
 
@@ -121,8 +122,12 @@ def _fitted(errors: Errors, held_out: Errors, updates: int, generator: torch.Gen
     return best
 
 
-def _widening(errors: Errors, layers: Layers | None, reach: int, generator: torch.Generator) -> Tensor:
-    """By how much the 95% intervals at each distance must widen to hold that share of these errors of variance 1."""
+def _widening(errors: Errors, layers: Layers | None, reach: int, rows: int, generator: torch.Generator) -> Tensor:
+    """By how much the 95% intervals at each distance must widen to hold that share of these errors of variance 1.
+
+    They come from so many `rows` of data. Long forecasts of those overlap, and few tell their size only roughly, for
+    which Student's t allows.
+    """
     errors = errors.rows(_picks(errors, 2**22 // (128 + errors.misses.shape[1]), generator).unique())
     shape = Mixture.of(torch.distributions.Normal(0.0, 1.0)) if layers is None else layers.mixture(errors.situations)
     low, high = (shape.icdf(errors.misses.new_tensor(level)) for level in ((1 - _LEVEL) / 2, (1 + _LEVEL) / 2))
@@ -134,7 +139,8 @@ def _widening(errors: Errors, layers: Layers | None, reach: int, generator: torc
     factors = [needed.new_ones(needed.shape[1])]
     for band in range(math.ceil(math.log2(reach)) + 1):
         own = needed[bands == band]
-        found = _upper_quantile(own) if len(own) else factors[-1]
+        doubt = stdtrit(max(3, rows / 2**band), (1 + _LEVEL) / 2) / ndtri((1 + _LEVEL) / 2)
+        found = float(doubt) * _upper_quantile(own) if len(own) else factors[-1]
         factors.append(found.where(found.isfinite(), factors[-1]).clamp(min=1))
     places = torch.arange(1.0, reach + 1, device=needed.device).log2().ceil().long()
     return torch.stack(factors[1:])[places]
@@ -147,7 +153,9 @@ def _upper_quantile(values: Tensor) -> Tensor:
     return values.sort(0).values.gather(0, place.clamp(min=0)[None])[0]
 
 
-def _measure(codec: Reals, errors: Errors, held_out: Errors | None, updates: int, generator: torch.Generator) -> None:
+def _measure(
+    codec: Reals, errors: Errors, held_out: Errors | None, rows: int, updates: int, generator: torch.Generator
+) -> None:
     variances = _variances(errors)
     growth = _growth(variances)
     codec.expect(variances, growth)
@@ -160,7 +168,7 @@ def _measure(codec: Reals, errors: Errors, held_out: Errors | None, updates: int
     if not len(held_out.ahead):
         return
     layers = _fitted(errors, held_out, updates, generator) if updates else None
-    codec.expect(variances * _widening(held_out, layers, len(variances), generator).square(), growth, layers)
+    codec.expect(variances * _widening(held_out, layers, len(variances), rows, generator).square(), growth, layers)
 
 
 @torch.no_grad()
@@ -182,9 +190,10 @@ def calibrate_errors(
     cheap = core.backend.flatten_state(core.backend.initial(1)) is not None
     allowance = max(steps // 20, _FEWEST_STEPS * cheap)
     found = [None if part is None else _errors(core, part, allowance) for part in (data, validation)]
+    rows = 0 if validation is None else int(validation.lengths.sum())
     simple = core.encoder.lattice_axes or core.observations.elements > MOST_ELEMENTS
     updates = 0 if simple else min(_UPDATES, steps // 1000 // 25 * 25)
     for entries, codec in parts:
         errors, held_out = (each and each._replace(misses=each.misses[:, entries]) for each in found)
         if errors is not None and len(errors.ahead):
-            _measure(codec, errors, held_out, updates, generator)
+            _measure(codec, errors, held_out, rows, updates, generator)

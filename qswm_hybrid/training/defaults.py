@@ -7,10 +7,13 @@ from gymnasium.spaces import Box, Discrete, Space
 from qswm_hybrid.backends.base import Budget
 from qswm_hybrid.data import Trajectories, Windows
 from qswm_hybrid.data.images import is_image
+from qswm_hybrid.data.seasons import find_season
 from qswm_hybrid.data.spaces import Composite, has_reals, is_real
 from qswm_hybrid.data.windows import Stretches
 from qswm_hybrid.dynamics.encoders import Mode
 from qswm_hybrid.networks.layers import Activation
+
+MOST_RACED_ELEMENTS = 64  # in an observation
 
 
 def _typical_length(data: Trajectories) -> int:
@@ -23,18 +26,40 @@ def _is_long_record(data: Trajectories) -> bool:
     return has_reals(data.observation_space) and _typical_length(data) >= 256
 
 
+def _is_record(data: Trajectories) -> bool:
+    """Whether real values were logged over time, rather than in many short trials or for their rewards."""
+    small = data.flat_observations[0].numel() <= MOST_RACED_ELEMENTS
+    few = has_reals(data.observation_space) and len(data) < 8
+    return (few or _is_long_record(data)) and small and data.flat_rewards is None
+
+
 def default_recurrent(data: Trajectories | None) -> bool:
-    """Whether a few observations are likely to leave the state open: with gaps, single symbols, or labels as parts."""
+    """Whether a few observations are likely to leave the state open: in a record, with gaps, or with single symbols."""
     if data is None:
         return False
     space = data.observation_space
     labelled = isinstance(space, Composite) and not is_real(space)
-    return data.has_gaps or labelled or isinstance(space, Discrete)
+    return data.has_gaps or labelled or isinstance(space, Discrete) or _is_record(data)
+
+
+def default_slow(data: Trajectories | None) -> bool:
+    """Whether a record's values typically change by less than 0.15 standard deviations in a step."""
+    if data is None or not _is_record(data):
+        return False
+    values = data.flat_observations[: min(int(data.lengths[0]), 100_000)].double()
+    variance = (values - values.nanmean(0)).square().nanmean(0)
+    return bool((values.diff(dim=0).square().nanmean(0) / variance).nanmedian() < 0.15**2)
+
+
+def default_season(data: Trajectories | None) -> int | None:
+    """The season of a record, where it is so strong that the change since one season ago may be the easier target."""
+    season = find_season(data) if data is not None and _is_record(data) else None
+    return season.steps if season and season.strength > 0.4 else None
 
 
 def default_warm_up(data: Trajectories | None) -> int:
-    """The observations before a recurrent model's first forecast: one, or eight of a long real-valued record."""
-    return 8 if data is not None and _is_long_record(data) else 1
+    """The observations before a recurrent model's first forecast: one, eight of a long record, or a season and one."""
+    return max(8 if data is not None and _is_long_record(data) else 1, 1 + (default_season(data) or 0))
 
 
 def default_stretch(history: int, data: Trajectories | None) -> int:
@@ -86,11 +111,6 @@ def default_physical_horizon(data: Trajectories | None, budget: Budget | None) -
     """A physical model has one rollout an episode, so that takes in all of it, up to 50 steps."""
     horizon = 20 if data is None else max(1, min(50, _typical_length(data) - 1))
     return min(horizon, budget.horizon) if budget else horizon
-
-
-def default_consistency(observation_space: Space, mode: Mode, horizon: int) -> float:
-    """Only long latent rollouts of real values have the time to drift."""
-    return 0.1 if has_reals(observation_space) and mode == "latent" and horizon >= 32 else 0.0
 
 
 def default_batch_size(windows: Windows, lattice: tuple[int, ...], budget: Budget | None) -> int:

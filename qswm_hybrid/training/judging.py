@@ -14,44 +14,59 @@ _ONE_STEP_WINDOWS = 4096
 _WINDOWS = 256
 _FREE_STEPS = 2000
 _FREE_RUNS = 16
-_ROWS = 20_000  # of an episode; a model that remembers must filter them one by one
+_PIECE = 1000
 _EXACT = 1e-12
 
+Forecasts = Iterator[tuple[Batch, Rollout]]
 
-def rollouts(core: WorldModel, data: Trajectories, horizon: int, limit: int) -> Iterator[tuple[Batch, Rollout]]:
+
+def _in_pieces(data: Trajectories, history: int) -> Trajectories:
+    """Long episodes cut up, so that a model that remembers filters the pieces side by side. No target is lost."""
+    counts = ((data.lengths - history) / _PIECE).ceil().long().clamp(min=1)
+    episodes = torch.repeat_interleave(counts)
+    starts = _PIECE * (torch.arange(len(episodes)) - (counts.cumsum(0) - counts)[episodes])
+    return data.pieces(episodes, starts, (data.lengths[episodes] - starts).clamp(max=_PIECE + history))
+
+
+def rollouts(core: WorldModel, data: Trajectories, horizon: int, limit: int) -> Forecasts:
     """Forecasts from at most `limit` places all over the data."""
-    episodes = torch.arange(len(data))
-    lengths = data.lengths.clamp(max=_ROWS)
-    data = data.pieces(episodes, data.lengths - lengths, lengths)
-    windows = Windows(data, core.encoder.history, horizon, first=core.from_start).with_targets()
+    history = core.encoder.history
+    windows = Windows(_in_pieces(data, history), history, horizon).with_targets()
     for _, batch, belief in beliefs(core, windows, limit):
         yield batch, core.imagine(belief, batch.actions)
 
 
-def _log_error(core: WorldModel, data: Trajectories, horizon: int, limit: int) -> Tensor:
+def _free_runs(core: WorldModel, data: Trajectories) -> Forecasts:
+    """Long forecasts, each from no more than the model's `history`."""
+    windows = Windows(data, core.encoder.history, _FREE_STEPS).with_targets()
+    for batch in windows.chunks(limit=_FREE_RUNS, steps=2 * _FREE_RUNS * _FREE_STEPS):
+        batch = batch.to(core.weight.device)
+        yield batch, core.imagine(core.start(batch.history, batch.past_actions), batch.actions)
+
+
+def _log_error(core: WorldModel, forecasts: Forecasts) -> Tensor:
     """The logarithm of each element's mean loss, averaged, so that every element counts whatever its noise."""
     codec, totals, counts = core.observations, [], []
-    for batch, rollout in rollouts(core, data, horizon, limit):
+    for batch, rollout in forecasts:
         counted = codec.present(batch.targets) & batch.mask[..., None]
         totals.append(codec.errors(rollout.outputs, batch.targets).double().where(counted, 0).sum((0, 1)))
         counts.append(counted.sum((0, 1)))
-    return (torch.stack(totals).sum(0) / torch.stack(counts).sum(0)).clamp(min=_EXACT).log().nanmean()
+    total, count = torch.stack(totals).sum(0), torch.stack(counts).sum(0)
+    return (total / count)[count > 0].clamp(min=_EXACT).log().mean()
 
 
 @torch.no_grad()
 def judged(core: WorldModel, data: Trajectories, validation: Trajectories, horizon: int) -> float:
     """A weighted geometric mean of root mean square errors, in standard deviations of the data.
 
-    A driven system is judged one step ahead, over `horizon` steps, and by free runs far longer than any in training.
-    The validation data alone would be too short for those. Without actions the far future is mostly chance, so the
-    next step counts most.
+    A driven system is judged one step ahead and over `horizon` steps. The validation data is too short for free runs,
+    so those go through the training data, and can only count against a model. Without actions the far future is
+    mostly chance, so the next step counts most.
     """
     core.eval()
-    near = _log_error(core, validation, 1, _ONE_STEP_WINDOWS)
-    far = _log_error(core, validation, horizon, _WINDOWS)
+    near = _log_error(core, rollouts(core, validation, 1, _ONE_STEP_WINDOWS))
+    far = _log_error(core, rollouts(core, validation, horizon, _WINDOWS))
     if data.action_space is None:
-        total = 0.8 * near + 0.2 * far
-    else:
-        free = _log_error(core, data, _FREE_STEPS, _FREE_RUNS)
-        total = 0.1 * near + 0.45 * far + 0.45 * free
-    return float((total / 2).exp())
+        return float(((0.8 * near + 0.2 * far) / 2).exp())
+    free = _log_error(core, _free_runs(core, data)).maximum(far)
+    return float(((0.1 * near + 0.45 * far + 0.45 * free) / 2).exp())

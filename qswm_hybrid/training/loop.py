@@ -17,6 +17,7 @@ from torch import Tensor
 
 from qswm_hybrid.data import Batch, Windows
 from qswm_hybrid.dynamics.world_model import WorldModel
+from qswm_hybrid.kernels import reference
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.memory import require_memory
 from qswm_hybrid.support.settings import Settings
@@ -75,16 +76,22 @@ class Training(Settings):
     sweeps: Annotated[int, Field(ge=0, le=100_000)] = 60
     progress: bool = True
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether these settings ask for one training, rather than a race."""
+        return bool(self.epochs or self.optimizer or self.callbacks)
+
 
 class Leg(NamedTuple):
     """One of several trainings in a fit. Its epochs are tenths of its `updates`, whatever the size of the data.
 
     Attributes:
-        continues: whether the model has been through a leg before, and so needs no short stretches to begin with.
+        judge: scores the model in place of its validation loss. A leg that has one continues an earlier leg, and so
+            needs no short stretches to begin with.
     """
 
     updates: int
-    continues: bool = False
+    judge: Callable[[], float] | None = None
 
 
 @dataclass
@@ -104,6 +111,14 @@ class TrainingLog:
     steps: int = 0
     notes: list[str] = field(default_factory=list)
     race: dict[str, float | None] = field(default_factory=dict)
+
+    def extend(self, later: "TrainingLog") -> None:
+        """Add the epochs of a training that went on from this one's weights."""
+        if later.best_epoch >= 0:
+            self.best_epoch = len(self.train_loss) + later.best_epoch
+        self.train_loss += later.train_loss
+        self.validation_loss += later.validation_loss
+        self.steps += later.steps
 
 
 def progress_bar(settings: Training) -> Progress:
@@ -130,12 +145,13 @@ def _require_room(core: WorldModel, windows: Windows, batch_size: int) -> None:
             sizes.append(tensor.nbytes)
             return tensor.detach()  # a backend may take a gradient of its own meanwhile
 
-        with torch.autograd.graph.saved_tensors_hooks(counted, lambda tensor: tensor):
-            core.loss(batch.cropped(1))
+        with reference(), torch.autograd.graph.saved_tensors_hooks(counted, lambda tensor: tensor):
+            core.loss(batch.cropped(1))  # what the kernels keep, torch can't count
         return sum(sizes)
 
     horizon = int(windows.futures.max())
-    size = (kept(3) - kept(2)) * batch_size * horizon / 2  # many of the tensors counted share their memory
+    steps = 1 + horizon / windows.history if core.encoder.remembers else horizon  # a history is stepped through too
+    size = (kept(3) - kept(2)) * batch_size * steps / 2  # many of the tensors counted share their memory
     require_memory(size, f"A batch of {batch_size} rollouts of {horizon} steps", "Lower batch_size, horizon or dim.")
 
 
@@ -180,6 +196,7 @@ class _Trainer:
         if lattice and not (settings.epochs or budget):
             self.epochs, self.batches = default_lattice_passes(self.batches, settings.effort)
         self.leg = leg
+        self.judge = None if leg is None else leg.judge
         if leg is not None:
             self.epochs = min(_LEG_EPOCHS, leg.updates)
             self.batches = math.ceil(leg.updates / self.epochs)
@@ -214,7 +231,7 @@ class _Trainer:
             done = self.tally.updates - epoch * self.batches
             passes = chain.from_iterable(self.data.shuffled(self.batch_size, generator) for _ in count())
             for batch in islice(passes, done, self.batches):
-                grown = self.leg is not None and self.leg.continues
+                grown = self.judge is not None
                 self._update(self.data.paced(batch, 1 if grown else self.tally.updates / (self.epochs * self.batches)))
                 yield
             self.order = generator.get_state()
@@ -248,13 +265,13 @@ class _Trainer:
         tally.steps += steps
 
     @torch.no_grad()
+    def _loss_on(self, windows: Windows) -> float:
+        limit = _VALIDATION_WINDOWS if self.leg is None else _LEG_WINDOWS
+        return _mean_loss(windows.with_targets().chunks(limit=limit), self.core.eval().loss)
+
     def judged(self) -> float:
-        """The loss of the core's weights on the validation data, or without any on the training data."""
-        windows = self.data if self.validation is None else self.validation
-        return _mean_loss(
-            windows.with_targets().chunks(limit=_VALIDATION_WINDOWS if self.leg is None else _LEG_WINDOWS),
-            self.core.eval().loss,
-        )
+        """The score of the core's weights on the validation data, or without any on the training data."""
+        return self._loss_on(self.validation or self.data) if self.judge is None else self.judge()
 
     def end_epoch(self) -> None:
         """Validate the averaged weights, and keep them if they are the best so far."""
@@ -262,8 +279,8 @@ class _Trainer:
         loss = trained = tally.total / tally.steps
         with self.optimiser.averaged():
             if self.validation is not None:
-                loss = self.judged()
-                log.validation_loss.append(loss)
+                log.validation_loss.append(self._loss_on(self.validation))
+                loss = log.validation_loss[-1] if self.judge is None else self.judge()
             if loss < min(tally.ceiling, math.inf if self.validation is None else log.best_loss):
                 self.best, log.best_epoch, log.best_loss = snapshot(core), len(log.train_loss), loss
         log.train_loss.append(trained)

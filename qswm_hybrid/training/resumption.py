@@ -11,7 +11,7 @@ from torch import Tensor
 
 from qswm_hybrid.support.checkpoint import read_checkpoint, require_place, write_checkpoint
 from qswm_hybrid.support.errors import QSWMError
-from qswm_hybrid.support.migration import training_from_format_1
+from qswm_hybrid.support.migration import consistency_in_format_1, training_from_format_1
 
 INTERVAL = 10.0  # seconds between writes
 _LEADER = "leader/"
@@ -47,11 +47,17 @@ class Resumption:
         self.written = time.monotonic()
         require_place(self.path)
         self._stored = read_checkpoint(self.path) if self.path.exists() and self.path.stat().st_size else None
-        self.plain = self._stored is not None and self._stored[1]["plain"]
+        self.plain = self._stored is not None and self._stored[1].get("plain", False)
 
     def settled(self) -> dict[str, Any]:
         """The settings of the architecture that the stored training chose, whatever their defaults are now."""
         return {} if self._stored is None else self._stored[1].get("settled", {})
+
+    def settled_after(self, architecture: dict[str, Any], real: bool) -> dict[str, Any]:
+        """Those that follow from the resolved `architecture`, and from whether there are `real` observations."""
+        if self._stored is None or not self._stored[1].get("format_1") or architecture["consistency"] is None:
+            return {}
+        return {"consistency": consistency_in_format_1(architecture, real)}
 
     @property
     def _identity(self) -> str:
@@ -93,7 +99,7 @@ class Resumption:
         return time.monotonic() - self.written >= INTERVAL
 
     def write(self, tensors: dict[str, Tensor], progress: dict[str, Any]) -> None:
-        settled = {"recurrent": self.course["architecture"]["recurrent"]}
+        settled = {name: self.course["architecture"][name] for name in ("recurrent", "consistency")}
         leader, race = self.race or ({}, None)
         description = {"training": self._identity, "settled": settled, "progress": progress, "race": race}
         tensors = tensors | {_LEADER + name: tensor for name, tensor in leader.items()}

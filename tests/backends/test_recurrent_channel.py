@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy.special import expit
 
-from qswm_hybrid.backends.base import TaskShape
+from qswm_hybrid.backends.base import START_GATE, TaskShape
 from qswm_hybrid.backends.channel import Channel
 
 
@@ -28,7 +28,7 @@ def test_observing_is_the_channel_that_the_docstring_gives(dim):
     pairs, turns, logits = np.split(evidence[0, :-1].numpy(), [-dim - 3, -3])
     factor = (pairs[::2] + 1j * pairs[1::2]).reshape(dim, -1) / np.linalg.norm(pairs)
     turn = np.diag(np.exp(0.2j * turns))
-    *shares, replaced = expit(logits + backend.start_gate)
+    *shares, replaced = expit(logits + START_GATE)
     kraus = [turn]
     for share, free in zip(shares, backend.corrections.numpy(), strict=True):
         channel = [np.sqrt(1 - share) * np.eye(dim), *(np.sqrt(share) * whitened(free))]

@@ -99,7 +99,7 @@ def table(valve, level=3e-6):
 
 @pytest.mark.parametrize("mode", ["latent", "reencode"])
 def test_what_never_varied_is_forecast_as_it_was_and_has_no_effect(mode, tmp_path):
-    model = QSWM("classical", mode=mode, horizon=4)
+    model = QSWM("classical", mode=mode, history=4, horizon=4)
     log = model.fit(load_data(table(1500.0), observations=["wave", "level"], actions=["valve"]), **QUICK)
     model.save(tmp_path / "model.qswm")
 

@@ -1,0 +1,115 @@
+"""What a default fit chooses, on series whose best forecast is known."""
+
+import numpy as np
+import pytest
+import torch
+
+from qswm_hybrid import QSWM, QSWMError, Trajectories, load_data
+from qswm_hybrid.data.seasons import find_season
+from qswm_hybrid.dynamics.world_model import WorldModel
+from qswm_hybrid.evaluation import score
+from qswm_hybrid.training import resumption
+
+BRIEF = {"effort": 0.1, "progress": False}
+NOISE = np.random.default_rng(0).normal(size=300)
+TIME = np.arange(300.0)
+
+
+def record(values):
+    return Trajectories(np.asarray(values, float)[None, :, None])
+
+
+def error_on_the_end(values, **settings):
+    model = QSWM("density", **settings)
+    log = model.fit(record(values[:240]), **BRIEF)
+    return score(model, record(values), [1], lead=240)["rmse"], model, log
+
+
+def test_a_trend_is_followed_to_levels_that_training_never_met():
+    error, model, log = error_on_the_end(TIME + NOISE)
+    assert error < 1.6  # the last value has sqrt(3)
+    assert model.architecture.changes
+    assert list(log.race.values()) == sorted(log.race.values())
+    assert "changes=True" in log.notes[0]
+
+
+def test_a_season_is_found_and_taken_out():
+    pattern = np.resize([0, 9, 2, -7, 5, 20, -11], 300)
+    error, model, _ = error_on_the_end(pattern + np.cumsum(0.3 * NOISE) + TIME / 10)
+    assert model.architecture.season == 7
+    assert error < 0.6
+
+
+def test_noise_has_no_season():
+    assert find_season(record(NOISE)) is None
+    assert find_season(record(np.cumsum(NOISE))) is None
+
+
+def test_given_settings_are_kept():
+    _, model, log = error_on_the_end(TIME + NOISE, changes=False, mode="latent", slow=False)
+    assert (model.architecture.changes, model.architecture.mode, model.architecture.slow) == (False, "latent", False)
+    assert all(entrant.startswith("random start") for entrant in log.race)
+    assert QSWM("density").fit(record(NOISE), epochs=1, progress=False).race == {}
+
+
+@pytest.mark.parametrize("update", [30, 150])
+def test_a_race_that_was_killed_ends_as_an_undisturbed_one(update, tmp_path, monkeypatch):
+    data, path, whole, resumed = load_data("oscillator:steps=150"), tmp_path / "state", QSWM("gru"), QSWM("gru")
+    expected = whole.fit(data, **BRIEF)
+    calls, loss = [], WorldModel.loss
+
+    def killed(self, batch):
+        calls.extend([None] * self.training)
+        if len(calls) == update and self.training:
+            raise SystemExit
+        return loss(self, batch)
+
+    monkeypatch.setattr(WorldModel, "loss", killed)
+    monkeypatch.setattr(resumption.Resumption, "due", property(lambda _: len(calls) == update - 1))
+    with pytest.raises(SystemExit):
+        QSWM("gru").fit(data, checkpoint=path, **BRIEF)
+    assert resumed.fit(data, checkpoint=path, **BRIEF).race == expected.race
+    assert len(calls) == 10 * 20 + 50 + 1
+    assert all(map(torch.equal, resumed.state_dict().values(), whole.state_dict().values()))
+    assert not path.exists()
+
+
+@pytest.mark.parametrize("mode", ["latent", "reencode"])
+@pytest.mark.parametrize("recurrent", [True, False])
+@pytest.mark.parametrize(("changes", "season"), [(True, None), (False, 3), (True, 3)])
+def test_a_silent_head_forecasts_the_baseline(changes, season, recurrent, mode, tmp_path):
+    model = QSWM("channel", changes=changes, season=season, recurrent=recurrent, mode=mode, history=6).double()
+    model.fit(record(NOISE[:60]), epochs=1, progress=False)
+    history = torch.tensor(NOISE[None, :9, None])
+    pieces = model.observe(history[:, 7:], belief=model.observe(history[:, :7]))
+    assert torch.allclose(model.rollout(pieces, 5), model.rollout(history, 5), atol=1e-10)
+    assert torch.allclose(model.rollout(history + 100, 5), model.rollout(history, 5) + 100, atol=1e-8)
+    model.save(tmp_path / "model.qswm")
+    assert torch.equal(QSWM.load(tmp_path / "model.qswm").rollout(history, 5), model.rollout(history, 5))
+
+    for weight in model.built.head.parameters():
+        weight.data.zero_()
+    values = list(NOISE[:9])
+    for _ in range(5):
+        values.append(values[-(season or 1)] + (values[-1] - values[-season - 1] if changes and season else 0))
+    assert model.rollout(history, 5).flatten().tolist() == pytest.approx(values[9:])
+
+
+@pytest.mark.parametrize("mode", ["latent", "reencode"])
+def test_with_a_baseline_a_gap_is_still_a_longer_forecast(mode):
+    model = QSWM("gru", changes=True, season=3, recurrent=True, mode=mode).double().build_for(record(NOISE[:60]))
+    history = torch.tensor(NOISE[None, :12, None])
+    history[:, 8:] = torch.nan
+    assert torch.allclose(model.rollout(history, 3), model.rollout(history[:, :8], 7)[:, 4:], atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("settings", "data", "message"),
+    [
+        ({"changes": True}, "clock:episodes=3,steps=20", "no real values"),
+        ({"season": 12, "history": 4}, "oscillator:steps=100", "history must be at least 13"),
+    ],
+)
+def test_a_baseline_that_cannot_apply_is_refused(settings, data, message):
+    with pytest.raises(QSWMError, match=message):
+        QSWM("gru", **settings).build_for(load_data(data))
