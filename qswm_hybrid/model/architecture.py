@@ -19,10 +19,6 @@ from qswm_hybrid.support.parts import Part
 from qswm_hybrid.support.settings import Settings
 from qswm_hybrid.training import defaults
 
-# Every step of a rollout decodes a whole frame, and where forecasts are fed back it encodes several too.
-_IMAGE_HORIZON = {"latent": 16, "reencode": 4}
-_IMAGE_HIDDEN = (128,)
-
 
 def _factory(given: object) -> Part | None:
     if isinstance(given, nn.Module) or not (given is None or callable(given)):
@@ -149,14 +145,14 @@ def for_images(given: Architecture, observations: Space, data: Trajectories | No
     given = given.completed(convolutional=given.radius is None and is_image(observations))
     if not given.convolutional:
         return given
-    given = given.completed(hidden=_IMAGE_HIDDEN)
+    given = given.completed(hidden=defaults.IMAGE_HIDDEN)
     if given.recurrent:
         return given
     given = given.completed(history=min(defaults.default_history(data), 4) + (given.season or 0))
     assert given.history is not None
     mode = given.mode or ("reencode" if given.stepless else "latent")
     horizon = defaults.default_horizon(observations, mode, given.history, data)
-    return given.completed(mode=mode, horizon=min(horizon, _IMAGE_HORIZON[mode]))
+    return given.completed(mode=mode, horizon=min(horizon, defaults.IMAGE_HORIZON[mode]))
 
 
 def for_recurrence(given: Architecture, data: Trajectories | None) -> Architecture:

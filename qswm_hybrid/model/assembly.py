@@ -39,7 +39,6 @@ from qswm_hybrid.training import defaults
 
 Assembled = tuple[WorldModel, Architecture]
 _NETWORKS = ("encoder", "decoder", "convolutional")
-_IMAGE_CONTENT = 64  # the numbers that a backend takes an image for, when it chooses its size
 _BETWEEN_STARTS = 100_000_007  # so that neighbouring seeds share no start
 
 
@@ -187,7 +186,7 @@ def _networks(
     assert given.hidden is not None and given.activation and given.mode  # noqa: PT018
     carries = recurrent or given.mode == "latent"
     discrete = isinstance(action_space, Discrete)
-    content = min(observations.size, _IMAGE_CONTENT) if given.convolutional else observations.size
+    content = min(observations.size, defaults.IMAGE_CONTENT) if given.convolutional else observations.size
     task = TaskShape(content, actions.size, discrete, carries, recurrent=recurrent, slow=bool(given.slow))
     baseline = _baseline(given, observations)
     backend = recipe.make(task)

@@ -64,6 +64,8 @@ def _choices(origin: Origin, built: Architecture) -> list[dict[str, Any]]:
     transforms: list[dict[str, Any]] = [{"changes": False}, {"changes": True}] if given.changes is None else [{}]
     if given.season is None and season:
         transforms.append(transforms[-1] | {"season": season})
+    if given.encoder or given.decoder:  # a transform would change what a user's network is handed, and its shape
+        transforms = [{}]
     room = 0 if built.gaps else (built.history or 0) - (not built.recurrent)
     transforms = [each for each in transforms if given.completed(**each).lags <= room]
     modes = [{}] if given.mode or given.stepless else [{"mode": "latent"}, {"mode": "reencode"}]

@@ -14,6 +14,10 @@ from qswm_hybrid.dynamics.encoders import Mode
 from qswm_hybrid.networks.layers import Activation
 
 MOST_RACED_ELEMENTS = 64  # in an observation
+# Every step of a rollout decodes a whole frame, and where forecasts are fed back it encodes several too.
+IMAGE_HORIZON = {"latent": 16, "reencode": 4}
+IMAGE_HIDDEN = (128,)
+IMAGE_CONTENT = 64  # the numbers that a backend takes an image for, when it chooses its size
 
 
 def _typical_length(data: Trajectories) -> int:

@@ -121,10 +121,20 @@ def test_models_never_share_a_module_that_a_factory_hands_out_again(series):
     assert not set(first.parameters()) & set(second.parameters())
 
 
+def test_a_race_hands_the_encoder_one_shape():
+    shapes = []
+    model = QSWM("linear", history=3, horizon=2, encoder=lambda *given: shapes.append(given[0]) or make_encoder(*given))
+    log = model.fit(load_data("oscillator:steps=80"), effort=0.005, progress=False)
+    assert len(log.race) > 1
+    assert set(shapes) == {(3, 1)}
+
+
 def test_a_run_leaves_a_pretrained_module_as_it_was(series):
     module = make_encoder((4, 2), 3)
     before = [weight.clone() for weight in module.parameters()]
-    model = ModelSpec.parse({"backend": "classical", "dim": 3, "encoder": lambda *_: module, "epochs": 1}, {})
+    model = ModelSpec.parse(
+        {"backend": "classical", "dim": 3, "encoder": lambda *_: module}, {"history": 4, "epochs": 1}
+    )
     (record,) = execute(Run(ForecastTask("series", series[:8], series[8:], lead=4), model, 0, Protocol()))
     assert record["error"] is None
     assert all(map(torch.equal, before, module.parameters()))
