@@ -180,5 +180,9 @@ class Search:
         return next(fit for fit in by_size if not any(self._beats(other, fit) for other in fits if other is not fit))
 
     def _beats(self, fit: Fit, other: Fit) -> bool:
+        # Refits stop at a tolerance, which alone can part two structures that explain the rows equally well.
+        extra = fit.structure.parameter_count - other.structure.parameter_count
+        if other.best.deviance - fit.best.deviance <= extra:
+            return False
         gains = self.held_out(other) - self.held_out(fit)
         return bool(gains.mean() > EVIDENCE * gains.std() / math.sqrt(len(gains)) + self.data.floor)

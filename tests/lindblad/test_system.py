@@ -76,6 +76,11 @@ def test_noise_is_not_taken_for_a_hidden_system():
     assert "show no hidden system" in system.findings()[0]
 
 
+def test_rows_of_one_time_show_no_hidden_system():
+    scattered = noisy({("+", "X"): np.cos(TIME[:30]) * np.exp(-TIME[:30] / 9)}, time=3).to_frame().drop(columns="error")
+    assert {System.fit(Records(scattered), seed=seed).hidden_levels for seed in range(3)} == {1}
+
+
 @pytest.mark.parametrize("unit", [1e-6, 1e3])
 def test_the_unit_of_time_changes_only_the_units(unit):
     table = load_data("ramsey:qubits=1,shift=0").to_frame()
