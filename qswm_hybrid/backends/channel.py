@@ -156,7 +156,7 @@ class Channel(Dilated, Backend[Mixed]):
         changes = () if self.basis is None else self._applied(self._basis_changes()).unbind()
         ground = nn.functional.pad(self.diagonal.new_ones(batch, 1), (0, self.dim**2 - 1))
         corrections = None if self.corrections is None else self._channels(self.corrections, 1)
-        recipe = (self._factor(ground.new_zeros(batch, self._factor_size)),) if self.aer else ()
+        recipe = (self._factor(ground.new_zeros(batch, self._factor_size)),) if self.runner else ()
         return Mixed(ground, channels, corrections, changes, povm_coordinates(self.effects), recipe)
 
     def _factor(self, evidence: Tensor) -> Tensor:
@@ -167,7 +167,7 @@ class Channel(Dilated, Backend[Mixed]):
         rho = apply(lambda row: outer(normalise(row), self.dim, self.parts), given)
         if state.corrections is not None:
             rho = self._corrected(state.rho, state.corrections, rho, evidence[:, self._factor_size :])
-        if self.aer:
+        if self.runner:
             state = state._replace(
                 recipe=(square_root(from_coordinates(rho)) if self.recurrent else self._factor(given),)
             )
@@ -195,7 +195,7 @@ class Channel(Dilated, Backend[Mixed]):
         )
 
     def step(self, state: Mixed, action: Tensor) -> Mixed:
-        state = state._replace(recipe=(*state.recipe, action)) if self.aer else state
+        state = state._replace(recipe=(*state.recipe, action)) if self.runner else state
         rho = state.rho
         if len(self.phases):
             rates = linear(self.phases, self.rate * self.gaps)
@@ -214,23 +214,23 @@ class Channel(Dilated, Backend[Mixed]):
 
     def readout(self, state: Mixed) -> Tensor:
         outcomes = self.feature_size
-        if self.aer is None:
+        if self.runner is None:
             return outcomes * linear(state.rho, state.povm) - 1
-        codes = self.aer.probabilities(*self._gates(state.recipe[0], state.recipe[1:]))
+        codes = self.runner.probabilities(*self._gates(state.recipe[0], state.recipe[1:]))
         return outcomes * fold(codes, outcomes) - 1
 
     def select(self, state: Mixed, indices: Tensor) -> Mixed:
         return state._replace(rho=state.rho[indices], recipe=tuple(part[indices] for part in state.recipe))
 
     def flatten_state(self, state: Mixed) -> Tensor | None:
-        return None if self.aer else state.rho
+        return None if self.runner else state.rho
 
     def unflatten_state(self, state: Mixed, flat: Tensor) -> Mixed:
         return state._replace(rho=flat)
 
     def density_matrix(self, state: Mixed) -> Tensor:
         """rho."""
-        if self.aer and self.aer.noise is not None:
+        if self.runner and self.runner.noise is not None:
             raise QSWMError("A noisy circuit gives outcomes, not a density matrix. Use model.on('fused') for that.")
         return from_coordinates(state.rho)
 

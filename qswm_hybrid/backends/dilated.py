@@ -41,7 +41,7 @@ class Dilated(Movable):
     dim: int
 
     @property
-    def aer(self) -> Any:
+    def runner(self) -> Any:
         """What runs the gates: an `Aer`, or a `Sampler` in its place. None for the tensor model."""
         return self.simulation.runner if isinstance(self.simulation, Qiskit) else None
 
@@ -70,8 +70,8 @@ class Dilated(Movable):
         if given and simulator == "fused":
             raise QSWMError(f"A {self._kind} model takes {given[0]} on 'qiskit.aer' only, not on 'fused'.")
         self.simulation = open_simulator(simulator, self.qubits, **options)
-        if self.aer:
-            self.aer.check(self._shortest_program())
+        if self.runner:
+            self.runner.check(self._shortest_program())
 
     def cost(self) -> dict[str, int]:
         raise NotImplementedError
@@ -97,7 +97,7 @@ class Dilated(Movable):
         return tuple(range(ancillas)), tuple(range(ancillas, ancillas + self.qubits))
 
     def _refuse_gradients(self) -> None:
-        if self.aer is not None and torch.is_grad_enabled() and any(each.requires_grad for each in self.parameters()):
+        if self.runner is not None and torch.is_grad_enabled() and any(each.requires_grad for each in self.parameters()):
             raise QSWMError(
                 f"A {self._kind} model has no gradients on {self.simulation.name!r}. "
                 "Train model.on('fused'), or use no_grad()."

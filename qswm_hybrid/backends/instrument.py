@@ -77,22 +77,22 @@ class Instrument(Dilated, SequenceBackend):
         return from_coordinates(state.states.sum(1))
 
     def operators(self) -> Operators:
-        if self.aer is None:
+        if self.runner is None:
             return super().operators()
         self._refuse_gradients()
         current = torch.cat([self.start.flatten(), self.moves.flatten()]).detach().cpu().double()
         if self._simulated is None or not torch.equal(self._simulated[0], current):
-            self._simulated = current, self._simulate(self.aer)
+            self._simulated = current, self._simulate(self.runner)
         return Operators(*(part.to(self.start) for part in self._simulated[1]))
 
     def readout(self, state: Branches) -> Tensor:
         probabilities = super().readout(state)
-        return self.aer.sample(probabilities) if self.aer else probabilities
+        return self.runner.sample(probabilities) if self.runner else probabilities
 
     def _move(self, simulator: Any, **options: Any) -> None:
         super()._move(simulator, **options)
         self._simulated = None
-        if self.aer:
+        if self.runner:
             with torch.no_grad():
                 self.operators()  # so that a size that Aer can't hold is refused here
 

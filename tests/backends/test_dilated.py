@@ -94,7 +94,7 @@ def test_an_instrument_as_gates_gives_the_tensor_models_probabilities(count, dim
 def test_a_noisy_instrument_gives_the_probabilities_of_its_whole_noisy_circuit():
     model = instrument(2, dim=3, kraus=1).on("qiskit.aer", noise=NOISE)
     backend = model.backend
-    whole = backend.aer.probabilities(*backend.gates(backend.process().initial, [0] * 3))[0]
+    whole = backend.runner.probabilities(*backend.gates(backend.process().initial, [0] * 3))[0]
     words = [Trajectories([word], observation_space=Discrete(2)) for word in map(np.array, np.ndindex(2, 2, 2))]
     np.testing.assert_allclose(np.exp([model.log_likelihood(word) for word in words]), whole, atol=1e-6)
     assert abs(model.on("fused").log_likelihood(words[0]) - model.log_likelihood(words[0])) > 1e-3
