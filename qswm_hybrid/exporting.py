@@ -18,6 +18,7 @@ Observables that don't commute take a circuit for each of `model.backend.bases`.
 import copy
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -37,6 +38,7 @@ from qswm_hybrid.dynamics.belief import Belief
 from qswm_hybrid.model import QSWM
 from qswm_hybrid.networks.codecs import Codec, Reals
 from qswm_hybrid.networks.joint import Joint
+from qswm_hybrid.networks.modes import evaluating
 from qswm_hybrid.support.errors import QSWMError, unknown
 from qswm_hybrid.support.files import require_writable, write_atomically
 
@@ -130,13 +132,13 @@ def export(
     *drawn, described = (Path(folder).expanduser() / name for name in FILES)
     require_writable(described, "an exported circuit", rb'\{\n  "backend": ')
     further = {described.with_name(f"circuit-{basis}.qasm"): basis for basis in _bases(model)[1:]}
-    for path in (
-        *drawn,
-        *further,
-    ):  # these look like anyone's, so only the description beside them shows them to be ours
+    # These look like anyone's, so only the description beside them shows them to be ours.
+    for path in (*drawn, *further):
         require_writable(path, "an exported circuit", b"" if described.exists() else rb"(?!)")
     circuit, description = compiled.circuit(), compiled.description
     texts = openqasm(circuit), diagram(circuit), json.dumps(description, indent=2) + "\n"
+    for path in _earlier_bases(described) - further.keys():
+        path.unlink(missing_ok=True)
     for name, text in zip(FILES, texts, strict=True):
         write_atomically(Path(folder) / name, text.encode())
     for path, basis in further.items():
@@ -160,6 +162,15 @@ def require_exportable(model: QSWM) -> Exportable:
 
 def _bases(model: QSWM) -> list[str]:
     return model.backend.bases if isinstance(model.backend, HasBases) else []
+
+
+def _earlier_bases(described: Path) -> set[Path]:
+    """The files for further bases that the export with this description wrote."""
+    try:
+        _, *bases = json.loads(described.read_bytes())["reading"]["bases"]
+        return {described.with_name(f"circuit-{basis}.qasm") for basis in bases if re.fullmatch("[XYZ]+", basis)}
+    except (OSError, LookupError, TypeError, ValueError):
+        return set()
 
 
 def _require_steps(model: QSWM, steps: int) -> dict[str, int]:
@@ -245,7 +256,8 @@ def _program(model: QSWM, belief: Belief | None, future: Tensor) -> tuple[Progra
         programs, rows = zip(*(_program(model, belief[at], future[at, None]) for at in range(len(belief))), strict=True)
         return programs[0], torch.cat(rows)
     taken = core.actions.encode(future.repeat_interleave(belief.lattice.numel(), 0), model.precision).unbind(1)
-    return backend.program(core.encoder.evidence(belief.recent, belief.lattice, None), taken, belief.state)
+    with evaluating(core):
+        return backend.program(core.encoder.evidence(belief.recent, belief.lattice, None), taken, belief.state)
 
 
 def _probed(model: QSWM, length: int, steps: int) -> tuple[Program, Tensor, Tensor]:

@@ -97,7 +97,11 @@ class Dilated(Movable):
         return tuple(range(ancillas)), tuple(range(ancillas, ancillas + self.qubits))
 
     def _refuse_gradients(self) -> None:
-        if self.runner is not None and torch.is_grad_enabled() and any(each.requires_grad for each in self.parameters()):
+        if (
+            self.runner is not None
+            and torch.is_grad_enabled()
+            and any(each.requires_grad for each in self.parameters())
+        ):
             raise QSWMError(
                 f"A {self._kind} model has no gradients on {self.simulation.name!r}. "
                 "Train model.on('fused'), or use no_grad()."

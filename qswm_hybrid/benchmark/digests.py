@@ -136,7 +136,23 @@ def _definition(value: Any) -> Iterator[Any]:
         closed = [cell.cell_contents for cell in value.__closure__ or ()]
         yield from (value.__code__, value.__defaults__, value.__kwdefaults__, closed, named)
         # A module that is imported within the function is among none of its globals.
-        yield [module for name in _names(value.__code__) if (module := sys.modules.get(name)) and _users_file(module)]
+        names = list(_names(value.__code__))
+        imported = [module for name in names if (module := sys.modules.get(name)) and _users_file(module)]
+        yield imported
+        defaults = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
+        yield list(_attributes([*named.values(), *closed, *defaults, *imported], names))
+
+
+def _attributes(values: list[Any], names: list[str]) -> Iterator[Any]:
+    """What the user's modules among `values` hold under these names. It may have been set since they were read."""
+    seen = set()
+    while values:
+        module = values.pop()
+        if isinstance(module, ModuleType) and module not in seen and _users_file(module):
+            seen.add(module)
+            held = {name: vars(module)[name] for name in names if name in vars(module)}
+            values.extend(held.values())
+            yield held
 
 
 def _names(code: CodeType) -> Iterator[str]:

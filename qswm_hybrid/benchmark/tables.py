@@ -1,6 +1,7 @@
 """Tables for a paper or a README, as LaTeX or Markdown, in which every name stays text."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,11 +11,20 @@ from qswm_hybrid.benchmark import results, verdict
 from qswm_hybrid.support.errors import QSWMError
 
 _NUMBERS = re.compile(r"(nan|inf|to|of|[-+±\d.,e\s])*")
+_GREEK = {
+    letter: unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda")
+    for letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
+}
+# pdflatex stops at any of these.
+_SYMBOLS = {letter: name.title() if letter.isupper() else name for letter, name in _GREEK.items()} | {
+    "±": "pm", "⟨": "langle", "⟩": "rangle", "⊗": "otimes", "≤": "leq", "≥": "geq", "≈": "approx", "∞": "infty",
+}  # fmt: skip
 _LATEX = str.maketrans(
     {mark: f"\\{mark}" for mark in "&%$#_{}"}
     | {mark: f"{{{mark}}}" for mark in "[]*`"}  # after a row's end, [ and * would be read as its options
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "\N{NBSP}": "~"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "\N{NBSP}": "~"}
+    | {mark: f"$\\{name}$" for mark, name in _SYMBOLS.items()}
 )
 _MARKDOWN = str.maketrans({mark: f"\\{mark}" for mark in "\\`*_[]|#"} | {mark: f"&#{ord(mark)};" for mark in "&<>~$"})
 
@@ -114,7 +124,8 @@ def _sheets(table: pd.DataFrame) -> Iterator[_Sheet]:
 def _sheet(table: pd.DataFrame, title: str | None, notes: list[str]) -> _Sheet:
     body = [[_cell(value) for value in row] for row in table.itertuples(index=False)]
     right = [all(_NUMBERS.fullmatch(row[place]) for row in body) for place in range(table.shape[1])]
-    return _Sheet(title, [list(map(str, table.columns)), *body], right, notes)
+    header = [" ".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in table.columns]
+    return _Sheet(title, [header, *body], right, notes)
 
 
 def _cell(value: object) -> str:

@@ -147,6 +147,8 @@ def _grouped(words: set[str]) -> dict[str, list[str]]:
 
 
 def _terms(observable: Any, qubits: int, name: str) -> Terms:
+    if isinstance(observable, Mapping) and hasattr(observable, "operation"):  # a PauliWord or a PauliSentence
+        observable = observable.operation()
     if isinstance(observable, str | Mapping):
         terms = {observable: 1.0} if isinstance(observable, str) else dict(observable)
         for word, coefficient in terms.items():

@@ -322,6 +322,8 @@ def open_simulator(
         noise = Noise.parse(noise)
         noise = None if noise == _PERFECT else noise
     options = (simulator, shots, noise, seed, gradient)
+    if isinstance(simulator, type):
+        raise QSWMError(f"simulator is the class {simulator.__name__}. Pass an object: {simulator.__name__}(...).")
     if is_sampler(simulator):
         return OnSampler(*options, pass_manager=pass_manager)
     if is_qiskit(simulator):

@@ -3,13 +3,14 @@
 import copy
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple, Self
 from weakref import WeakSet
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from qswm_hybrid.data.images import channels_last
 from qswm_hybrid.networks.codecs import Categories, Codec
@@ -96,7 +97,7 @@ class Shaped(nn.Module):
         self.network = _unshared(_made(call, factory, arguments))
         expected = f"The module from {call} must map {_batch_of(takes)} to {_batch_of(gives)}"
         try:
-            result = self._probed()
+            result, among_others = self._probed(), self._probed(neighbours=0.5)
         except Exception as error:  # the module is the user's, and may raise anything
             raise QSWMError(f"{expected}, but it raised {error!r}.") from error
         if not isinstance(result, Tensor) or result.shape != (_PROBED_ROWS, *gives):
@@ -104,10 +105,25 @@ class Shaped(nn.Module):
             raise QSWMError(f"{expected}, but for a batch of {_PROBED_ROWS} it gave {found}.")
         if not result.is_floating_point() or any(weight.is_complex() for weight in self.parameters()):
             raise QSWMError(f"The module from {call} must have real weights and give real floats. Store real pairs.")
+        if not torch.allclose(result[1], among_others[1], rtol=1e-4, atol=1e-6, equal_nan=True):
+            raise QSWMError(
+                f"The module from {call} mixes the rows of a batch, so one episode's forecast would depend on others. "
+                "Give attention and recurrent layers batch_first=True, and let a BatchNorm track its statistics."
+            )
 
-    def _probed(self) -> Tensor:
+    def _through(self, rows: Tensor) -> Tensor:
+        """One row, as an epoch's last batch may be, has no statistics. So a BatchNorm then uses its running ones."""
+        with ExitStack() as stack:
+            for layer in self.network.modules() if len(rows) == 1 else ():
+                if isinstance(layer, _BatchNorm):
+                    stack.enter_context(evaluating(layer))
+            return self.network(rows)
+
+    def _probed(self, neighbours: float = 1) -> Tensor:
+        """The outputs for three fixed rows, of which the first and the last are multiplied by `neighbours`."""
         like = next((weight for weight in self.network.parameters() if weight.is_floating_point()), torch.empty(0))
         waves = torch.arange(_PROBED_ROWS * math.prod(self.takes), dtype=torch.float64).sin()
+        waves.view(_PROBED_ROWS, -1)[::2] *= neighbours
         with torch.no_grad(), evaluating(self.network), torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
             return self.network(waves.reshape(-1, *self.takes).to(like.device, like.dtype))
@@ -133,7 +149,7 @@ class ShapedEncoder(Shaped):
         values, marks = seen.unflatten(1, (frames, -1)).split([form.size, flags], 2)
         if form.colours_last:
             values = values.unflatten(2, form.shape).movedim(-1, 2)
-        evidence = self.network(values.reshape(-1, *self.takes))
+        evidence = self._through(values.reshape(-1, *self.takes))
         if self.correction is None:
             return evidence
         return evidence + self.correction(torch.cat([evidence, marks.flatten(1), taken], 1))
@@ -147,7 +163,7 @@ class ShapedDecoder(Shaped):
         self.form = form
 
     def forward(self, features: Tensor) -> Tensor:
-        outputs = self.network(features.flatten(0, -2))
+        outputs = self._through(features.flatten(0, -2))
         if self.form.colours_last:
             outputs = outputs.movedim(1, -1)
         return outputs.reshape(*features.shape[:-1], self.form.size)

@@ -33,6 +33,7 @@ def test_a_markdown_parser_gives_back_every_name_as_text():
         (r"\input{x}", r"\textbackslash{}input\{x\}"),
         ("a&b_c#d$e%", r"a\&b\_c\#d\$e\%"),
         ("^^5c~<|>", r"\textasciicircum{}\textasciicircum{}5c\textasciitilde{}\textless{}\textbar{}\textgreater{}"),
+        ("⟨ψ⟩ Λ", r"$\langle$$\psi$$\rangle$ $\Lambda$"),
         ("[1]*a--b\n\nc", "{[}1{]}{*}a{-}-b c"),
     ],
 )
@@ -66,3 +67,8 @@ def test_a_labelled_index_is_kept_and_a_missing_value_is_a_dash():
     assert to_markdown(table).splitlines()[2:] == ["| 4 | 0.3333 |", "| 8 | - |"]
     with pytest.raises(QSWMError, match="pandas table"):
         to_latex([1])
+
+
+def test_columns_of_several_levels_have_plain_names():
+    table = scores().groupby("model").agg({"value": ["mean", "std"]})
+    assert to_markdown(table).splitlines()[0] == "| model | value mean | value std |"

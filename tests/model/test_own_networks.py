@@ -21,7 +21,7 @@ from qswm_hybrid.benchmark.forecast_task import ForecastTask
 from qswm_hybrid.benchmark.runs import Run, execute
 from qswm_hybrid.benchmark.specs import ModelSpec, Protocol
 from qswm_hybrid.data import Trajectories
-from qswm_hybrid.exporting import export
+from qswm_hybrid.exporting import export, parameter_values
 from qswm_hybrid.support.errors import QSWMError
 
 READOUT = [qml.Z(0), qml.X(1), qml.Y(0) @ qml.Z(1)]
@@ -149,6 +149,7 @@ def test_a_run_leaves_a_pretrained_module_as_it_was(series):
         ({"encoder": lambda shape, size: nn.Linear(5, size)}, r"map \(batch, 4, 2\) to \(batch, 3\), but it raised"),
         ({"encoder": lambda shape, size: nn.Linear(2, size)}, r"gave shape \(3, 4, 3\)"),
         ({"decoder": lambda size, shape: nn.Linear(size, 7)}, r"map \(batch, 3\) to \(batch, 2\)"),
+        ({"encoder": partial(make_encoder, activation=partial(nn.Softmax, 0))}, "mixes the rows of a batch"),
         ({"backend": "pennylane", "preparation": embed, "recurrent": True}, "preparation is a setting of a window"),
         ({"convolutional": True}, "is no grid"),
         ({"backend": "hmm", "encoder": make_encoder}, "so encoder=make_encoder can't apply"),
@@ -273,3 +274,66 @@ def test_a_part_that_a_worker_cannot_receive_is_refused_before_any_training(seri
         with pytest.raises(QSWMError, match=f"The {role} of complex can't be sent to a worker process"):
             compare(series, ["complex"], seeds=2, workers=2, **{role: part})
     assert "trained" not in capsys.readouterr().err
+
+
+def regularised(shape, size):
+    return make_encoder(shape, size, lambda: nn.Sequential(nn.BatchNorm1d(40), nn.Dropout(0.5)))
+
+
+def test_a_batch_norm_trains_on_a_batch_of_one_row(series):
+    model = QSWM("classical", encoder=regularised, history=2).build_for(series)
+    norm = model.built.encoder[0].network[2][0]
+    for rows, counted in ((1, 0), (2, 1)):
+        model.loss(next(model.batches(series, rows))).backward()
+        assert norm.training
+        assert norm.num_batches_tracked == counted
+
+
+@pytest.mark.parametrize("settings", [{"backend": "pennylane", "preparation": embed}, {"backend": "channel", "dim": 2}])
+def test_an_export_runs_the_encoder_as_a_forecast_does(series, settings):
+    model = QSWM(**settings, encoder=regularised, history=2, recurrent=False).build_for(series)
+    history = series.observations[:3, :2]
+    found = parameter_values(model.train(), history)
+    assert model.built.encoder.training
+    assert model.built.encoder[0].network[2][0].num_batches_tracked == 0
+    assert found == pytest.approx(parameter_values(model.eval(), history))
+
+
+def test_an_export_removes_the_bases_of_an_earlier_one(series, tmp_path):
+    (tmp_path / "circuit-YY.qasm").write_text("a user's")
+    for readout, further in ((["XX", "ZZ"], ["ZZ"]), (["XX", "YX"], ["YX"]), ("z", [])):
+        export(QSWM("pennylane", dim=4, readout=readout).build_for(series), tmp_path)
+        assert {path.stem[-2:] for path in tmp_path.glob("circuit-*")} == {"YY", *further}
+
+
+def test_pauli_words_and_sentences_are_observables(series):
+    word = qml.pauli.PauliWord({1: "X"})
+    model = QSWM("pennylane", dim=4, readout=[word, 2 * word]).build_for(series)
+    assert model.backend.observables.terms == [{"IX": 1}, {"IX": 2}]
+
+
+def test_a_sampler_class_is_refused(saved):
+    with pytest.raises(QSWMError, match=r"Pass an object: SamplerV2\(...\)"):
+        saved[0].on(SamplerV2)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import knobs\ndef make(): return knobs.WIDTH",
+        "import knobs\ndef make(): return knobs.width()",
+        "import knobs\ndef make(given=knobs): return given.WIDTH",
+        "def make():\n from knobs import WIDTH\n return WIDTH",
+    ],
+)
+def test_a_digest_follows_a_value_that_is_set_on_a_module(source, tmp_path, monkeypatch):
+    knobs = types.ModuleType("knobs")
+    knobs.__file__ = str(tmp_path / "knobs.py")
+    (tmp_path / "knobs.py").write_text(text := "WIDTH = 3\ndef width(): return WIDTH")
+    exec(text, vars(knobs))
+    monkeypatch.setitem(sys.modules, "knobs", knobs)
+    exec(source, cell := {"__name__": "__main__"})
+    before = part_digest(cell["make"])
+    assert part_digest(cell["make"]) == before
+    knobs.WIDTH = 4
+    assert part_digest(cell["make"]) != before
