@@ -18,7 +18,7 @@ from qswm_hybrid.data.spaces import Composite, as_tensor, has_reals, shape_of
 from qswm_hybrid.dynamics.belief import Belief
 from qswm_hybrid.dynamics.encoders import Mode
 from qswm_hybrid.dynamics.world_model import Feedback, WorldModel
-from qswm_hybrid.evaluation.histories import as_actions, as_history
+from qswm_hybrid.evaluation.histories import as_actions, as_data, as_history
 from qswm_hybrid.networks.joint import Product
 from qswm_hybrid.networks.mixtures import Mixture
 from qswm_hybrid.networks.modes import evaluating
@@ -126,7 +126,8 @@ class Forecaster(ABC):
                 with the past actions.
             horizon: the steps to predict; by default, one for each action.
             actions: (episodes, horizon, ...), starting with the one taken after the last observation. A Series or a
-                DataFrame, with a row a step, serves every episode.
+                DataFrame has a row a step, for all series or, with the episode column, for each. If it holds only
+                known inputs, any dates must start at the step after the history's last.
             past_actions: (episodes, time - 1, ...), the actions between the observations.
             mode: "latent" only steps the state; "reencode" observes each prediction as if it had happened. By default,
                 the mode trained for.
@@ -247,8 +248,9 @@ class Forecaster(ABC):
 
     def request(self, history: Any, horizon: int | None, actions: Any, past_actions: Any) -> tuple[Belief, Tensor]:
         """The arguments of `rollout`, checked: the belief, and one action for each step ahead."""
+        history = as_data(history, self)
         belief = self.belief_after(history, past_actions)
-        actions = as_actions(actions, len(belief), self)
+        actions = as_actions(actions, history, len(belief), self)
         if horizon is None and actions is not None:
             horizon = self.checked_actions(actions, "actions", len(belief), 1).shape[1]
         if not hasattr(horizon, "__index__") or horizon is None or horizon < 1:

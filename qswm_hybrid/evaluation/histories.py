@@ -1,5 +1,6 @@
 """A Series, a DataFrame or `Trajectories` where a model takes data, a history or future actions."""
 
+import copy
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pandas as pd
@@ -49,9 +50,20 @@ def as_history(history: Any, past_actions: Any, model: "Forecaster") -> tuple[An
     return ends.observations, ends.actions
 
 
-def as_actions(actions: Any, episodes: int, like: Template) -> Any:
-    """A frame of future actions, a row a step, for each of some episodes. Arrays pass through."""
+def _continued(history: Any, model: Template) -> Template:
+    """What future actions are read by: the model's columns and spaces, with the history's series and times."""
+    if not isinstance(history, Trajectories) or history.timeline is None or model.action_space is None:
+        return model
+    past = copy.copy(history)
+    past.columns = model.columns or history.columns
+    past.action_space = model.action_space
+    return past
+
+
+def as_actions(actions: Any, history: Any, episodes: int, model: Template) -> Any:
+    """A frame of future actions, a row a step, for each episode of a history. Arrays pass through."""
     if not isinstance(actions, Frame):
         return actions
+    like = _continued(history, model)
     plan = load_actions(_named(actions, like.columns.actions if like.columns else ()), like)
     return plan.expand(episodes, *plan.shape[1:])

@@ -44,3 +44,15 @@ def test_episodes_of_unequal_length_are_cut_to_the_window_or_refused():
     torch.testing.assert_close(window.rollout(data, 2), window.rollout(np.stack([RANDOM[0, 17:20], RANDOM[1, 6:9]]), 2))
     with pytest.raises(QSWMError, match="from 9 to 20 observations"):
         QSWM("gru", recurrent=True).build_for(data).rollout(data, 2)
+
+
+def test_known_inputs_must_be_dated_for_the_steps_after_the_history():
+    frame = pd.DataFrame({"day": WAVE.index, "offer": RANDOM[0, :30], "sales": RANDOM[1, :30]})
+    model = QSWM("gru")
+    model.fit(load_data(frame, known="offer"), **QUICK)
+    expected = model.rollout(frame[:20], actions=frame.offer[20:23])
+    torch.testing.assert_close(model.rollout(frame[:20], actions=frame[20:23]), expected)
+    for history in (frame[:20], load_data(frame[:20], known="offer")):
+        for wrong in (frame[19:22], frame[21:24]):
+            with pytest.raises(QSWMError, match="isn't the step after the last observation"):
+                model.rollout(history, actions=wrong)
