@@ -20,18 +20,26 @@ _EXACT = 1e-12
 Forecasts = Iterator[tuple[Batch, Rollout]]
 
 
-def _in_pieces(data: Trajectories, history: int) -> Trajectories:
-    """Long episodes cut up, so that a model that remembers filters the pieces side by side. No target is lost."""
-    counts = ((data.lengths - history) / _PIECE).ceil().long().clamp(min=1)
+def in_pieces(data: Trajectories, steps: int, overlap: int = 0, *, even: bool = False) -> Trajectories:
+    """Long episodes cut up, so that a model that remembers filters the pieces side by side.
+
+    Args:
+        steps: the most from the start of one piece to that of the next.
+        overlap: the rows that a piece shares with the next. With a model's history, no target is lost.
+        even: whether an episode's pieces are about equally long, rather than all full but the last.
+    """
+    counts = ((data.lengths - overlap + steps - 1) // steps).clamp(min=1)
     episodes = torch.repeat_interleave(counts)
-    starts = _PIECE * (torch.arange(len(episodes)) - (counts.cumsum(0) - counts)[episodes])
-    return data.pieces(episodes, starts, (data.lengths[episodes] - starts).clamp(max=_PIECE + history))
+    places = torch.arange(len(episodes)) - (counts.cumsum(0) - counts)[episodes]
+    spans = data.lengths - overlap if even else steps * counts
+    starts, ends = (spans[episodes] * place // counts[episodes] for place in (places, places + 1))
+    return data.pieces(episodes, starts, data.lengths[episodes].minimum(ends + overlap) - starts)
 
 
 def rollouts(core: WorldModel, data: Trajectories, horizon: int, limit: int) -> Forecasts:
     """Forecasts from at most `limit` places all over the data."""
     history = core.encoder.history
-    windows = Windows(_in_pieces(data, history), history, horizon).with_targets()
+    windows = Windows(in_pieces(data, _PIECE, history), history, horizon).with_targets()
     for _, batch, belief in beliefs(core, windows, limit):
         yield batch, core.imagine(belief, batch.actions)
 

@@ -15,7 +15,7 @@ from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.training.calibration import calibrate_errors
 from qswm_hybrid.training.choosing import ROUNDS, Choice, choose
-from qswm_hybrid.training.judging import judged
+from qswm_hybrid.training.judging import in_pieces, judged
 from qswm_hybrid.training.loop import Training, TrainingLog, progress_bar
 from qswm_hybrid.training.regression import PENALTIES, USUAL_PENALTY, Regression, calibration_steps
 
@@ -24,15 +24,6 @@ _WASHOUT = 64  # steps at most, in which a state forgets how it started
 _MOST_VALUES = 2**23  # of the table of features
 _KEPT_REGRESSIONS = 32
 _SHARPNESS = (2.0, 4.0, 8.0, 16.0, 32.0)  # from a regression on indicators to logits
-
-
-def _in_pieces(data: Trajectories) -> Trajectories:
-    """The episodes, with each long one cut into pieces of about equal length."""
-    counts = (data.lengths + _PIECE - 1) // _PIECE
-    episodes = torch.repeat_interleave(counts)
-    places = torch.arange(len(episodes)) - (counts.cumsum(0) - counts)[episodes]
-    starts, ends = (data.lengths[episodes] * place // counts[episodes] for place in (places, places + 1))
-    return data.pieces(episodes, starts, ends - starts)
 
 
 def _is_real(core: WorldModel) -> Tensor:
@@ -97,7 +88,7 @@ def fit_readout(
         changes: what `build` may be asked for, the usual one first.
         horizon: the steps of the long forecasts that are judged.
     """
-    built, pieces = cache(build), _in_pieces(data)
+    built, pieces = cache(build), in_pieces(data, _PIECE, even=True)
     core = built(changes[0]).eval()
     reservoir = cast(IsReservoir, core.backend)
     usual = cast(dict[str, float], core.backend.scales)
