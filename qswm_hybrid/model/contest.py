@@ -42,6 +42,24 @@ class Origin(NamedTuple):
         model.calibrated = False
         model.build(self.data.observation_space, self.data.action_space, self.data, start)
 
+    def with_room(self, model: "QSWM") -> "Origin":
+        """With one history for all entrants, since they share their windows. `model`, a first build, takes it too.
+
+        Unless it was given, it is long enough for every transform that the race may try.
+        """
+        given, built = self.given, model.architecture
+        history = model.history
+        if given.history is None and not (built.gaps or given.encoder or given.decoder):
+            season = default_season(self.data) if given.season is None else given.season
+            if season and built.recurrent:
+                history = max(history, season + (given.changes is not False))
+            elif season:
+                history = max(history + (given.season is None) * season, season + 2)
+        origin = Origin(given.completed(history=history, recurrent=built.recurrent), self.data)
+        if history != model.history:
+            origin.build(model)
+        return origin
+
 
 def is_raced(model: "QSWM") -> bool:
     """Whether a default first fit of a model like this one is a race.

@@ -1,5 +1,6 @@
 """What `fit` does around a training: building, scaling, validation data, notes, and undoing a failure."""
 
+import copy
 import inspect
 import os
 import sys
@@ -83,21 +84,27 @@ def fit_trajectories(
         raise QSWMError(f"validation must be a share below 1, Trajectories or None, not {validation!r}.")
     resumption = None if checkpoint is None else Resumption(checkpoint)
     before = {name: getattr(model, name) for name in FITTED}
+    if _is_reservoir(model):  # its search tries one readout after another in place
+        before["core"] = copy.deepcopy(model.core)
     started = time.perf_counter()
     start: list[Tensor] = []
     try:
         origin = None
         if model.core is None:
             origin = _built_from(model, _sizing(data, validation), resumption)
-            plain = training.is_plain or not validation or (resumption is not None and resumption.plain)
-            origin = None if plain or not is_raced(model) else origin
+            plain = training.is_plain and not _is_reservoir(model)  # its epochs are the rounds of its search
+            plain = plain or not validation or (resumption is not None and resumption.plain)
+            origin = None if plain or not is_raced(model) else origin.with_room(model)
         kept, held_out = _split(data, validation, model.built.lead, borrow=origin is not None)
         start = [weight.detach().clone() for weight in model.parameters()]
         log = _train(model, origin, kept, held_out, training, resumption)
     except BaseException as error:  # a first fit that failed, or learned nothing, must not pass for one that did
-        if isinstance(error, QSWMError) or all(map(torch.equal, start, model.parameters())):
+        if isinstance(error, QSWMError) or _is_reservoir(model) or all(map(torch.equal, start, model.parameters())):
             for name, value in before.items():
                 setattr(model, name, value)
+        elif isinstance(error, KeyboardInterrupt) and model.calibrated:  # the best weights so far need their intervals
+            checked = None if held_out is None else model.conformed(held_out)
+            calibrate_errors(model.built, model.conformed(kept), checked, 0, model.architecture.seed)
         raise
     finally:
         model.train(model.training)
@@ -106,6 +113,10 @@ def fit_trajectories(
     if training.progress and log.notes:
         print(*log.notes, sep="\n", file=sys.stderr)
     return log
+
+
+def _is_reservoir(model: "QSWM") -> bool:
+    return model.core is not None and isinstance(model.backend, IsReservoir)
 
 
 def _built_from(model: "QSWM", data: Trajectories, resumption: Resumption | None) -> Origin:
@@ -136,7 +147,7 @@ def _sizing(data: Trajectories, validation: float | Trajectories | None) -> Traj
 
 def _with_hooks(model: "QSWM", training: Training, resumption: Resumption | None) -> Training:
     """The settings with the model bound to each callback, if an optimiser and callbacks can apply."""
-    if isinstance(model.built, HasLikelihood) or isinstance(model.backend, IsReservoir):
+    if isinstance(model.built, HasLikelihood) or _is_reservoir(model):
         raise QSWMError(f"The fit of {model.label} has no epochs of updates, so it takes no optimizer or callbacks.")
     if training.optimizer and resumption is not None:
         raise QSWMError("A checkpoint can't hold the state of your own optimizer. Save the model from a callback.")
@@ -168,7 +179,7 @@ def _train(
     calibrate(model, windows.data)
     if isinstance(core, HasLikelihood):
         return maximise(cast(Filter, core), windows.data, None if held_out is None else held_out.data, training, seed)
-    if isinstance(core.backend, IsReservoir):
+    if _is_reservoir(model):
         return _solve(model, origin, windows.data, None if held_out is None else held_out.data, training)
     if resumption is not None:
         resumption.course = Course(

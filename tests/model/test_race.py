@@ -8,7 +8,7 @@ from qswm_hybrid import QSWM, QSWMError, Trajectories, load_data
 from qswm_hybrid.data.seasons import find_season
 from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.evaluation import score
-from qswm_hybrid.training import resumption
+from qswm_hybrid.training import readout, resumption
 
 BRIEF = {"effort": 0.1, "progress": False}
 NOISE = np.random.default_rng(0).normal(size=300)
@@ -113,3 +113,61 @@ def test_with_a_baseline_a_gap_is_still_a_longer_forecast(mode):
 def test_a_baseline_that_cannot_apply_is_refused(settings, data, message):
     with pytest.raises(QSWMError, match=message):
         QSWM("gru", **settings).build_for(load_data(data))
+
+
+@pytest.mark.parametrize("season", [4, 11])
+def test_a_window_model_tries_its_season_and_trains_on_its_whole_history(season, monkeypatch):
+    shortfalls, loss = set(), WorldModel.loss
+
+    def watched(core, batch):
+        shortfalls.add(core.encoder.history - batch.history.shape[1])
+        return loss(core, batch)
+
+    monkeypatch.setattr(WorldModel, "loss", watched)
+    model = QSWM("classical", recurrent=False)
+    model.fit(record(np.resize(9 * NOISE[:season], 300) + TIME + NOISE / 10), effort=0.01, progress=False)
+    assert model.architecture.season == season
+    assert shortfalls == {0}
+
+
+def test_a_given_season_is_raced_with_changes_and_without():
+    log = QSWM("gru", season=12).fit(record(TIME + NOISE), effort=0.01, progress=False)
+    assert {entrant.split(",")[0] for entrant in log.race} == {"changes=False", "changes=True"}
+
+
+def test_a_reservoir_tries_changes_however_few_its_rounds():
+    model = QSWM("esn")
+    model.fit(record(TIME), epochs=1, progress=False)
+    assert model.rollout(record(TIME), 3).flatten().tolist() == pytest.approx([300, 301, 302], abs=0.01)
+
+
+def interrupt(monkeypatch, owner, name, call):
+    calls, original = iter(range(1, 10**6)), getattr(owner, name)
+
+    def interrupted(*arguments):
+        if next(calls) == call:
+            raise KeyboardInterrupt
+        return original(*arguments)
+
+    monkeypatch.setattr(owner, name, interrupted)
+
+
+def test_an_interrupted_race_leaves_a_model_with_measured_intervals(monkeypatch):
+    walk, model = record(np.cumsum(NOISE)), QSWM("gru", changes=True)
+    interrupt(monkeypatch, WorldModel, "loss", 40)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(walk, **BRIEF)
+    low, high = model.quantiles(walk, [0.16, 0.84], 1)
+    assert 0.8 < (high - low).item() / 2 < 1.6  # a step's deviation is 1
+
+
+def test_an_interrupted_reservoir_stays_as_it_was(monkeypatch):
+    data, new, fitted = record(NOISE), QSWM("esn"), QSWM("esn")
+    fitted.fit(data, epochs=1, progress=False)
+    expected = fitted.rollout(data, 3)
+    for model in (new, fitted):
+        interrupt(monkeypatch, readout, "judged", 3)
+        with pytest.raises(KeyboardInterrupt):
+            model.fit(record(TIME), progress=False)
+    assert new.core is None
+    assert fitted.rollout(data, 3).equal(expected)
