@@ -14,7 +14,7 @@ from qswm_hybrid.training.descent import descend
 MOST_WEIGHTS = 10_000
 _WINDOWS = 256
 _CHECKS_APART = 25  # iterations
-_PATIENCE = 4  # checks
+_PATIENCE = 10  # checks; the first steps often raise the validation error
 
 
 @torch.no_grad()
