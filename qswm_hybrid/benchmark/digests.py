@@ -17,6 +17,7 @@ import qswm_hybrid
 from qswm_hybrid.circuits.observables import pauli_sentence
 
 _LIBRARIES = ("torch", "numpy", "scipy", "gymnasium", "pennylane", "qiskit", "qiskit-aer")
+_CONSTANTS = (bool, int, float, complex, str, type(None))
 _PLAIN = (type(None), type(...), bool, int, float, complex, str, bytes, range, slice, np.generic, torch.dtype)
 _PACKAGE = Path(qswm_hybrid.__file__).parent
 
@@ -160,6 +161,16 @@ def _names(code: CodeType) -> Iterator[str]:
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
             yield from _names(inner)
+
+
+def users_constants() -> dict[str, dict[str, Any]]:
+    """The numbers and texts that each of the user's modules holds now. Some may have been set since it was read."""
+    modules = {name: module for name, module in sys.modules.copy().items() if isinstance(module, ModuleType)}
+    return {
+        name: {key: value for key, value in vars(module).items() if type(value) in _CONSTANTS and key[:2] != "__"}
+        for name, module in modules.items()
+        if name != "__main__" and _users_file(module)
+    }
 
 
 def _library_name(module: str, name: str) -> str:

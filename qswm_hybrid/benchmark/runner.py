@@ -2,11 +2,13 @@
 
 import os
 import pickle
+import sys
 import threading
 from collections import deque
 from collections.abc import Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
+from typing import Any
 
 import psutil
 from joblib import cpu_count
@@ -14,6 +16,7 @@ from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 from joblib.externals.loky.backend.reduction import dumps
 
 from qswm_hybrid.benchmark.cluster import on_cluster
+from qswm_hybrid.benchmark.digests import users_constants
 from qswm_hybrid.benchmark.runs import Record, Run, Task, execute
 from qswm_hybrid.benchmark.specs import ModelSpec, Protocol
 from qswm_hybrid.support.errors import QSWMError
@@ -80,7 +83,16 @@ def _end_with(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _execute(number: int, task: Task | None, model: ModelSpec, seed: int, protocol: Protocol) -> list[Record]:
+def _execute(
+    number: int,
+    task: Task | None,
+    model: ModelSpec,
+    seed: int,
+    protocol: Protocol,
+    constants: dict[str, dict[str, Any]],
+) -> list[Record]:
+    for name in constants.keys() & sys.modules.keys():  # a worker has imported the user's modules afresh
+        vars(sys.modules[name]).update(constants[name])
     if task is not None:
         _received[number] = task
     return execute(Run(_received[number], model, seed, protocol))
@@ -94,12 +106,13 @@ class _Worker:
         # multiprocessing, loky doesn't import the caller's script again, which therefore needs no `__main__` guard.
         self.pool = ProcessPoolExecutor(max_workers=1, env=_ONE_THREAD, initializer=_end_with, initargs=(os.getpid(),))
         self.sent: set[int] = set()
+        self.constants = users_constants()
 
     def submit(self, run: Run) -> Future[list[Record]]:
         number = id(run.task)
         task = None if number in self.sent else run.task
         self.sent.add(number)
-        return self.pool.submit(_execute, number, task, run.model, run.seed, run.protocol)
+        return self.pool.submit(_execute, number, task, run.model, run.seed, run.protocol, self.constants)
 
 
 def _in_workers(runs: Sequence[Run], count: int) -> Generator[tuple[int, list[Record]]]:

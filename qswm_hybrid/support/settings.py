@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Annotated, Any, ParamSpec, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, validate_call
@@ -15,13 +15,14 @@ R = TypeVar("R")
 Probability = Annotated[float, Field(ge=0, le=1)]
 
 
-def _explain(error: ValidationError, known: list[str]) -> QSWMError:
+def _explain(error: ValidationError, known: list[str], positional: Sequence[str] = ()) -> QSWMError:
     problems = error.errors()
     for problem in problems:
         if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
             return unknown("setting", problem["loc"][-1], known)
     first = problems[0]
-    name = str(first["loc"][0]) if first["loc"] else "settings"
+    place = first["loc"][0] if first["loc"] else "settings"
+    name = positional[place] if isinstance(place, int) and place < len(positional) else str(place)
     if isinstance(cause := first.get("ctx", {}).get("error"), QSWMError):
         return QSWMError(f"In {name}: {cause}") if first["loc"] else cause
     if first["type"].startswith("missing"):
@@ -51,7 +52,7 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
         try:
             return validated(*args, **kwargs)
         except ValidationError as error:
-            raise _explain(error, known) from None
+            raise _explain(error, known, list(inspect.signature(function).parameters)) from None
 
     return call
 
