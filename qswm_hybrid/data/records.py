@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import re
 from typing import Self
 
 import numpy as np
@@ -20,6 +21,13 @@ MAX_GATES = 20_000
 STATES = "01+-rl"
 REQUIRED = ("prepare", "observable")
 COLUMNS = ("prepare", "gates", "time", "observable", "value", "error", "shots")
+# How the name of a column may begin if it was meant as the first of these, where the table has none of them.
+_MISNAMED = {
+    ("time",): "t|tau|time|delay|wait|duration",
+    ("gates",): "gate|circuit|sequence",
+    ("error", "shots"): "err|error|stderr|std|sem|sigma|uncertainty",
+    ("shots", "error"): "shot|n_?shot|num_shot",
+}
 _LARGEST_VALUE = 2  # correcting for readout errors can take a mean past 1, but not this far
 
 
@@ -67,6 +75,7 @@ class Records:
         self._read_gates(table)
         self._read_errors(table, marks)
         if ignored := [name for name in table.names if name.casefold() not in COLUMNS]:
+            _refuse_misnamed(table, ignored)
             self.notes.append(f"Ignored the column(s) {', '.join(ignored)}.")
 
     def _read_gates(self, table: Table) -> None:
@@ -167,6 +176,16 @@ class Records:
         return f"Records({self.name!r}, rows={len(self)}, qubits={self.qubits}, gates={list(self.gates)})"
 
 
+def _refuse_misnamed(table: Table, ignored: list[str]) -> None:
+    for columns, start in _MISNAMED.items():
+        for name in ignored:
+            if re.match(f"({start})s?(?![a-z0-9])", name.casefold()) and not any(each in table for each in columns):
+                raise QSWMError(
+                    f"The column {name!r} would be ignored, and there is no column {columns[0]!r}. "
+                    f"Rename it to {columns[0]!r} if it is that, and otherwise leave it out."
+                )
+
+
 def _observables(column: pd.Series) -> np.ndarray:
     words = column.astype(TEXT).fillna("").str.upper()
     refuse(column, ~matches(words, "[IXYZ]+"), "isn't a Pauli word. Write one of I, X, Y and Z for each qubit.")
@@ -178,9 +197,13 @@ def _observables(column: pd.Series) -> np.ndarray:
 
 
 def _preparations(column: pd.Series, qubits: int) -> np.ndarray:
-    states = column.astype(TEXT).fillna("").str.lower()
-    if column.dtype.kind in "iu":  # pandas reads 01 as the number 1
-        states = states.str.zfill(qubits)
+    states = column.astype(TEXT).fillna("").str.lower().str.removeprefix("'")  # as `predict` writes + and -
+    refuse(
+        column,
+        matches(states, "-?[01]+") & (states.str.len() < qubits).to_numpy(dtype=bool),
+        f"is too short for {qubits} qubits. Spreadsheets and pandas turn both 01 and +1 into the number 1, so keep "
+        "the column as text: format its cells as text, give load_data the CSV file, or read it with dtype=str.",
+    )
     refuse(
         column,
         ~matches(states, f"[01+rl-]{{{qubits}}}"),

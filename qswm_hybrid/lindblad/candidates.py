@@ -120,6 +120,10 @@ class Search:
         hidden: list[Fit] = []
         if choices.hidden_levels != 1:
             hidden = self._hidden(plain[: plain.index(self.supported(plain)) + 1], choices, first, needed)
+        if hidden and not needed and (kept := self.supported(plain + hidden)) in hidden:
+            for fit in plain:
+                fit.borrow(kept, self.rng)
+                self._held_out.pop(fit, None)
         self.fits = sorted(hidden if needed else plain + hidden, key=lambda fit: fit.structure.parameter_count)
 
     def _require(self, structure: Structure) -> None:

@@ -36,6 +36,18 @@ class Estimates:
         table.insert(0, "term", list(self.structure.terms))
         return table.assign(frequency=table["estimate"] / np.pi)
 
+    def strengths(self) -> pd.DataFrame:
+        """For each qubit with several terms of its own, their root sum of squares, whatever their axis."""
+        return self._named(self._strengths, self.longest)
+
+    def _strengths(self, entries: np.ndarray) -> dict[tuple[int, str], np.ndarray]:
+        terms, found = self.structure.weights(entries)["terms"] / self.unit, {}
+        for qubit in range(self.structure.qubits):
+            own = {word: index for index, word in enumerate(self.structure.terms) if support(word) == (qubit,)}
+            if len(own) > 1:
+                found[qubit, ", ".join(own)] = np.sqrt((terms[..., list(own.values())] ** 2).sum(-1))
+        return found
+
     def decays(self) -> pd.DataFrame:
         rates = self._named(self._rates, self.longest)
         estimate, error, low, high = (rates[name].clip(lower=0) for name in COLUMNS[:4])

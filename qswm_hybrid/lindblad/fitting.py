@@ -10,6 +10,7 @@ import numpy as np
 from scipy import linalg
 
 from qswm_hybrid.lindblad.design import Design, Plan, blocks_of, work_of
+from qswm_hybrid.lindblad.gaps import gap_ends, turns
 from qswm_hybrid.lindblad.structure import Structure, Weights, entries_of, support
 from qswm_hybrid.tomography.optimiser import descend
 from qswm_hybrid.tomography.parts import Part
@@ -22,6 +23,7 @@ MOST_STARTS, LEAST_STARTS = 12, 2
 ENOUGH = 5  # starts that agree on an optimum, even if it doesn't explain the rows
 START_BUDGET = 1.5e8  # the starts times the work of a Jacobian
 ALARM = 3  # in sigma
+SLIPS = (1, -1, 2, -2, 3, -3, 5, -5, 8, -8, 13, -13)  # the whole turns that are tried across a gap
 EXACT = 1e-7  # residuals below this are taken for rounding
 
 
@@ -48,6 +50,7 @@ class Stage:
 
     The deviance is that of Gaussian noise whose scale is fitted too, so that one tolerance suits a model that explains
     the rows and one that doesn't, with errors or without. `length` is the rows' root-mean-square duration.
+    `beyond` is the mean duration of those after the last gap in the times, or 0 if there is no gap.
     """
 
     design: Design
@@ -55,6 +58,7 @@ class Stage:
     precisions: np.ndarray
     floor: float
     length: float
+    beyond: float
 
     def predict(self, parts: Sequence[Part]) -> np.ndarray:
         return self.design.means(entries_of(parts))
@@ -102,10 +106,13 @@ class Fit:
         """Ever longer times, ending with all. Each stage fixes the frequencies well enough not to slip in the next."""
         plan, values, errors = self.data
         durations = np.unique(plan.duration)
-        limit, limits = durations[:3][-1], []
-        while 0 < limit * 1.3 < durations[-1]:
-            limits.append(limit)
-            limit = max(durations[0] + (limit - durations[0]) * GROWTH, durations[durations > limit][0])
+        ends, limits = gap_ends(plan), []
+        origins = np.union1d(durations[:1], ends)
+        for origin, following in zip(origins, [*origins[1:], math.inf], strict=True):  # each gap starts them anew
+            limit, idle = durations[durations >= origin][:3][-1], origin * (origin in ends)
+            while 0 < idle + (limit - idle) * 1.3 < durations[-1] and limit < following:
+                limits.append(limit)
+                limit = max(origin + (limit - origin) * GROWTH, durations[durations > limit][0])
         stages = []
         for limit in [*limits, math.inf]:
             rows = np.flatnonzero(plan.duration <= limit)
@@ -113,7 +120,9 @@ class Fit:
             # A few rows can be fitted exactly, so an early stage stops at a likely level of noise.
             floor = self.data.floor if limit == math.inf else 1e-4 if errors is None else 1.0
             length = max(np.sqrt(np.mean(plan.duration[rows] ** 2)), 1)
-            stages.append(Stage(design, values[rows], self.data.precisions[rows], floor, length))
+            late = plan.duration[rows][plan.duration[rows] >= max(ends[ends <= limit], default=math.inf)]
+            beyond = late.mean() if len(late) else 0
+            stages.append(Stage(design, values[rows], self.data.precisions[rows], floor, length, beyond))
         return stages
 
     @property
@@ -152,19 +161,63 @@ class Fit:
                 break
         if smaller is not None and self.best.deviance > smaller.best.deviance:
             self._keep(self._finish(self._random(rng, inherited=smaller, scale=0.1 / self.ladder[-1].length)))
+        self._settle()
+
+    def borrow(self, larger: "Fit", rng: np.random.Generator) -> None:
+        """Start also from a larger structure's best terms, so that it can't win by a luckier search alone."""
+        stage, old = self.ladder[-1], larger.structure
+        weights = self._random(rng, inherited=larger, scale=0.1 / stage.length)
+        shifted = np.array([[word == each for word in self.structure.terms] for each in old.shifted])
+        for offset in [0, *old.offsets(larger.best.entries) @ shifted]:
+            parts = self._revived(weights | {"terms": weights["terms"] + offset}, stage)
+            parts, deviance = descend(parts, stage, tolerance=3, patience=1, steps=5)
+            if deviance < self.best.deviance - MARGIN:
+                self._keep(self._finish(self.structure.weights(entries_of(parts))))
+                self._settle()
+
+    def _settle(self) -> None:
+        """Try the optima that lie beside the best, and take the best of all to the bottom."""
+        stage = self.ladder[-1]
+        for weights in self._slips(self.structure.weights(self.best.entries), stage, SLIPS[:4]):
+            self._try(weights)
         self._mirror()
-        self._keep(Optimum(*descend(self.optima.pop(0).parts, self.ladder[-1], tolerance=0.01, patience=2)))
+        self._keep(Optimum(*descend(self.optima.pop(0).parts, stage, tolerance=0.01, patience=2)))
 
     def climb(self, weights: Weights) -> Optimum:
         """The optimum that the stages lead to from `weights`."""
         for stage in self.ladder[:-1]:
-            parts, _ = descend(self._revived(weights, stage), stage, tolerance=3, patience=1, steps=15)
+            parts, _ = descend(self._recounted(weights, stage), stage, tolerance=3, patience=1, steps=15)
             weights = self.structure.weights(entries_of(parts))
         return self._finish(weights)
 
+    def _slips(self, weights: Weights, stage: Stage, counts: Sequence[int]) -> Iterator[Weights]:
+        """Weights that differ by whole turns across the stage's gap, so that no descent leads from one to another."""
+        for turn in turns(self.structure.terms, weights["terms"]) if stage.beyond else ():
+            for count in counts:
+                terms = weights["terms"] + count * turn / stage.beyond
+                if abs(terms).max() <= np.pi / 2:
+                    yield weights | {"terms": terms}
+
+    def _recounted(self, weights: Weights, stage: Stage) -> list[Part]:
+        """The revived parts, with the number of turns across a gap that suits the stage best."""
+        if not stage.beyond:
+            return self._revived(weights, stage)
+
+        def misfit(weights: Weights) -> float:
+            return stage.deviance(stage.predict(self._revived(weights, stage)))
+
+        # A wrong count is hidden by a fast decay, which would leave nothing to tell the counts apart.
+        weights = weights | {"noise": weights["noise"].clip(max=1 / stage.beyond)}
+        for counts in (SLIPS, *[SLIPS[:2]] * 2 * len(self.structure.terms)):
+            best = min([weights, *self._slips(weights, stage, counts)], key=misfit)
+            if best is weights:
+                break
+            weights = best
+        return self._revived(weights, stage)
+
     def _finish(self, weights: Weights) -> Optimum:
         stage = self.ladder[-1]
-        return Optimum(*descend(self._revived(weights, stage), stage, tolerance=0.3, patience=2, steps=40))
+        return Optimum(*descend(self._recounted(weights, stage), stage, tolerance=0.3, patience=2, steps=40))
 
     def _revived(self, weights: Weights, stage: Stage) -> list[Part]:
         """The parts, moved off the extremes that few rows may have driven them to. At zero a rate has no gradient."""
@@ -196,7 +249,8 @@ class Fit:
             for name in ("terms", "noise"):
                 places = {label: place for place, label in enumerate(getattr(structure, name))}
                 for label, value in zip(getattr(old, name), known.pop(name), strict=True):
-                    weights[name][places[label]] = value
+                    if label in places:
+                        weights[name][places[label]] = value
             weights |= {name: value for name, value in known.items() if value.shape == structure.shapes[name]}
         return weights
 
@@ -219,9 +273,12 @@ class Fit:
             if (signs < 0).all():  # time runs backwards, so all that turns must turn the other way
                 for turning in (weights["shifts"], weights["detunings"], weights["phases"][0]):
                     turning *= -1
-            parts = self.structure.parts(weights)
-            if stage.deviance(stage.predict(parts)) < self.best.deviance + 300:
-                self._keep(Optimum(*descend(parts, stage, tolerance=0.3, patience=1, steps=10)))
+            self._try(weights)
+
+    def _try(self, weights: Weights) -> None:
+        stage, parts = self.ladder[-1], self.structure.parts(weights)
+        if stage.deviance(stage.predict(parts)) < self.best.deviance + 300:
+            self._keep(Optimum(*descend(parts, stage, tolerance=0.3, patience=1, steps=10)))
 
     def rivals(self) -> Iterator[np.ndarray]:
         """The entries of the other optima that the rows don't rule out."""

@@ -205,6 +205,12 @@ class System(nn.Module):
         vague += [f"{row.quantity} of qubit {row.qubit}" for row in decays.itertuples() if row.open]
         if vague:
             yield f"The records leave open: {', '.join(vague)}."
+        for row in self._estimates.strengths().itertuples():
+            if not row.open and row.low > 0 and set(vague) & set(row.quantity.split(", ")):
+                yield (
+                    f"The root sum of squares of {row.quantity} is {row.estimate:.6g} +- {row.error:.2g}, "
+                    f"a frequency of {row.estimate / math.pi:.6g} cycles. If you know the axis, give it in terms."
+                )
         if unsigned := [*terms.loc[terms["open"] == "sign", "term"]]:
             yield f"The records give the size but not the sign of {', '.join(unsigned)}."
 

@@ -21,8 +21,29 @@ def test_a_file_and_a_frame_give_the_same_records(tmp_path):
     assert (records.gates, list(records.duration)) == (("Gx:0", "Gy:1"), [0.5, 6])
     assert records.error[0] == pytest.approx(np.sqrt(1 - 0.25**2) / 10, rel=0.01)
     assert records.error[1] > 0.01  # though every shot agreed
-    assert load_data(pd.read_csv(path)).digest() == records.digest()
-    assert Records(pd.read_csv(io.StringIO(records.to_frame().to_csv(index=False)))).digest() == records.digest()
+    for source in (path, io.StringIO(records.to_frame().to_csv(index=False))):
+        assert Records(pd.read_csv(source, dtype={"prepare": str})).digest() == records.digest()
+
+
+def test_preparations_that_became_numbers_are_not_guessed(tmp_path):
+    path = written(tmp_path, "prepare,observable", "+0,XI", "+1,XI")
+    assert list(load_data(path).prepare) == ["+0", "+1"]
+    with pytest.raises(QSWMError, match="keep the column as text"):
+        load_data(pd.read_csv(path))
+
+
+def test_a_preparation_may_be_marked_as_text_for_a_spreadsheet(tmp_path):
+    assert list(load_data(written(tmp_path, "prepare,observable", "'+0,XI")).prepare) == ["+0"]
+
+
+@pytest.mark.parametrize(
+    ("name", "meant"), [("Time (us)", "time"), ("delay_ns", "time"), ("circuit", "gates"), ("stderr", "error")]
+)
+def test_a_misnamed_column_is_not_ignored(name, meant):
+    table = pd.DataFrame({"prepare": ["+"], "observable": "X", "temperature": 1, name: 1})
+    with pytest.raises(QSWMError, match=f"Rename it to '{meant}'"):
+        Records(table)
+    assert len(Records(table.assign(time=1, gates="Gx", shots=9))) == 1
 
 
 def test_a_decimal_comma_and_other_columns(tmp_path):

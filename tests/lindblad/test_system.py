@@ -9,6 +9,9 @@ from scipy.spatial.transform import Rotation
 from qswm_hybrid import QSWM, QSWMError, Records, load_data
 from qswm_hybrid.envs import ramsey
 from qswm_hybrid.lindblad import System
+from qswm_hybrid.lindblad.design import Plan, time_unit
+from qswm_hybrid.lindblad.fitting import Fit, Measured
+from qswm_hybrid.lindblad.structure import Structure
 from qswm_hybrid.pictures import plot_records
 
 TIME = np.linspace(0, 30, 61)
@@ -87,6 +90,40 @@ def test_the_unit_of_time_changes_only_the_units(unit):
     systems = [System.fit(Records(each), hidden_levels=1) for each in (table, table.assign(time=table["time"] * unit))]
     plain, scaled = (system.terms()[["estimate", "error"]] for system in systems)
     np.testing.assert_allclose(scaled * unit, plain, rtol=1e-3)
+
+
+@pytest.mark.parametrize("time", [np.linspace(20.2, 30.2, 41), np.r_[0, 31:46:0.5], np.r_[0:3:0.5, 40:43:0.5]])
+def test_no_turn_is_lost_in_a_gap_between_the_times(time):
+    turning = np.exp((4.6j - 1 / 40) * time)
+    system = System.fit(noisy({("+", "X"): turning.real, ("+", "Y"): turning.imag}, time), hidden_levels=1)
+    assert_near(system.terms(), 2.3)
+    assert system.terms()["error"].item() < 0.002
+
+
+def test_an_interval_reaches_over_the_turns_that_a_gap_leaves_open():
+    time = np.linspace(200, 201.5, 8)
+    system = System.fit(noisy({("+", "X"): np.cos(time), ("+", "Y"): np.sin(time)}, time, 0.05), hidden_levels=1)
+    assert system.terms()["error"].item() > np.pi / 200 / 2
+
+
+def test_a_fit_without_a_hidden_system_takes_over_a_better_frequency():
+    records, rng = noisy({("+", "X"): np.cos(2 * TIME), ("+", "Y"): np.sin(2 * TIME)}), np.random.default_rng(0)
+    data = Measured(Plan.of(records, {}, time_unit(records)), records.value, records.error)
+    plain, hidden = (Fit(Structure(qubits=1, terms=("Z",), noise=(), hidden_levels=n), data) for n in (1, 2))
+    plain.run(rng)
+    hidden.run(rng, plain)
+    weights = plain.structure.weights(plain.best.entries)
+    plain.optima = [plain._finish(weights | {"terms": 2 * weights["terms"]})]
+    assert not plain.explains
+    plain.borrow(hidden, rng)
+    assert plain.explains
+
+
+def test_a_rabi_frequency_is_given_though_its_axis_is_open():
+    system = System.fit(noisy({("0", "Z"): np.cos(1.6 * TIME)}), terms=["X", "Y"], noise="none", hidden_levels=1)
+    assert set(system.terms()["open"]) == {"value"}
+    (finding,) = (each for each in system.findings() if each.startswith("The root sum of squares of X, Y"))
+    assert float(finding.split()[9]) == pytest.approx(0.8, abs=1e-3)
 
 
 def test_a_drive_is_found_though_nobody_asked_for_it():
