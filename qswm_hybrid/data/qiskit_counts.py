@@ -81,4 +81,6 @@ def _row(counts: Mapping[str, float], bits: list[int], width: int) -> list[float
         if not re.fullmatch(f"[01]{{{width}}}", written):
             raise QSWMError(f"A key of its counts must have its {width} classical bit(s), and one is {key!r}.")
         row[int("".join(written[-1 - bit] for bit in bits), 2)] += count
+    if math.isclose(sum(row), 1, abs_tol=0.01) and any(count % 1 for count in row):
+        raise QSWMError("Its counts add up to 1, as probabilities do. Multiply them by the number of shots.")
     return row

@@ -43,3 +43,10 @@ def test_what_counts_cannot_hold_is_refused():
     plain.x(0)
     with pytest.raises(QSWMError, match="gates and then measurements"):
         Counts.from_qiskit([plain], [{"0": 1}])
+
+
+def test_probabilities_are_not_taken_for_one_shot():
+    circuit = QuantumCircuit(1)
+    circuit.measure_all()
+    with pytest.raises(QSWMError, match="Multiply them by the number of shots"):
+        Counts.from_qiskit([circuit], [{"0": 0.9, "1": 0.1}])
