@@ -84,12 +84,7 @@ def _end_with(parent: int) -> None:
 
 
 def _execute(
-    number: int,
-    task: Task | None,
-    model: ModelSpec,
-    seed: int,
-    protocol: Protocol,
-    constants: dict[str, dict[str, Any]],
+    number: int, task: Task | None, model: ModelSpec, seed: int, protocol: Protocol, constants: dict[str, Any]
 ) -> list[Record]:
     for name in constants.keys() & sys.modules.keys():  # a worker has imported the user's modules afresh
         vars(sys.modules[name]).update(constants[name])

@@ -14,7 +14,8 @@ from qswm_hybrid.training.descent import descend
 MOST_WEIGHTS = 10_000
 _WINDOWS = 256
 _CHECKS_APART = 25  # iterations
-_PATIENCE = 10  # checks; the first steps often raise the validation error
+_PATIENCE = 6  # checks
+_UNIT = 1e-3  # of the moves. The first has length 1, which in the weights' own units would leave every rollout astray
 
 
 @torch.no_grad()
@@ -24,47 +25,49 @@ def polish(core: WorldModel, windows: Windows, judge: Callable[[], float], itera
     A large model is left as it is, and so is one whose loss is random, as with shots.
     """
     own = [weight for weight in core.eval().parameters() if weight.requires_grad]
-    best = start = parameters_to_vector(own)
+    start = parameters_to_vector(own)
+    best = still = torch.zeros_like(start)
     batch = next(windows.shuffled(_WINDOWS, torch.Generator().manual_seed(seed)))
     if len(start) > MOST_WEIGHTS or not iterations or core.loss(batch) != core.loss(batch):
         return False
     scores = [judge()]
     done = 0
 
-    def adopt(weights: Tensor) -> None:
+    def adopt(move: Tensor) -> None:
+        weights = start + _UNIT * move
         for weight, values in zip(own, weights.split([weight.numel() for weight in own]), strict=True):
             weight.copy_(values.view_as(weight))
 
     @torch.enable_grad()
-    def slope(weights: Tensor) -> tuple[Tensor, Tensor]:
+    def slope(move: Tensor) -> tuple[Tensor, Tensor]:
         with torch.no_grad():
-            adopt(weights)
+            adopt(move)
         loss = core.loss(batch).double().log()
         gradient = parameters_to_vector(
             each.contiguous() for each in torch.autograd.grad(loss, own, materialize_grads=True)
         )
         if not gradient.isfinite().all():  # the line search then steps back
             return loss.new_tensor(100.0), torch.zeros_like(gradient)
-        return loss, gradient
+        return loss, _UNIT * gradient
 
-    def check(weights: Tensor) -> None:
+    def check(move: Tensor) -> None:
         nonlocal best
-        adopt(weights)
+        adopt(move)
         score = judge()
         if score < min(scores):
-            best = weights
+            best = move
         scores.append(score if math.isfinite(score) else math.inf)
 
-    def after(weights: Tensor) -> None:
+    def after(move: Tensor) -> None:
         nonlocal done
         done += 1
         if done % _CHECKS_APART == 0:
-            check(weights)
+            check(move)
             if min(scores[-_PATIENCE:]) > min(scores):
                 raise StopIteration
 
     try:
-        check(descend(slope, start, iterations, after))
+        check(descend(slope, still, iterations, after))
     finally:
         adopt(best)
-    return best is not start
+    return best is not still
