@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test notebooks lint gallery install
 
 demo: install
-	$(BIN)/qswm compare
+	$(BIN)/qswm suite --quick
 
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto

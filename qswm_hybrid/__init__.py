@@ -4,14 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from qswm_hybrid.benchmark import compare
+    from qswm_hybrid.benchmark import compare, suite
     from qswm_hybrid.data import Counts, Records, Trajectories
     from qswm_hybrid.model import QSWM
     from qswm_hybrid.support.errors import QSWMError
     from qswm_hybrid.tasks.loading import load_data
 
 __version__ = "0.2.0"
-__all__ = ["QSWM", "Counts", "QSWMError", "Records", "Trajectories", "compare", "load_data"]
+__all__ = ["QSWM", "Counts", "QSWMError", "Records", "Trajectories", "compare", "load_data", "suite"]
 
 _HOMES = {
     "QSWM": "model",
@@ -20,6 +20,7 @@ _HOMES = {
     "Records": "data",
     "Trajectories": "data",
     "compare": "benchmark",
+    "suite": "benchmark",
     "load_data": "tasks.loading",
 }
 

@@ -19,7 +19,11 @@ OPENING_ROW = "test=opening"  # the model as it was trained, on the data that `o
 def applies(condition: Mapping[str, Any], model: QSWM) -> bool:
     """Whether the model can run under one of `Protocol.conditions`."""
     backend = model.backend
-    return isinstance(backend, Simulated) and runs_on(backend, condition.get("simulator", backend.default_simulator))
+    if not isinstance(backend, Simulated):
+        return False
+    simulator = condition.get("simulator", backend.default_simulator)
+    as_tensors = simulator == "fused" != backend.default_simulator  # a native model has no gates there
+    return runs_on(backend, simulator) and not (as_tensors and condition.keys() & {"shots", "noise"})
 
 
 def under(condition: Mapping[str, Any], model: QSWM, seed: int) -> QSWM:

@@ -141,7 +141,7 @@ def model_specs(
     given = _given(shared)
     models = task.default_models([*given, *sweep]) if models is None else models
     specs: list[ModelSpec] = []
-    for model in _listed(models):
+    for model in listed(models):
         specs += [task.resolved(spec, backends) for spec in ModelSpec.expand(model, given, sweep)]
         require_few(len(specs))
     return specs
@@ -151,7 +151,7 @@ def any_radius(models: Models | None, shared: Mapping[str, Any], sweep: Mapping[
     """Whether some model has a radius, so that a held-out table is to be read with all of its own cells."""
     if models is None:
         return shared.get("radius") is not None or "radius" in sweep
-    specs = (spec for model in _listed(models) for spec in ModelSpec.expand(model, _given(shared), sweep))
+    specs = (spec for model in listed(models) for spec in ModelSpec.expand(model, _given(shared), sweep))
     return any(spec.settings.get("radius") is not None for spec in specs)
 
 
@@ -159,11 +159,12 @@ def _given(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if value is not None}
 
 
-def _listed(models: Models) -> Models:
-    listed = [models] if isinstance(models, str | Mapping) else models
-    if not isinstance(listed, Sequence) or not listed:
+def listed(models: Models) -> Models:
+    """One model or several, as a list."""
+    several = [models] if isinstance(models, str | Mapping) else models
+    if not isinstance(several, Sequence) or not several:
         raise QSWMError(f"models must be a list of one model or more, not {models!r}.")
-    return listed
+    return several
 
 
 def _learning_rates(protocol: Protocol, models: Sequence[ModelSpec], search: bool) -> tuple[float, ...] | None:

@@ -1,5 +1,6 @@
 """What a quantum model's controls show that its step, coherence and entanglement each add."""
 
+from collections.abc import Iterator
 from math import isnan
 from typing import Any
 
@@ -24,7 +25,23 @@ _WITH_NETWORKS = {NO_STEP, MATCHED, "frozen step"}  # only a model with an encod
 def findings(table: pd.DataFrame, pairs: Pairs | None = None) -> list[str]:
     """A paragraph for each model with controls on each task. See `verdicts` for the arguments."""
     several = table["task"].nunique() > 1
-    paragraphs = []
+    return [
+        f"{model}{f' on {task}' * several}: {' '.join(_sentences(controls, table[table['task'] == task]))}"
+        for task, model, controls in _against_controls(table, pairs)
+    ]
+
+
+def credited(table: pd.DataFrame, pairs: Pairs | None = None) -> dict[str, list[str]]:
+    """For each model with controls on one task, the ingredients that were shown to help."""
+    names = {NO_STEP: "the step", "dephased": "coherence"} | dict.fromkeys(INGREDIENTS["Entanglement"], "entangling")
+    return {
+        model: [name for label, name in names.items() if _creditable(controls) and _is(controls.get(label), "better")]
+        for _, model, controls in _against_controls(table, pairs)
+    }
+
+
+def _against_controls(table: pd.DataFrame, pairs: Pairs | None) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    """Each task and model that has controls, with the row of `verdicts` for each control's label."""
     for (task, model), found in verdicts(table, pairs).groupby(["task", "model"], sort=False):
         prefix = f"{model}{CONTROL}"
         rows = found[found["metric"] == headline(table[table["task"] == task]).name]
@@ -32,15 +49,17 @@ def findings(table: pd.DataFrame, pairs: Pairs | None = None) -> list[str]:
             row.baseline.removeprefix(prefix): row for row in rows.itertuples() if row.baseline.startswith(prefix)
         }
         if controls:
-            name = f"{model} on {task}" if several else model
-            paragraphs.append(f"{name}: {' '.join(_sentences(controls, table[table['task'] == task]))}")
-    return paragraphs
+            yield task, model, controls
+
+
+def _creditable(controls: dict[str, Any]) -> bool:
+    return _is(controls.get(NO_STEP), "better") or not controls.keys() & _WITH_NETWORKS
 
 
 def _sentences(controls: dict[str, Any], table: pd.DataFrame) -> list[str]:
     """`controls` has the row of `verdicts` for each control's label."""
     step = controls.get(NO_STEP)
-    creditable = _is(step, "better") or not controls.keys() & _WITH_NETWORKS
+    creditable = _creditable(controls)
     sentences = []
     if trivial := _near_trivial(next(iter(controls.values())).model, table):
         sentences.append(trivial)

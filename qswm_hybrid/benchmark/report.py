@@ -262,7 +262,8 @@ def _task_sweeps(tasks: Sequence[Task], table: pd.DataFrame) -> Iterator[Section
         yield Section(f"{metric} against the task's {setting}", _SWEPT, figure=figure)
 
 
-def _sweeps(models: Sequence[ModelSpec], table: pd.DataFrame) -> Iterator[Section]:
+def sweep_sections(models: Sequence[ModelSpec], table: pd.DataFrame) -> Iterator[Section]:
+    """For each swept setting, the score against it, and then the error at each horizon."""
     for setting in dict.fromkeys(setting for model in models for setting in model.swept):
         yield from _sweep(setting, [model for model in models if setting in model.swept], table)
 
@@ -303,7 +304,7 @@ def _rollouts(task: ForecastTask, records: Sequence[Record]) -> Section | None:
 
 def _tables(text: str, models: Sequence[ModelSpec], records: Sequence[Record]) -> list[Section | None]:
     table = tabulate(records)
-    return [_scores(text, table), _failures(records), _costs(records), *_sweeps(models, table)]
+    return [_scores(text, table), _failures(records), _costs(records), *sweep_sections(models, table)]
 
 
 @singledispatch

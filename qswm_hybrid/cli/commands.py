@@ -33,6 +33,7 @@ def qswm(
 
 
 for command in (
+    experiments.suite,
     experiments.compare,
     experiments.paper,
     models.fit,

@@ -1,4 +1,4 @@
-"""The commands that run many models: compare and paper."""
+"""The commands that run many models: compare, suite and paper."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -141,6 +141,10 @@ def compare(
         show_json(found | {"failures": failures, "results_csv": str(results), "report_html": str(report)})
     else:
         _show_comparison(table)
+    _end(failures, results, report)
+
+
+def _end(failures: list[dict[str, Any]], results: Path, report: Path) -> None:
     for failure in failures:
         tell("{model} on {task}, seed {seed} failed: {error}".format(**failure))
     tell(f"Wrote {results} and {report}")
@@ -166,6 +170,40 @@ def _show_comparison(table: "pd.DataFrame") -> None:
         for metric, own in found[found["task"] == task].groupby("metric", sort=False):
             title = f"Verdict on {metric}: paired 95% intervals, corrected for {len(found)} comparison(s)"
             _show(title, own[["model", "baseline", "difference", "interval", "verdict"]], numeric=False)
+
+
+def suite(
+    out: options.Folder = Path("results/suite"),
+    quick: Annotated[bool, Option("--quick", help="Three tasks and three seeds, in about two minutes.")] = False,
+    data: Annotated[
+        Path | None, Option(metavar="DIR", help="A folder to search for recorded systems and processors.")
+    ] = None,
+    models: Annotated[
+        list[str] | None, Option(metavar="A,B", help="Models to add, each perhaps with settings, as in channel:dim=8.")
+    ] = None,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
+    json: options.Json = False,
+) -> None:
+    """Run the standard tasks, and map where a quantum latent wins, ties or loses."""
+    from qswm_hybrid.benchmark.outputs import REPORT, RESULTS
+    from qswm_hybrid.benchmark.standard.standings import as_grid
+
+    results, report = out.expanduser() / RESULTS, out.expanduser() / REPORT
+    found = qswm_hybrid.suite(
+        out, quick=quick, data=data, models=model_list(models), workers=workers, scheduler=scheduler
+    )
+    failures = found.results.attrs["failures"]
+    if json:
+        written = {"failures": failures, "results_csv": str(results), "report_html": str(report)}
+        show_json({"map": found.map.to_dict("records"), "notes": found.notes} | written)
+    else:
+        _show("Each family against the best classical rival", as_grid(found.map))
+        for cell in found.map[found.map["ingredients"] != ""].itertuples():
+            print(printable(f"On {cell.task}, {cell.model} was shown to gain from: {cell.ingredients}."))
+        for note in found.notes:
+            tell(note)
+    _end(failures, results, report)
 
 
 def paper(

@@ -4,7 +4,7 @@ import inspect
 from typing import Annotated, Any
 
 from gymnasium.spaces import Space
-from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator
 from torch import nn
 
 from qswm_hybrid.backends.base import Backend
@@ -99,6 +99,13 @@ class Architecture(Settings):
     def lags(self) -> int:
         """The observations that the baseline looks back over."""
         return bool(self.changes) + (self.season or 0)
+
+    @field_validator("season", mode="before")
+    @classmethod
+    def _counts_steps(cls, season: Any) -> Any:
+        if season is True:
+            raise QSWMError("give the steps of a season, such as 12, or leave it out to have it found.")
+        return season
 
     def refuse(self, names: tuple[str, ...], reason: str) -> None:
         """Raise if any of these settings is switched on, since for `reason` it can't apply."""

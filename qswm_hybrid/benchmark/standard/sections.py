@@ -1,0 +1,74 @@
+"""The suite's report."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import pandas as pd
+
+from qswm_hybrid.benchmark import ingredients
+from qswm_hybrid.benchmark.report import Section, sweep_sections
+from qswm_hybrid.benchmark.results import notes_on, summarise
+from qswm_hybrid.benchmark.specs import UNDER
+from qswm_hybrid.benchmark.standard.chart import chart
+from qswm_hybrid.benchmark.standard.preset import Entry, Plan
+from qswm_hybrid.benchmark.verdict import headline, headline_scores, judged_on
+
+MAP = (
+    "Each cell sets one family's model against the classical model with the best mean score on that task. It wins or "
+    "loses where the difference is shown, paired by seed and with Holm's correction for the whole map. It ties where "
+    "the whole interval is within 0.01 of accuracy or of nll, or 5% of another score. Undecided means that these seeds "
+    "show none of those. An ingredient is named where the model was shown better than the control that lacks it."
+)
+_MEMORY = (
+    "One step ahead on the permutations, where 0 is guessing and 1 is certainty. A density matrix of side dim holds up "
+    "to dim squared real numbers, and the bilinear model's vector holds dim."
+)
+_CONDITIONS = (
+    "The trained circuit, scored again with 1,000 shots and with depolarising noise after each gate, on part of the "
+    "test data. The inspired models are no circuits, and the native ones run with noise only on Aer, which is too slow here."
+)
+
+
+def under_conditions(entries: Sequence[Entry], table: pd.DataFrame, cells: pd.DataFrame) -> pd.DataFrame:
+    """The hybrid model's mean score under each condition, beside its exact one and the rival's."""
+    found = []
+    for entry in (each for each in entries if each.experiment.protocol.conditions):
+        rows, model = table[table["task"] == entry.name], entry.columns["hybrid"]
+        cell = cells[(cells["task"] == entry.name) & (cells["family"] == "hybrid")].iloc[0]
+        judged = headline(rows)
+        if judged.horizon == "free":  # too long a run for shots
+            judged = judged._replace(horizon=max(entry.experiment.protocol.horizons or [1]))
+        means = headline_scores(rows, judged).mean()
+        line = {"task": entry.name, "standing": cell["standing"], "metric": judged.name}
+        scores = {"best classical": means[cell["rival"]], "exact": means[model]}
+        spec = next(each for each in entry.experiment.models if each.name == model)
+        for condition in entry.experiment.protocol.conditions:
+            label = f"noise {condition['noise']:g}" if condition["noise"] else "shots alone"
+            scores[label] = means.get(spec.under(condition).name, float("nan"))
+        found.append(line | {label: f"{score:.3g}" for label, score in scores.items()})
+    return pd.DataFrame(found)
+
+
+def _task(entry: Entry, table: pd.DataFrame, cells: pd.DataFrame) -> Section:
+    rows = table[(table["task"] == entry.name) & ~table["model"].str.contains(UNDER, regex=False)]
+    seeds = rows["seed"].nunique()
+    text = f"{entry.about} Judged on {judged_on(rows)[-1].name}. Mean ± standard deviation over {seeds} seeds."
+    own = cells[cells["task"] == entry.name]
+    verdicts = "; ".join(f"{cell.model}: {cell.verdict}" for cell in own.itertuples())
+    notes = [f"Against {own['rival'].iloc[0]}. {verdicts}.", *ingredients.findings(rows, entry.experiment.pairs)]
+    failed = [failure for failure in table.attrs["failures"] if failure["task"] == entry.name]
+    notes += ["{model}, seed {seed}, failed: {error}".format(**failure) for failure in failed]
+    summary = summarise(rows).drop(columns=["learning_rate", "depth", "two_qubit_gates"], errors="ignore")
+    return Section(entry.name, text, summary, numeric=True, notes=[*notes, *notes_on(table, entry.name), *entry.notes])
+
+
+def sections(plan: Plan, table: pd.DataFrame, cells: pd.DataFrame) -> Iterator[Section]:
+    """The map, score against the size of the memory, what shots and noise leave, and then each task's scores."""
+    yield Section("Where a quantum latent wins, ties or loses", MAP, figure=partial(chart, cells), notes=plan.absent)
+    if plan.memory is not None:
+        sweep = next(sweep_sections(plan.memory.models, table[table["task"] == plan.memory.tasks[0].name]))
+        yield replace(sweep, title="Score against the size of the memory", text=f"{_MEMORY} {sweep.text}")
+    if not (noisy := under_conditions(plan.entries, table, cells)).empty:
+        yield Section("What shots and noise leave", _CONDITIONS, noisy, numeric=True)
+    yield from (_task(entry, table, cells) for entry in plan.entries)
