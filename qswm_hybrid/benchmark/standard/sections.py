@@ -26,7 +26,7 @@ _MEMORY = (
 )
 _CONDITIONS = (
     "The trained circuit, scored again with 1,000 shots and with depolarising noise after each gate, on part of the "
-    "test data. The inspired models are no circuits, and the native ones run with noise only on Aer, which is too slow here."
+    "test data. The inspired models are no circuits, and the native ones take noise only on Aer, which is slow."
 )
 
 
