@@ -18,6 +18,7 @@ from qswm_hybrid.support.checkpoint import read_checkpoint, write_checkpoint
 SAVED = Path(__file__).parents[1] / "saved"
 EXPECTED = json.loads((SAVED / "format-1.json").read_text())
 CONTROLS = json.loads((SAVED / "controls" / "expected.json").read_text())
+FORMAT_2 = json.loads((SAVED / "format-2" / "expected.json").read_text())
 FIRST_RELEASE = ("complex", "density", "mps", "pennylane", "channel", "instrument", "classical", "gru", "linear", "hmm")
 FILTERS = ("instrument", "hmm")
 KINDS = [(name, name in FILTERS) for name in BACKENDS if not backend_class(name).recurrent]
@@ -43,6 +44,13 @@ def test_format_1_goes_on_opening(name):
     case = EXPECTED[name]
     result = QSWM.load(SAVED / f"format-1-{name}.qswm").rollout(**case["arguments"], probabilities=True)
     assert torch.allclose(result, torch.tensor(case["result"], dtype=result.dtype), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", FORMAT_2)
+def test_format_2_goes_on_opening(name):
+    case = FORMAT_2[name]
+    result = QSWM.load(SAVED / "format-2" / f"{name}.qswm").rollout(**case["arguments"], probabilities=True)
+    assert torch.allclose(result, torch.tensor(case["result"], dtype=result.dtype), atol=1e-4)
 
 
 @pytest.mark.parametrize("name", CONTROLS)
