@@ -22,6 +22,8 @@ def write(folder: Path) -> None:
     export(true_model("tiger"), folder / "tiger", history=[[0]], actions=[[0]])
     export(untrained("channel", dim=2, kraus=2, outcomes=2), folder / "channel", [[[1, 0]]], [[0, 1]], steps=2)
     export(untrained("pennylane", dim=4, depth=1, ancillas=0), folder / "hybrid", [[[1, 0]]], [[1]])
+    recurrent = untrained("pennylane", recurrent=True, dim=2, depth=1)
+    export(recurrent, folder / "recurrent", [[[1, 0], [0, 1]]], [[1]], past_actions=[[0]])
 
 
 if __name__ == "__main__":
