@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test notebooks lint gallery install
+.PHONY: demo test notebooks lint docs gallery install
 
-demo: install
+demo: .venv/runtime
 	$(BIN)/qswm suite --quick
 
 test: install
@@ -18,14 +19,22 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: install
+	$(BIN)/mkdocs build --strict
+
 gallery: install
 	$(BIN)/python circuits/gallery.py
 
-install: .venv/installed
+install: .venv/tools
 
-# torch comes first and pinned, so that nothing else pulls in another build of it.
-.venv/installed: pyproject.toml constraints.txt
+# What running needs. torch comes first and pinned, so that nothing else pulls in another build of it.
+.venv/runtime: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt torch==2.13.0
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(INSTALL) torch==2.13.0
+	$(INSTALL) --editable .
+	touch $@
+
+# What the checks and the manual need besides.
+.venv/tools: .venv/runtime
+	$(INSTALL) --editable ".[dev]"
 	touch $@

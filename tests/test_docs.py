@@ -1,6 +1,7 @@
 """The manual's Python samples run, in order within each page, beside the files that a reader is taken to have."""
 
 import re
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +10,17 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SAMPLE = re.compile(r'^```python\n(.*?)^```$(?:\n\n```text title="Output"\n(.*?)^```$)?', re.DOTALL | re.MULTILINE)
 
 
 def samples(page):
-    return re.findall(r"^```python\n(.*?)^```$", page.read_text(), re.DOTALL | re.MULTILINE)
+    """Each sample's code, and the output that the page shows for it, if any."""
+    return SAMPLE.findall(page.read_text())
+
+
+def without_numbers(text):
+    """The words of an output. Trained models give other digits on other processors."""
+    return re.sub(r"[-+]?\d[\d.,]*(e[-+]\d+)?", "NUMBER", text).split()
 
 
 @pytest.fixture
@@ -28,18 +36,24 @@ def readers_files(tmp_path, monkeypatch):
 
 @pytest.mark.usefixtures("readers_files")
 @pytest.mark.parametrize("page", [page for page in PAGES if samples(page)], ids=lambda page: page.name)
-def test_samples_run(page):
+def test_samples_run(page, capsys):
     names = {"__name__": "sample"}
-    for index, sample in enumerate(samples(page), 1):
-        exec(compile(sample, f"sample {index} of {page.name}", "exec"), names)
+    for index, (code, shown) in enumerate(samples(page), 1):
+        exec(compile(code, f"sample {index} of {page.name}", "exec"), names)
+        printed = capsys.readouterr().out
+        if shown:
+            assert without_numbers(printed) == without_numbers(shown)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", sorted(ROOT.glob("*.md")), ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
+    """The strict build of the site checks the links within the manual."""
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text()
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+@pytest.mark.parametrize("part", ["", ".diagnostics", ".evaluation", ".lindblad", ".pictures", ".planning"])
+def test_the_reference_has_every_public_name(part):
+    package = import_module(f"qswm_hybrid{part}")
+    lines = {line for page in (ROOT / "docs/reference").glob("*.md") for line in page.read_text().splitlines()}
+    assert [name for name in package.__all__ if f"::: {package.__name__}.{name}" not in lines] == []

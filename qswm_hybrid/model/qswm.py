@@ -324,7 +324,8 @@ class QSWM(nn.Module, Forecaster):
 
         Args:
             method: the name of one, such as "rollout" or "evaluate". "loss" includes the circuits of its gradient.
-            *args, **kwargs: that method's own.
+            *args: that method's arguments.
+            **kwargs: its keywords.
 
         >>> from qiskit.primitives import StatevectorSampler
         >>> model = QSWM("pennylane", observation_space=Discrete(2), history=1).on(StatevectorSampler(), shots=100)
