@@ -16,7 +16,7 @@ nav:
       - backends.md
       - statistics.md
       - limits.md
-  - Model something:
+  - Build models:
       - data.md
       - training.md
       - forecasting.md
@@ -26,12 +26,12 @@ nav:
       - spin-chains.md
       - planning.md
       - own-parts.md
-  - Compare models:
+  - Study models:
       - experiments.md
       - suite.md
       - paper.md
       - diagnostics.md
-  - Run circuits:
+  - Circuits:
       - simulators.md
       - export.md
   - Characterise a processor:
