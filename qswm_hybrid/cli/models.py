@@ -1,6 +1,7 @@
 """The commands on one model: fit, evaluate and predict."""
 
 import sys
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Annotated, Any, cast
@@ -83,42 +84,34 @@ def fit(
     train = load(data, describe=True, categorical=categorical, **roles, **layout)
     require_place(out)  # now, and not after the training
     if isinstance(train, Records):
-        _fit_system(ModelSpec.parse(backend or "lindblad", settings), train, seed, out, json)
+        _fit_processor(ModelSpec.parse(backend or "lindblad", settings), train, seed, out, json)
     elif isinstance(train, Counts):
-        _fit_device(ModelSpec.parse(backend or "channel", settings), train, seed, out, json)
+        _fit_processor(ModelSpec.parse(backend or "channel", settings), train, seed, out, json)
     else:
         _fit_forecaster(ModelSpec.parse(backend or "channel", settings), train, seed, out, device, json)
     tell(f"Wrote {out}")
 
 
-def _fit_device(spec: "ModelSpec", counts: "Counts", seed: int, out: Path, json: bool) -> None:
+def _fit_processor(spec: "ModelSpec", data: "Counts | Records", seed: int, out: Path, json: bool) -> None:
     from qswm_hybrid.benchmark.counts_task import fit_gates, gate_model
-    from qswm_hybrid.cli.devices import findings, show_findings
-
-    start = perf_counter()
-    model = fit_gates(gate_model(spec), counts, seed)
-    facts: dict[str, Any] = {"parameters": model.parameter_count, "fit_seconds": perf_counter() - start}
-    model.save(out)
-    facts |= findings(cast("GateSet", model.gate_set), counts)
-    if json:
-        show_json({"model": str(out), "backend": spec.name, **facts})
-    else:
-        show_findings(facts)
-
-
-def _fit_system(spec: "ModelSpec", records: "Records", seed: int, out: Path, json: bool) -> None:
     from qswm_hybrid.benchmark.records_task import fit_system, records_model
-    from qswm_hybrid.cli.devices import show_system, system_findings
+    from qswm_hybrid.cli.devices import findings, show_findings, show_system, system_findings
+    from qswm_hybrid.data import Counts
 
     start = perf_counter()
-    model = fit_system(records_model(spec), records, seed)
+    if isinstance(data, Counts):
+        model = fit_gates(gate_model(spec), data, seed)
+        describe, show = partial(findings, cast("GateSet", model.gate_set), data), show_findings
+    else:
+        model = fit_system(records_model(spec), data, seed)
+        describe, show = partial(system_findings, cast("System", model.system), data), show_system
     facts: dict[str, Any] = {"parameters": model.parameter_count, "fit_seconds": perf_counter() - start}
     model.save(out)
-    facts |= system_findings(cast("System", model.system), records)
+    facts |= describe()
     if json:
         show_json({"model": str(out), "backend": spec.name, **facts})
     else:
-        show_system(facts)
+        show(facts)
 
 
 def _fit_forecaster(spec: "ModelSpec", train: "Trajectories", seed: int, out: Path, device: str, json: bool) -> None:

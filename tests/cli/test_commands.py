@@ -54,7 +54,8 @@ def test_compare_prints_names_as_text_and_writes_its_files(qswm, tmp_path):
 
 
 def test_compare_tests_on_other_columns_of_the_same_file(qswm, tank):
-    line = f"compare tank.csv --observations level --actions pump --models linear {QUICK} --test-observations level2"
+    line = f"compare tank.csv --observations level --actions pump --models linear:history=4 {QUICK}"
+    line += " --test-observations level2"
     assert "--test-actions" in qswm(line, code=2).err
     table = pd.DataFrame(json.loads(qswm(f"{line} --test-actions pump2 --json").out)["results"])
     free = table[(table.model == "last value") & (table.metric == "rmse") & (table.horizon == "free")].value.item()

@@ -36,7 +36,8 @@ def test_each_output_is_the_least_squares_solution_on_the_rows_that_have_it():
 
 
 def test_it_finds_the_lags_of_a_linear_system_and_reaches_its_noise():
-    ridge, test = Ridge(record(*driven()), 8), record(*driven(seed=1))
+    """The record is long, since a short validation part widens the intervals of long forecasts on purpose."""
+    ridge, test = Ridge(record(*driven(5000)), 8), record(*driven(seed=1))
     scores = score(ridge, test, [1, 20])
     settled = NOISE * np.linalg.norm(lfilter([1], [1, -1.2, 0.5], np.eye(100)[0]))
     assert ridge.lags >= 5
