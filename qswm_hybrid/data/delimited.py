@@ -22,6 +22,7 @@ _SPACES = " "
 _CHUNK_CELLS = 500_000  # few Python strings are alive at once
 _NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?(\d{1,3}([.,]\d{3})+([.,]\d+)?|\d*[.,]?\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _COMMENT_MARK = re.compile(r"^[#%]+ *(?=[^\t;|,])")
+_JSON_START = re.compile(rb'\s*((\[\s*)*\{\s*"|\[\s*(\[|[-+.\de]+\s*,))')  # an object, or a list of lists or numbers
 
 
 def _read_utf8(path: Path, encoding: str | None) -> bytes:
@@ -157,6 +158,8 @@ def _read_body(body: bytes, separator: str, header: Header, width: int) -> list[
 def read_delimited(path: Path, wanted: Sequence[str], encoding: str | None, decimal: str | None) -> Table:
     """The table in a text file, which may be compressed."""
     content = _read_utf8(path, encoding)
+    if _JSON_START.match(content) and content[-100:].rstrip().endswith((b"]", b"}")):
+        raise QSWMError("JSON can't be read as a table. Save it as CSV, or pass what pandas.read_json makes of it.")
     raw = _first_lines(content)
     lines = [line.decode().removesuffix("\n") for line in raw]
     declared = re.fullmatch(r"sep=([\t;|,])", lines[0]) if lines else None  # Excel's way to name the separator

@@ -116,6 +116,21 @@ def test_a_foreign_file_is_explained(tmp_path, name, message):
         load_data(tmp_path / name)
 
 
+@pytest.mark.parametrize(
+    "layout",
+    [{}, {"indent": 2}, {"orient": "values"}, {"orient": "records"}, {"orient": "records", "lines": True}],
+)
+def test_json_is_named_as_the_cause(tmp_path, layout):
+    pd.DataFrame({"x": [1.5, 2.5, 4.0], "y": [0.5, 0.1, 0.7]}).to_json(tmp_path / "a.json", **layout)
+    with pytest.raises(QSWMError, match=r"JSON can't be read.*read_json"):
+        load_data(tmp_path / "a.json")
+
+
+def test_names_in_brackets_are_not_taken_for_json(tmp_path):
+    (tmp_path / "a.csv").write_text("[1],[mode]\n1.5,[on]\n2.5,[off]\n0.5,[on]\n")
+    assert load_data(tmp_path / "a.csv").columns.observations == ("[1]", "[mode]")
+
+
 def box(size):
     return Box(-np.inf, np.inf, (size,), np.float64)
 
