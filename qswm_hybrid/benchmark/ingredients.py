@@ -8,7 +8,7 @@ import pandas as pd
 
 from qswm_hybrid.benchmark.runs import TRIVIAL
 from qswm_hybrid.benchmark.specs import CONTROL
-from qswm_hybrid.benchmark.verdict import NEAR_SHARE, Pairs, headline, headline_scores, near_trivial, verdicts
+from qswm_hybrid.benchmark.verdict import NEAR_SHARE, Pairs, headline, headline_scores, near_trivial, signed, verdicts
 
 NO_STEP, MATCHED = "no step", "matched classical"
 INGREDIENTS = {"Coherence": ("dephased",), "Entanglement": ("no entangling gates", "product state")}
@@ -127,7 +127,7 @@ def _finding(ingredient: str, labels: tuple[str, ...], controls: dict[str, Any],
 
 
 def _evidence(label: str, row: Any) -> str:
-    interval = "in every seed" if isnan(row.low) else f"interval {row.low:+.3g} to {row.high:+.3g}"
+    interval = "in every seed" if isnan(row.low) else f"interval {signed(row.low)} to {signed(row.high)}"
     if row.seeds < 2:
         return row.verdict
-    return f'{row.metric} {row.difference:+.3g} against "{label}", {interval}'
+    return f'{row.metric} {signed(row.difference)} against "{label}", {interval}'

@@ -198,12 +198,17 @@ def verdicts(table: pd.DataFrame, pairs: Pairs | None = None, *, margin: float |
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
+def signed(number: float) -> str:
+    """A difference for reading. Zero has no sign, as at the end of an interval that Holm's correction cuts off."""
+    return f"{number:+.3g}" if number else "0"
+
+
 def as_text(found: pd.DataFrame) -> pd.DataFrame:
     """`verdicts` with its numbers written for reading."""
     ends = zip(found["low"], found["high"], strict=True)
     return found[["task", "model", "baseline", "metric"]].assign(
-        difference=["-" if isnan(mean) else f"{mean:+.3g}" for mean in found["difference"]],
-        interval=["-" if isnan(low) else f"{low:+.3g}\N{NBSP}to\N{NBSP}{high:+.3g}" for low, high in ends],
+        difference=["-" if isnan(mean) else signed(mean) for mean in found["difference"]],
+        interval=["-" if isnan(low) else f"{signed(low)}\N{NBSP}to\N{NBSP}{signed(high)}" for low, high in ends],
         seeds=found["seeds"],
         verdict=found["verdict"],
     )

@@ -5,7 +5,7 @@ from scipy import stats
 
 from qswm_hybrid import QSWMError
 from qswm_hybrid.benchmark.results import COLUMNS, summarise, tabulate
-from qswm_hybrid.benchmark.verdict import trivial_mark, verdicts
+from qswm_hybrid.benchmark.verdict import as_text, trivial_mark, verdicts
 
 TYPES = {
     "real": lambda x: {"rmse": -x, "rmse@free": x, "nll": -x},
@@ -132,3 +132,10 @@ def test_a_lead_that_comes_from_some_stretches_alone_is_not_shown(stretches, ver
     table = tabulate(runs)
     assert verdicts(table)["verdict"].item() == verdict
     assert verdicts(table[table["metric"] == "nrmse"])["verdict"].item() == "better"  # as the seeds alone have it
+
+
+def test_an_interval_that_holm_cuts_off_ends_at_a_zero_without_a_sign():
+    table = tabulate(records("bits", a=[0.1, 0.1, 0.1], b=[0.9, 0.91, 0.92], c=[0.17, 0.2, 0.23]))
+    shown = as_text(verdicts(table)).set_index("model")
+    assert shown.loc["c", "verdict"] == "better"
+    assert shown.loc["c", "interval"].split() == ["0", "to", "+0.207"]
