@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
-import numpy as np
-
-from qswm_hybrid.benchmark.runs import Record, Run, Task
+from qswm_hybrid.benchmark.lab_task import LabTask, share_of
+from qswm_hybrid.benchmark.runs import Record, Run
 from qswm_hybrid.benchmark.specs import Models, ModelSpec, Protocol
 from qswm_hybrid.data import Counts
 from qswm_hybrid.data.counts import parse_circuits
@@ -22,7 +21,6 @@ from qswm_hybrid.tomography.deviance import deviances
 DEFAULT_MODELS = ("channel", "unitary", "depolarised", "classical")
 
 _BACKENDS = ("channel", "instrument", "hmm")
-_OPTIONS = ("seeds", "workers", "scheduler", "progress", "reference")
 
 
 def gate_model(model: ModelSpec) -> ModelSpec:
@@ -47,24 +45,12 @@ def fit_gates(model: ModelSpec, data: Counts, seed: int) -> QSWM:
     return fitted
 
 
-def refuse_trajectory_options(task: Task, protocol: Protocol) -> None:
-    """Raise for any option that only a task of trajectories has a use for."""
-    if others := sorted(protocol.model_dump(exclude_defaults=True).keys() - set(_OPTIONS)):
-        raise QSWMError(f"{others[0]} applies to trajectories, and {task.name} holds {task.holds}.")
-
-
-def share_of(lengths: np.ndarray, share: int, shares: int) -> list[int]:
-    """The rows in one of so many shares, each spread evenly over the lengths."""
-    shuffled = np.random.default_rng(0).permutation(len(lengths))
-    return shuffled[lengths[shuffled].argsort(kind="stable")][share::shares].tolist()
-
-
 def _scores(deviance: float, test: Counts) -> dict[str, float]:
     return {"deviance": deviance, "circuits": float(len(test)), "deviance_per_circuit": deviance / len(test)}
 
 
 @dataclass(frozen=True)
-class CountsTask(Task):
+class CountsTask(LabTask):
     """Circuits to fit and circuits to predict.
 
     A fit is nearly deterministic, so seeds that only started it again would agree however little the data showed.
@@ -76,7 +62,6 @@ class CountsTask(Task):
     shares: int = 1
 
     holds = "counts"
-    has_learning_rates = False
 
     @classmethod
     def of(
@@ -112,18 +97,11 @@ class CountsTask(Task):
     def resolved(self, model: ModelSpec, backends: Mapping[str, type]) -> ModelSpec:
         return gate_model(model)
 
-    def lineup(self, models: Sequence[ModelSpec], controls: bool) -> tuple[ModelSpec, ...]:
-        return tuple(models)
-
     def prepared(self, lineup: Sequence[ModelSpec], protocol: Protocol) -> Self:
-        refuse_trajectory_options(self, protocol)
+        self.refuse_trajectory_options(protocol)
         if self.test is not None and len(self.test) < protocol.seeds:
             raise QSWMError(f"Each seed needs a test circuit of its own, and {self.test.name} has {len(self.test)}.")
         return replace(self, shares=protocol.seeds)
-
-    def pairs(self, models: Sequence[ModelSpec]) -> list[tuple[str, str]]:
-        """The first model meets each of the others."""
-        return [(models[0].name, other.name) for other in models[1:]]
 
     def work(self, run: Run) -> float:
         return len(self.data) * 16**self.data.qubits * (4 if run.model.settings.get("gates", "cptp") == "cptp" else 1)

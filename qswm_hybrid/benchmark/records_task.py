@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from qswm_hybrid.benchmark.counts_task import refuse_trajectory_options, share_of
+from qswm_hybrid.benchmark.lab_task import LabTask, share_of
 from qswm_hybrid.benchmark.records_network import network_forecast
-from qswm_hybrid.benchmark.runs import CONSTANT, LAST_VALUE, Record, Run, Task
+from qswm_hybrid.benchmark.runs import CONSTANT, LAST_VALUE, Record, Run
 from qswm_hybrid.benchmark.specs import Models, ModelSpec, Protocol
 from qswm_hybrid.data import Records
 from qswm_hybrid.lindblad import Choices
@@ -70,7 +70,7 @@ def fit_system(model: ModelSpec, data: Records, seed: int) -> QSWM:
 
 
 @dataclass(frozen=True)
-class RecordsTask(Task):
+class RecordsTask(LabTask):
     """Rows to fit and rows to forecast.
 
     Starts that find the same optimum would agree however little the data showed, so each seed is also scored on its own
@@ -82,7 +82,6 @@ class RecordsTask(Task):
     shares: int = 1
 
     holds = "records"
-    has_learning_rates = False
 
     @classmethod
     def of(
@@ -112,11 +111,8 @@ class RecordsTask(Task):
     def resolved(self, model: ModelSpec, backends: Mapping[str, type]) -> ModelSpec:
         return records_model(model)
 
-    def lineup(self, models: Sequence[ModelSpec], controls: bool) -> tuple[ModelSpec, ...]:
-        return tuple(models)
-
     def prepared(self, lineup: Sequence[ModelSpec], protocol: Protocol) -> Self:
-        refuse_trajectory_options(self, protocol)
+        self.refuse_trajectory_options(protocol)
         if len(self.test) < protocol.seeds:
             raise QSWMError(f"Each seed needs a test row of its own, and {self.test.name} has {len(self.test)}.")
         for model in lineup:
@@ -130,10 +126,6 @@ class RecordsTask(Task):
         """The parameters of the smallest master equation with memory, unless the model's settings leave that out."""
         choices = _choices(PRESETS["memory"] | model.settings)
         return smallest(choices, self.train.qubits, bool(self.train.gates)).parameter_count
-
-    def pairs(self, models: Sequence[ModelSpec]) -> list[tuple[str, str]]:
-        """The first model meets each of the others."""
-        return [(models[0].name, other.name) for other in models[1:]]
 
     def work(self, run: Run) -> float:
         return len(self.train) * self._like_size(run.model)
