@@ -36,9 +36,10 @@ from qswm_hybrid.data.packing import from_numpy
 from qswm_hybrid.data.spaces import as_tensor, parts, shape_of
 from qswm_hybrid.dynamics.belief import Belief
 from qswm_hybrid.model import QSWM
-from qswm_hybrid.networks.codecs import Codec, Reals
+from qswm_hybrid.networks.codecs import Codec
 from qswm_hybrid.networks.joint import Joint
 from qswm_hybrid.networks.modes import evaluating
+from qswm_hybrid.networks.reals import Reals
 from qswm_hybrid.support.errors import QSWMError, unknown
 from qswm_hybrid.support.files import require_writable, write_atomically
 

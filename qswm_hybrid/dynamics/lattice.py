@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from qswm_hybrid.dynamics.encoders import Mode, Network, Window
-from qswm_hybrid.networks.codecs import Categories, Codec
+from qswm_hybrid.networks.codecs import Codec
 from qswm_hybrid.networks.shaped import Form, Sight
+from qswm_hybrid.networks.symbols import Categories
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.memory import require_memory
 

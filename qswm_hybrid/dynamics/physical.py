@@ -13,7 +13,7 @@ from qswm_hybrid.data import Trajectories, Windows
 from qswm_hybrid.data.spaces import shape_of
 from qswm_hybrid.dynamics.encoders import Encoder, Mode
 from qswm_hybrid.dynamics.world_model import WorldModel
-from qswm_hybrid.networks.codecs import Reals
+from qswm_hybrid.networks.reals import Reals
 from qswm_hybrid.support.errors import QSWMError
 
 PURITY_TOLERANCE = 1e-3

@@ -14,8 +14,8 @@ from qswm_hybrid.data.sites import to_sites
 from qswm_hybrid.data.windows import Stretches
 from qswm_hybrid.dynamics.baseline import Baseline
 from qswm_hybrid.dynamics.belief import Belief, Origin, weights_of
-from qswm_hybrid.dynamics.consistency import compares, inconsistency, landmarks
 from qswm_hybrid.dynamics.encoders import Encoder, Mode
+from qswm_hybrid.dynamics.loss import rollout_loss
 from qswm_hybrid.dynamics.rollout import Rollout
 from qswm_hybrid.kernels import scan
 from qswm_hybrid.kernels.vetting import traceable
@@ -305,6 +305,21 @@ class WorldModel(nn.Module):
         end = replace(end, unseen=unseen[:, -1], settled=not feeds)
         return Rollout(self, features, taken, ahead, belief.lattice, outputs, noise, trace.views, end)
 
+    def follow(self, batch: Batch, shown: Tensor) -> Rollout:
+        """The steps after a history, with the targets that are `shown` observed. History and targets are one run."""
+        warm_up = batch.past_actions.shape[1]
+        shown = nn.functional.pad(shown, (0, 0, warm_up + 1, 0), value=True)
+        seen, present = self._marked(torch.cat([batch.history, batch.targets], 1), shown)
+        taken = self._taken(torch.cat([batch.past_actions, batch.actions], 1), len(seen))
+        belief = self._opened(batch.history, seen[:, 0], present[:, 0])
+        decodes = self.decodes_as_it_goes or self.baseline is not None or self.mode == "reencode"
+        keep: list[Kept] = ["features", "outputs"] if decodes else ["features"]
+        kept = self.run(belief, self._inputs(taken, seen[:, 1:], present[:, 1:]), keep).kept
+        ahead = self.ahead(belief.unseen, present[:, 1:].any(-1))[:, :-1]
+        features, taken, ahead = (each[:, warm_up:] for each in (kept["features"], taken, ahead))
+        outputs = kept["outputs"][:, warm_up:] if decodes else None
+        return Rollout(self, features, taken, ahead, belief.lattice, outputs)
+
     def run(
         self,
         belief: Belief,
@@ -441,65 +456,8 @@ class WorldModel(nn.Module):
         return Windows(data, self.encoder.history, horizon, openings=self.signals is not None)
 
     def loss(self, batch: Batch) -> Tensor:
-        """The mean loss per element and step of a rollout, which sees those of its targets that the batch shows."""
-        batch = batch.to(self.weight.device)
-        encoded = None
-        if batch.shown is not None:
-            rollout = self._filtered(batch, batch.shown)
-        elif self.training and self.consistency and compares(batch):
-            belief, encoded = self._landmarks(batch)
-            rollout = self.imagine(belief, batch.actions)
-        else:
-            rollout = self.imagine(self.start(batch.history, batch.past_actions, batch.known), batch.actions)
-        targets = to_sites(batch.targets, self.encoder.lattice_axes)
-        mask = batch.mask.repeat_interleave(rollout.lattice.numel(), 0) if rollout.lattice else batch.mask
-        loss = self.observations.loss(rollout.outputs, targets, mask, rollout.ahead)
-        if self.signals is not None:
-            loss = loss + self.signals.loss(rollout.features, rollout.taken, batch)
-        if encoded is not None:
-            loss = torch.add(loss, inconsistency(rollout.features, encoded, batch.mask), alpha=self.consistency)
-        return loss
-
-    def _filtered(self, batch: Batch, shown: Tensor) -> Rollout:
-        """The steps after a history, with the targets that are `shown` observed. History and targets are one run."""
-        warm_up = batch.past_actions.shape[1]
-        shown = nn.functional.pad(shown, (0, 0, warm_up + 1, 0), value=True)
-        seen, present = self._marked(torch.cat([batch.history, batch.targets], 1), shown)
-        taken = self._taken(torch.cat([batch.past_actions, batch.actions], 1), len(seen))
-        belief = self._opened(batch.history, seen[:, 0], present[:, 0])
-        decodes = self.decodes_as_it_goes or self.baseline is not None or self.mode == "reencode"
-        keep: list[Kept] = ["features", "outputs"] if decodes else ["features"]
-        kept = self.run(belief, self._inputs(taken, seen[:, 1:], present[:, 1:]), keep).kept
-        ahead = self.ahead(belief.unseen, present[:, 1:].any(-1))[:, :-1]
-        features, taken, ahead = (each[:, warm_up:] for each in (kept["features"], taken, ahead))
-        outputs = kept["outputs"][:, warm_up:] if decodes else None
-        return Rollout(self, features, taken, ahead, belief.lattice, outputs)
-
-    def _landmarks(self, batch: Batch) -> tuple[Belief, Tensor]:
-        """The belief after a batch's histories, and the features of all its `landmarks`.
-
-        They are encoded together, so the backend's operators are built once.
-        """
-        belief = self.start(*landmarks(batch))
-        state, features = self._read(belief)
-        if self.mode == "latent":
-            belief = replace(belief, state=state, settled=True)
-        return self.select(belief, torch.arange(len(batch.mask), device=features.device)), features
-
-    def _read(self, belief: Belief) -> tuple[Any, Tensor]:
-        """The `state` of a belief and its features, in one compiled step where the state is a row of numbers."""
-        backend = self.backend
-        flat = backend.flatten_state(belief.state)
-        if flat is None or not (traceable(backend) and traceable(self.encoder)):
-            state = self.state(belief)
-            return state, self.features(state)
-
-        def turn(carry: Sequence[Any], given: Sequence[Any]) -> tuple[list[Any], list[Tensor]]:
-            state = self.state(replace(belief, state=backend.unflatten_state(belief.state, carry[0]), recent=given[0]))
-            return [backend.flatten_state(state)], [self.features(state)]
-
-        (flat,), (features,) = scan(turn, [flat], [belief.recent[:, None]])
-        return backend.unflatten_state(belief.state, flat), features.squeeze(1)
+        """What training lowers."""
+        return rollout_loss(self, batch)
 
 
 class Stepless(WorldModel):

@@ -19,9 +19,11 @@ from qswm_hybrid.dynamics.world_model import Feedback, Watch, WorldModel
 from qswm_hybrid.evaluation.forecaster import Forecaster
 from qswm_hybrid.evaluation.states import quantum_terms, state_watch, steps_at_once
 from qswm_hybrid.evaluation.terms import Term, Terms
-from qswm_hybrid.networks.codecs import Bits, Categories, Codec, Reals
+from qswm_hybrid.networks.codecs import Codec
 from qswm_hybrid.networks.joint import Joint, Product
 from qswm_hybrid.networks.mixtures import Mixture
+from qswm_hybrid.networks.reals import Reals
+from qswm_hybrid.networks.symbols import Bits, Categories
 from qswm_hybrid.support.errors import QSWMError
 
 HORIZONS = (1, 2, 3, 5, 10, 20, 50)

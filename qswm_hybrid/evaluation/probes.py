@@ -8,7 +8,7 @@ from qswm_hybrid.data.sites import on_lattice, to_sites
 from qswm_hybrid.dynamics.replay import beliefs
 from qswm_hybrid.evaluation.forecaster import Forecaster
 from qswm_hybrid.evaluation.metrics import MAX_WINDOWS, error_terms
-from qswm_hybrid.networks.codecs import codec_for
+from qswm_hybrid.networks.choice import codec_for
 from qswm_hybrid.networks.layers import perceptron
 
 

@@ -11,7 +11,8 @@ from qswm_hybrid.dynamics.encoders import Encoder
 from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.evaluation.forecaster import Forecaster
 from qswm_hybrid.evaluation.lagged import Guess, SeasonAgo
-from qswm_hybrid.networks.codecs import Codec, codec_for
+from qswm_hybrid.networks.choice import codec_for
+from qswm_hybrid.networks.codecs import Codec
 from qswm_hybrid.support.errors import QSWMError
 
 

@@ -29,7 +29,8 @@ from qswm_hybrid.model.architecture import (
     for_window,
     is_recurrent,
 )
-from qswm_hybrid.networks.codecs import Codec, codec_for
+from qswm_hybrid.networks.choice import codec_for
+from qswm_hybrid.networks.codecs import Codec
 from qswm_hybrid.networks.convolutions import image_decoder, image_encoder
 from qswm_hybrid.networks.layers import perceptron, require_weights
 from qswm_hybrid.networks.shaped import Form, ShapedDecoder, ShapedEncoder, Sight

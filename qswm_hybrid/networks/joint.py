@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from torch.distributions import Distribution
 
 from qswm_hybrid.data.spaces import Part
-from qswm_hybrid.networks.codecs import Codec, Reals
+from qswm_hybrid.networks.codecs import Codec
+from qswm_hybrid.networks.reals import Reals
 
 
 def _side_by_side(values: Iterable[Tensor]) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from qswm_hybrid.data.images import channels_last
-from qswm_hybrid.networks.codecs import Reals, beyond_rounding
+from qswm_hybrid.networks.reals import Reals, beyond_rounding
 
 _VALUES_AT_ONCE = 2**22
 

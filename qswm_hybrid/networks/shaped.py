@@ -13,9 +13,10 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from qswm_hybrid.data.images import channels_last
-from qswm_hybrid.networks.codecs import Categories, Codec
+from qswm_hybrid.networks.codecs import Codec
 from qswm_hybrid.networks.layers import Activation, perceptron
 from qswm_hybrid.networks.modes import evaluating
+from qswm_hybrid.networks.symbols import Categories
 from qswm_hybrid.support.errors import QSWMError
 
 EncoderFactory = Callable[[tuple[int, ...], int], nn.Module]

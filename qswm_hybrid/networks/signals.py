@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from qswm_hybrid.data import Batch
-from qswm_hybrid.networks.codecs import Reals
 from qswm_hybrid.networks.layers import Activation, perceptron
+from qswm_hybrid.networks.reals import Reals
 
 _WIDTH = 64
 

@@ -11,8 +11,8 @@ from torch.nn import functional
 from qswm_hybrid.data import Trajectories
 from qswm_hybrid.data.sites import to_sites
 from qswm_hybrid.dynamics.world_model import WorldModel
-from qswm_hybrid.networks.codecs import Reals
 from qswm_hybrid.networks.mixtures import Mixture
+from qswm_hybrid.networks.reals import Reals
 from qswm_hybrid.networks.spread import BRANCHES, Layers, situation
 from qswm_hybrid.training.judging import rollouts
 

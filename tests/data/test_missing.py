@@ -11,7 +11,8 @@ from gymnasium.spaces import Discrete, MultiBinary, MultiDiscrete
 from qswm_hybrid import QSWM, QSWMError, Trajectories, load_data
 from qswm_hybrid.data import Columns, Windows
 from qswm_hybrid.evaluation import Constant, LastValue, score
-from qswm_hybrid.networks.codecs import Bits, Categories, Reals
+from qswm_hybrid.networks.reals import Reals
+from qswm_hybrid.networks.symbols import Bits, Categories
 
 NAN = math.nan
 QUICK = {"epochs": 1, "progress": False}

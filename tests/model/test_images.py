@@ -6,9 +6,9 @@ import torch
 from gymnasium.spaces import Box, MultiDiscrete
 
 from qswm_hybrid import QSWM, compare, load_data
-from qswm_hybrid.benchmark import report
+from qswm_hybrid.benchmark import task_sections
 from qswm_hybrid.data import Trajectories
-from qswm_hybrid.networks.codecs import codec_for
+from qswm_hybrid.networks.choice import codec_for
 from qswm_hybrid.networks.shaped import Form, ShapedDecoder, ShapedEncoder, Sight
 from qswm_hybrid.pictures import plot_forecast
 
@@ -79,8 +79,8 @@ def test_a_picture_shows_imagined_frames_below_the_true_ones():
 
 
 def test_the_report_shows_each_models_frames(tmp_path, monkeypatch):
-    films, draw = [], report.image_film
-    monkeypatch.setattr(report, "image_film", lambda *given: films.append(given) or draw(*given))
+    films, draw = [], task_sections.image_film
+    monkeypatch.setattr(task_sections, "image_film", lambda *given: films.append(given) or draw(*given))
     data = load_data("ball:size=8,episodes=10,steps=8")
     compare(data, ["complex:dim=4"], seeds=1, epochs=1, workers=1, progress=False, out=tmp_path)
     ((truth, rollouts, steps),) = films

@@ -10,9 +10,9 @@ import pandas as pd
 from qswm_hybrid.benchmark.experiment import Experiment, run_experiments
 from qswm_hybrid.benchmark.experiment_file import plan_experiment
 from qswm_hybrid.benchmark.outputs import REPORT, RESULTS
+from qswm_hybrid.benchmark.page import page
 from qswm_hybrid.benchmark.paper.models import BACKENDS
 from qswm_hybrid.benchmark.paper.sections import Findings
-from qswm_hybrid.benchmark.report import page
 from qswm_hybrid.benchmark.results import tabulate
 from qswm_hybrid.benchmark.spreadsheet import to_csv
 from qswm_hybrid.support.files import write_atomically

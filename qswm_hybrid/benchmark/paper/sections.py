@@ -9,7 +9,8 @@ import pandas as pd
 
 from qswm_hybrid.benchmark.experiment import Experiment
 from qswm_hybrid.benchmark.figures import lines
-from qswm_hybrid.benchmark.report import Section, verdict_section
+from qswm_hybrid.benchmark.page import Section
+from qswm_hybrid.benchmark.report import verdict_section
 from qswm_hybrid.benchmark.results import failures, tabulate
 from qswm_hybrid.benchmark.runs import CONSTANT, LAST_VALUE, Record
 from qswm_hybrid.benchmark.specs import with_values

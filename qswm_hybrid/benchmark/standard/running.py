@@ -62,7 +62,7 @@ def suite(
     table.attrs["notes"] = {task.name: task.notes for each in experiments for task in each.tasks}
     cells = standings(planned.entries, table)
     if folder is not None:
-        from qswm_hybrid.benchmark.report import page  # matplotlib is slow to import
+        from qswm_hybrid.benchmark.page import page  # matplotlib is slow to import
         from qswm_hybrid.benchmark.standard.sections import sections
 
         write_atomically(folder / RESULTS, to_csv(table))

@@ -7,11 +7,12 @@ from functools import partial
 import pandas as pd
 
 from qswm_hybrid.benchmark import ingredients
-from qswm_hybrid.benchmark.report import Section, sweep_sections
+from qswm_hybrid.benchmark.page import Section
 from qswm_hybrid.benchmark.results import notes_on, summarise
 from qswm_hybrid.benchmark.specs import UNDER
 from qswm_hybrid.benchmark.standard.chart import chart
 from qswm_hybrid.benchmark.standard.preset import Entry, Plan
+from qswm_hybrid.benchmark.sweep_sections import sweep_sections
 from qswm_hybrid.benchmark.verdict import headline, headline_scores, judged_on
 
 MAP = (

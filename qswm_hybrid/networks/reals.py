@@ -1,0 +1,165 @@
+"""The codec of real values."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+from torch.distributions import Distribution, Normal
+from torch.nn import functional
+
+from qswm_hybrid.networks.codecs import NEVER_SEEN, Codec, counted_ahead
+from qswm_hybrid.networks.layers import require_weights
+from qswm_hybrid.networks.mixtures import Mixture
+from qswm_hybrid.networks.spread import Layers, Measured, Spread
+from qswm_hybrid.support.errors import QSWMError
+
+
+def beyond_rounding(spread: Tensor, mean: Tensor) -> Tensor:
+    """The spread, or 0 where rounding of the mean could explain it."""
+    if not spread.isfinite().all():
+        raise QSWMError("Some values are too large to square in double precision. Give them in a larger unit.")
+    return torch.where(spread > 64 * torch.finfo(torch.float64).eps * mean.abs(), spread, 0)
+
+
+class Reals(Codec, Measured):
+    """Independent real values, standardised.
+
+    The head gives the means and learns them by squared error, so a model can't lower its loss by giving up on hard
+    steps. An element that never varied in training has a spread of 0: it enters as 0, and its forecast is the constant.
+
+    Attributes:
+        variance: (steps, size), of the errors at each distance ahead. It is a running mean while the model trains.
+        growth: (1, size), the power of the distance by which that goes on growing; or (0, size) until it is measured.
+        errors_by_state: what turns a Gaussian of that variance into a mixture that depends on the situation.
+    """
+
+    scaling: Tensor
+    variance: Tensor
+    growth: Tensor
+    measured = ("variance", "growth")
+    _heeds_constants = False
+
+    def __init__(self, shape: tuple[int, ...], horizon: int = 1) -> None:
+        super().__init__()
+        self.shape, self.size = shape, math.prod(shape)
+        require_weights(horizon, self.size)
+        # The mean and the spread are kept as the bits of doubles, which model.float() leaves alone: a signal that
+        # rides on a large offset would not survive single precision.
+        unit = torch.stack([torch.zeros(self.size), torch.ones(self.size)]).double()
+        self.register_buffer("scaling", unit.view(torch.int64) if self.size else unit.long())
+        self.horizon = horizon
+        self.register_buffer("variance", torch.ones(horizon, self.size))
+        self.register_buffer("growth", torch.zeros(0, self.size))
+        self.errors_by_state = Spread()
+
+    def real_parts(self) -> Iterator[tuple[slice, "Reals"]]:
+        yield slice(0, self.size), self
+
+    def expect(self, variance: Tensor, growth: Tensor, layers: Layers | None = None) -> None:
+        """Take errors as they were measured."""
+        self.variance = variance
+        self.growth = growth
+        self.errors_by_state.become(layers)
+
+    @property
+    def moments(self) -> Tensor:
+        """The mean and the standard deviation of the training values, of shape (2, size)."""
+        return self.scaling.view(torch.float64) if self.size else self.scaling.double()
+
+    @property
+    def spread(self) -> Tensor | None:
+        return self.moments[1].reshape(self.shape)
+
+    @property
+    def _unit(self) -> Tensor:
+        """What an encoding of 1 stands for. Where it is 0, the element is left out."""
+        spread = self.moments[1]
+        return torch.where(spread > 0, spread, 1) if self._heeds_constants else spread
+
+    def heed_constants(self) -> None:
+        self._heeds_constants = True
+
+    def calibrate(self, values: Tensor) -> None:
+        rows = values.reshape(-1, self.size).double()
+        mean = rows.nanmean(0)
+        spread = (rows - mean).square().nanmean(0).sqrt()
+        self.moments.copy_(torch.stack([mean, beyond_rounding(spread, mean)]))
+
+    def widen(self, values: Tensor) -> None:
+        mean, spread = self.moments
+        if not spread.all():
+            distance = (values.reshape(-1, self.size).to(mean) - mean).square().nanmean(0).sqrt()
+            distance = torch.where(distance.isnan(), 0, distance)  # these values have none of that element
+            spread.copy_(torch.where(spread > 0, spread, beyond_rounding(distance, mean)))
+
+    def constants(self) -> dict[int, float]:
+        mean, spread = self.moments.tolist()
+        return {index: mean[index] for index in range(self.size) if not spread[index]}
+
+    def encode(self, values: Tensor, dtype: torch.dtype) -> Tensor:
+        mean, unit = self.moments.unbind()
+        standardised = (self._rows(values).double() - mean) / (self._unit if self._heeds_constants else unit)
+        return standardised.nan_to_num(0, 0, 0).to(dtype)  # what is left out has been divided by 0
+
+    def feedback(self, outputs: Tensor) -> Tensor:
+        return outputs * (self._unit > 0).to(outputs.dtype)
+
+    def errors(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return functional.mse_loss(outputs, self.encode(targets, outputs.dtype), reduction="none")
+
+    def track(self, errors: Tensor, counted: Tensor, ahead: Tensor) -> None:
+        if self.errors_by_state.layers is not None:  # the states that it knew are changing
+            self.errors_by_state.become(None)
+        places = ahead.clamp(max=len(self.variance) - 1).flatten()
+        variance = self.variance
+        terms = torch.stack([errors, counted.to(errors.dtype)]).flatten(1, 2)
+        sums = variance.new_zeros(2, *variance.shape).scatter_add_(1, places[:, None].expand_as(terms), terms)
+        totals, counts = sums.unbind()
+        variance.lerp_(torch.where(counts > 0, totals / counts, variance), 0.05)
+
+    def expect_errors(self, squares: Tensor) -> None:
+        self.variance[:] = squares
+
+    def outputs_for(self, guess: Tensor, doubt: Tensor) -> Tensor:
+        return guess
+
+    def distribution(self, outputs: Tensor, ahead: Tensor | None = None) -> Normal:
+        mean, spread = self.moments
+        narrowest = 1e-6 * torch.where(mean == 0, 1, mean.abs())  # a density needs some width
+        deviation = torch.where(spread > 0, self.deviation(counted_ahead(outputs, ahead)) * spread, narrowest)
+        return Normal(self._elements(outputs * self._unit + mean), self._elements(deviation), validate_args=False)
+
+    def forecast(self, outputs: Tensor, ahead: Tensor, situations: Tensor) -> Distribution:
+        usual = self.distribution(outputs, ahead)
+        if (layers := self.errors_by_state.layers) is None:
+            return usual
+        shape = layers.mixture(situations)
+        weights, offsets, scales = (
+            self._elements(each.double()) for each in (shape.weights, shape.offsets, shape.scales)
+        )
+        return Mixture(usual.loc, weights, offsets * usual.scale[..., None], scales * usual.scale[..., None])
+
+    def drawn(self, outputs: Tensor, noise: Tensor, ahead: Tensor, situations: Tensor) -> Tensor:
+        if (layers := self.errors_by_state.layers) is None:
+            return outputs + noise
+        deviation = self.deviation(ahead)
+        uniform = torch.special.ndtr((noise / deviation).double())
+        return outputs + deviation * layers.mixture(situations).drawn(uniform).to(outputs.dtype)
+
+    def point(self, distribution: Distribution) -> Tensor:
+        return distribution.mean
+
+    def quantile(self, distribution: Distribution, level: Tensor) -> Tensor:
+        return distribution.icdf(level)
+
+    def deviation(self, ahead: Tensor) -> Tensor:
+        """The usual size of a standardised error at these distances, with a last axis for the elements."""
+        variance = self.variance[ahead.clamp(max=len(self.variance) - 1)]
+        if len(self.growth):
+            variance = variance * ((ahead[..., None] + 1) / len(self.variance)).clamp(min=1) ** self.growth[0]
+        variance = torch.where(ahead[..., None] >= NEVER_SEEN, self.variance.amax(0), variance)
+        return variance.clamp(min=1e-12).sqrt()
+
+    def perturbation(self, uniform: Tensor, ahead: Tensor) -> Tensor:
+        return torch.special.ndtri(uniform) * self.deviation(ahead)
