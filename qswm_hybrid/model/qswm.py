@@ -267,6 +267,8 @@ class QSWM(nn.Module, Forecaster):
     ) -> dict[str, float]:
         """The metrics of `evaluation.score`, `GateSet.evaluate` or `System.evaluate`, and the count of `parameters`."""
         data = as_data(data, self)
+        if isinstance(data, Counts | Records) and (horizons is not None or mode or first):
+            raise QSWMError("horizons, mode and first apply to trajectories, not to counts or records.")
         if isinstance(data, Records):
             if self.system is None:
                 raise QSWMError("The model wasn't fitted to records, so it can't be scored on them.")

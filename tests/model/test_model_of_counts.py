@@ -16,6 +16,8 @@ def test_a_model_of_counts_survives_saving_and_refuses_trajectories(tmp_path):
     assert loaded.evaluate(COUNTS)["deviance"] == log.best_loss
     with pytest.raises(QSWMError, match="counts"):
         loaded.fit(load_data("eca:episodes=4"))
+    with pytest.raises(QSWMError, match="apply to trajectories"):
+        loaded.evaluate(COUNTS, [3])
 
 
 @pytest.mark.parametrize(("settings", "message"), [({"backend": "gru"}, "backends channel"), ({"dim": 3}, "fix dim=2")])

@@ -15,7 +15,8 @@ _COLUMNS = ["task", "family", "model", "standing", "metric", "score", "rival", "
 
 
 def _standing(verdict: str) -> str:
-    if verdict.startswith("equal") or "both are perfect" in verdict or "the same score" in verdict:
+    same = "both are perfect" in verdict or "the same score" in verdict
+    if verdict.startswith("equal") or (same and "has no score" not in verdict):
         return TIES
     return WINS if verdict.startswith("better") else LOSES if verdict.startswith("worse") else OPEN
 
