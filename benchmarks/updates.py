@@ -53,7 +53,7 @@ class EnoughError(Exception):
 
 def timed_updates(data: Trajectories, settings: dict[str, Any]) -> dict[str, float]:
     """The seconds of a new fit until its first update is done, and the least of the next few."""
-    model = QSWM(**settings, history=HISTORY, horizon=STEPS).build_for(data)
+    model = QSWM(**settings, history=HISTORY, horizon=STEPS, consistency=0.1).build_for(data)
     stamps, shuffled = [time.process_time()], Windows.shuffled
 
     def stamped(*given: Any) -> Iterator[Any]:

@@ -78,8 +78,8 @@ class Training(Settings):
 
     @property
     def is_plain(self) -> bool:
-        """Whether these settings ask for one training, rather than a race."""
-        return bool(self.epochs or self.optimizer or self.callbacks)
+        """Whether these settings ask for one training, rather than a race, whose judge forecasts from everywhere."""
+        return bool(self.epochs or self.from_start or self.optimizer or self.callbacks)
 
 
 class Leg(NamedTuple):

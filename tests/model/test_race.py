@@ -49,7 +49,8 @@ def test_given_settings_are_kept():
     _, model, log = error_on_the_end(TIME + NOISE, changes=False, mode="latent", slow=False)
     assert (model.architecture.changes, model.architecture.mode, model.architecture.slow) == (False, "latent", False)
     assert all(entrant.startswith("random start") for entrant in log.race)
-    assert QSWM("density").fit(record(NOISE), epochs=1, progress=False).race == {}
+    for plain in ({"epochs": 1}, {"from_start": True, "effort": 0.01}):
+        assert QSWM("density").fit(record(NOISE), progress=False, **plain).race == {}
 
 
 @pytest.mark.parametrize("update", [30, 150])
