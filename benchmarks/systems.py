@@ -16,7 +16,8 @@ import pandas as pd
 import torch
 
 from qswm_hybrid import QSWM, Trajectories
-from qswm_hybrid.evaluation import LastValue, score
+from qswm_hybrid.evaluation import LastSeason, LastValue, score
+from qswm_hybrid.model import Ridge
 
 SYSTEMS = ["silverbox", "tanks", "emps"]
 SERIES = {"airline": "Passengers", "beijing_pm25": "pm2.5", "vix": "CLOSE", "line": None}
@@ -57,30 +58,43 @@ def coverage_by_level(model: QSWM, whole: Trajectories, first: int) -> str:
     return f"calm {held[windows[:, -2] < 20].double().mean():.3f}, wild {held[windows[:, -2] > 30].double().mean():.3f}"
 
 
-def line(folder: Path, name: str, backend: str, seed: int) -> str:
+def task(folder: Path, name: str) -> tuple[Trajectories, Trajectories, int, str]:
+    """The training and the test data, the observations before the first test value, and the metric."""
     if name in SYSTEMS:
-        train, test = system(folder, name)
-        lead, metric = WARM_UP, "rmse@free"
-    else:  # the test values are the last fifth, and a forecast may look back at the rows before them
-        test = series(folder, name)
-        train = test.split(0.8)[0]
-        lead, metric = int(train.lengths[0]), "rmse"
+        return *system(folder, name), WARM_UP, "rmse@free"
+    whole = series(folder, name)  # the test values are the last fifth, and a forecast may look back before them
+    train = whole.split(0.8)[0]
+    return train, whole, int(train.lengths[0]), "rmse"
+
+
+def rivals(folder: Path, name: str) -> str:
+    train, test, lead, metric = task(folder, name)
+    found = {"last value": LastValue(train, 1), "ridge": Ridge(train, min(lead, WARM_UP))}
+    if name == "airline":
+        found["last season"] = LastSeason(train, 12)
+    errors = (f"{label} {score(each, test, [1], lead=lead)[metric]:.4g}" for label, each in found.items())
+    return f"{name}: {', '.join(errors)}"
+
+
+def line(folder: Path, name: str, backend: str, seed: int) -> str:
+    train, test, lead, metric = task(folder, name)
     model = QSWM(backend, seed=seed)
     start = time.process_time()
     log = model.fit(train, progress=False)
     seconds = time.process_time() - start
     steps = [step for step in STEPS if lead + step < test.lengths[0]]
     scores = score(model, test, steps, lead=lead)
-    last = score(LastValue(train, 1), test, [1], lead=lead)[metric]
     held = " ".join(f"{scores[f'coverage@{step}']:.3f}" for step in steps)
     held += f"; {coverage_by_level(model, test, lead)}" if name == "vix" else ""
     won = next(iter(log.race))
-    return f"{name} | {backend} | {seed} | {scores[metric]:.4g} | {last:.4g} | {held} | {seconds:.0f} | {won}"
+    return f"{name} | {backend} | {seed} | {scores[metric]:.4g} | {held} | {seconds:.0f} | {won}"
 
 
 def main(folder: Path, records: list[str], models: list[str], seeds: list[int]) -> None:
     torch.set_num_threads(1)
-    print("record | model | seed | rmse | the last value's | coverage | fit, s | what won")
+    for name in records:
+        print(rivals(folder, name), flush=True)
+    print("record | model | seed | rmse | coverage | fit, s | what won")
     for name, seed, backend in product(records, seeds, models):
         print(line(folder, name, backend, seed), flush=True)
 
