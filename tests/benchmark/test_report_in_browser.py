@@ -57,7 +57,8 @@ def test_a_browser_shows_the_report_with_no_request_and_names_as_text(tmp_path):
         assert page.title() == page.inner_text("h1") == f"{SCRIPT}, {FORMULA}"
         assert page.locator("script").count() == 0
         assert page.locator("h2").first.inner_text() == "Verdict"
-        assert page.locator("section").first.locator("tbody th").all_inner_texts() == [SCRIPT] * 3 + [FORMULA] * 3
+        judged = [SCRIPT] * 9 + [FORMULA] * 3  # one record is judged at three horizons
+        assert page.locator("section").first.locator("tbody th").all_inner_texts() == judged
         assert page.get_by_role("cell", name=MARKUP).count() == 2
         assert page.locator(".note").first.inner_text().startswith(f"{SCRIPT}: The constant does")
         pictures = dict(page.evaluate("[...document.images].map(image => [image.alt, image.naturalWidth])"))
