@@ -83,6 +83,10 @@ def _end_with(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
+class _ForgottenError(Exception):
+    """The worker lacks a task that it was sent. loky replaces a process whose memory has grown much."""
+
+
 def _execute(
     number: int, task: Task | None, model: ModelSpec, seed: int, protocol: Protocol, constants: dict[str, Any]
 ) -> list[Record]:
@@ -90,6 +94,8 @@ def _execute(
         vars(sys.modules[name]).update(constants[name])
     if task is not None:
         _received[number] = task
+    if number not in _received:
+        raise _ForgottenError
     return execute(Run(_received[number], model, seed, protocol))
 
 
@@ -129,7 +135,12 @@ def _in_workers(runs: Sequence[Run], count: int) -> Generator[tuple[int, list[Re
         while busy:
             for future in wait(busy, return_when=FIRST_COMPLETED).done:
                 slot, position = busy.pop(future)
-                if (error := future.exception()) is None:
+                if isinstance(error := future.exception(), _ForgottenError):
+                    workers[slot].sent.clear()
+                    waiting.appendleft(position)
+                    start_next(slot)
+                    continue
+                if error is None:
                     records = future.result()
                 else:
                     workers[slot].pool.shutdown()
