@@ -15,7 +15,8 @@ class Baseline(nn.Module):
         both                x[t - 1] + x[t - s] - x[t - s - 1]
 
     Nothing here is learned. `levels` are the last `lags` encoded observations side by side, the oldest first. The
-    model's own forecast stands in for one that is missing.
+    model's own forecast stands in for one that is missing. They end in a flag for each entry, which is 1 while a real
+    value has had no level, as it has been missing since the episode began.
 
     Attributes:
         real: 1 for each entry of an encoding that is a real value. The others have a baseline of 0.
@@ -41,13 +42,24 @@ class Baseline(nn.Module):
         first = (self.lags - steps) * self.size
         return levels[:, first : first + self.size]
 
-    def open(self, first: Tensor) -> Tensor:
+    def open(self, first: Tensor, missing: Tensor) -> Tensor:
         """The levels after an episode's first observation, as if that had always been so."""
-        return first.repeat(1, self.lags)
+        return torch.cat([first.repeat(1, self.lags), missing * self.real], 1)
+
+    def unset(self, levels: Tensor) -> Tensor:
+        """1 for each entry that has no level yet."""
+        return levels[:, self.lags * self.size :]
+
+    def anchored(self, levels: Tensor, value: Tensor, holes: Tensor | None) -> Tensor:
+        """The levels moved to meet each entry's first value, which would otherwise be taken for a jump."""
+        unset = self.unset(levels)
+        first = unset if holes is None else unset * (1 - holes)
+        shift = first * (value - self.expected(levels))
+        return levels + torch.cat([*[shift] * self.lags, first * -1.0], 1)  # a compiled loop has no unary minus
 
     def push(self, levels: Tensor, value: Tensor) -> Tensor:
         """The levels after one more observation."""
-        return torch.cat([levels[:, self.size :], value], 1)
+        return torch.cat([levels[:, self.size : self.lags * self.size], value, self.unset(levels)], 1)
 
     def expected(self, levels: Tensor) -> Tensor:
         """The baseline of the next observation."""

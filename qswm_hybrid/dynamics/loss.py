@@ -30,6 +30,8 @@ def rollout_loss(model: "WorldModel", batch: Batch) -> Tensor:
     else:
         rollout = model.imagine(model.start(batch.history, batch.past_actions, batch.known), batch.actions)
     targets = to_sites(batch.targets, model.encoder.lattice_axes)
+    if model.baseline is not None and batch.shown is not None and batch.history[:, 0].isnan().any():
+        targets = _with_a_level(model, batch, batch.shown)
     mask = batch.mask.repeat_interleave(rollout.lattice.numel(), 0) if rollout.lattice else batch.mask
     loss = model.observations.loss(rollout.outputs, targets, mask, rollout.ahead)
     if model.signals is not None:
@@ -37,6 +39,13 @@ def rollout_loss(model: "WorldModel", batch: Batch) -> Tensor:
     if encoded is not None:
         loss = torch.add(loss, inconsistency(rollout.features, encoded, batch.mask), alpha=model.consistency)
     return loss
+
+
+def _with_a_level(model: "WorldModel", batch: Batch, shown: Tensor) -> Tensor:
+    """The targets, without those that come before any value of their element, as a baseline can't know them."""
+    before = model.observations.present(batch.history).any(1, keepdim=True)
+    seen = torch.cat([before, model.observations.present(batch.targets) & shown], 1)
+    return batch.targets.where((seen[:, :-1].cumsum(1) > 0).view_as(batch.targets), torch.nan)
 
 
 def _landmarks(model: "WorldModel", batch: Batch) -> tuple[Belief, Tensor]:

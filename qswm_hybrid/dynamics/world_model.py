@@ -160,7 +160,7 @@ class WorldModel(nn.Module):
         levels = first[:, :0]
         if self.baseline is not None:
             value = first[:, : self.baseline.size]
-            levels = self.baseline.open(value)
+            levels = self.baseline.open(value, self.observations.entries(~present))
             first = self._departed(levels, value, first, None)
         state, recent = self.encoder.open(self.backend, first)
         unseen = self.unseen_at_first(present)
@@ -338,6 +338,7 @@ class WorldModel(nn.Module):
         feeds = feeds or (inputs.holes is not None and self.mode == "reencode")
         listening = feeds or inputs.seen is not None
         decodes = feeds or "outputs" in keep or baseline is not None
+        anchors = baseline is not None and inputs.seen is not None and bool(baseline.unset(belief.levels).any())
         names = [name for name in get_args(Kept) if name in keep]
         flat = backend.flatten_state(belief.state)
         views, steps = {}, count(1)
@@ -360,6 +361,8 @@ class WorldModel(nn.Module):
             seen = now.seen
             if feeds or baseline is not None:
                 value = self._completed(found["features"], found["outputs"], now)
+                if anchors:
+                    levels = cast(Baseline, baseline).anchored(levels, value, now.holes)
                 if feeds:
                     seen = self.encoder.mark(value if baseline is None else baseline.departure(levels, value))
                 elif seen is not None:

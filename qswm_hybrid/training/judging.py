@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from qswm_hybrid.data import Batch, Trajectories, Windows
+from qswm_hybrid.dynamics.belief import Belief
 from qswm_hybrid.dynamics.replay import beliefs
 from qswm_hybrid.dynamics.rollout import Rollout
 from qswm_hybrid.dynamics.world_model import WorldModel
@@ -41,7 +42,17 @@ def rollouts(core: WorldModel, data: Trajectories, horizon: int, limit: int) -> 
     history = core.encoder.history
     windows = Windows(in_pieces(data, _PIECE, history), history, horizon).with_targets()
     for _, batch, belief in beliefs(core, windows, limit):
-        yield batch, core.imagine(belief, batch.actions)
+        yield knowable(core, batch, belief), core.imagine(belief, batch.actions)
+
+
+def knowable(core: WorldModel, batch: Batch, belief: Belief) -> Batch:
+    """Without the targets for which a baseline has no level yet. Their errors would outweigh all the others."""
+    if core.baseline is None or not (unset := core.baseline.unset(belief.levels) > 0).any():
+        return batch
+    codec = core.observations
+    owners = codec.entries(torch.arange(codec.elements, device=unset.device)[None, None])[0]
+    blind = unset.new_zeros(len(unset), codec.elements).scatter(1, owners.expand_as(unset), unset)
+    return batch._replace(targets=batch.targets.masked_fill(blind.view_as(batch.targets[:, :1]), torch.nan))
 
 
 def _free_runs(core: WorldModel, data: Trajectories) -> Forecasts:
@@ -49,7 +60,8 @@ def _free_runs(core: WorldModel, data: Trajectories) -> Forecasts:
     windows = Windows(data, core.encoder.history, _FREE_STEPS).with_targets()
     for batch in windows.chunks(limit=_FREE_RUNS, steps=2 * _FREE_RUNS * _FREE_STEPS):
         batch = batch.to(core.weight.device)
-        yield batch, core.imagine(core.start(batch.history, batch.past_actions), batch.actions)
+        belief = core.start(batch.history, batch.past_actions)
+        yield knowable(core, batch, belief), core.imagine(belief, batch.actions)
 
 
 def _log_error(core: WorldModel, forecasts: Forecasts) -> Tensor:

@@ -15,7 +15,7 @@ from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.training.calibration import calibrate_errors
 from qswm_hybrid.training.choosing import ROUNDS, Choice, choose
-from qswm_hybrid.training.judging import in_pieces, judged
+from qswm_hybrid.training.judging import in_pieces, judged, knowable
 from qswm_hybrid.training.loop import Training, TrainingLog, progress_bar
 from qswm_hybrid.training.regression import PENALTIES, USUAL_PENALTY, Regression, calibration_steps
 
@@ -41,9 +41,10 @@ def _regression(core: WorldModel, windows: Windows) -> Regression:
     limit = _MOST_VALUES // (core.backend.feature_size + codec.size)
     for _, batch, belief in beliefs(core, windows, limit):
         rollout = core.imagine(belief, batch.actions)
-        said, encoded = core.head(rollout.features), codec.encode(batch.targets, torch.float64)
+        coming = knowable(core, batch, belief).targets
+        said, encoded = core.head(rollout.features), codec.encode(coming, torch.float64)
         targets = torch.where(real, said + (encoded - rollout.outputs) / unit, (encoded > 0.5).double() - 0.5)
-        targets = targets.where(codec.entries(codec.present(batch.targets)), torch.nan)
+        targets = targets.where(codec.entries(codec.present(coming)), torch.nan)
         found.append([each[:, 0] for each in (rollout.features, targets, said.where(real, 0))])
     features, targets, stand_in = map(torch.cat, zip(*found, strict=True))
     return Regression(features.nan_to_num(0, 0, 0), targets, stand_in.nan_to_num(0, 0, 0))

@@ -172,3 +172,15 @@ def test_an_interrupted_reservoir_stays_as_it_was(monkeypatch):
             model.fit(record(TIME), progress=False)
     assert new.core is None
     assert fitted.rollout(data, 3).equal(expected)
+
+
+@pytest.mark.parametrize("missing", [3, 12])
+def test_a_series_that_opens_with_a_gap_takes_its_level_from_its_first_value(missing):
+    values = 10 * TIME + np.resize([0, 3, 1, 2], 300) + NOISE
+    values[:missing] = np.nan
+    model = QSWM("gru", changes=True, season=4)
+    model.fit(record(values), epochs=3, progress=False)
+    low, high = model.quantiles(record(values), [0.16, 0.84], 1)
+    assert (high - low).item() / 2 < 4  # the baseline's own error is 2
+    near, far = (model.rollout(record(values[:20] + level), 8) - level for level in (0, 1000))
+    torch.testing.assert_close(near, far, atol=0.02, rtol=0)
