@@ -67,11 +67,8 @@ class CountsTask(LabTask):
     def of(
         cls, name: str, data: Counts, test: Counts | None, validation: Counts | None, shifted: dict[str, Counts]
     ) -> Self:
-        if validation is not None or shifted:
-            raise QSWMError(f"{name} holds counts, which take no validation or shifted data.")
+        cls.require_plain(name, data, test, validation, shifted)
         if test is not None:
-            if test.qubits != data.qubits:
-                raise QSWMError(f"{test.name} is of {test.qubits} qubit(s), and {data.name} of {data.qubits}.")
             with located(test.name):
                 parse_circuits(test.gates, data.gates, data.qubits)
         return cls(name, data, test)

@@ -6,6 +6,7 @@ import numpy as np
 
 from qswm_hybrid.benchmark.runs import Task
 from qswm_hybrid.benchmark.specs import ModelSpec, Protocol
+from qswm_hybrid.data import Counts, Records
 from qswm_hybrid.support.errors import QSWMError
 
 _OPTIONS = ("seeds", "workers", "scheduler", "progress", "reference")
@@ -15,6 +16,16 @@ class LabTask(Task):
     """Measurements of a quantum system, whose models have no controls and no learning rates."""
 
     has_learning_rates = False
+
+    @classmethod
+    def require_plain(
+        cls, name: str, data: Counts | Records, test: Counts | Records | None, validation: object, shifted: object
+    ) -> None:
+        """Refuse validation and shifted data, and test data of other qubits."""
+        if validation is not None or shifted:
+            raise QSWMError(f"{name} holds {cls.holds}, which take no validation or shifted data.")
+        if test is not None and test.qubits != data.qubits:
+            raise QSWMError(f"{test.name} is of {test.qubits} qubit(s), and {data.name} of {data.qubits}.")
 
     def lineup(self, models: Sequence[ModelSpec], controls: bool) -> tuple[ModelSpec, ...]:
         return tuple(models)

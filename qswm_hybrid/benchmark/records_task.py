@@ -87,10 +87,7 @@ class RecordsTask(LabTask):
     def of(
         cls, name: str, data: Records, test: Records | None, validation: Records | None, shifted: dict[str, Records]
     ) -> Self:
-        if validation is not None or shifted:
-            raise QSWMError(f"{name} holds records, which take no validation or shifted data.")
-        if test is not None and test.qubits != data.qubits:
-            raise QSWMError(f"{test.name} is of {test.qubits} qubit(s), and {data.name} of {data.qubits}.")
+        cls.require_plain(name, data, test, validation, shifted)
         return cls(name, *(data.split(FITTED_SHARE) if test is None else (data, test)))
 
     @property

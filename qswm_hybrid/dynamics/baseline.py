@@ -32,9 +32,7 @@ class Baseline(nn.Module):
         self.changes = changes
         self.season = season
         self.lags = changes + (season or 0)
-        real = torch.zeros(self.size)
-        for entries, _ in observations.real_parts():
-            real[entries] = 1
+        real = observations.real_entries().to(torch.get_default_dtype())
         self.register_buffer("real", real, persistent=False)
         self.register_buffer("scale", torch.ones(self.size))
 

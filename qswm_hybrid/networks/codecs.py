@@ -43,6 +43,13 @@ class Codec(nn.Module, ABC):
         """The entries of an encoding that are standardised real values, with their codecs."""
         return iter(())
 
+    def real_entries(self) -> Tensor:
+        """For each entry of an encoding, whether it is a real value rather than an indicator of a symbol."""
+        real = torch.zeros(self.size, dtype=torch.bool)
+        for entries, _ in self.real_parts():
+            real[entries] = True
+        return real
+
     def calibrate(self, values: Tensor) -> None:
         """Take any scaling from the training values, of shape (steps, *shape)."""
 

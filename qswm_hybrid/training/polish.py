@@ -19,8 +19,8 @@ _UNIT = 1e-3  # of the moves. The first has length 1, which in the weights' own 
 
 
 @torch.no_grad()
-def polish(core: WorldModel, windows: Windows, judge: Callable[[], float], iterations: int, seed: int) -> bool:
-    """Descend on the logarithm of the loss, keep the weights that `judge` scores lowest, and say if they are new.
+def polish(core: WorldModel, windows: Windows, judge: Callable[[], float], iterations: int, seed: int) -> None:
+    """Descend on the logarithm of the loss, and keep the weights that `judge` scores lowest.
 
     A large model is left as it is, and so is one whose loss is random, as with shots.
     """
@@ -29,7 +29,7 @@ def polish(core: WorldModel, windows: Windows, judge: Callable[[], float], itera
     best = still = torch.zeros_like(start)
     batch = next(windows.shuffled(_WINDOWS, torch.Generator().manual_seed(seed)))
     if len(start) > MOST_WEIGHTS or not iterations or core.loss(batch) != core.loss(batch):
-        return False
+        return
     scores = [judge()]
     done = 0
 
@@ -70,4 +70,3 @@ def polish(core: WorldModel, windows: Windows, judge: Callable[[], float], itera
         check(descend(slope, still, iterations, after))
     finally:
         adopt(best)
-    return best is not still

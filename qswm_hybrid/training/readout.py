@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 from typing import cast
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from qswm_hybrid.backends.base import IsReservoir
 from qswm_hybrid.data import Trajectories, Windows
@@ -26,17 +26,9 @@ _KEPT_REGRESSIONS = 32
 _SHARPNESS = (2.0, 4.0, 8.0, 16.0, 32.0)  # from a regression on indicators to logits
 
 
-def _is_real(core: WorldModel) -> Tensor:
-    """For each entry of an encoded observation, whether it is a real value rather than an indicator of a symbol."""
-    real = torch.zeros(core.observations.size, dtype=torch.bool, device=core.weight.device)
-    for entries, _ in core.observations.real_parts():
-        real[entries] = True
-    return real
-
-
 def _regression(core: WorldModel, windows: Windows) -> Regression:
     """From the features of each step, once the model has seen all before it, to what its head should have said."""
-    codec, real, found = core.observations, _is_real(core), []
+    codec, real, found = core.observations, core.observations.real_entries().to(core.weight.device), []
     unit = 1 if core.baseline is None else core.baseline.scale
     limit = _MOST_VALUES // (core.backend.feature_size + codec.size)
     for _, batch, belief in beliefs(core, windows, limit):
@@ -53,7 +45,7 @@ def _regression(core: WorldModel, windows: Windows) -> Regression:
 def _read_out(core: WorldModel, regression: Regression, penalty: float, sharpness: float) -> None:
     layer = cast(nn.Linear, core.head)
     matrix, bias = regression.solved(penalty)
-    gain = torch.where(_is_real(core).cpu(), 1, sharpness)
+    gain = torch.where(core.observations.real_entries(), 1, sharpness)
     layer.weight.copy_(gain[:, None] * matrix)
     layer.bias.copy_(gain * bias)
 
@@ -113,7 +105,7 @@ def fit_readout(
 
     start = usual | {"penalty": USUAL_PENALTY, "sharpness": _SHARPNESS[2]}
     options = {"penalty": PENALTIES, **reservoir.scales_to_try()}
-    options |= {} if _is_real(core).all() else {"sharpness": _SHARPNESS}
+    options |= {} if core.observations.real_entries().all() else {"sharpness": _SHARPNESS}
     tried, rounds = (changes[:1], 0) if validation is None else (changes, settings.epochs or ROUNDS)
     with progress_bar(settings) as bar:
         bar.add_task("Choosing the reservoir's scales", total=None)
