@@ -13,9 +13,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from qswm_hybrid.data.assembly import assemble
 from qswm_hybrid.data.compressed import require_modest
 from qswm_hybrid.data.delimited import read_delimited
-from qswm_hybrid.data.grid import HEAD_ROWS, TOO_LARGE, Table, assemble, fold, joined, tidy, typed
+from qswm_hybrid.data.grid import HEAD_ROWS, TOO_LARGE, Table, fold, joined, tidy, typed
 from qswm_hybrid.data.headers import find_header, reach, too_many_values
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.memory import require_memory
@@ -40,7 +41,7 @@ def from_frame(frame: pd.DataFrame | pd.Series) -> Table:
     columns = [
         typed(pd.Series(values.array, rows, name=tidy(str(name)))) for name, values in chain(index, frame.items())
     ]
-    return assemble(columns, spacing=False)
+    return assemble(columns, "steps")
 
 
 def _as_text(row: Sequence[object]) -> list[str]:
@@ -51,16 +52,19 @@ def _from_sheet(sheet: Any, wanted: Sequence[str]) -> Table:
     header = find_header([_as_text(row) for row in islice(sheet.values, HEAD_ROWS)], wanted)
     width = len(header.names)
     rows = {}
+    bare = width == 1  # a row of empty cells is like one of bare separators, and a row of no cells like a blank line
     for number, row in enumerate(islice(sheet.values, header.skipped, None), header.skipped + 1):
         if any(_as_text(row[width:])):
             raise too_many_values(number, reach(_as_text(row)), header.names)
-        if row.count(None) < len(row) or width == 1:
+        if row.count(None) < len(row):
             rows[number] = (*row[:width], *[None] * (width - len(row)))
+        elif row:
+            bare = True
         if number % 10_000 == 0:
             require_memory(64 * len(rows) * width, "This workbook", TOO_LARGE)
     frame = pd.DataFrame(list(rows.values()), index=list(rows), columns=range(width), dtype=object)
     columns = [typed(frame[position].rename(name)) for position, name in enumerate(header.names)]
-    return assemble(columns, spacing=width > 1, sure=False, notes=header.notes)
+    return assemble(columns, "either" if bare else "spacing", header.notes)
 
 
 def _read_workbook(path: Path, wanted: Sequence[str]) -> Table:

@@ -12,8 +12,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from qswm_hybrid.data.assembly import assemble
 from qswm_hybrid.data.compressed import read_bytes
-from qswm_hybrid.data.grid import HEAD_ROWS, TEXT, TOO_LARGE, Table, assemble, is_empty
+from qswm_hybrid.data.grid import HEAD_ROWS, TEXT, TOO_LARGE, Table, is_empty
 from qswm_hybrid.data.headers import Header, find_header, reach, too_many_values
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.memory import require_memory
@@ -177,6 +178,8 @@ def read_delimited(path: Path, wanted: Sequence[str], encoding: str | None, deci
         filled = ~is_empty(columns[0])
         double_spaced = filled.sum() > 2 and not (filled[1:] & filled[:-1]).any()
         blank = not filled.all() and re.search(rb"\n[ \t]*\n", body) is not None
-        return assemble(columns, spacing=double_spaced and blank, sure=not blank, notes=header.notes)
+        if not blank:
+            return assemble(columns, "steps", header.notes)
+        return assemble(columns, "spacing" if double_spaced else "either", header.notes)
     bare = is_empty(columns[0]).any() and re.search(rb'(?m)^[" ]*[\t;|,]["\t;|, ]*$', body)
-    return assemble(columns, spacing=not bare, sure=False, notes=header.notes)
+    return assemble(columns, "either" if bare else "spacing", header.notes)

@@ -45,13 +45,18 @@ def in_file_order(table: Table, series: np.ndarray, holes_are_steps: bool) -> Or
     together, before, after = _neighbours(rows, series)
     above = np.searchsorted(table.holes, table.rows)
     holes = above[after] - above[before]
-    if holes.any() and not (holes_are_steps or table.holes_are_steps):
+    steps = together.astype(np.int64)
+    if not holes.any():
+        return Order(rows, steps)
+    hole = table.holes[above[before[(holes > 0).argmax()]]]
+    if table.holes_are == "spacing":
+        return Order(rows, steps, notes=(f"Blank lines and comments, as in row {hole}, are not taken for steps.",))
+    if table.holes_are == "either" and not holes_are_steps:
         raise QSWMError(
-            f"Row {table.holes[above[before[holes.argmax()]]]} has no value in {', '.join(table.names)}, and could be "
-            "spacing or a step that wasn't recorded. Give missing='' if it is a step, or else delete the row."
+            f"Row {hole} has no value in {', '.join(table.names)}, and could be spacing or a step that wasn't "
+            "recorded. Give missing='' if it is a step, or else delete the row."
         )
-    steps = np.zeros(len(together), dtype=np.int64)
-    steps[together] = 1 + holes
+    steps[together] += holes
     return Order(rows, steps)
 
 

@@ -182,6 +182,8 @@ def assign_roles(table: Table, given: TableOptions, like: Template | None, marks
     if times is None:
         casting.check_file_order()
     series, labels = splitting.series_of(casting.columns("episode"), len(table.rows))
+    if "time" not in casting.roles:
+        splitting.refuse_dropped_rows(table, series, marks)
     if times is not None and times.dtype.kind == "m":
         times = past_midnight(times, series, clock_period(time[0]))
     if times is not None and "episode" not in casting.roles and (runs := splitting.restarts(times)) is not None:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from qswm_hybrid.data.calendars import elapsed
-from qswm_hybrid.data.grid import HEAD_ROWS, fold
+from qswm_hybrid.data.grid import HEAD_ROWS, Table, fold
 from qswm_hybrid.data.times import (
     counts_rows,
     direction_of,
@@ -116,6 +116,21 @@ def refuse_hidden_series(columns: Sequence[pd.Series], observed: pd.Series, mark
                 f"The column {name!r} could split the rows into {codes.max() + 1} series. Give episode={name!r} if it "
                 "does, or episode='' to read them as one."
             )
+
+
+def refuse_dropped_rows(table: Table, series: np.ndarray, marks: set[str]) -> None:
+    """Refuse to join two rows of a series whose index shows that others once stood between them, as after `dropna`."""
+    counts = None if table.index is None else numbers_in(table.index.reindex(table.columns[0].index), marks)
+    if counts is None:
+        return
+    moves = np.where(np.diff(series) == 0, np.diff(counts), np.nan)
+    if (moves > 1).any() and np.nanmin(moves) == 1:
+        row = (moves > 1).argmax()
+        raise QSWMError(
+            f"The index skips from {counts[row]:.0f} to {counts[row + 1]:.0f} in row {table.rows[row + 1]}, so steps "
+            "may have been dropped. If so, name the index 'time', as rename_axis('time') does, and they are missing "
+            "values. If not, reset the index, or give time='' to take the rows as neighbours."
+        )
 
 
 def refuse_hidden_order(columns: Sequence[pd.Series], marks: set[str]) -> list[str]:

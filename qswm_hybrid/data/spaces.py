@@ -1,7 +1,7 @@
 """Gymnasium spaces: inferring one from values, checking values against one, and writing one as JSON."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -64,6 +64,16 @@ def element_names(space: Space) -> list[str]:
         size = math.prod(part.shape)
         names += [part.name] if size == 1 else [f"{part.name}.{index}" for index in range(size)]
     return names
+
+
+def packed_names(names: Sequence[str], space: Space) -> list[str]:
+    """What the values of a packed element are called: by a `Dict` or a `Tuple`, or else by their columns' `names`."""
+    return element_names(space) or list(names)
+
+
+def element_spaces(space: Space) -> list[Space]:
+    """For each value of a packed element, the space of the part that it belongs to."""
+    return [part.space for part in parts(space) for _ in range(math.prod(part.shape))]
 
 
 def is_real(space: Space) -> bool:

@@ -25,12 +25,6 @@ def _share(missing: int, total: int) -> str:
     return f", {missing:,} missing ({missing / total:.1%})" if missing else ""
 
 
-def packed_names(names: tuple[str, ...], space: Space) -> list[str]:
-    """The names of a role's columns, in the order that its space packs them."""
-    keys = spaces.element_names(space)
-    return keys if not names or set(keys) == set(names) else list(names)
-
-
 def _kind(name: str, space: Space, columns: Columns) -> str:
     if labels := columns.categories.get(name):
         return f"{len(labels)} labels ({', '.join(labels[:_LABELS])}{', ...' * (len(labels) > _LABELS)})"
@@ -48,8 +42,8 @@ def _column_lines(data: "Trajectories", columns: Columns) -> Iterator[tuple[str,
     ):
         if space is None:
             continue
-        kinds = [part.space for part in spaces.parts(space) for _ in range(part.columns.start, part.columns.stop)]
-        names = packed_names(own, space)
+        kinds = spaces.element_spaces(space)
+        names = spaces.packed_names(own, space)
         for position, (name, kind) in enumerate(zip(names[:_LISTED], kinds, strict=False)):
             gaps = _share(missing[position], rows) if role == "observation" else ""
             yield "known" if name in columns.known else role, f"{name}: {_kind(name, kind, columns)}{gaps}"

@@ -85,7 +85,10 @@ def names_a_time(name: str) -> bool:
 
 
 def ranks_in(column: pd.Series) -> np.ndarray | None:
-    """The rank of each cell, if they are numbered labels such as "week 3" or "1950/51" that run up or down."""
+    """The place of each cell, if they are numbered labels that run up or down.
+
+    That of "week 3" or "1950/51" is its number, which shows an absent row. That of any other label is its rank.
+    """
     if column.dtype != TEXT or len(column) < 3:
         return None
     for cells in (column.iloc[:HEAD_ROWS], column):
@@ -95,7 +98,9 @@ def ranks_in(column: pd.Series) -> np.ndarray | None:
         ranks = to_codes(cells)[0]
         if abs(np.diff(ranks).sum()) != len(ranks) - 1 or (np.abs(np.diff(ranks)) != 1).any():
             return None
-    return ranks.astype(float)
+    numbers = column.str.replace(r"^\D*(\d+)\D*$|^(\d{4})[-/]\d+$", r"\1\2", regex=True)
+    counted = matches(numbers, "[0-9]{1,15}").all() and numbers.is_unique
+    return numbers.to_numpy(dtype=float) if counted else ranks.astype(float)
 
 
 def direction_of(column: pd.Series, marks: set[str]) -> int:

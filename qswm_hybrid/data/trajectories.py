@@ -14,9 +14,9 @@ from qswm_hybrid.data.arrays import Described, booleans, described, end_to_end, 
 from qswm_hybrid.data.columns import Columns
 from qswm_hybrid.data.masks import has_mask, mask_of, unmasked
 from qswm_hybrid.data.packing import Values, nested, typed
-from qswm_hybrid.data.spaces import Composite, as_tensor, space_to_json
+from qswm_hybrid.data.spaces import Composite, as_tensor, packed_names, space_to_json
 from qswm_hybrid.data.spaces import parts as parts_of
-from qswm_hybrid.data.summary import packed_names, summary
+from qswm_hybrid.data.summary import summary
 from qswm_hybrid.data.timeline import Timeline
 from qswm_hybrid.data.true_states import TrueStates
 from qswm_hybrid.quantum.processes import Process

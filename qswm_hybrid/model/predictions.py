@@ -11,8 +11,7 @@ from torch import Tensor
 
 from qswm_hybrid.data import Trajectories
 from qswm_hybrid.data.packing import leaves
-from qswm_hybrid.data.spaces import has_reals, parts
-from qswm_hybrid.data.summary import packed_names
+from qswm_hybrid.data.spaces import has_reals, packed_names, parts
 from qswm_hybrid.data.timeline import spelled
 from qswm_hybrid.model import QSWM
 from qswm_hybrid.support.errors import QSWMError

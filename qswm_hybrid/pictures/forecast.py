@@ -1,6 +1,5 @@
 """A forecast in its band, over what really happened."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -14,7 +13,7 @@ from torch import Tensor
 from qswm_hybrid.data import Trajectories
 from qswm_hybrid.data.images import is_image, spread_out, viewable
 from qswm_hybrid.data.packing import side_by_side
-from qswm_hybrid.data.spaces import element_names, has_reals, parts
+from qswm_hybrid.data.spaces import element_spaces, has_reals, packed_names
 from qswm_hybrid.model import QSWM
 from qswm_hybrid.pictures import drawing
 from qswm_hybrid.pictures.frames import image_film
@@ -68,7 +67,7 @@ def plot_forecast(
     truth = truth.reshape(len(truth), -1)
     labels = data.columns or model.columns
     numbered = [f"observation {index}" for index in range(truth.shape[1])]
-    names = list(labels.observations) if labels else element_names(space) or numbered
+    names = packed_names(labels.observations if labels else (), space) or numbered
     chosen = _positions(columns, names)
 
     def table(values: Any, axes: int) -> np.ndarray:
@@ -77,7 +76,7 @@ def plot_forecast(
     (forecast,) = table(model.rollout(**request), 2)
     levels = [(1 - level) / 2, (1 + level) / 2]
     ends = table(model.quantiles(levels=levels, **request), 3) if has_reals(space) else None
-    real = np.resize([isinstance(p.space, Box) for p in parts(space) for _ in range(math.prod(p.shape))], len(names))
+    real = np.resize([isinstance(each, Box) for each in element_spaces(space)], len(names))
 
     figure, colour = drawing.canvas(1.7 * len(chosen) + 0.8, width=7.5), drawing.PALETTE[0]
     entries: dict[str, Any] = {"truth": Line2D([], [], **drawing.TRUTH)}

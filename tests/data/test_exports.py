@@ -13,15 +13,6 @@ FRAME = pd.DataFrame({"u": U, "y": Y}, DAYS.rename("Date"))
 BODY = FRAME.to_csv(header=False)
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(text, **options):
-        (tmp_path / "table.csv").write_text(text, encoding="utf-8")
-        return load_data(tmp_path / "table.csv", **options)
-
-    return read
-
-
 def assert_whole(data):
     assert data.columns.observations == ("u", "y")
     np.testing.assert_array_equal(data.flat_observations, FRAME)

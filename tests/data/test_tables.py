@@ -52,15 +52,6 @@ SAVED = {
 }
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(text, **options):
-        (tmp_path / "table.csv").write_bytes(text.encode())
-        return load_data(tmp_path / "table.csv", **options)
-
-    return read
-
-
 def listed(episodes):
     return [(episode[:, 0] if episode.shape[1:] == (1,) else episode).tolist() for episode in episodes]
 
@@ -309,6 +300,7 @@ def test_labels_beside_numbers_are_a_dict(read):
     np.testing.assert_array_equal(data.observations["wind"][0], [1, np.nan, 0])
     later = read("from,level\nSE,7\n", observations=["level", "from"], like=data)
     assert (later.observations["y"].item(), later.observations["wind"].item()) == (7, 1)
+    assert "y: number" in repr(later)
 
 
 def test_a_known_input_leads_to_its_own_row(read):

@@ -49,6 +49,13 @@ def test_only_real_values_have_a_band():
     assert axes.lines[0].get_ydata().tolist() == symbols.observations[1].tolist()
 
 
+def test_each_panel_of_a_mixed_table_has_its_own_columns_name():
+    data = load_data(pd.DataFrame({"y": VALUES[:, 0], "wind": ["SE", "NW"] * 15}))
+    panels = {axes.get_ylabel(): axes for axes in plot_forecast(QSWM("gru").build_for(data), data, 2, start=2).axes}
+    np.testing.assert_allclose(panels["y"].lines[0].get_ydata(), VALUES[:4, 0])
+    assert [label.get_text() for label in panels["wind"].get_yticklabels()] == ["NW", "SE"]
+
+
 def test_training_curves_mark_the_kept_epoch():
     logs = {NOT_MATHS: TrainingLog([3.0, 2.0, 1.0], [3.5, 2.5, 2.7], 1, 2.5), "_b": TrainingLog([5.0])}
     figure = plot_training(logs)

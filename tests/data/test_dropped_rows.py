@@ -1,0 +1,48 @@
+"""A step that a table lacks is a missing value, or is asked about. Its neighbours are never joined without a word."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from qswm_hybrid import QSWMError, load_data
+
+WHOLE = pd.DataFrame(np.random.default_rng(0).normal(size=(12, 2)).round(3), columns=["y", "z"])
+GAPPED = WHOLE.drop(index=[2, 7, 8]).reindex(WHOLE.index)
+
+
+def test_an_index_that_skips_is_asked_about_and_both_remedies_work(read):
+    dropped = GAPPED.dropna()
+    for load in (load_data, lambda frame, **options: read(frame.to_csv(), **options)):
+        with pytest.raises(QSWMError, match=r"skips from 1 to 3.*rename_axis\('time'\).*time=''"):
+            load(dropped)
+        np.testing.assert_array_equal(load(dropped.rename_axis("time")).flat_observations, GAPPED)
+        np.testing.assert_array_equal(load(dropped, time="").flat_observations, dropped)
+
+
+def test_an_index_may_skip_evenly_or_between_series():
+    assert load_data(WHOLE[::3]).lengths.tolist() == [4]
+    runs = WHOLE.assign(episode=np.arange(12) // 4)
+    assert load_data(runs[runs["episode"] != 1]).lengths.tolist() == [4, 4]
+
+
+def test_an_empty_row_of_a_workbook_is_read_as_that_of_its_csv_file(tmp_path):
+    GAPPED.to_excel(tmp_path / "table.xlsx", index=False, engine="openpyxl")
+    GAPPED.to_csv(tmp_path / "table.csv", index=False)
+    for path in tmp_path.iterdir():
+        with pytest.raises(QSWMError, match="Row 4 has no value in y, z"):
+            load_data(path)
+        np.testing.assert_array_equal(load_data(path, missing="").flat_observations, GAPPED)
+
+
+def test_a_blank_line_between_two_steps_is_noted(read):
+    assert read("y,z\n1.5,2\n\n2.5,7\n0.5,1\n").notes == (
+        "Blank lines and comments, as in row 3, are not taken for steps.",
+    )
+    assert not read("y,z\n\n1.5,2\n2.5,7\n0.5,1\n\n").notes
+
+
+@pytest.mark.parametrize(
+    "labels", [[f"week {n}" for n in range(1, 13)], [f"{n}/{n - 1899}" for n in range(1950, 1962)]]
+)
+def test_an_absent_numbered_label_is_a_missing_step(labels):
+    np.testing.assert_array_equal(load_data(GAPPED.assign(period=labels).dropna()).flat_observations, GAPPED)
