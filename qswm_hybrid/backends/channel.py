@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from qswm_hybrid.backends.base import START_GATE, Backend, TaskShape
 from qswm_hybrid.backends.dilated import Dilated, as_array, fold
-from qswm_hybrid.circuits.dilation import dephasing, dilation, join, phases, purification, qubits_for
+from qswm_hybrid.circuits.dilation import dephasing, dilation, dilation_program, join, phases, purification, qubits_for
 from qswm_hybrid.circuits.program import Program
 from qswm_hybrid.circuits.readout import feature_rule
 from qswm_hybrid.kernels import Table, apply, linear, mix, normalise, outer, products, unit_circle
@@ -279,10 +279,9 @@ class Channel(Dilated, Backend[Mixed]):
     def _shortest_program(self) -> Program:
         return self.program(self.effects.new_zeros(1, self.evidence_size), [torch.zeros(1, len(self.operators))])[0]
 
-    def cost(self) -> dict[str, int]:
-        """Of one step, without preparation, dephasing or readout. Empty where `dim` is too large to compile."""
+    def _step_program(self) -> Program | None:
         turns = len(self.phases)
-        return self._step_cost(qubits_for(self.settings["kraus"]), max(turns, 1), turns > 0)
+        return dilation_program(qubits_for(self.settings["kraus"]), self.qubits, max(turns, 1), turns > 0)
 
     def controls(self) -> dict[str, dict[str, Any]]:
         """A real state of twice the size where the actions allow it, and the state without its coherences."""

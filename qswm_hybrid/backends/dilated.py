@@ -1,5 +1,6 @@
 """What the backends that are made of Kraus operators share, to run as gates."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from qswm_hybrid.backends.movable import Movable
-from qswm_hybrid.circuits.dilation import Wires, dilation_program, qubits_for
+from qswm_hybrid.circuits.dilation import Wires, qubits_for
 from qswm_hybrid.circuits.program import Program
 from qswm_hybrid.circuits.simulators import Qiskit, Simulator, is_qiskit, is_sampler, open_simulator
 from qswm_hybrid.support.errors import QSWMError
@@ -74,15 +75,19 @@ class Dilated(Movable):
             self.runner.check(self._shortest_program())
 
     def cost(self) -> dict[str, int]:
-        raise NotImplementedError
+        """Of one step as it would run, without preparation, dephasing or readout. Empty if too large to compile."""
+        return self._counted(self.simulation.cost)
 
     def step_cost(self) -> dict[str, int]:
-        return self.cost()
+        return self._counted(Program.cost)
 
-    def _step_cost(self, ancillas: int, repeats: int = 1, turned: bool = False) -> dict[str, int]:
-        """Of the gates of `dilation_program` as they would run. Empty where they are too many to compile."""
-        program = dilation_program(ancillas, self.qubits, repeats, turned) if self.compilable else None
-        return {} if program is None else self.simulation.cost(program)
+    def _counted(self, count: Callable[[Program], dict[str, int]]) -> dict[str, int]:
+        program = self._step_program() if self.compilable else None
+        return {} if program is None else count(program)
+
+    def _step_program(self) -> Program | None:
+        """The `dilation_program` of one step."""
+        raise NotImplementedError
 
     def _shortest_program(self) -> Program:
         raise NotImplementedError

@@ -10,7 +10,16 @@ from torch import Tensor
 from qswm_hybrid.backends.base import TaskShape
 from qswm_hybrid.backends.dilated import Dilated, as_array, fold
 from qswm_hybrid.backends.sequence import Branches, Operators, SequenceBackend
-from qswm_hybrid.circuits.dilation import Block, Wires, dilation, join, on_each, purification, qubits_for
+from qswm_hybrid.circuits.dilation import (
+    Block,
+    Wires,
+    dilation,
+    dilation_program,
+    join,
+    on_each,
+    purification,
+    qubits_for,
+)
 from qswm_hybrid.circuits.program import Program
 from qswm_hybrid.networks.layers import require_trainable, weights
 from qswm_hybrid.quantum.channels import kraus_operators, transfer_matrix
@@ -125,9 +134,8 @@ class Instrument(Dilated, SequenceBackend):
         program, angles = join(blocks, len(ancillas + system), (), 1)
         return program, torch.from_numpy(angles)
 
-    def cost(self) -> dict[str, int]:
-        """Of one step, without preparation or measurement. Empty where `dim` is too large to compile."""
-        return self._step_cost(self._stepping)
+    def _step_program(self) -> Program | None:
+        return dilation_program(self._stepping, self.qubits)
 
     @property
     def _bits(self) -> int:

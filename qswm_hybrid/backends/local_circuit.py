@@ -190,10 +190,6 @@ class LocalCircuit(Parameterised, Backend[Qubits]):
         """The state of the spins, with the noise on gates. Shots don't affect it."""
         return state.engine.density_matrix(state.register)
 
-    def cost(self) -> dict[str, int]:
-        """Of the preparation and one step."""
-        return self.simulation.cost(self._weighted.one_step())
-
     def controls(self) -> dict[str, dict[str, Any]]:
         """The circuit without two-qubit gates."""
         return {"no entangling gates": {"entangle": False}} if self.ansatz.entangle else {}

@@ -1,7 +1,7 @@
 """What the backends that have a program share, to move among the simulators and to be exported."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, Self, runtime_checkable
 
 import torch
@@ -39,7 +39,7 @@ class Exportable(Protocol):
         """How to read the bits that `program` gives."""
 
     def step_cost(self) -> dict[str, int]:
-        """`Program.cost` of one step alone. Empty where it can't be written as gates."""
+        """`Program.cost` of one step as it is exported, so before any routing. Empty where it can't be written as gates."""
 
 
 @runtime_checkable
@@ -91,6 +91,29 @@ class Parameterised(Movable):
     @property
     def _weighted(self) -> Weighted:
         raise NotImplementedError
+
+    def cost(self, preparation: bool = True) -> dict[str, int]:
+        """Of the preparation and one step, or of the step alone. Empty for a step that can't be written as gates.
+
+        Under Qiskit's noise, or on a sampler, it counts the gates that run there.
+        """
+        return self._counted(self.simulation.cost, preparation)
+
+    def step_cost(self) -> dict[str, int]:
+        return self._counted(Program.cost, preparation=False)
+
+    def _counted(self, count: Callable[[Program], dict[str, int]], preparation: bool) -> dict[str, int]:
+        from qswm_hybrid.circuits.lowering import NotGatesError
+
+        try:
+            program = self._one_step(preparation)
+        except NotGatesError:
+            return {}
+        return count(program)
+
+    def _one_step(self, preparation: bool) -> Program:
+        """The gates that `cost` counts."""
+        return self._weighted.one_step(preparation)
 
     def _settle(self, simulator: Any, *, noise: Any, **options: Any) -> None:
         """The first move, by default to the fastest simulator that can run it all."""

@@ -250,22 +250,6 @@ class Circuit(Parameterised, Backend[CircuitState]):
             return measured | {"rule": feature_rule(self._shape["readout"], self.feature_size)}
         return measured | self.observables.reading()
 
-    def step_cost(self) -> dict[str, int]:
-        return self.cost(preparation=False, routed=False)
-
-    def cost(self, preparation: bool = True, *, routed: bool = True) -> dict[str, int]:
-        """Of the preparation and one step, or of the step alone. Empty for a step that can't be written as gates.
-
-        Under Qiskit's noise it counts the gates that run there, unless `routed` is False.
-        """
-        from qswm_hybrid.circuits.lowering import NotGatesError
-
-        try:
-            program = self._weighted.one_step(preparation)
-        except NotGatesError:
-            return {}
-        return self.simulation.cost(program) if routed else program.cost()
-
     def controls(self) -> dict[str, dict[str, Any]]:
         """The circuit without coherences between steps, and the built-in one without gates that entangle its register.
 

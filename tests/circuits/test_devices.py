@@ -11,6 +11,7 @@ from qiskit_aer.noise import NoiseModel
 from qswm_hybrid import QSWM, QSWMError
 from qswm_hybrid.backends.base import TaskShape
 from qswm_hybrid.backends.pennylane import Circuit
+from qswm_hybrid.exporting import export
 
 LINE = GenericBackendV2(4, coupling_map=[[0, 1], [1, 0], [1, 2], [2, 1], [2, 3], [3, 2]], seed=0)
 
@@ -66,3 +67,11 @@ def test_the_cost_counts_the_gates_that_run(noise, monkeypatch):
 def test_a_native_models_cost_is_routed_too(backend):
     model = QSWM(backend, dim=2, kraus=2 + 2 * (backend == "channel"), observation_space=Discrete(2))
     assert model.on(noise=LINE).backend.cost()["two_qubit_gates"] > model.backend.cost()["two_qubit_gates"]
+
+
+@pytest.mark.parametrize("backend", ["pennylane", "channel", "instrument"])
+def test_an_export_counts_the_gates_in_its_file_wherever_the_model_runs(backend, tmp_path):
+    model = QSWM(backend, dim=2, observation_space=Discrete(2))
+    one, two = (export(model.on("qiskit.aer", noise=LINE), tmp_path, steps=steps)["cost"] for steps in (1, 2))
+    assert one == export(model, tmp_path)["cost"]
+    assert one["step"]["two_qubit_gates"] == two["circuit"]["two_qubit_gates"] - one["circuit"]["two_qubit_gates"]
