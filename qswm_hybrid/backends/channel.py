@@ -2,8 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
-from itertools import combinations
 from typing import Any, NamedTuple
 
 import torch
@@ -12,10 +10,11 @@ from torch import Tensor, nn
 
 from qswm_hybrid.backends.base import START_GATE, Backend, TaskShape
 from qswm_hybrid.backends.dilated import Dilated, as_array, fold
+from qswm_hybrid.backends.turning import phase_gaps, turned
 from qswm_hybrid.circuits.dilation import dephasing, dilation, dilation_program, join, phases, purification, qubits_for
 from qswm_hybrid.circuits.program import Program
 from qswm_hybrid.circuits.readout import feature_rule
-from qswm_hybrid.kernels import Table, apply, linear, mix, normalise, outer, products, unit_circle
+from qswm_hybrid.kernels import apply, linear, mix, normalise, outer
 from qswm_hybrid.kernels.channels import channel_matrices, povm_coordinates
 from qswm_hybrid.networks.layers import weights
 from qswm_hybrid.quantum.channels import apply_kraus, effects, isometry, near_identity, transfer_matrix
@@ -41,28 +40,6 @@ class Mixed(NamedTuple):
     basis_changes: tuple[Tensor, ...]
     povm: Tensor
     recipe: tuple[Tensor, ...] = ()
-
-
-@lru_cache(maxsize=8)
-def _turning(dim: int) -> Table:
-    """From the coordinates of rho, and the cosines and sines of `phase_gaps`, to those of D rho D^H."""
-    pairs = list(combinations(range(dim), 2))
-    terms = [((dim + 1) * level, (dim + 1) * level, 0, 1.0) for level in range(dim)]
-    for cos, (row, column) in enumerate(pairs, 1):
-        upper, lower, sin = row * dim + column, column * dim + row, cos + len(pairs) + 1
-        terms += [(upper, upper, cos, 1), (upper, lower, sin, 1), (lower, lower, cos, 1), (lower, upper, sin, -1)]
-    return Table(terms, dim**2)
-
-
-def phase_gaps(dim: int) -> Tensor:
-    """The matrix from `dim` phases to 0 and the difference of each pair of them."""
-    first, second = nn.functional.pad(torch.triu_indices(dim, dim, 1), (1, 0))
-    return torch.eye(dim)[first] - torch.eye(dim)[second]
-
-
-def turned(rho: Tensor, gaps: Tensor, dim: int) -> Tensor:
-    """The coordinates of D rho D^H, for the diagonal unitary D whose phases have these `phase_gaps`."""
-    return products(rho, unit_circle(gaps), _turning(dim))
 
 
 class Channel(Dilated, Backend[Mixed]):
@@ -176,16 +153,13 @@ class Channel(Dilated, Backend[Mixed]):
     def _corrected(self, rho: Tensor, channels: Tensor, sigma: Tensor, evidence: Tensor) -> Tensor:
         turns, logits, anything = evidence.split([self._turns, _CORRECTIONS + 1, 1], 1)
         shares = anything * (logits + START_GATE).sigmoid()
-        rho = self._turned(rho, linear(0.2 * anything * turns, self.gaps)) if self._turns else rho
+        rho = turned(rho, linear(0.2 * anything * turns, self.gaps), self.dim) if self._turns else rho
         for index, channel in enumerate(channels):
             rho = torch.lerp(rho, self._through(channel, rho), shares[:, index : index + 1])
         return torch.lerp(rho, sigma, shares[:, -1:])
 
     def _holding(self, state: Mixed, rho: Tensor) -> Mixed:
         return state._replace(rho=rho * self.diagonal if self.settings["dephased"] else rho)
-
-    def _turned(self, rho: Tensor, gaps: Tensor) -> Tensor:
-        return turned(rho, gaps, self.dim)
 
     def _through(self, channel: Tensor, rho: Tensor) -> Tensor:
         return (
@@ -201,7 +175,7 @@ class Channel(Dilated, Backend[Mixed]):
             rates = linear(self.phases, self.rate * self.gaps)
             rho = self._through(state.basis_changes[0], rho) if state.basis_changes else rho
             for index, channel in enumerate(state.channels):
-                rho = self._through(channel, self._turned(rho, action[:, index : index + 1] * rates[index]))
+                rho = self._through(channel, turned(rho, action[:, index : index + 1] * rates[index], self.dim))
             rho = self._through(state.basis_changes[1], rho) if state.basis_changes else rho
         elif not action.shape[-1]:
             rho = self._through(state.channels[0], rho)

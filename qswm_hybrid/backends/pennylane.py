@@ -12,9 +12,10 @@ from torch import Tensor, nn
 from qswm_hybrid.backends.base import Backend, TaskShape
 from qswm_hybrid.backends.movable import Parameterised, register_qubits
 from qswm_hybrid.circuits.ansatz import Ansatz, Entanglers, Leaky, pairs
+from qswm_hybrid.circuits.basis import basis_of
 from qswm_hybrid.circuits.engines import Engine, Weighted
 from qswm_hybrid.circuits.layout import Layout
-from qswm_hybrid.circuits.observables import Observables, basis_of
+from qswm_hybrid.circuits.observables import Observables
 from qswm_hybrid.circuits.own_preparation import OwnPreparation, qubits_of
 from qswm_hybrid.circuits.own_step import OwnCircuit, OwnStep
 from qswm_hybrid.circuits.preparation import Amplitudes, Angles, Preparation, PreparationName

@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
 from qswm_hybrid.backends.base import Backend, State, TaskShape
-from qswm_hybrid.backends.channel import phase_gaps, turned
+from qswm_hybrid.backends.turning import phase_gaps, turned
 from qswm_hybrid.kernels import linear
 from qswm_hybrid.networks.layers import require_weights
 from qswm_hybrid.quantum.channels import transfer_matrix

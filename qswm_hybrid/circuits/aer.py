@@ -3,63 +3,39 @@
 import math
 from collections.abc import Sequence
 from functools import cache
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeInt
-from qiskit import ClassicalRegister, QuantumCircuit, QuantumRegister, transpile
-from qiskit.circuit import CircuitInstruction, ParameterVector
-from qiskit.circuit.library import UnitaryGate, get_standard_gate_name_mapping
+from qiskit import QuantumCircuit, QuantumRegister
+from qiskit.circuit import ParameterVector
+from qiskit.circuit.library import UnitaryGate
 from qiskit.providers import BackendV2
-from qiskit.transpiler import CouplingMap, TranspilerError
 from qiskit_aer import AerSimulator
 from qiskit_aer.library import SaveDensityMatrix, SaveProbabilities
 from qiskit_aer.noise import NoiseModel, ReadoutError, kraus_error
 from torch import Tensor
 
 from qswm_hybrid.circuits.noise import Noise
-from qswm_hybrid.circuits.program import GATES, Instruction, Program
+from qswm_hybrid.circuits.program import GATES, Program
 from qswm_hybrid.circuits.register import draw
+from qswm_hybrid.circuits.translation import (
+    OPERATIONS,
+    circuit_cost,
+    finite_rows,
+    qiskit_circuit,
+    translated_once,
+    transpiled,
+)
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.memory import require_memory
-from qswm_hybrid.support.settings import checked
 
-_OPERATIONS = get_standard_gate_name_mapping()
-_KEPT_PROGRAMS = 64
 # Aer holds a copy of the circuit for each row of a job, at about a kilobyte an instruction.
 _INSTRUCTIONS_PER_JOB = 2**17
 
 # Noise attaches to a labelled gate by its label, so these two stay perfect. The first qubit is the low bit.
 _COPY = UnitaryGate(np.eye(4)[[0, 3, 2, 1]], label="perfect copy")
 _BELL = UnitaryGate(_COPY.to_matrix() @ np.kron(np.eye(2), [[1, 1], [1, -1]]) / math.sqrt(2), label="perfect pair")
-
-
-def qiskit_circuit(program: Program, angles: Sequence[Any]) -> QuantumCircuit:
-    """`program` with wire i on q[i]. Register c, read as a binary number with c[0] lowest, is the outcome."""
-    qubits, bits = QuantumRegister(program.wires, "q"), ClassicalRegister(program.bits, "c")
-    circuit, unwritten = QuantumCircuit(qubits, bits), list(bits)
-    for name, wires, slot in (*program.instructions, *(("measure", (wire,), None) for wire in program.measured)):
-        operation = _OPERATIONS[name] if slot is None else _OPERATIONS[name].base_class(angles[slot])
-        written = [unwritten.pop()] if name == "measure" else []
-        circuit._append(CircuitInstruction(operation, [qubits[wire] for wire in wires], written))
-    return circuit
-
-
-def circuit_cost(circuit: QuantumCircuit, wires: int) -> dict[str, int]:
-    """`Program.cost` of a program on so many `wires`, once it is transpiled. A device's idle qubits don't count."""
-    working = [each for each in circuit.data if each.name not in ("barrier", "delay")]
-    placed = [Instruction(each.name, tuple(circuit.find_bit(qubit).index for qubit in each.qubits)) for each in working]
-    gates = tuple(each for each in placed if each.name != "measure")
-    used = {wire for each in placed for wire in each.wires}
-    return Program(circuit.num_qubits, gates, ()).cost() | {"qubits": max(len(used), wires)}
-
-
-def finite_rows(angles: Tensor) -> np.ndarray:
-    """Angles as Qiskit binds them."""
-    if not angles.isfinite().all():
-        raise QSWMError("The circuit's angles must be finite, but some are not.")
-    return angles.detach().cpu().double().numpy()
 
 
 class _Translation(NamedTuple):
@@ -85,17 +61,14 @@ class Aer:
 
     Args:
         shots: runs of each circuit. With None the probabilities are exact, also with noise and resets.
-        noise: what `Noise.parse` takes, a Qiskit `NoiseModel`, or a Qiskit backend such as a device snapshot. Programs
+        noise: a `Noise`, a Qiskit `NoiseModel`, or a Qiskit backend such as a device snapshot. Programs
             are transpiled to the gates of the last two, with no optimisation, and routed for a backend or its model.
         seed: fixes the whole sequence of calls, each of which has shots of its own.
     """
 
-    @checked
-    def __init__(
-        self, shots: Annotated[int, Field(gt=0, le=10**8)] | None = None, noise: Any = None, seed: NonNegativeInt = 0
-    ) -> None:
-        self.shots, self.seed = shots, seed
-        self.noise = noise if noise is None or isinstance(noise, NoiseModel | BackendV2) else Noise.parse(noise)
+    def __init__(self, shots: int | None, noise: Noise | NoiseModel | BackendV2 | None, seed: int) -> None:
+        self.shots = shots
+        self.noise = noise
         self._model = _noise_model(self.noise)
         self._errors = self._model.to_dict()["errors"] if self._model else []
         self._generator = np.random.default_rng(seed)
@@ -163,8 +136,9 @@ class Aer:
         return probabilities if self.shots is None else draw(probabilities, self.shots, self._generator)
 
     def _translate(self, program: Program) -> _Translation:
-        if program in self._translations:
-            return self._translations[program]
+        return translated_once(self._translations, program, self._translated)
+
+    def _translated(self, program: Program) -> _Translation:
         slots = ParameterVector("x", program.slots)
         circuit = qiskit_circuit(program, slots)
         if isinstance(self.noise, NoiseModel | BackendV2):
@@ -183,10 +157,7 @@ class Aer:
             _require_touching(self._errors, touching, placed)
         mixed |= any(error["type"] == "qerror" for error in touching)
         starts = circuit.layout.initial_index_layout() if circuit.layout else list(range(program.wires))
-        if len(self._translations) == _KEPT_PROGRAMS:
-            del self._translations[next(iter(self._translations))]
-        self._translations[program] = _Translation(circuit, slots, starts, sources, len(used), mixed)
-        return self._translations[program]
+        return _Translation(circuit, slots, starts, sources, len(used), mixed)
 
     def _method(self, program: Program, translation: _Translation) -> str:
         width, early = translation.width, program.bits - len(program.measured)
@@ -282,46 +253,10 @@ def _noise_model(noise: Noise | NoiseModel | BackendV2 | None) -> NoiseModel | N
     if noise.on_gates:
         error = kraus_error(list(noise.kraus()))
         for width, lowered in ((1, error), (2, error.tensor(error))):
-            model.add_all_qubit_quantum_error(lowered, [g for g in GATES if _OPERATIONS[g].num_qubits == width])
+            model.add_all_qubit_quantum_error(lowered, [g for g in GATES if OPERATIONS[g].num_qubits == width])
     if wrong := noise.readout:
         model.add_all_qubit_readout_error(ReadoutError([[1 - wrong, wrong], [wrong, 1 - wrong]]))
     return model
-
-
-def transpiled(circuit: QuantumCircuit, noise: NoiseModel | BackendV2) -> QuantumCircuit:
-    """In the gates of a backend or a noise model, and routed for its device. Nothing is optimised away."""
-    if isinstance(noise, BackendV2):
-        if circuit.num_qubits > noise.num_qubits:
-            raise QSWMError(f"The circuit needs {circuit.num_qubits} qubits, and {noise.name} has {noise.num_qubits}.")
-        target: dict[str, Any] = {"backend": noise}
-    else:
-        target = {"basis_gates": [name for name in {*noise.basis_gates, "reset"} if name in _OPERATIONS]}
-        if couplings := _couplings(noise):
-            target["coupling_map"] = device = CouplingMap(couplings)
-            if circuit.num_qubits > device.size():
-                raise QSWMError(
-                    f"The circuit needs {circuit.num_qubits} qubits, and the noise model's device has {device.size()}."
-                )
-    try:
-        result = transpile(circuit, optimization_level=0, seed_transpiler=0, **target)
-    except TranspilerError as error:
-        raise QSWMError(f"The circuit can't be written in the gates of the device or its noise: {error}") from error
-    result.global_phase = 0  # an expression in every angle, which Aer would work out in Python for each row
-    return result
-
-
-def _couplings(noise: NoiseModel) -> list[tuple[int, ...]]:
-    """The coupled pairs, if `noise` describes a device: it gives errors to named pairs, and to each of their qubits.
-
-    A two-qubit gate on any other pair would run without error, where the device needs swaps.
-    """
-    errors = noise.to_dict()["errors"]
-    everywhere = [name for error in errors if "gate_qubits" not in error for name in error["operations"]]
-    if any(name in _OPERATIONS and _OPERATIONS[name].num_qubits == 2 for name in everywhere):
-        return []
-    places = {tuple(qubits) for error in errors for qubits in error.get("gate_qubits", [])}
-    pairs: list[tuple[int, ...]] = sorted(place for place in places if len(place) == 2)
-    return pairs if all((qubit,) in places for pair in pairs for qubit in pair) else []
 
 
 def _applies(error: dict[str, Any], name: str, qubits: tuple[int, ...]) -> bool:

@@ -8,8 +8,8 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from qswm_hybrid.circuits.basis import Basis
 from qswm_hybrid.circuits.layout import Layout
-from qswm_hybrid.circuits.observables import Basis
 from qswm_hybrid.circuits.program import Program, Segment
 from qswm_hybrid.circuits.register import as_density, ground, probabilities, renormalise
 from qswm_hybrid.circuits.step import Evolution

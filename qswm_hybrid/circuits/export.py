@@ -6,9 +6,9 @@ from typing import Any
 from pydantic import NonNegativeInt, PositiveInt, SkipValidation
 from qiskit import QuantumCircuit, qasm3
 from qiskit.circuit import Parameter
-from qiskit.circuit.library import get_standard_gate_name_mapping
 
 from qswm_hybrid.circuits.program import Program
+from qswm_hybrid.circuits.translation import OPERATIONS
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.settings import checked
 
@@ -33,10 +33,10 @@ def openqasm(circuit: QuantumCircuit) -> str:
 
 def diagram(circuit: QuantumCircuit) -> str:
     """The first 200 instructions, drawn 120 columns wide, with angles to three places."""
-    shown, operations = circuit.copy_empty_like(), get_standard_gate_name_mapping()
+    shown = circuit.copy_empty_like()
     for each in circuit.data[:_MOST_DRAWN]:
         angles = each.params if each.is_parameterized() else [round(float(angle), 3) + 0.0 for angle in each.params]
-        shown.append(operations[each.name].base_class(*angles), each.qubits, each.clbits)
+        shown.append(OPERATIONS[each.name].base_class(*angles), each.qubits, each.clbits)
     hidden = len(circuit.data) - _MOST_DRAWN
     drawing = shown.draw("text", fold=120, idle_wires=True, cregbundle=True, reverse_bits=False)
     lines = [line.rstrip() for line in drawing.lines()]

@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from qswm_hybrid.circuits.basis import Basis
 from qswm_hybrid.circuits.engines import Weighted
 from qswm_hybrid.circuits.fused import as_stage, gate_list
 from qswm_hybrid.circuits.noise import Noise
-from qswm_hybrid.circuits.observables import Basis
 from qswm_hybrid.circuits.program import Instruction, shifted
 from qswm_hybrid.circuits.register import lift, probabilities
 from qswm_hybrid.circuits.step import StepCircuit

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from qswm_hybrid.circuits.affine import Affine
+from qswm_hybrid.circuits.basis import Basis
 from qswm_hybrid.circuits.engines import Weighted
 from qswm_hybrid.circuits.layout import Layout
 from qswm_hybrid.circuits.lowering import GateList, read
 from qswm_hybrid.circuits.noise import Noise
-from qswm_hybrid.circuits.observables import Basis
 from qswm_hybrid.circuits.paulis import to_density, to_expectations, words
 from qswm_hybrid.circuits.preparation import Amplitudes
 from qswm_hybrid.circuits.program import shifted

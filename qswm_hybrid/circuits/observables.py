@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import add
 from typing import Any
@@ -12,6 +11,7 @@ import torch
 from torch import Tensor
 
 from qswm_hybrid import kernels
+from qswm_hybrid.circuits.basis import Basis, basis_of
 from qswm_hybrid.support.errors import QSWMError
 
 Terms = dict[str, float]
@@ -19,46 +19,6 @@ Terms = dict[str, float]
 
 _NEGLIGIBLE = 1e-12
 _MOST_MATRIX_WIRES = 6
-
-
-@dataclass(frozen=True)
-class Basis:
-    """Gates after which measuring each qubit along Z measures it along its letter, X, Y or Z."""
-
-    letters: str
-    ancillas = 0
-    unitary = True
-    weight_shape = (0,)
-    angle_count = 0
-
-    @property
-    def qubits(self) -> int:
-        return len(self.letters)
-
-    def __call__(self, weights: Any, angles: Any) -> None:
-        import pennylane as qml
-
-        for wire, letter in enumerate(self.letters):
-            if letter == "X":
-                qml.H(wire)
-            elif letter == "Y":
-                qml.RX(math.pi / 2, wires=wire)
-
-    def turned(self, states: Tensor) -> Tensor:
-        """Complex vectors (batch, dim) or density matrices (batch, dim, dim) after the gates."""
-        if states.ndim == 2:
-            return self._on_last_axis(states)
-        left = self._on_last_axis(states.mT).mT  # U rho
-        return self._on_last_axis(left.conj_physical()).conj_physical()
-
-    def _on_last_axis(self, states: Tensor) -> Tensor:
-        turns = {"X": [[1, 1], [1, -1]], "Y": [[1, -1j], [-1j, 1]]}
-        for wire, letter in enumerate(self.letters):
-            if letter in turns:
-                pairs = states.reshape(-1, 2, states.shape[-1] >> wire + 1)
-                turn = torch.tensor(turns[letter], dtype=states.dtype, device=states.device)
-                states = (turn @ pairs).reshape(states.shape) / math.sqrt(2)
-        return states
 
 
 class Observables:
@@ -125,11 +85,6 @@ class Observables:
                 signs = reduce(np.kron, [np.array([1, 1 if letter == "I" else -1]) for letter in word])
                 tables[homes[word]][index] += coefficient * signs
         return tables
-
-
-def basis_of(letters: str) -> Basis | None:
-    """None for the computational basis, which takes no gates."""
-    return Basis(letters) if letters.strip("Z") else None
 
 
 def _grouped(words: set[str]) -> dict[str, list[str]]:

@@ -6,9 +6,9 @@ from functools import lru_cache
 from torch import Tensor
 
 from qswm_hybrid import kernels
+from qswm_hybrid.circuits.basis import Basis
 from qswm_hybrid.circuits.engines import Weighted
 from qswm_hybrid.circuits.fused import fuse
-from qswm_hybrid.circuits.observables import Basis
 from qswm_hybrid.circuits.register import as_density, as_vectors
 
 

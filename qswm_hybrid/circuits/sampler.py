@@ -15,13 +15,13 @@ from qiskit.primitives import BaseSamplerV2, BitArray, StatevectorSampler
 from qiskit.providers import BackendV2
 from torch import Tensor
 
-from qswm_hybrid.circuits.aer import circuit_cost, finite_rows, qiskit_circuit, transpiled
-from qswm_hybrid.circuits.program import MOST_UNROLLED_WIRES, Program, Workload
+from qswm_hybrid.circuits.program import MOST_UNROLLED_WIRES, Program
+from qswm_hybrid.circuits.translation import circuit_cost, finite_rows, qiskit_circuit, translated_once, transpiled
+from qswm_hybrid.circuits.workload import Workload
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.memory import require_memory
 
 _USUAL_SHOTS = 1024
-_KEPT_PROGRAMS = 64
 
 
 class Sampler:
@@ -101,11 +101,7 @@ class Sampler:
         return self._pass_manager is not None and not isinstance(self.sampler, StatevectorSampler)
 
     def _circuit(self, program: Program) -> QuantumCircuit:
-        if program not in self._circuits:
-            if len(self._circuits) == _KEPT_PROGRAMS:
-                del self._circuits[next(iter(self._circuits))]
-            self._circuits[program] = self._translated(program)
-        return self._circuits[program]
+        return translated_once(self._circuits, program, self._translated)
 
     def _translated(self, program: Program) -> QuantumCircuit:
         if not self._resets:

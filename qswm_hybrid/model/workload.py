@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from qswm_hybrid.circuits.program import Workload
 from qswm_hybrid.circuits.simulators import OnSampler
+from qswm_hybrid.circuits.workload import Workload
 from qswm_hybrid.support.errors import QSWMError, unknown
 
 if TYPE_CHECKING:

@@ -5,16 +5,21 @@ import numpy as np
 import pytest
 import torch
 from qiskit.providers.fake_provider import GenericBackendV2
+from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, ReadoutError, depolarizing_error, pauli_error
 from scipy.stats import chisquare
 
-from qswm_hybrid.circuits import aer as module
-from qswm_hybrid.circuits.aer import Aer
+from qswm_hybrid.circuits import translation
 from qswm_hybrid.circuits.noise import Noise
 from qswm_hybrid.circuits.program import Instruction, Program
+from qswm_hybrid.circuits.simulators import open_simulator
 from qswm_hybrid.support.errors import QSWMError
 
 NOISE = Noise(depolarising=0.02, amplitude_damping=0.05, phase_damping=0.03, readout=0.04)
+
+
+def on_aer(shots=None, noise=None, seed=0):
+    return open_simulator("qiskit.aer", 0, shots=shots, noise=noise, seed=seed).runner
 
 
 def program(wires, *instructions, measured=None):
@@ -64,17 +69,17 @@ def assert_drawn_from(frequencies, probabilities, shots):
 
 def test_wire_zero_is_the_most_significant_bit():
     for shots in (None, 8):
-        assert Aer(shots).probabilities(program(3, ("x", (0,))), torch.empty(2, 0)).argmax(1).tolist() == [4, 4]
+        assert on_aer(shots).probabilities(program(3, ("x", (0,))), torch.empty(2, 0)).argmax(1).tolist() == [4, 4]
 
 
 @pytest.mark.parametrize("noise", [Noise(), NOISE])
 def test_exact_with_resets_and_noise_is_the_mixture_and_not_a_trajectory(noise):
     expected = np.stack([reference(row, noise) for row in ANGLES])
-    np.testing.assert_allclose(Aer(noise=noise).probabilities(EVERY_GATE, ANGLES), expected, atol=1e-6)
+    np.testing.assert_allclose(on_aer(noise=noise).probabilities(EVERY_GATE, ANGLES), expected, atol=1e-6)
 
 
 def test_readout_error_is_the_same_in_torch():
-    clean, misread = (Aer(noise={"readout": p}).probabilities(EVERY_GATE, ANGLES) for p in (0, 0.1))
+    clean, misread = (on_aer(noise={"readout": p}).probabilities(EVERY_GATE, ANGLES) for p in (0, 0.1))
     torch.testing.assert_close(Noise(readout=0.1).confuse(clean), misread)
 
 
@@ -82,42 +87,42 @@ def test_depolarising_is_the_probability_of_a_pauli_error():
     theirs = NoiseModel(["ry"])
     theirs.add_all_qubit_quantum_error(depolarizing_error(4 * 0.09 / 3, 1), "ry")
     for noise in (0.09, theirs):
-        assert Aer(noise=noise).probabilities(TURN, torch.zeros(1, 1))[0, 1] == pytest.approx(0.06)
+        assert on_aer(noise=noise).probabilities(TURN, torch.zeros(1, 1))[0, 1] == pytest.approx(0.06)
 
 
 def test_an_early_measurement_collapses_the_state_and_is_the_high_bit():
     first, second = np.sin(ANGLES[0, :2].numpy() / 2) ** 2
     expected = [(1 - first) * (1 - second), (1 - first) * second, first * second, first * (1 - second)]
-    np.testing.assert_allclose(Aer().probabilities(EARLY, ANGLES)[0], expected, atol=1e-12)
+    np.testing.assert_allclose(on_aer().probabilities(EARLY, ANGLES)[0], expected, atol=1e-12)
 
 
 @pytest.mark.parametrize("circuit", [TURN, EVERY_GATE, EARLY])
 @pytest.mark.parametrize("noise", [None, NOISE])
 def test_shots_are_counts_from_the_exact_distribution(circuit, noise):
-    frequencies = Aer(2048, noise).probabilities(circuit, ANGLES)
+    frequencies = on_aer(2048, noise).probabilities(circuit, ANGLES)
     assert torch.equal(2048 * frequencies, (2048 * frequencies).round())
-    assert_drawn_from(frequencies, Aer(noise=noise).probabilities(circuit, ANGLES), 2048)
+    assert_drawn_from(frequencies, on_aer(noise=noise).probabilities(circuit, ANGLES), 2048)
 
 
 def test_a_seed_repeats_and_calls_rows_and_neighbouring_seeds_differ():
     coins = program(6, *[("h", (wire,)) for wire in range(6)], ("measure", (0,)), ("x", (0,)), measured=range(1, 6))
     same = torch.empty(2, 0)
-    aer = Aer(512, seed=1)
-    twins = [Aer(512, seed=1), copy.deepcopy(aer), pickle.loads(pickle.dumps(aer))]
+    aer = on_aer(512, seed=1)
+    twins = [on_aer(512, seed=1), copy.deepcopy(aer), pickle.loads(pickle.dumps(aer))]
     first = aer.probabilities(coins, same)
     assert all(torch.equal(twin.probabilities(coins, same), first) for twin in twins)
-    rows = torch.cat([first, aer.probabilities(coins, same), Aer(512, seed=2).probabilities(coins, same)])
+    rows = torch.cat([first, aer.probabilities(coins, same), on_aer(512, seed=2).probabilities(coins, same)])
     assert torch.pdist(512 * rows, p=1).min() > 50  # shots shifted by one seed would differ in one outcome
 
 
 def test_a_batch_is_one_job_and_a_program_is_transpiled_once(monkeypatch):
     calls = []
-    for owner, name in ((module, "transpile"), (module.AerSimulator, "run")):
+    for owner, name in ((translation, "transpile"), (AerSimulator, "run")):
         real = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *a, real=real, name=name, **k: calls.append(name) or real(*a, **k))
     model = NoiseModel()
     model.add_all_qubit_quantum_error(depolarizing_error(0.1, 1), "sx")
-    aer = Aer(noise=model)
+    aer = on_aer(noise=model)
     for _ in range(2):
         aer.probabilities(TURN, torch.rand(50, 1))
     assert calls == ["transpile", "run", "run"]
@@ -126,7 +131,9 @@ def test_a_batch_is_one_job_and_a_program_is_transpiled_once(monkeypatch):
 def test_gates_that_cancel_keep_their_noise_in_the_models_basis():
     model = NoiseModel(["rz", "sx", "cx"])
     model.add_all_qubit_quantum_error(pauli_error([("IX", 0.1), ("II", 0.9)]), "cx")
-    found = Aer(noise=model).probabilities(program(2, ("cz", (0, 1)), ("cz", (0, 1)), measured=(0,)), torch.empty(1, 0))
+    found = on_aer(noise=model).probabilities(
+        program(2, ("cz", (0, 1)), ("cz", (0, 1)), measured=(0,)), torch.empty(1, 0)
+    )
     assert found[0, 1] == pytest.approx(2 * 0.1 * 0.9)
 
 
@@ -134,18 +141,18 @@ def test_a_qubits_own_readout_error_replaces_the_common_one():
     model = NoiseModel()
     model.add_all_qubit_readout_error(ReadoutError([[0.9, 0.1], [0.3, 0.7]]))
     model.add_readout_error(ReadoutError([[0.8, 0.2], [0.4, 0.6]]), [0], warnings=False)
-    found = Aer(noise=model).probabilities(program(2, ("x", (0,))), torch.empty(1, 0))
+    found = on_aer(noise=model).probabilities(program(2, ("x", (0,))), torch.empty(1, 0))
     np.testing.assert_allclose(found[0], np.kron([0.4, 0.6], [0.9, 0.1]), atol=1e-6)
 
 
 def test_a_device_snapshot_is_routed():
     line = [[0, 1], [1, 0], [1, 2], [2, 1], [2, 3], [3, 2]]
     device = GenericBackendV2(4, coupling_map=line, seed=0)
-    exact = Aer(noise=device).probabilities(EVERY_GATE, ANGLES)
-    assert 1e-3 < (exact - Aer().probabilities(EVERY_GATE, ANGLES)).abs().max() < 0.05
-    assert_drawn_from(copy.deepcopy(Aer(4096, device)).probabilities(EVERY_GATE, ANGLES), exact, 4096)
+    exact = on_aer(noise=device).probabilities(EVERY_GATE, ANGLES)
+    assert 1e-3 < (exact - on_aer().probabilities(EVERY_GATE, ANGLES)).abs().max() < 0.05
+    assert_drawn_from(copy.deepcopy(on_aer(4096, device)).probabilities(EVERY_GATE, ANGLES), exact, 4096)
     with pytest.raises(QSWMError, match="needs 5 qubits"):
-        Aer(noise=device).check(program(5, ("x", (0,))))
+        on_aer(noise=device).check(program(5, ("x", (0,))))
 
 
 def test_noise_that_touches_no_gate_is_refused():
@@ -155,14 +162,14 @@ def test_noise_that_touches_no_gate_is_refused():
     other_gate.add_all_qubit_readout_error(ReadoutError([[0.9, 0.1], [0.1, 0.9]]))
     for model in (NoiseModel(), elsewhere, other_gate):
         with pytest.raises(QSWMError, match="touches no gate"):
-            Aer(noise=model).check(TURN)
+            on_aer(noise=model).check(TURN)
 
 
 def test_too_many_qubits_are_refused():
     with pytest.raises(QSWMError, match="state vector of 50 qubits"):
-        Aer().check(program(50))
+        on_aer().check(program(50))
     with pytest.raises(QSWMError, match=r"density matrix of 22 qubits.*or shots"):
-        Aer(noise=0.1).check(program(22, ("x", (0,))))
+        on_aer(noise=0.1).check(program(22, ("x", (0,))))
 
 
 @pytest.mark.parametrize("noise", ["depolarising=0.01", " depolarising = 1e-2 ", {"depolarising": 0.01}, 0.01, "0.01"])
@@ -182,4 +189,4 @@ def test_noise_is_parsed(noise):
 )
 def test_bad_options_are_named(options, message):
     with pytest.raises(QSWMError, match=message):
-        Aer(**options)
+        on_aer(**options)

@@ -12,8 +12,8 @@ from qswm_hybrid import QSWM, QSWMError
 from qswm_hybrid.backends.base import TaskShape
 from qswm_hybrid.backends.pennylane import Circuit
 from qswm_hybrid.circuits import SIMULATORS
-from qswm_hybrid.circuits.aer import qiskit_circuit
 from qswm_hybrid.circuits.export import diagram, openqasm, qnode
+from qswm_hybrid.circuits.translation import qiskit_circuit
 from qswm_hybrid.exporting import export
 
 WIRES = range(3)
