@@ -9,14 +9,9 @@ from torch import Tensor
 
 from qswm_hybrid.backends.base import TaskShape
 from qswm_hybrid.backends.operator import Factor, QuantumOperatorBackend
+from qswm_hybrid.circuits.register import squares
 from qswm_hybrid.kernels import Table, outer, products
 from qswm_hybrid.support.settings import checked
-
-
-@lru_cache(maxsize=16)
-def _squares(dim: int, parts: int, width: int) -> Table:
-    """From V to the diagonal of V V^H."""
-    return Table([(place // parts % dim, place, place, 1.0) for place in range(width)], dim)
 
 
 @lru_cache(maxsize=16)
@@ -48,7 +43,7 @@ class DensityMatrix(QuantumOperatorBackend):
         self.settings = {"dim": dim, "rank": self.rank, "real": real, "dephased": dephased}
 
     def _populations(self, vectors: Tensor) -> Tensor:
-        return products(vectors, vectors, _squares(self.dim, self.parts, vectors.shape[1]))
+        return products(vectors, vectors, squares(self.dim, self.parts, vectors.shape[1]))
 
     def _settle(self, vectors: Tensor) -> Tensor:
         if self.dephased:

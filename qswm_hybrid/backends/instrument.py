@@ -22,7 +22,7 @@ from qswm_hybrid.circuits.dilation import (
 )
 from qswm_hybrid.circuits.program import Program
 from qswm_hybrid.networks.layers import require_trainable, weights
-from qswm_hybrid.quantum.channels import kraus_operators, transfer_matrix
+from qswm_hybrid.quantum.channels import kraus_operators, on_coordinates, transfer_matrix
 from qswm_hybrid.quantum.processes import Process
 from qswm_hybrid.quantum.states import from_coordinates, mixture, normalise, square_root, to_complex, to_coordinates
 from qswm_hybrid.support.settings import checked
@@ -167,5 +167,4 @@ class Instrument(Dilated, SequenceBackend):
         step, rows = join([self._steps()], wires, ancillas[: self._bits], self.instruments)
         maps = torch.stack([aer.branches(step, row[None], system) for row in torch.from_numpy(rows)])
         maps = fold(maps.movedim(1, -1), self.feature_size).movedim(-1, 1)[..., :dim, :dim, :dim, :dim]
-        matrices = (maps.real + maps.imag.mT).flatten(-4, -3).flatten(-2)  # as in `transfer_matrix`
-        return Operators(matrices, to_coordinates(start), torch.eye(dim).flatten())
+        return Operators(on_coordinates(maps), to_coordinates(start), torch.eye(dim).flatten())

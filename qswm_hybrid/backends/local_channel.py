@@ -9,8 +9,8 @@ from torch import Tensor
 from qswm_hybrid.backends.base import Backend, TaskShape, require_sites
 from qswm_hybrid.kernels import linear
 from qswm_hybrid.networks.layers import weights
-from qswm_hybrid.quantum.channels import kraus_operators, transfer_matrix
-from qswm_hybrid.quantum.spins import kronecker, paulis
+from qswm_hybrid.quantum.channels import near_identity, transfer_matrix
+from qswm_hybrid.quantum.spins import kronecker, pauli_pairs, paulis
 from qswm_hybrid.quantum.states import normalise, to_complex, to_coordinates
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.memory import require_memory
@@ -59,9 +59,7 @@ class LocalChannel(Backend[Chain]):
         self.drives = weights(0 if task.discrete_actions else task.action_size, *shape, scale=0.01)
 
     def _kraus(self, operators: Tensor) -> Tensor:
-        moves = self.rate * to_complex(operators)
-        first = torch.eye(4, device=moves.device) + moves[..., :1, :, :]
-        return kraus_operators(torch.cat([first, moves[..., 1:, :, :]], -3))
+        return near_identity(self.rate * to_complex(operators), 1)
 
     def kraus(self) -> Tensor:
         """The Kraus operators on each of `bonds`, (discrete actions or 1, bonds, kraus, 4, 4)."""
@@ -69,8 +67,7 @@ class LocalChannel(Backend[Chain]):
 
     def _transfers(self, operators: Tensor) -> Tensor:
         """tr(P_i E(P_j)) / 4, for the channels E and the Pauli strings P of two sites."""
-        single = paulis(operators)
-        basis = to_coordinates(torch.einsum("aij,bkl->abikjl", single, single).reshape(16, 4, 4)) / 2
+        basis = to_coordinates(pauli_pairs(operators)) / 2
         return basis @ transfer_matrix(self._kraus(operators)) @ basis.T
 
     def initial(self, batch: int) -> Chain:

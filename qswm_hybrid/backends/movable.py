@@ -39,7 +39,7 @@ class Exportable(Protocol):
         """How to read the bits that `program` gives."""
 
     def step_cost(self) -> dict[str, int]:
-        """`Program.cost` of one step as it is exported, so before any routing. Empty where it can't be written as gates."""
+        """`Program.cost` of one step as it is exported, unrouted. Empty where it can't be written as gates."""
 
 
 @runtime_checkable

@@ -13,7 +13,8 @@ from torch.nn.functional import pad
 
 from qswm_hybrid.kernels import Table, apply, linear, normalise, products
 from qswm_hybrid.quantum.mps import bond_kinds
-from qswm_hybrid.quantum.spins import PAULIS, product_state
+from qswm_hybrid.quantum.paulis import pauli_matrix
+from qswm_hybrid.quantum.spins import product_state
 
 MAX_SITES = 7
 _GATE = 32  # real numbers
@@ -109,7 +110,7 @@ def _expectations(sites: int) -> Table:
     """psi^H P psi as a real quadratic form, for each site's Pauli matrices P."""
     terms = []
     for site, axis in np.ndindex(sites, 3):
-        pauli = np.kron(np.kron(np.eye(2**site), PAULIS[axis + 1].numpy()), np.eye(2 ** (sites - site - 1)))
+        pauli = pauli_matrix("I" * site + "XYZ"[axis] + "I" * (sites - site - 1))
         form = np.kron(pauli.real, np.eye(2)) + np.kron(pauli.imag, [[0, -1], [1, 0]])
         terms += [(3 * site + axis, row, column, form[row, column]) for row, column in np.argwhere(form)]
     return Table(terms, 3 * sites)

@@ -18,7 +18,7 @@ from qswm_hybrid.circuits.device import NUMBERS_PER_CALL, Device, placed
 from qswm_hybrid.circuits.lowering import lower, operators, plain_gates
 from qswm_hybrid.circuits.noise import Noise
 from qswm_hybrid.circuits.program import Instruction, Segment
-from qswm_hybrid.circuits.register import kron, reset_ancillas
+from qswm_hybrid.circuits.register import kron, reset_ancillas, with_ancillas
 from qswm_hybrid.circuits.step import Evolution, StepCircuit
 from qswm_hybrid.circuits.tracing import as_devices_do, record_batch, varies_by_row
 from qswm_hybrid.quantum.first_order import first_order
@@ -185,8 +185,7 @@ def _executed(tape: QuantumScript, opened: Any, **options: Any) -> Any:
 
 
 def _resume(device: Device, wires: int, gates: list[Operator], rho: Tensor) -> Tensor:
-    padding = 2**wires - rho.shape[-1]
-    start = _Densities(torch.nn.functional.pad(rho.to(torch.complex128), (0, padding, 0, padding)), range(wires))
+    start = _Densities(with_ancillas(rho.to(torch.complex128), wires), range(wires))
     opened = device.opened(wires + sum(isinstance(gate, qml.ops.MidMeasure) for gate in gates))
     tape = placed(opened, wires, [start, *map(for_mixed, gates)], qml.density_matrix(range(wires - _wires(rho), wires)))
     result = _executed(tape, opened, diff_method="backprop", interface="torch")

@@ -12,7 +12,7 @@ import torch
 from scipy.linalg import cossin, schur
 from torch import Tensor
 
-from qswm_hybrid.circuits.program import Instruction, Program, shifted
+from qswm_hybrid.circuits.program import Instruction, Program, chained
 from qswm_hybrid.support.errors import QSWMError
 
 Wires = tuple[int, ...]
@@ -37,12 +37,9 @@ def qubits_for(size: int) -> int:
 
 def join(blocks: Sequence[Block], wires: int, measured: Wires, rows: int) -> tuple[Program, np.ndarray]:
     """The blocks one after another, and their angles (rows, slots)."""
-    instructions, first = list[Instruction](), 0
-    for block in blocks:
-        instructions += shifted(block.instructions, slots=first)
-        first += block.angles.shape[1]
+    instructions = chained((block.instructions, block.angles.shape[1]) for block in blocks)
     angles = [np.broadcast_to(block.angles, (rows, block.angles.shape[1])) for block in blocks]
-    return Program(wires, tuple(instructions), measured), np.hstack(angles)
+    return Program(wires, instructions, measured), np.hstack(angles)
 
 
 def on_each(name: str, wires: Wires) -> Block:

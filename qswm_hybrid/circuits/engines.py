@@ -11,7 +11,7 @@ from torch import Tensor
 from qswm_hybrid.circuits.basis import Basis
 from qswm_hybrid.circuits.layout import Layout
 from qswm_hybrid.circuits.program import Program, Segment
-from qswm_hybrid.circuits.register import as_density, ground, probabilities, renormalise
+from qswm_hybrid.circuits.register import as_density, as_vectors, ground, probabilities, renormalise, with_ancillas
 from qswm_hybrid.circuits.step import Evolution
 from qswm_hybrid.support.errors import QSWMError
 
@@ -40,6 +40,19 @@ class Engine(Protocol):
 
     def unflatten(self, rows: Tensor) -> Any:
         """The register that `flatten` gave these rows of."""
+
+
+class OnRows:
+    """What the engines share whose register is real rows already, so that their rollouts compile."""
+
+    def select(self, register: Tensor, indices: Tensor) -> Tensor:
+        return register[indices]
+
+    def flatten(self, register: Tensor) -> Tensor:
+        return register
+
+    def unflatten(self, rows: Tensor) -> Tensor:
+        return rows
 
 
 @dataclass(frozen=True)
@@ -130,7 +143,7 @@ def noiseless(
         return as_density(states) if mixed else states
 
     def prepare(evidence: Tensor) -> Tensor:
-        return held(layout.preparation.state(circuit.preparation, evidence))
+        return held(as_vectors(layout.preparation.rows(circuit.preparation, evidence)))
 
     if layout.dephased and not mixed:
         return Carried(prepare, lambda rho, angles: _hop(evolve, rho, angles), chances, measure, Basis.turned)
@@ -142,17 +155,11 @@ def _chances(circuit: Weighted, closing: Evolution, mixed: bool) -> Callable[[Te
     wires = circuit.layout.wires
     no_angles = circuit.step.new_empty
     if mixed:
-        return lambda rho: probabilities(closing(_with_ancillas(rho, wires), no_angles(len(rho), 0)))
+        return lambda rho: probabilities(closing(with_ancillas(rho, wires), no_angles(len(rho), 0)))
     dim = 2**circuit.layout.step.qubits
     basis = torch.eye(dim, 2**wires, dtype=circuit.step.dtype.to_complex(), device=circuit.step.device)
     images = closing(basis, no_angles(dim, 0))
     return lambda rho: (images * (rho @ images.conj())).sum(1).real
-
-
-def _with_ancillas(rho: Tensor, wires: int) -> Tensor:
-    """|0><0| x rho."""
-    padding = 2**wires - rho.shape[-1]
-    return torch.nn.functional.pad(rho, (0, padding, 0, padding))
 
 
 def _hop(evolve: Evolution, rho: Tensor, angles: Tensor) -> Tensor:
@@ -170,7 +177,7 @@ def noisy(
     layout = circuit.layout
 
     def chances(rho: Tensor) -> Tensor:
-        return probabilities(run(layout.closing(rho.real), _with_ancillas(rho, layout.wires)))
+        return probabilities(run(layout.closing(rho.real), with_ancillas(rho, layout.wires)))
 
     return Carried(
         lambda evidence: run(circuit.opening(evidence), circuit.blank(len(evidence))),

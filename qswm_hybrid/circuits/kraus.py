@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from qswm_hybrid.circuits.basis import Basis
-from qswm_hybrid.circuits.engines import Weighted
+from qswm_hybrid.circuits.engines import OnRows, Weighted
 from qswm_hybrid.circuits.fused import as_stage, gate_list
 from qswm_hybrid.circuits.noise import Noise
 from qswm_hybrid.circuits.program import Instruction, shifted
@@ -32,7 +32,7 @@ _DIAGONAL = {"rz", "rzz"}
 _DENSE_WIRES = 3  # up to here, a matrix costs less than the sines and cosines of the gates that it stands for
 
 
-class Kraus:
+class Kraus(OnRows):
     """`circuit` at its weights. With `choices` of angles, a step takes a one-hot choice in their place.
 
     Args:
@@ -71,21 +71,12 @@ class Kraus:
     def _held(self, rho: Tensor) -> Tensor:
         return rho * self._diagonal if self._circuit.layout.dephased else rho
 
-    def select(self, register: Tensor, indices: Tensor) -> Tensor:
-        return register[indices]
-
     def probabilities(self, register: Tensor, basis: Basis | None = None) -> Tensor:
         reading = self._reading if basis is None else torch.from_numpy(_reading(basis, self._noise)).to(self._reading)
         return self._sample(linear(register, reading))
 
     def density_matrix(self, register: Tensor) -> Tensor:
         return from_coordinates(register)
-
-    def flatten(self, register: Tensor) -> Tensor:
-        return register
-
-    def unflatten(self, rows: Tensor) -> Tensor:
-        return rows
 
 
 def cost(step: StepCircuit) -> int:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from qswm_hybrid.circuits.dilation import dephasing, on_each
 from qswm_hybrid.circuits.preparation import Preparation
-from qswm_hybrid.circuits.program import Instruction, Program, Segment, shifted
+from qswm_hybrid.circuits.program import Instruction, Program, Segment, chained, shifted
 from qswm_hybrid.circuits.step import StepCircuit
 
 
@@ -47,17 +47,13 @@ class Layout:
 
     def turning(self, basis: StepCircuit, like: Tensor) -> Segment:
         """The gates of a `basis` on the register, for as many rows as `like` has, and at its precision."""
-        from qswm_hybrid.circuits.lowering import lower
-
-        segment = lower(basis)(like.new_empty(0), like.new_empty(len(like), 0))
+        segment = _fixed(basis, like)
         return segment._replace(instructions=shifted(segment.instructions, wires=self.register[0]))
 
     def closing(self, like: Tensor) -> Segment:
         """The gates of the `measurement`, for as many rows as `like` has, and at its precision."""
-        from qswm_hybrid.circuits.lowering import lower
-
         assert self.measurement is not None
-        segment = lower(self.measurement)(like.new_empty(0), like.new_empty(len(like), 0))
+        segment = _fixed(self.measurement, like)
         resets = on_each("reset", tuple(range(self.step.ancillas))).instructions
         return segment._replace(instructions=resets + segment.instructions)
 
@@ -67,11 +63,9 @@ class Layout:
         if self.measurement is not None:
             segments = [*segments, self.closing(segments[0].rows)]
             measured = tuple(range(self.wires))
-        instructions, tables, first = list[Instruction](), [segment.table for segment in segments], 0
-        for segment, table in zip(segments, tables, strict=True):
-            instructions += shifted(segment.instructions, slots=first)
-            first += table.shape[1]
-        return Program(self.wires, tuple(instructions), measured), torch.cat(tables, 1)
+        tables = [segment.table for segment in segments]
+        parts = [(segment.instructions, table.shape[1]) for segment, table in zip(segments, tables, strict=True)]
+        return Program(self.wires, chained(parts), measured), torch.cat(tables, 1)
 
     def placed(self, instructions: tuple[Instruction, ...], ancillas: int) -> tuple[Instruction, ...]:
         """The gates of a part with so many ancillas, on the layout's wires, with their resets and any dephasing."""
@@ -82,3 +76,10 @@ class Layout:
 
     def _placed(self, segment: Segment, ancillas: int) -> Segment:
         return segment._replace(instructions=self.placed(segment.instructions, ancillas))
+
+
+def _fixed(circuit: StepCircuit, like: Tensor) -> Segment:
+    """The gates of a circuit that has neither weights nor inputs."""
+    from qswm_hybrid.circuits.lowering import lower
+
+    return lower(circuit)(like.new_empty(0), like.new_empty(len(like), 0))

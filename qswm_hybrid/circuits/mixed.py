@@ -11,7 +11,7 @@ from torch import Tensor
 
 from qswm_hybrid.circuits.affine import Affine
 from qswm_hybrid.circuits.basis import Basis
-from qswm_hybrid.circuits.engines import Weighted
+from qswm_hybrid.circuits.engines import OnRows, Weighted
 from qswm_hybrid.circuits.layout import Layout
 from qswm_hybrid.circuits.lowering import GateList, read
 from qswm_hybrid.circuits.noise import Noise
@@ -108,7 +108,7 @@ class Plan:
 plan_of = lru_cache(maxsize=32)(Plan)
 
 
-class Mixed:
+class Mixed(OnRows):
     """A `Plan` at the weights of `circuit`. See `Simulator.bind` for `often` and `choices`.
 
     Args:
@@ -132,16 +132,7 @@ class Mixed:
     def step(self, register: Tensor, angles: Tensor) -> Tensor:
         return self._act(register, angles) * self._fading
 
-    def select(self, register: Tensor, indices: Tensor) -> Tensor:
-        return register[indices]
-
     def probabilities(self, register: Tensor, basis: Basis | None = None) -> Tensor:
         if basis not in self._readers:
             self._readers[basis] = self._closing(basis).bind(self._no_weights)
         return self._sample(self._readers[basis](register, register[:, :0]))
-
-    def flatten(self, register: Tensor) -> Tensor:
-        return register
-
-    def unflatten(self, rows: Tensor) -> Tensor:
-        return rows

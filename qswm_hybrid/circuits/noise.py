@@ -7,11 +7,9 @@ from typing import Self
 import numpy as np
 from torch import Tensor
 
-from qswm_hybrid.quantum import spins
+from qswm_hybrid.quantum.spins import PAULIS
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.settings import Probability, Settings, parse_settings
-
-PAULIS = spins.PAULIS.numpy()
 
 
 class Noise(Settings):
@@ -52,7 +50,7 @@ class Noise(Settings):
     def kraus(self) -> np.ndarray:
         """Kraus operators of the three channels together, (at most 4, 2, 2)."""
         p, gamma, lam = self.depolarising, self.amplitude_damping, self.phase_damping
-        depolarise = np.sqrt([1 - p, p / 3, p / 3, p / 3])[:, None, None] * PAULIS
+        depolarise = np.sqrt([1 - p, p / 3, p / 3, p / 3])[:, None, None] * PAULIS.numpy()
         decay = np.array([[[1, 0], [0, math.sqrt(1 - gamma)]], [[0, math.sqrt(gamma)], [0, 0]]])
         dephase = np.array([[[1, 0], [0, math.sqrt(1 - lam)]], [[0, 0], [0, math.sqrt(lam)]]])
         products = np.einsum("aij,bjk,ckl->abcil", dephase, decay, depolarise).reshape(-1, 4)

@@ -10,7 +10,6 @@ from torch import Tensor
 from qswm_hybrid.circuits.own_step import OwnCircuit
 from qswm_hybrid.circuits.preparation import Amplitudes, fused_rows
 from qswm_hybrid.circuits.program import Segment
-from qswm_hybrid.circuits.register import as_vectors
 from qswm_hybrid.kernels.stages import UntraceableError
 from qswm_hybrid.support.errors import QSWMError
 
@@ -40,7 +39,7 @@ class OwnPreparation(OwnCircuit):
         )
 
     def rows(self, weights: Tensor, evidence: Tensor) -> Tensor:
-        """`state` as its real parts and then its imaginary parts."""
+        """Unit vectors, each as its 2^qubits real parts and then its imaginary parts."""
         if self.gates is not None:
             return fused_rows(self, weights, evidence)
         if not isinstance(evidence, Tensor):
@@ -48,12 +47,8 @@ class OwnPreparation(OwnCircuit):
         vectors = self._simulated(evidence)
         return torch.cat([vectors.real, vectors.imag], 1).to(evidence)
 
-    def state(self, weights: Tensor, evidence: Tensor) -> Tensor:
-        """Unit vectors, (batch, 2^qubits)."""
-        return as_vectors(self.rows(weights, evidence))
-
     def segment(self, weights: Tensor, evidence: Tensor) -> Segment:
-        """The gates that make `state` from |0>, up to a global phase."""
+        """The gates that make the states of `rows` from |0>, up to a global phase."""
         from qswm_hybrid.circuits.lowering import lower
 
         if self.decomposes:

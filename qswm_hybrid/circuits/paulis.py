@@ -10,11 +10,14 @@ import numpy as np
 from torch import Tensor
 
 from qswm_hybrid.circuits.lowering import OPERATORS
-from qswm_hybrid.circuits.noise import PAULIS, Noise
+from qswm_hybrid.circuits.noise import Noise
 from qswm_hybrid.circuits.program import GATES, ROTATIONS
+from qswm_hybrid.quantum.paulis import pauli_basis
 
 GROUND = np.array([1.0, 0, 0, 1])
 """The expectations of a wire in |0>."""
+
+_ENTRIES = pauli_basis(1).reshape(4, 4)
 
 
 @lru_cache(maxsize=16)
@@ -35,7 +38,7 @@ def transfers(noise: Noise) -> dict[str, np.ndarray]:
 
 def _transfer(kraus: np.ndarray) -> np.ndarray:
     size = kraus.shape[-1]
-    paulis = PAULIS if size == 2 else np.einsum("aij,bkl->abikjl", PAULIS, PAULIS).reshape(16, 4, 4)
+    paulis = pauli_basis(size.bit_length() - 1)
     return np.einsum("aij,kjl,blm,kim->ab", paulis, kraus, paulis, kraus.conj()).real / size
 
 
@@ -56,13 +59,13 @@ def to_expectations(rho: Tensor) -> Tensor:
     qubits = rho.shape[-1].bit_length() - 1
     by_wire = [1 + wire + side for wire in range(qubits) for side in (0, qubits)]
     pairs = rho.reshape(len(rho), *[2] * 2 * qubits).permute(0, *by_wire).reshape(len(rho), *[4] * qubits)
-    return _on_each_wire(PAULIS.reshape(4, 4).conj(), pairs).real.flatten(1)
+    return _on_each_wire(_ENTRIES.conj(), pairs).real.flatten(1)
 
 
 def to_density(expectations: Tensor) -> Tensor:
     """Density matrices of n qubits, from (batch, 4^n)."""
     batch, qubits = len(expectations), expectations.shape[1].bit_length() // 2
-    pairs = _on_each_wire(PAULIS.reshape(4, 4).T / 2, expectations.reshape(batch, *[4] * qubits) + 0j)
+    pairs = _on_each_wire(_ENTRIES.T / 2, expectations.reshape(batch, *[4] * qubits) + 0j)
     by_side = [1 + 2 * wire + side for side in (0, 1) for wire in range(qubits)]
     return pairs.reshape(batch, *[2] * 2 * qubits).permute(0, *by_side).reshape(batch, 2**qubits, 2**qubits)
 

@@ -21,13 +21,10 @@ class Preparation(Protocol):
     def evidence_size(self) -> int: ...
 
     def rows(self, weights: Tensor, evidence: Tensor) -> Tensor:
-        """`state` as its real parts and then its imaginary parts."""
-
-    def state(self, weights: Tensor, evidence: Tensor) -> Tensor:
-        """Unit vectors, (batch, 2^qubits)."""
+        """Unit vectors, each as its 2^qubits real parts and then its imaginary parts."""
 
     def segment(self, weights: Tensor, evidence: Tensor) -> Segment:
-        """The gates that make `state` from |0>, up to a global phase."""
+        """The gates that make the states of `rows` from |0>, up to a global phase."""
 
 
 def fused_rows(circuit: StepCircuit, weights: Tensor, angles: Tensor) -> Tensor:
@@ -53,16 +50,12 @@ class Amplitudes:
         return 2 << self.qubits
 
     def rows(self, weights: Tensor, evidence: Tensor) -> Tensor:
-        """`state` as its real parts and then its imaginary parts."""
+        """Unit vectors, each as its 2^qubits real parts and then its imaginary parts."""
         return kernels.normalise(evidence)
 
-    def state(self, weights: Tensor, evidence: Tensor) -> Tensor:
-        """Unit vectors, (batch, 2^qubits)."""
-        return as_vectors(self.rows(weights, evidence))
-
     def segment(self, weights: Tensor, evidence: Tensor) -> Segment:
-        """The gates that make `state` from |0>, up to a global phase."""
-        angles = amplitude_angles(self.state(weights, evidence))
+        """The gates that make the states of `rows` from |0>, up to a global phase."""
+        angles = amplitude_angles(as_vectors(self.rows(weights, evidence)))
         return Segment(amplitude_gates(tuple(range(self.qubits))), angles.new_empty(0), angles)
 
 
@@ -105,15 +98,11 @@ class Angles:
                     gate(angles[first + wire], wires=wire)
 
     def rows(self, weights: Tensor, evidence: Tensor) -> Tensor:
-        """`state` as its real parts and then its imaginary parts."""
+        """Unit vectors, each as its 2^qubits real parts and then its imaginary parts."""
         return fused_rows(self, weights, evidence)
 
-    def state(self, weights: Tensor, evidence: Tensor) -> Tensor:
-        """Unit vectors, (batch, 2^qubits)."""
-        return as_vectors(self.rows(weights, evidence))
-
     def segment(self, weights: Tensor, evidence: Tensor) -> Segment:
-        """The gates that make `state` from |0>."""
+        """The gates that make the states of `rows` from |0>."""
         from qswm_hybrid.circuits.lowering import lower
 
         return lower(self)(weights, evidence)

@@ -1,5 +1,6 @@
 """A circuit as a plain list of gates, which every simulator reads the same way."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -29,6 +30,15 @@ def shifted(instructions: tuple[Instruction, ...], wires: int = 0, slots: int = 
         Instruction(name, tuple(wire + wires for wire in on) if wires else on, None if slot is None else slot + slots)
         for name, on, slot in instructions
     )
+
+
+def chained(parts: Iterable[tuple[tuple[Instruction, ...], int]]) -> tuple[Instruction, ...]:
+    """Parts one after another. Each is its instructions and the number of its slots, which it counts from 0."""
+    instructions, first = list[Instruction](), 0
+    for own, slots in parts:
+        instructions += shifted(own, slots=first)
+        first += slots
+    return tuple(instructions)
 
 
 class Segment(NamedTuple):

@@ -1,18 +1,17 @@
 """The fused simulator's engine for states that stay pure. All of it can be traced, so a rollout compiles whole."""
 
 from collections.abc import Callable
-from functools import lru_cache
 
 from torch import Tensor
 
 from qswm_hybrid import kernels
 from qswm_hybrid.circuits.basis import Basis
-from qswm_hybrid.circuits.engines import Weighted
+from qswm_hybrid.circuits.engines import OnRows, Weighted
 from qswm_hybrid.circuits.fused import fuse
-from qswm_hybrid.circuits.register import as_density, as_vectors
+from qswm_hybrid.circuits.register import as_density, as_vectors, squares
 
 
-class Pure:
+class Pure(OnRows):
     """The register is a row for each state: its real parts, and then its imaginary parts.
 
     Args:
@@ -35,9 +34,6 @@ class Pure:
         """Rounding would let the norm drift over a long rollout."""
         return kernels.normalise(self._gates(angles, register, weights=(self._circuit.step,)))
 
-    def select(self, register: Tensor, indices: Tensor) -> Tensor:
-        return register[indices]
-
     def probabilities(self, register: Tensor, basis: Basis | None = None) -> Tensor:
         dim = self._gates.size
         if basis is not None:
@@ -45,18 +41,7 @@ class Pure:
             register = kernels.apply(lambda rows: turn(rows[:, :0], rows, weights=(none,)), register)
         if isinstance(register, Tensor):  # torch is quicker than a call to the kernels for this alone
             return self._measure(register.square().unflatten(1, (2, dim)).sum(1))
-        return self._measure(kernels.products(register, register, _squares(dim)))
+        return self._measure(kernels.products(register, register, squares(dim, 1, 2 * dim)))
 
     def density_matrix(self, register: Tensor) -> Tensor:
         return as_density(as_vectors(register))
-
-    def flatten(self, register: Tensor) -> Tensor:
-        return register
-
-    def unflatten(self, rows: Tensor) -> Tensor:
-        return rows
-
-
-@lru_cache(maxsize=16)
-def _squares(dim: int) -> kernels.Table:
-    return kernels.Table([(part % dim, part, part, 1.0) for part in range(2 * dim)], dim)

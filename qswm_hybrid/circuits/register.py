@@ -1,10 +1,13 @@
 """Resetting and measuring a register: vectors (batch, dim) or density matrices (batch, dim, dim)."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from qswm_hybrid.kernels import Table
 
 _FEW_AMPLITUDES = 2**14
 
@@ -49,6 +52,12 @@ def probabilities(states: Tensor) -> Tensor:
     return _Born.apply(states) if states.numel() > _FEW_AMPLITUDES else (states * states.conj()).real
 
 
+@lru_cache(maxsize=32)
+def squares(dim: int, parts: int, width: int) -> Table:
+    """`probabilities` as a stage: the table that sums the squares in rows (..., dim, parts) of this `width`."""
+    return Table([(place // parts % dim, place, place, 1.0) for place in range(width)], dim)
+
+
 def draw(chances: Tensor, shots: int, generator: np.random.Generator) -> Tensor:
     """The frequencies of `shots` draws from each row of probabilities. A row that isn't finite stays so."""
     table = chances.detach().cpu().double().numpy().clip(min=0)
@@ -72,6 +81,12 @@ def renormalise(states: Tensor) -> Tensor:
     total = probabilities(states.detach()).sum(-1, keepdim=True)
     identity = torch.eye(states.shape[-1], dtype=states.dtype, device=states.device)
     return torch.add(states * total.reciprocal()[:, None], identity, alpha=lift(total.dtype))
+
+
+def with_ancillas(rho: Tensor, wires: int) -> Tensor:
+    """|0><0| x rho, on so many `wires` in all."""
+    padding = 2**wires - rho.shape[-1]
+    return torch.nn.functional.pad(rho, (0, padding, 0, padding))
 
 
 def reset_ancillas(images: Tensor, rho: Tensor) -> Tensor:

@@ -11,14 +11,13 @@ import numpy as np
 
 from qswm_hybrid.circuits.lowering import GateList
 from qswm_hybrid.circuits.noise import Noise
-from qswm_hybrid.circuits.paulis import GROUND, transfers
+from qswm_hybrid.circuits.paulis import transfers
 
 ONE, COSINE, SINE = range(3)
 
 _MOST_TERMS = 2**20  # in all the maps of a circuit
 _MOST_PER_WORD = 4  # terms, past which a map is ended and another begun
 _ROUNDING = 1e-14
-_ENTER = np.outer(GROUND, [1, 0, 0, 0])
 _DISCARD = np.diag([1.0, 0, 0, 0])
 
 
@@ -99,7 +98,7 @@ def _operations(gates: GateList, noise: Noise, ends: Ends) -> Iterator[_Operatio
     def enter(wire: int) -> Iterator[_Operation]:
         if wire not in held:
             held.add(wire)
-            yield _Operation(_ENTER[None], (wire,))
+            yield _Operation(tables["reset"][None], (wire,))
 
     def discard(wire: int) -> Iterator[_Operation]:
         if wire in held:

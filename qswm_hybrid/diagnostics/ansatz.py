@@ -12,6 +12,7 @@ import torch
 from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor
 
+from qswm_hybrid.backends.pennylane import MAX_QUBITS
 from qswm_hybrid.circuits.ansatz import Leaky
 from qswm_hybrid.circuits.own_step import OwnStep
 from qswm_hybrid.circuits.register import ground, probabilities
@@ -23,7 +24,6 @@ from qswm_hybrid.support.settings import checked
 Observable = Literal["local", "global"]
 Samples = Annotated[int, Field(ge=2, le=10**6)]
 
-MOST_WIRES = 16
 _BINS = 75
 _AMPLITUDES_AT_ONCE = 2**18
 _NO_SLOPE = 1e-24  # a variance below this is rounding
@@ -170,8 +170,8 @@ def _own(function: Callable[..., Any], qubits: int, ancillas: int, shape: tuple[
 
 
 def _require_room(wires: int) -> None:
-    if wires > MOST_WIRES:
-        raise QSWMError(f"A circuit has at most {MOST_WIRES} wires with its ancillas, not {wires}. Use fewer qubits.")
+    if wires > MAX_QUBITS:
+        raise QSWMError(f"A circuit has at most {MAX_QUBITS} wires with its ancillas, not {wires}. Use fewer qubits.")
 
 
 def _variance(circuit: _Opened, observable: Observable, samples: int, seed: int) -> float:

@@ -5,8 +5,6 @@ import math
 import torch
 from torch import Tensor
 
-from qswm_hybrid.quantum.spins import PAULIS
-
 
 def qubits_in(dim: int) -> int:
     """The n of `dim` = 2^n, or 0 if there is none."""
@@ -35,13 +33,3 @@ def entanglement(rho: Tensor) -> Tensor:
     halves = rho.reshape(*rho.shape[:-2], first, dim // first, first, dim // first)
     values = torch.linalg.eigvalsh(halves.transpose(-4, -2).reshape(rho.shape))
     return torch.log2(1 + 2 * (-values).clamp(min=0).sum(-1))
-
-
-def bloch_vectors(rho: Tensor) -> Tensor:
-    """<X>, <Y> and <Z> of each qubit, (..., qubits, 3)."""
-    dim, vectors = rho.shape[-1], []
-    for qubit in range(qubits_in(dim)):
-        sides = (2**qubit, 2, dim >> qubit + 1)
-        reduced = torch.einsum("...aibajb->...ij", rho.reshape(*rho.shape[:-2], *sides, *sides))
-        vectors.append(torch.einsum("...ij,pji->...p", reduced, PAULIS[1:].to(rho)).real)
-    return torch.stack(vectors, -2)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from qswm_hybrid.data.images import channels_last
-from qswm_hybrid.networks.reals import Reals, beyond_rounding
+from qswm_hybrid.networks.reals import Reals
 
 _VALUES_AT_ONCE = 2**22
 
@@ -35,11 +35,8 @@ class Pixels(Reals):
         self.moments[1] = 0
         self.widen(values)
 
-    def widen(self, values: Tensor) -> None:
-        mean, spread = self.moments
-        if not spread.all():
-            distance = self._mean(values, mean, 2).sqrt().to(spread.device)
-            spread.copy_(torch.where(spread > 0, spread, beyond_rounding(distance, mean)))
+    def _distance(self, values: Tensor, mean: Tensor) -> Tensor:
+        return self._mean(values, mean, 2).sqrt().to(mean.device)
 
     def encode(self, values: Tensor, dtype: torch.dtype) -> Tensor:
         if values.dtype != torch.uint8:

@@ -15,7 +15,7 @@ from qswm_hybrid.networks.spread import Layers, Measured, Spread
 from qswm_hybrid.support.errors import QSWMError
 
 
-def beyond_rounding(spread: Tensor, mean: Tensor) -> Tensor:
+def _beyond_rounding(spread: Tensor, mean: Tensor) -> Tensor:
     """The spread, or 0 where rounding of the mean could explain it."""
     if not spread.isfinite().all():
         raise QSWMError("Some values are too large to square in double precision. Give them in a larger unit.")
@@ -84,14 +84,17 @@ class Reals(Codec, Measured):
         rows = values.reshape(-1, self.size).double()
         mean = rows.nanmean(0)
         spread = (rows - mean).square().nanmean(0).sqrt()
-        self.moments.copy_(torch.stack([mean, beyond_rounding(spread, mean)]))
+        self.moments.copy_(torch.stack([mean, _beyond_rounding(spread, mean)]))
 
     def widen(self, values: Tensor) -> None:
         mean, spread = self.moments
         if not spread.all():
-            distance = (values.reshape(-1, self.size).to(mean) - mean).square().nanmean(0).sqrt()
-            distance = torch.where(distance.isnan(), 0, distance)  # these values have none of that element
-            spread.copy_(torch.where(spread > 0, spread, beyond_rounding(distance, mean)))
+            spread.copy_(torch.where(spread > 0, spread, _beyond_rounding(self._distance(values, mean), mean)))
+
+    def _distance(self, values: Tensor, mean: Tensor) -> Tensor:
+        """The root mean square of each element's distance from its mean, or 0 if the values have none of it."""
+        distance = (values.reshape(-1, self.size).to(mean) - mean).square().nanmean(0).sqrt()
+        return torch.where(distance.isnan(), 0, distance)
 
     def constants(self) -> dict[int, float]:
         mean, spread = self.moments.tolist()

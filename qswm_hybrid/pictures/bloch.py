@@ -7,11 +7,12 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from qswm_hybrid.data import Trajectories
-from qswm_hybrid.diagnostics.measures import bloch_vectors, qubits_in
+from qswm_hybrid.diagnostics.measures import qubits_in
 from qswm_hybrid.diagnostics.states import dense_dim, imagined
 from qswm_hybrid.model import QSWM
 from qswm_hybrid.pictures import drawing
 from qswm_hybrid.pictures.scene import arguments, scene
+from qswm_hybrid.quantum.spins import local_expectations
 from qswm_hybrid.support.errors import QSWMError
 
 _SIDE = 2.7
@@ -38,7 +39,7 @@ def plot_bloch(
             raise QSWMError(f"A state of dim={dim} isn't made of qubits. Build the model with dim=2, 4, 8, ...")
         if core.encoder.lattice_axes:
             raise QSWMError("With a radius, each site has a state of its own. Use model.density_matrix for those.")
-        paths = bloch_vectors(imagined(core, *model.request(**arguments(model, shown)))[:, 0]).numpy()
+        paths = local_expectations(imagined(core, *model.request(**arguments(model, shown)))[:, 0]).numpy()
     qubits = paths.shape[1]
     columns = min(qubits, _IN_A_ROW)
     rows = ceil(qubits / columns)

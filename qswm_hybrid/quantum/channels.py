@@ -22,9 +22,9 @@ def kraus_operators(operators: Tensor) -> Tensor:
 
 
 def near_identity(operators: Tensor, rate: float) -> Tensor:
-    """Kraus operators from free ones (channels, rank, dim, dim), which leave the identity in proportion to `rate`."""
-    first = torch.eye(operators.shape[-1], device=operators.device) + rate * operators[:, :1]
-    return kraus_operators(torch.cat([first, rate**0.5 * operators[:, 1:]], 1))
+    """Kraus operators from free ones (..., rank, dim, dim), which leave the identity in proportion to `rate`."""
+    first = torch.eye(operators.shape[-1], device=operators.device) + rate * operators[..., :1, :, :]
+    return kraus_operators(torch.cat([first, rate**0.5 * operators[..., 1:, :, :]], -3))
 
 
 def effects(vectors: Tensor) -> Tensor:
@@ -39,5 +39,9 @@ def apply_kraus(kraus: Tensor, rho: Tensor) -> Tensor:
 
 def transfer_matrix(kraus: Tensor) -> Tensor:
     """The real (..., dim^2, dim^2) matrix that acts on a state's coordinates as `kraus` acts on the state."""
-    action = torch.einsum("...rik,...rjl->...ijkl", kraus, kraus.conj())
+    return on_coordinates(torch.einsum("...rik,...rjl->...ijkl", kraus, kraus.conj()))
+
+
+def on_coordinates(action: Tensor) -> Tensor:
+    """The transfer matrix of the map rho'[i, j] = sum_kl action[..., i, j, k, l] rho[k, l]."""
     return (action.real + action.imag.mT).flatten(-4, -3).flatten(-2)

@@ -3,13 +3,14 @@
 import torch
 from torch import Tensor
 
+from qswm_hybrid.quantum.states import square_root
+
 
 def fidelity(rho: Tensor, true: Tensor) -> Tensor:
     """(tr sqrt(sqrt(sigma) rho sqrt(sigma)))^2, which is <psi|rho|psi> where `true` holds vectors, (..., dim)."""
     if true.ndim < rho.ndim:
         return torch.linalg.vecdot(true, (rho @ true[..., None])[..., 0]).real.clamp(0, 1)
-    values, vectors = torch.linalg.eigh(true)
-    root = vectors * values.clamp(min=0).sqrt()[..., None, :]
+    root = square_root(true)
     return torch.linalg.eigvalsh(root.mH @ rho @ root).clamp(min=0).sqrt().sum(-1).square().clamp(max=1)
 
 

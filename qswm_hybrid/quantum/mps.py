@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from qswm_hybrid.quantum.first_order import first_order
-from qswm_hybrid.quantum.spins import paulis, spinors
+from qswm_hybrid.quantum.spins import pauli_pairs, spinors
 from qswm_hybrid.quantum.states import normalise
 
 _TIE = 64  # singular values within this many rounding errors of each other count as equal
@@ -121,7 +121,7 @@ def half_exponents(couplings: Tensor, fields: Tensor, sites: int) -> Tensor:
     shares = torch.stack([bulk + left, *[bulk / 2] * (min(sites, 4) - 2), bulk + right], -2)
     terms = pad(couplings, (1, 0, 1, 0))[:, :, None] + pad(shares[:, :, :-1, :, None], (0, 3, 1, 0))
     terms = terms + pad(shares[:, :, 1:, None], (1, 0, 0, 3))
-    products = torch.einsum("aik,bjl->abijkl", paulis(terms), paulis(terms)).reshape(16, 16)
+    products = pauli_pairs(terms).flatten(1)
     return -0.5j * (terms.flatten(-2).to(products.dtype) @ products).unflatten(-1, (4, 4))
 
 

@@ -9,10 +9,17 @@ from torch import Tensor
 PAULIS = torch.tensor([[[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]]).to(torch.cdouble)
 """I, X, Y and Z."""
 
+_PAIRS = torch.kron(PAULIS, PAULIS)
+
 
 def paulis(like: Tensor) -> Tensor:
     """`PAULIS` at the precision of `like`, and on its device."""
     return PAULIS.to(like.device, like.dtype.to_complex())
+
+
+def pauli_pairs(like: Tensor) -> Tensor:
+    """As `paulis`, for the 16 products on two sites: (16, 4, 4)."""
+    return _PAIRS.to(like.device, like.dtype.to_complex())
 
 
 def spinors(bloch: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from reservoirpy import nodes
 from scipy.signal import lfilter
 
 from qswm_hybrid import QSWM, QSWMError, Trajectories
-from qswm_hybrid.kernels import launch, reference
+from qswm_hybrid.kernels import reference
 from qswm_hybrid.training import readout
 from qswm_hybrid.training.judging import judged
 
@@ -101,15 +101,15 @@ def test_a_trend_with_gaps_is_followed_by_its_changes(backend):
 
 
 @pytest.mark.parametrize("backend", RESERVOIRS)
-def test_rollouts_are_compiled_and_equal_plain_torchs(backend, monkeypatch):
-    data, calls, run = squared(), [], launch.Compiled.apply
+def test_rollouts_are_compiled_and_equal_plain_torchs(backend, compiled_steps):
+    data = squared()
     model = fitted(backend, data)
     request = data.observations[:, :10], 10, data.actions[:, 9:], data.actions[:, :9]
     with reference():
         expected = model.rollout(*request)
-    monkeypatch.setattr(launch.Compiled, "apply", lambda *given: calls.append(given) or run(*given))
+    compiled_steps.clear()
     assert torch.allclose(model.rollout(*request), expected)
-    assert len(calls) == 2  # one for the history, and one for the future
+    assert len(compiled_steps) == 2  # one for the history, and one for the future
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from qswm_hybrid import QSWM, QSWMError, Trajectories, load_data
 from qswm_hybrid.backends.base import Backend
 from qswm_hybrid.diagnostics import diagnose, measures
 from qswm_hybrid.diagnostics.memory import lifetime
+from qswm_hybrid.quantum.spins import local_expectations
 
 SERIES = Trajectories(np.random.default_rng(0).normal(size=(6, 12, 1)))
 
@@ -39,7 +40,7 @@ def test_measures_agree_with_qutip(qubits):
         assert getattr(measures, name)(ours).item() == pytest.approx(expected, abs=1e-10)
     paulis = [qutip.sigmax(), qutip.sigmay(), qutip.sigmaz()]
     vectors = [qutip.expect(paulis, rho.ptrace(qubit)) for qubit in range(qubits)]
-    np.testing.assert_allclose(measures.bloch_vectors(ours), vectors, atol=1e-12)
+    np.testing.assert_allclose(local_expectations(ours[None])[0], vectors, atol=1e-12)
 
 
 def test_a_channels_rollout_is_that_of_its_kraus_operators_in_qutip():

@@ -139,14 +139,6 @@ class RandomStep:
         return [0.5 * self.carried(values).tanh()], [pick(values) for pick in self.shown]
 
 
-@pytest.fixture
-def launches(monkeypatch):
-    """A list that grows with each call of the kernels."""
-    calls, original = [], launch.Compiled.apply
-    monkeypatch.setattr(launch.Compiled, "apply", lambda *given: calls.append(None) or original(*given))
-    return calls
-
-
 def both(compute):
     """What `compute` gives by the kernels, and by the reference."""
     results = []
@@ -186,12 +178,12 @@ def rollout(seed, dtype, rows, steps):
 @PRECISIONS
 @pytest.mark.parametrize("rows", [1, 15, 16, 17, 100])
 @pytest.mark.parametrize("seed", range(6))
-def test_values_and_gradients(seed, rows, dtype, launches):
+def test_values_and_gradients(seed, rows, dtype, compiled_steps):
     run, tensors = rollout(1000 * rows + seed, dtype, rows, steps=[1, 2, 5][seed // 2])
     assert_agree(lambda: [*(results := run()), *gradients(results, tensors)])
     with torch.no_grad():
         assert_agree(run)
-    assert len(launches) == 2
+    assert len(compiled_steps) == 2
 
 
 @pytest.mark.parametrize("threads", [1, 2])
@@ -285,23 +277,23 @@ def test_other_torch_gives_what_torch_gives(function):
         lambda x: Table([(0, 0, 99, 1)], 1)(x, weights=(torch.ones(100),)),
     ],
 )
-def test_wrong_sizes_and_indices_are_refused_before_the_kernels_run(function, launches):
+def test_wrong_sizes_and_indices_are_refused_before_the_kernels_run(function, compiled_steps):
     with pytest.raises(ValueError, match="can't take"):
         apply(function, torch.ones(3, 4))
-    assert not launches
+    assert not compiled_steps
 
 
 @pytest.mark.parametrize(
     ("carry", "inputs"), [((2, 4), (3, 5, 4)), ((3,), (3, 5, 4)), ((3, 4), (3, 4)), ((3, 4), (3, 0, 4))]
 )
-def test_a_carry_must_go_with_the_inputs(carry, inputs, launches):
+def test_a_carry_must_go_with_the_inputs(carry, inputs, compiled_steps):
     with pytest.raises(ValueError, match="doesn't go with"):
         scan(lambda held, now: (held, now), [torch.ones(carry)], [torch.ones(inputs)])
-    assert not launches
+    assert not compiled_steps
 
 
 @pytest.mark.parametrize("other", [(2, 5, 1), (3, 4, 1), (3, 1)])
-def test_inputs_must_go_with_each_other(other, launches):
+def test_inputs_must_go_with_each_other(other, compiled_steps):
     with pytest.raises(ValueError, match="doesn't go with"):
         scan(lambda held, now: (held, now), [], [torch.ones(3, 5, 1), torch.ones(other)])
-    assert not launches
+    assert not compiled_steps
