@@ -24,9 +24,9 @@ from qswm_hybrid import load_data
 from qswm_hybrid.data import Records
 from qswm_hybrid.envs import ramsey
 from qswm_hybrid.lindblad import System
-from qswm_hybrid.lindblad.candidates import placed
-from qswm_hybrid.lindblad.design import Plan, time_unit
+from qswm_hybrid.lindblad.choices import placed
 from qswm_hybrid.lindblad.fitting import Fit, Measured
+from qswm_hybrid.lindblad.plan import Plan, time_unit
 from qswm_hybrid.lindblad.structure import Structure
 from qswm_hybrid.tomography.optimiser import descend
 

@@ -33,7 +33,8 @@ from qswm_hybrid.circuits.export import diagram, openqasm, qnode, with_parameter
 from qswm_hybrid.circuits.program import Program
 from qswm_hybrid.circuits.translation import finite_rows, qiskit_circuit
 from qswm_hybrid.data.packing import from_numpy
-from qswm_hybrid.data.spaces import as_tensor, parts, shape_of
+from qswm_hybrid.data.spaces import parts, shape_of
+from qswm_hybrid.data.tensors import as_tensor
 from qswm_hybrid.dynamics.belief import Belief
 from qswm_hybrid.model import QSWM
 from qswm_hybrid.networks.codecs import Codec

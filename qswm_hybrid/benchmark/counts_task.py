@@ -11,7 +11,7 @@ from qswm_hybrid.benchmark.lab_task import LabTask, share_of
 from qswm_hybrid.benchmark.runs import Record, Run
 from qswm_hybrid.benchmark.specs import Models, ModelSpec, Protocol
 from qswm_hybrid.data import Counts
-from qswm_hybrid.data.counts import parse_circuits
+from qswm_hybrid.data.circuits import parse_circuits
 from qswm_hybrid.model import QSWM
 from qswm_hybrid.support.errors import QSWMError, located, unknown
 from qswm_hybrid.support.settings import require_known

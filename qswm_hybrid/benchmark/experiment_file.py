@@ -20,7 +20,8 @@ from qswm_hybrid.data import Data, Trajectories
 from qswm_hybrid.data.templates import TableOptions
 from qswm_hybrid.support.errors import QSWMError, unknown
 from qswm_hybrid.support.settings import Settings
-from qswm_hybrid.tasks.loading import TASKS, keys_of_task, load_data
+from qswm_hybrid.tasks.builtin import TASKS, keys_of_task
+from qswm_hybrid.tasks.loading import load_data
 
 
 class _Contents(Settings):

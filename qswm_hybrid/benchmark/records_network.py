@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from qswm_hybrid.data.records import STATES, Records
-from qswm_hybrid.lindblad.design import time_unit, unitaries_of, written_out
+from qswm_hybrid.lindblad.plan import time_unit, unitaries_of, written_out
 from qswm_hybrid.quantum.spins import local_expectations
 from qswm_hybrid.support.memory import require_memory
 from qswm_hybrid.tomography.ideal import Ideal

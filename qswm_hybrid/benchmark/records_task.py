@@ -17,8 +17,8 @@ from qswm_hybrid.benchmark.runs import CONSTANT, LAST_VALUE, Record, Run
 from qswm_hybrid.benchmark.specs import Models, ModelSpec, Protocol
 from qswm_hybrid.data import Records
 from qswm_hybrid.lindblad import Choices
-from qswm_hybrid.lindblad.candidates import smallest
-from qswm_hybrid.lindblad.design import unitaries_of
+from qswm_hybrid.lindblad.choices import smallest
+from qswm_hybrid.lindblad.plan import unitaries_of
 from qswm_hybrid.lindblad.system import scores
 from qswm_hybrid.model import QSWM
 from qswm_hybrid.support.errors import QSWMError, located, unknown

@@ -50,7 +50,7 @@ def list_known(json: options.Json = False) -> None:
     """Show the backends, tasks and simulators."""
     from qswm_hybrid.backends import BACKENDS, OF_RECORDS
     from qswm_hybrid.circuits import SIMULATORS
-    from qswm_hybrid.tasks.loading import TASKS
+    from qswm_hybrid.tasks.builtin import TASKS
 
     known = {
         "backends": {

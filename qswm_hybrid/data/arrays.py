@@ -10,7 +10,8 @@ from torch import Tensor
 
 from qswm_hybrid.data.masks import unmasked
 from qswm_hybrid.data.packing import by_key
-from qswm_hybrid.data.spaces import Composite, as_tensor, children, conform, infer_space, shape_of, supported
+from qswm_hybrid.data.spaces import Composite, children, infer_space, shape_of, supported
+from qswm_hybrid.data.tensors import as_tensor, conform
 from qswm_hybrid.support.errors import QSWMError, unknown
 
 Described = tuple[Tensor, Space]

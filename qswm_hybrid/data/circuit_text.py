@@ -6,7 +6,7 @@ gate     = ("G" name | "{" name "}") (";" argument)* (":" qubit)*
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 from qswm_hybrid.quantum.products import Repeat, Word
@@ -22,7 +22,6 @@ _TOKEN = re.compile(
 )
 _REGISTER = re.compile(rf"\((\*|{_QUBIT}(?:,{_QUBIT})*)\)(?:@\w+)?")
 _ENDS = re.compile(rf"^rho0(?::{_QUBIT})*|Mdefault(?::{_QUBIT})*$")
-_PRIME, _BASE = 2**127 - 1, 0x2B7E151628AED2A6ABF7158809CF4F3C
 
 
 class Circuit(NamedTuple):
@@ -79,47 +78,3 @@ def written_parts(label: str) -> list[tuple[str, tuple[str, ...]]]:
     """The name and the qubits' names of each gate in a gate or a layer."""
     gates = [gate.split(":") for gate in re.findall(_GATE, label)]
     return [(name, tuple(qubits)) for name, *qubits in gates]
-
-
-def symbols(word: Word) -> Iterator[int]:
-    """The symbols as they are written, so a repeat's only once."""
-    for item in word:
-        yield from symbols(item.word) if isinstance(item, Repeat) else (item,)
-
-
-def renumbered(word: Word, numbers: list[int]) -> Word:
-    """`word` with `numbers[s]` for each symbol s."""
-    return tuple(
-        Repeat(renumbered(item.word, numbers), item.times) if isinstance(item, Repeat) else numbers[item]
-        for item in word
-    )
-
-
-class Fingerprint(NamedTuple):
-    """A word's length n, its hash Σ (s_i + 1) B^(n - i) and B^n, modulo a 127-bit prime. Spelling has no part in it."""
-
-    length: int = 0
-    value: int = 0
-    shift: int = 1
-
-    def then(self, other: "Fingerprint") -> "Fingerprint":
-        value, shift = self.value * other.shift + other.value, self.shift * other.shift
-        return Fingerprint(self.length + other.length, value % _PRIME, shift % _PRIME)
-
-
-def fingerprint(word: Word) -> Fingerprint:
-    """What tells gate sequences apart, in time that is logarithmic in each repeat.
-
-    >>> fingerprint((0, Repeat((1, 0), 500))) == fingerprint((Repeat((0, 1), 500), 0))
-    True
-    """
-    whole = Fingerprint()
-    for item in word:
-        if isinstance(item, Repeat):
-            block, power = fingerprint(item.word), Fingerprint()
-            for bit in f"{item.times:b}":
-                power = power.then(power).then(block) if bit == "1" else power.then(power)
-            whole = whole.then(power)
-        else:
-            whole = whole.then(Fingerprint(1, item + 1, _BASE))
-    return whole

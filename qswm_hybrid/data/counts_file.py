@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from qswm_hybrid.data.circuit_text import shortened
-from qswm_hybrid.data.counts import MAX_COUNT, MAX_QUBITS, Circuits, Counts
+from qswm_hybrid.data.circuits import Circuits
+from qswm_hybrid.data.counts import MAX_COUNT, MAX_QUBITS, Counts, outcomes_of
 from qswm_hybrid.support.errors import QSWMError, located
 
 _HEADER = re.compile(r"\s*#+\s*columns\s*=([^#]*)", re.IGNORECASE)
@@ -109,12 +110,8 @@ def read_counts(path: Path) -> Counts:
     for line, counts in found.items():
         if any(len(outcome) != qubits for outcome in counts):
             raise QSWMError(f"Line {line}: Every outcome must have {qubits} bit(s), as the first one has.")
-    table = [[found.get(line, {}).get(outcome, 0.0) for outcome in _outcomes(qubits)] for line in lines]
+    table = [[found.get(line, {}).get(outcome, 0.0) for outcome in outcomes_of(qubits)] for line in lines]
     return Counts(texts, table, name=path.name, notes=notes, lines=lines)
-
-
-def _outcomes(qubits: int) -> list[str]:
-    return [f"{index:0{qubits}b}" for index in range(2**qubits)]
 
 
 def _outcome(name: str, line: int) -> str:
@@ -152,7 +149,7 @@ def _unnamed_columns(rows: list[_Row], qubits: int, notes: list[str]) -> _Row:
         raise QSWMError("No circuit has any shots.")
     wide = any(any(numbers[2:]) for numbers in table)
     if width == 4 and (qubits == 2 or (wide and not qubits and _steady([sum(numbers) for numbers in table]))):
-        names = [f"{outcome} count" for outcome in _outcomes(2)]
+        names = [f"{outcome} count" for outcome in outcomes_of(2)]
     elif width < 2 or wide or qubits > 1:
         raise QSWMError(f"There is no header to say what the {width} column(s) of numbers are. {_ADD_HEADER}")
     else:
@@ -180,7 +177,7 @@ def _by_column(header: _Row, rows: list[_Row], notes: list[str]) -> dict[int, di
     columns = {_outcome(match[1], header.line): n for n, match in matches.items()}
     shares = {n for n, match in matches.items() if match[2] == "frequency"}
     ignored = [name for n, name in enumerate(names) if n not in matches and n != total]
-    missing = [outcome for outcome in _outcomes(len(next(iter(columns), "0"))) if outcome not in columns]
+    missing = [outcome for outcome in outcomes_of(len(next(iter(columns), "0"))) if outcome not in columns]
     complete = len(missing) <= 1 if total is not None else len(columns) > 1 and not (shares or (missing and ignored))
     if not complete or len(columns) < len(matches):
         raise QSWMError(

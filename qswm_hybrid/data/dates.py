@@ -9,9 +9,8 @@ from pandas.tseries.api import guess_datetime_format
 
 from qswm_hybrid.data.calendars import DAY
 from qswm_hybrid.data.grid import TEXT, fold, is_empty
-from qswm_hybrid.data.values import is_missing, matches, refuse, require_values
+from qswm_hybrid.data.values import is_missing, matches, refuse, require_values, sample_of
 
-_SAMPLE = 20
 _CLOCK = r"\d+:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp]\.?[Mm]\.?)?"
 _DOTTED_CLOCK = r"^([012]?\d)\.([0-5]\d)\.([0-5]\d)$"
 _MINUTES = r"^(\d\d?):(\d\d[.,]\d+)$"  # how a spreadsheet shows a time with fractions of a second
@@ -51,12 +50,6 @@ _PLAIN = (
     "%Y %m %d", "%Y%m%d", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y",
     "%Y %m", "%m %Y", "%b %Y", "%Y %b", "%b %y", "%Y m %m", "%G w %V %u",
 )  # fmt: skip
-
-
-def sample_of(column: pd.Series) -> pd.Series:
-    """A few cells with values, from all over a column."""
-    cells = column.iloc[np.unique(np.linspace(0, len(column) - 1, _SAMPLE).astype(int))]
-    return cells[~is_missing(cells)]
 
 
 def to_months(names: pd.Series) -> pd.Series:

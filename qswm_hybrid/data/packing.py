@@ -12,7 +12,8 @@ import torch
 from gymnasium.spaces import Box, Dict, Space
 from torch import Tensor
 
-from qswm_hybrid.data.spaces import Composite, Part, as_tensor, children, conform, parts
+from qswm_hybrid.data.spaces import Composite, Part, children, parts
+from qswm_hybrid.data.tensors import as_tensor, conform
 from qswm_hybrid.support.errors import QSWMError
 
 Values = Any

@@ -10,8 +10,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from qswm_hybrid.data.cells import from_frame
-from qswm_hybrid.data.counts import Circuits
+from qswm_hybrid.data.circuits import Circuits
 from qswm_hybrid.data.grid import TEXT, Table, is_empty
+from qswm_hybrid.data.splits import first_part
 from qswm_hybrid.data.values import decimal_marks, matches, refuse, to_numbers
 from qswm_hybrid.quantum.products import word_length, word_symbols
 from qswm_hybrid.support.errors import QSWMError
@@ -69,7 +70,7 @@ class Records:
         self.observable = _observables(table["observable"])
         self.qubits = len(self.observable[0])
         self.prepare = _preparations(table["prepare"], self.qubits)
-        marks = {decimal} if decimal else decimal_marks(table)
+        marks = decimal_marks(table, decimal)
         self.time = _times(table["time"], marks) if "time" in table else np.zeros(len(self))
         self.value = _values(table["value"], marks) if "value" in table else None
         self._read_gates(table)
@@ -152,12 +153,10 @@ class Records:
 
     def split(self, fraction: float = 0.7) -> tuple[Self, Self]:
         """The shortest `fraction` of the distinct durations, and the later or longer rest."""
-        if not 0 < fraction < 1:
-            raise QSWMError(f"The fraction to split at must lie between 0 and 1, not {fraction!r}.")
         durations = np.unique(self.duration)
         if len(durations) < 2:
             raise QSWMError(f"All rows of {self.name} take equally long, so none are later than the others.")
-        early = self.duration < durations[np.clip(round(fraction * len(durations)), 1, len(durations) - 1)]
+        early = self.duration < durations[first_part(fraction, len(durations))]
         return self.select(early), self.select(~early)
 
     def to_frame(self) -> pd.DataFrame:

@@ -8,23 +8,15 @@ import pandas as pd
 
 from qswm_hybrid.data import series as splitting
 from qswm_hybrid.data.columns import Columns, Names, listed
+from qswm_hybrid.data.counters import counts_rows, may_count_rows
+from qswm_hybrid.data.date_parts import direction_of
 from qswm_hybrid.data.dates import clock_period, holds_clock_times, holds_dates
 from qswm_hybrid.data.episodes import past_midnight
 from qswm_hybrid.data.grid import HEAD_ROWS, Table, fold, is_empty
 from qswm_hybrid.data.templates import ROLES, TableOptions, Template
-from qswm_hybrid.data.times import (
-    Times,
-    counts_rows,
-    direction_of,
-    find_time,
-    may_count_rows,
-    numbers_in,
-    read_time,
-    refuse_times_across,
-    refuse_unread_time,
-    sounds_like_time,
-)
-from qswm_hybrid.data.values import holds_text, refuse_slips
+from qswm_hybrid.data.time_search import find_time, refuse_times_across, refuse_unread_time, sounds_like_time
+from qswm_hybrid.data.times import Times, read_time
+from qswm_hybrid.data.values import holds_text, numbers_in, refuse_slips
 from qswm_hybrid.support.errors import QSWMError
 
 _INPUT_WORD = re.compile(r"(?<![a-z])(action|reward)s?(?![a-z])")

@@ -8,17 +8,11 @@ import numpy as np
 import pandas as pd
 
 from qswm_hybrid.data.calendars import elapsed
+from qswm_hybrid.data.counters import counts_rows, may_count_rows, ranks_in
+from qswm_hybrid.data.date_parts import direction_of
 from qswm_hybrid.data.grid import HEAD_ROWS, Table, fold
-from qswm_hybrid.data.times import (
-    counts_rows,
-    direction_of,
-    may_count_rows,
-    names_a_time,
-    numbers_in,
-    ranks_in,
-    sounds_like_time,
-)
-from qswm_hybrid.data.values import holds_text, is_missing, to_codes
+from qswm_hybrid.data.time_search import names_a_time, sounds_like_time
+from qswm_hybrid.data.values import holds_text, is_missing, numbers_in, to_codes
 from qswm_hybrid.support.errors import QSWMError
 
 USUAL_NAMES = ("episode", "episode_id")

@@ -1,7 +1,7 @@
-"""Gymnasium spaces: inferring one from values, checking values against one, and writing one as JSON."""
+"""Gymnasium spaces as models see them: their parts, shapes and categories, and the one that some values have."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -10,7 +10,6 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sp
 from torch import Tensor
 
 from qswm_hybrid.data.images import has_image_shape
-from qswm_hybrid.data.masks import has_mask, mask_of, unmasked
 from qswm_hybrid.support.errors import QSWMError
 
 MAX_CATEGORIES = 10_000
@@ -84,33 +83,6 @@ def is_real(space: Space) -> bool:
 def has_reals(space: Space) -> bool:
     """Whether some value of the space is a quantity."""
     return any(isinstance(part.space, Box) for part in parts(space))
-
-
-def as_tensor(values: Any, name: str, *, missing: bool = False) -> Tensor:
-    """`values` as a tensor of real numbers. A masked entry becomes NaN with `missing`, and is refused without."""
-    if has_mask(values):
-        if not missing:
-            raise QSWMError(
-                f"{name} must have no masked entries, since only observations may be missing. Fill them in."
-            )
-        plain = as_tensor(unmasked(values), name)
-        hidden = as_tensor(mask_of(values), name)
-        return (plain if plain.is_floating_point() else plain.double()).masked_fill(hidden, torch.nan)
-    if isinstance(values, Mapping):
-        raise QSWMError(f"{name} must be an array, not a dict.")
-    if isinstance(values, Tensor):
-        tensor = values
-    else:
-        try:
-            array = np.asarray(values)
-            if array.dtype.kind == "u" and array.dtype.itemsize > 1:  # torch can hardly compute with these
-                array = array.astype(np.int64)
-            tensor = torch.from_numpy(np.array(array, dtype=array.dtype.newbyteorder("="), order="C"))
-        except (TypeError, ValueError) as error:
-            raise QSWMError(f"{name} must be a rectangular array of numbers: {error}") from None
-    if tensor.is_complex():
-        raise QSWMError(f"{name} must be real. Give the real and imaginary parts as separate entries.")
-    return tensor
 
 
 def _bits(shape: tuple[int, ...]) -> Space:
@@ -187,72 +159,3 @@ def shape_of(space: Space) -> tuple[int, ...]:
     if isinstance(space, Composite):
         return (parts(space)[-1].columns.stop,)
     return tuple(int(size) for size in space.shape or ())
-
-
-def conform(values: Tensor, space: Space, name: str, axes: tuple[str, ...], *, missing: bool = False) -> Tensor:
-    """Check that `values` are elements of `space` along the leading `axes`, and give them the space's shape.
-
-    A single number may come with or without an axis of its own. A Box's bounds are not enforced: a measurement or a
-    prediction may stray past them. With `missing`, NaN is allowed in any space.
-    """
-    shape, leading = shape_of(space), values.shape[: len(axes)]
-    given = tuple(values.shape[len(axes) :])
-    if values.ndim < len(axes) or (given != shape and {given, shape} != {(), (1,)}):
-        expected = ", ".join([*axes, *map(str, shape)])
-        form = f"be shaped like {space}, or packed in" if isinstance(space, Composite) else "have"
-        raise QSWMError(f"{name} must {form} shape ({expected}), not {tuple(values.shape)}.")
-    values = values.reshape((*leading, *shape))
-    if isinstance(space, Composite):
-        for part in parts(space):
-            conform(part.of(values), part.space, f"{name}[{part.name}]", axes, missing=missing)
-        return values.double()
-    if isinstance(space, Box) and not values.is_floating_point():
-        return values
-    wrong = values.isinf() if missing else ~values.isfinite()
-    rule = "must be finite" if missing else "must be finite, with no NaN"
-    if not wrong.any() and not isinstance(space, Box) and values.dtype != torch.bool:
-        start, count = (bound.to(values.device) for bound in categories(space))
-        wrong = (values < start.reshape(shape or 1)) | (values >= (start + count).reshape(shape or 1))
-        wrong, rule = wrong.reshape(values.shape), f"must lie in {space}"
-        if values.is_floating_point():
-            wrong |= values.nan_to_num() != values.nan_to_num().round()
-    if wrong.any():
-        index = wrong.nonzero()[0].tolist()
-        place = ", ".join(f"{axis} {position}" for axis, position in zip(axes, index, strict=False))
-        raise QSWMError(f"{name} {rule}, but hold {values[tuple(index)].item()} at index ({place}).")
-    return values
-
-
-def space_to_json(space: Space) -> dict[str, Any]:
-    """A description that `space_from_json` turns back into an equal space."""
-    if isinstance(space, Dict):
-        return {"type": "Dict", "spaces": {key: space_to_json(child) for key, child in children(space).items()}}
-    if isinstance(space, Tuple):
-        return {"type": "Tuple", "spaces": [space_to_json(child) for child in space.spaces]}
-    if isinstance(space, Box):
-        return {"type": "Box", "low": space.low.tolist(), "high": space.high.tolist(), "dtype": str(space.dtype)}
-    if isinstance(space, MultiBinary):
-        return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
-    start, count = categories(space)
-    kind = "Discrete" if isinstance(space, Discrete) else "MultiDiscrete"
-    dtype = {} if space.dtype == np.int64 else {"dtype": str(space.dtype)}
-    return {"type": kind, "n": count.tolist(), "start": start.tolist(), **dtype}
-
-
-def space_from_json(description: dict[str, Any]) -> Space:
-    """The inverse of `space_to_json`."""
-    dtype: dict[str, Any] = {"dtype": description["dtype"]} if "dtype" in description else {}
-    match description:
-        case {"type": "Dict", "spaces": dict(inner)} if inner:
-            return Dict({key: space_from_json(child) for key, child in inner.items()})
-        case {"type": "Tuple", "spaces": list(inner)} if inner:
-            return Tuple([space_from_json(child) for child in inner])
-        case {"type": "Box", "low": low, "high": high, "dtype": str(name)} if np.dtype(name).kind in "biuf":
-            return Box(np.array(low, name), np.array(high, name), dtype=np.dtype(name).type)
-        case {"type": "MultiBinary", "n": n}:
-            return MultiBinary(n)
-        case {"type": "Discrete", "n": n, "start": start}:
-            return Discrete(n, start=start, **dtype)
-        case {"type": "MultiDiscrete", "n": n, "start": start}:
-            return MultiDiscrete(n, start=start, **dtype)
-    raise QSWMError(f"{description!r} doesn't describe a space.")

@@ -17,9 +17,9 @@ from qswm_hybrid.data.packing import nested
 from qswm_hybrid.data.roles import Roles, assign_roles
 from qswm_hybrid.data.stray_rows import without_headers, without_sums
 from qswm_hybrid.data.templates import TableOptions, Template, as_wide_as
-from qswm_hybrid.data.timeline import Timeline, spelled
+from qswm_hybrid.data.timeline import Timeline
 from qswm_hybrid.data.trajectories import Trajectories
-from qswm_hybrid.data.values import decimal_marks, is_missing, refuse, to_readings
+from qswm_hybrid.data.values import decimal_marks, to_readings
 from qswm_hybrid.support.errors import QSWMError
 
 
@@ -41,9 +41,10 @@ def _episodes(values: np.ndarray, space: Space, lengths: np.ndarray) -> Any:
     return nested((_cut(typed(part), lengths) for part in spaces.parts(space)), space)
 
 
-def _read_role(
+def read_role(
     role: str, columns: dict[str, pd.Series], reader: CellReader, categorical: set[str], like: Template | None
 ) -> Elements | None:
+    """The columns of the observations or the actions, in the space of `like` or else in one that suits them."""
     if like is None or like.observation_space is None:
         return reader.choose(columns, categorical) if columns else None
     space = like.observation_space if role == "observations" else like.action_space
@@ -53,7 +54,8 @@ def _read_role(
     return reader.read_in(role, columns, space, trained, like.columns.categories if like.columns else {})
 
 
-def _order(table: Table, roles: Roles, like: Template | None) -> Order:
+def order_of(table: Table, roles: Roles, like: Template | None) -> Order:
+    """The rows by their times, or as they stand if they have none."""
     if roles.times is None:
         return in_file_order(table, roles.series, "" in (roles.columns.missing or ()))
     earlier = None if like is None else like.columns
@@ -101,8 +103,7 @@ def to_trajectories(table: Table, options: TableOptions, like: Template | None, 
     """One step a row. The action and the reward in an episode's last row lead nowhere, and may be anything."""
     if like is not None and getattr(like, "lattice_axes", 0) > 0:
         like = as_wide_as([each.name for each in table.columns if not is_empty(each).all()], options, like)
-    decimal = options.after(like).decimal
-    marks: set[str] = {decimal} if decimal else decimal_marks(table)
+    marks = decimal_marks(table, options.after(like).decimal)
     table, joints = without_headers(table)
     table = without_sums(table, marks)
     roles = assign_roles(table, options, like, marks)
@@ -111,18 +112,18 @@ def to_trajectories(table: Table, options: TableOptions, like: Template | None, 
             f"Row {joints[0]} repeats the header, and no time says whether the record goes on. Delete the row if it "
             "does, or add an episode column if a new run starts."
         )
-    columns, order = roles.columns, _order(table, roles, like)
+    columns, order = roles.columns, order_of(table, roles, like)
     if like is None and not order.steps.any():
         raise QSWMError("No episode has more than one row, so the table shows no step.")
     reader = CellReader(marks, columns.missing or ())
     categorical = {table[each].name for each in options.categorical or ()}
-    seen = _read_role("observations", {each: table[each] for each in columns.observations}, reader, categorical, like)
+    seen = read_role("observations", {each: table[each] for each in columns.observations}, reader, categorical, like)
     assert seen is not None
 
     # Only observations may be missing, so an episode ends where an input or a reward is.
     links = np.flatnonzero(order.steps == 1)
     before, after = order.rows[links], order.rows[links + 1]
-    taken = _read_role("actions", _inputs(table, columns, before, after), reader, categorical, like)
+    taken = read_role("actions", _inputs(table, columns, before, after), reader, categorical, like)
     between = [] if taken is None else [taken.values]
     if columns.rewards:
         between.append(to_readings(table[columns.rewards].iloc[before], marks, reader.missing)[:, None])
@@ -154,72 +155,3 @@ def to_trajectories(table: Table, options: TableOptions, like: Template | None, 
         ends = order.rows[np.searchsorted(layout.places, layout.lengths.cumsum() - 1)]
         data.last_actions = _last_actions(table, ends, reader, taken)
     return data
-
-
-def to_actions(table: Table, like: Template) -> torch.Tensor:
-    """A table of inputs, a row a step, packed as (sequences, steps, ...) in the action space of `like`.
-
-    There is one sequence for all series, or one for each series of `like`, if that is the data to be continued.
-    """
-    options = TableOptions().after(like)
-    marks: set[str] = {options.decimal} if options.decimal else decimal_marks(table)
-    names = (options.actions or ()) + (options.known or ())
-    earlier = like.columns
-    timeline = like.timeline if isinstance(like, Trajectories) else None
-    labelled = timeline is not None and options.episode and all(name in table for name in options.episode)
-    alone = TableOptions(
-        observations=names or None,
-        episode=options.episode if labelled else None,
-        dayfirst=earlier.dayfirst if earlier else None,
-    )
-    roles = assign_roles(table, alone, None, marks)
-    if len(roles.labels) > 1 and not labelled:
-        raise QSWMError(f"Future actions must be one sequence, and these are {len(roles.labels)} episodes.")
-    order = _order(table, roles, like if timeline is not None else None)
-    if (order.steps > 1).any():
-        raise QSWMError(
-            f"Future actions need a row for each step, and one is absent after row {_first_gap(table, order)}."
-        )
-    columns = {name: table[name].iloc[order.rows] for name in roles.columns.observations}
-    for column in columns.values():
-        refuse(column, is_missing(column, options.missing or ()), "is a missing value. Every step needs its inputs.")
-    taken = _read_role("actions", columns, CellReader(marks, ("",)), set(), like)
-    assert taken is not None
-    if len(set(lengths := np.bincount(roles.series))) > 1:
-        raise QSWMError(f"Every series needs equally many future rows, and they have {min(lengths)} to {max(lengths)}.")
-    plans = torch.from_numpy(taken.values).reshape(len(lengths), -1, *spaces.shape_of(taken.space))
-    if not isinstance(like, Trajectories) or timeline is None:
-        return plans
-    series = timeline.series[timeline.last_episodes]
-    chosen = pd.Index(roles.labels).get_indexer(series) if len(plans) > 1 else np.zeros(len(series), dtype=np.int64)
-    if (chosen < 0).any():
-        raise QSWMError(
-            f"The series {series[chosen.argmin()]} has no future rows. Give each series its own, or all one."
-        )
-    if roles.times is not None and options.known and not options.actions:
-        _require_next(like, roles.times.iloc[order.rows[:: lengths[0]][chosen]])
-    return plans[torch.from_numpy(chosen)]
-
-
-def _require_next(past: Trajectories, starts: pd.Series) -> None:
-    """Refuse known inputs that are dated for other steps than those after the end of each series."""
-    timeline = past.timeline
-    if timeline is None or timeline.times is None or timeline.calendar is None:
-        return
-    ends = pd.Series(timeline.times[past.lengths.cumsum(0).numpy()[timeline.last_episodes] - 1])
-    both = pd.concat([ends, starts], ignore_index=True)
-    if both.dtype.kind != "M":  # a count of steps may start anew
-        return
-    before = np.arange(len(ends))
-    after = before + len(ends)
-    wrong = (timeline.calendar.steps(both, before, after) != 1) | (both.array[after] <= both.array[before])
-    if wrong.any():
-        end, start = spelled(both.iloc[wrong.argmax() :: len(ends)])
-        raise QSWMError(
-            f"The known inputs start at {start}, which isn't the step after the last observation, at {end}. Start "
-            "them at that step, or leave out their times."
-        )
-
-
-def _first_gap(table: Table, order: Order) -> int:
-    return int(table.rows[order.rows[(order.steps > 1).argmax()]])

@@ -14,9 +14,12 @@ from qswm_hybrid.data.arrays import Described, booleans, described, end_to_end, 
 from qswm_hybrid.data.columns import Columns
 from qswm_hybrid.data.masks import has_mask, mask_of, unmasked
 from qswm_hybrid.data.packing import Values, nested, typed
-from qswm_hybrid.data.spaces import Composite, as_tensor, packed_names, space_to_json
+from qswm_hybrid.data.space_json import space_to_json
+from qswm_hybrid.data.spaces import Composite, packed_names
 from qswm_hybrid.data.spaces import parts as parts_of
+from qswm_hybrid.data.splits import first_part
 from qswm_hybrid.data.summary import summary
+from qswm_hybrid.data.tensors import as_tensor
 from qswm_hybrid.data.timeline import Timeline
 from qswm_hybrid.data.true_states import TrueStates
 from qswm_hybrid.quantum.processes import Process
@@ -255,13 +258,11 @@ class Trajectories:
 
     def split(self, fraction: float = 0.8) -> tuple[Self, Self]:
         """The first `fraction` of the episodes and the rest; for one record, its earlier and later parts."""
-        if not 0 < fraction < 1:
-            raise QSWMError(f"The fraction to split at must lie between 0 and 1, not {fraction!r}.")
         one_record = len(self) == 1 or (self.timeline is not None and len(self.timeline.last_episodes) == 1)
         total = int(self.lengths.sum()) if one_record else len(self)
         if total < 2:
             raise QSWMError("A single observation can't be split.")
-        cut = min(max(round(fraction * total), 1), total - 1)
+        cut = first_part(fraction, total)
         if not one_record:
             return self[:cut], self[cut:]
         # Long gaps leave a record in episodes of any lengths, so it is their steps that are counted.

@@ -10,6 +10,7 @@ import pandas as pd
 from qswm_hybrid.data.grid import HEAD_ROWS, MISSING, TEXT, Table, fold, is_empty, tidy
 from qswm_hybrid.support.errors import QSWMError
 
+_SAMPLE = 20  # cells
 _FLAG = r"(?i:true|false)"
 _NUMBER = {
     mark: rf"[-+]?(?:(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{group} '][0-9]{{3}})+)(?:[{mark}][0-9]*)?|[{mark}][0-9]+)"
@@ -70,8 +71,10 @@ def _marks_shown(column: pd.Series) -> set[str]:
     return {mark for mark, proof in ((".", point & ~comma), (",", comma & ~point)) if proof.any()}
 
 
-def decimal_marks(table: Table) -> set[str]:
-    """The decimal marks that a table's first rows prove, which settle a column that proves none itself."""
+def decimal_marks(table: Table, given: str | None) -> set[str]:
+    """The mark that is `given`, or those that a table's first rows prove. They settle a column that proves none."""
+    if given:
+        return {given}
     heads = [column.iloc[:HEAD_ROWS] for column in table.columns if column.dtype == TEXT]
     return _marks_shown(_plain_signs(pd.concat(heads))) if heads else set()
 
@@ -198,3 +201,19 @@ def refuse_slips(column: pd.Series, otherwise: str) -> None:
     for code in np.argsort(-np.bincount(codes), kind="stable"):  # so that the rarer spelling is the one reported
         if (twin := seen.setdefault(fold(labels[code]).rstrip("."), labels[code])) != labels[code]:
             refuse(column, codes == code, f"is nearly {twin!r}. Spell them alike, or {otherwise}.")
+
+
+def sample_of(column: pd.Series) -> pd.Series:
+    """A few cells with values, from all over a column."""
+    cells = column.iloc[np.unique(np.linspace(0, len(column) - 1, _SAMPLE).astype(int))]
+    return cells[~is_missing(cells)]
+
+
+def numbers_in(column: pd.Series, marks: set[str]) -> np.ndarray | None:
+    """The column's numbers, if it is complete and holds nothing else."""
+    try:
+        numbers = to_readings(sample_of(column), marks)
+        numbers = to_readings(column, marks)
+    except QSWMError:
+        return None
+    return None if np.isnan(numbers).any() else numbers

@@ -8,7 +8,8 @@ from gymnasium.spaces import Box, Discrete
 from pydantic import Field, PositiveInt
 
 from qswm_hybrid.envs.base import env_maker
-from qswm_hybrid.envs.measured import MeasuredWorld, Shots
+from qswm_hybrid.envs.measured import MeasuredWorld
+from qswm_hybrid.envs.shots import Shots
 from qswm_hybrid.quantum.spins import PAULIS
 from qswm_hybrid.support.settings import Probability, checked
 

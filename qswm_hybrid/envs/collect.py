@@ -12,12 +12,13 @@ from gymnasium.vector.utils import batch_space
 from pydantic import NonNegativeInt, PositiveInt
 
 from qswm_hybrid.data.packing import to_numpy
-from qswm_hybrid.data.spaces import shape_of, supported
+from qswm_hybrid.data.spaces import shape_of
 from qswm_hybrid.data.trajectories import Trajectories
 from qswm_hybrid.envs.base import World, WorldEnv
-from qswm_hybrid.envs.episodes import Episode, random_actions, run
+from qswm_hybrid.envs.episodes import Episode, run, spaces_of
 from qswm_hybrid.envs.names import keys_of, make_env, name_of, parse_name
 from qswm_hybrid.envs.rules import time_limit, world_of
+from qswm_hybrid.envs.streams import random_actions
 from qswm_hybrid.support.errors import QSWMError, unknown
 from qswm_hybrid.support.memory import require_memory
 from qswm_hybrid.support.settings import checked
@@ -61,22 +62,21 @@ def collect(
     env = make_env(env) if isinstance(env, str) else env
     if not isinstance(env, gymnasium.Env):
         raise QSWMError(f"env must be a single Gymnasium env or the name of one, not {env!r}.")
-    seen = supported(env.observation_space, "The env's observation space")
-    taken = supported(env.action_space, "The env's action space")
+    spaces = spaces_of(env)
     if episodes and (limit := time_limit(env)):
         steps = min(steps, episodes * limit)
     # A step is held as it is recorded, joined and checked, and may begin an episode, which has arrays of its own.
-    size = sum(math.prod(shape_of(space)) * np.dtype(space.dtype).itemsize for space in (seen, taken))
+    size = sum(math.prod(shape_of(space)) * np.dtype(space.dtype).itemsize for space in spaces.values())
     require_memory(steps * (4 * size + 500), "This data", "Lower steps.")
 
     rng, world = np.random.default_rng(seed), world_of(env)
     if world and isinstance(env.unwrapped, WorldEnv) and policy is None:
         stream = _in_batches(world, steps, rng)
     else:
-        stream = _one_by_one(env, steps, _at_random(taken, rng) if policy is None else _unpacking(policy, env), rng)
+        acting = _at_random(spaces["action_space"], rng) if policy is None else _unpacking(policy, env)
+        stream = _one_by_one(env, steps, acting, rng)
     observations, actions, rewards, terminated = map(list, zip(*islice(stream, episodes), strict=True))
     name = name_of(env)
-    spaces: dict[str, Any] = {"observation_space": seen, "action_space": taken}
     data = Trajectories(observations, actions, rewards, terminated=terminated, **spaces, name=name or "data")
     data.env = name
     return data

@@ -1,4 +1,4 @@
-"""The one loop that steps Gymnasium envs, and random streams that no env shares."""
+"""The one loop that steps Gymnasium envs."""
 
 import copy
 from collections.abc import Callable, Iterable, Sequence
@@ -6,24 +6,16 @@ from typing import Any, Self
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Space
 
 from qswm_hybrid.data.packing import from_numpy, to_numpy
-from qswm_hybrid.data.spaces import shape_of
+from qswm_hybrid.data.spaces import shape_of, supported
 from qswm_hybrid.envs.base import as_action
 from qswm_hybrid.envs.copies import copy_env
 
 
-def derived_seed(seed: int, purpose: str) -> int:
-    """The seed of a stream for `purpose`, independent of the one that `env.reset(seed=seed)` starts."""
-    return int(np.random.SeedSequence(seed, spawn_key=tuple(purpose.encode())).generate_state(1, np.uint64)[0])
-
-
-def random_actions(space: Space, seed: int) -> Callable[[], Any]:
-    """A function that draws from `space`, whose own generator is left alone."""
-    space = copy.deepcopy(space)
-    space.seed(seed)
-    return space.sample
+def spaces_of(env: gymnasium.Env) -> dict[str, Any]:
+    """The `observation_space` and the `action_space` of the data that `env` gives."""
+    return {name: supported(getattr(env, name), f"The env's {name}") for name in ("observation_space", "action_space")}
 
 
 class _Record:

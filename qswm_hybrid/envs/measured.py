@@ -1,14 +1,11 @@
 """Quantum worlds that show only what measurements on fresh copies of the state give."""
 
 from abc import abstractmethod
-from typing import Annotated
 
 import numpy as np
-from pydantic import Field
 
 from qswm_hybrid.envs.base import Move, World
-
-Shots = Annotated[int, Field(ge=1, le=10**12)]
+from qswm_hybrid.envs.shots import estimated, frequencies
 
 
 class MeasuredWorld(World):
@@ -39,10 +36,10 @@ class MeasuredWorld(World):
 
     def move(self, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Move:
         after, fidelity, terminated = self.expected(states, actions, rng)
-        return after, self._frequency(fidelity, rng), terminated
+        return after, frequencies(fidelity, self.shots, rng), terminated
 
     def see(self, states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return (2 * self._frequency((1 + self.expectations(states)) / 2, rng) - 1).astype(np.float32)
+        return estimated(self.expectations(states), self.shots, rng).astype(np.float32)
 
     def facts(self, states: np.ndarray) -> dict[str, np.ndarray]:
         fidelity = self.fidelity(states)
@@ -50,6 +47,3 @@ class MeasuredWorld(World):
 
     def hidden(self, states: np.ndarray) -> dict[str, np.ndarray]:
         return dict(zip(self.paulis, self.expectations(states).T, strict=True))
-
-    def _frequency(self, probabilities: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return rng.binomial(self.shots, probabilities.clip(0, 1)) / self.shots  # rounding can stray past 0 or 1

@@ -4,7 +4,7 @@ Where length is the point, the last fifth of the episodes is longer than the res
 """
 
 import math
-from functools import cache, reduce
+from functools import cache
 from typing import Annotated
 
 import torch
@@ -15,8 +15,8 @@ from torch import Tensor
 from qswm_hybrid.data import Trajectories
 from qswm_hybrid.data.trajectories import Goal
 from qswm_hybrid.envs.processes import record
+from qswm_hybrid.quantum.paulis import pauli_matrix
 from qswm_hybrid.quantum.processes import Process
-from qswm_hybrid.quantum.spins import PAULIS
 from qswm_hybrid.support.memory import require_memory
 from qswm_hybrid.support.settings import checked
 
@@ -95,7 +95,7 @@ def peres_mermin(*, episodes: PositiveInt = 25, steps: PositiveInt = 1000, seed:
     They start in |00>. Three of the nine outcomes are always certain, so the least `nll` is (2/3) ln 2 = 0.462.
     """
     identity = torch.eye(4, dtype=torch.complex128)
-    words = [reduce(torch.kron, [PAULIS["IXYZ".index(letter)] for letter in word]) for word in OBSERVABLES]
+    words = [torch.from_numpy(pauli_matrix(word)) for word in OBSERVABLES]
     projectors = [torch.stack([identity + word, identity - word]) / 2 for word in words]
     opening = torch.stack([identity, identity]) / math.sqrt(2)  # no action precedes the first observation
     start = torch.outer(identity[0], identity[0])

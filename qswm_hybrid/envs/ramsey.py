@@ -7,6 +7,7 @@ import pandas as pd
 from pydantic import Field, NonNegativeInt, PositiveFloat
 
 from qswm_hybrid.data.records import MAX_QUBITS, Records
+from qswm_hybrid.envs.shots import estimated
 from qswm_hybrid.support.settings import checked
 
 # H = sum of DETUNINGS[q] Z_q + COUPLINGS[q] Z_q Z_q+1, in radians a microsecond. Times are in microseconds.
@@ -49,7 +50,7 @@ def ramsey(
     table = pd.concat(curves, ignore_index=True)
     table["value"] = (1 - sum(MISREAD)) * table["value"] + MISREAD[1] - MISREAD[0]
     if shots:
-        table["value"] = 2 * np.random.default_rng(seed).binomial(shots, (1 + table["value"]) / 2) / shots - 1
+        table["value"] = estimated(table["value"].to_numpy(), shots, np.random.default_rng(seed))
         table["shots"] = shots
     return Records(table, name="ramsey")
 

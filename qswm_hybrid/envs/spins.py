@@ -17,6 +17,8 @@ from torch import Tensor
 
 from qswm_hybrid.data.trajectories import Trajectories
 from qswm_hybrid.data.true_states import TrueStates
+from qswm_hybrid.envs.base import as_action
+from qswm_hybrid.envs.shots import Shots, estimated
 from qswm_hybrid.quantum.spins import PAULIS, local_expectations, product_state
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.memory import require_memory
@@ -26,7 +28,6 @@ MAX_SITES, MAX_DAMPED_SITES = 16, 8
 MAX_ANGLE = 10.0  # dt times any rate; the work of a step grows with it
 
 Kind = Literal["ising", "heisenberg", "circuit"]
-Shots = Annotated[int, Field(ge=1, lt=2**62)]
 Steps = Annotated[int, Field(ge=2)]
 
 _X, _Y, _Z = PAULIS[1:].numpy()
@@ -148,11 +149,6 @@ def _random_directions(rng: np.random.Generator, episodes: int, sites: int) -> T
     return torch.nn.functional.normalize(torch.from_numpy(rng.normal(size=(episodes, sites, 3))), dim=-1)
 
 
-def _measured(expectations: np.ndarray, shots: int | None, rng: np.random.Generator) -> np.ndarray:
-    """Each value as the mean of `shots` outcomes, 1 or -1, on copies of the state that serve no other value."""
-    return expectations if shots is None else 2 * rng.binomial(shots, (1 + expectations) / 2) / shots - 1
-
-
 @checked
 def chain(
     kind: Literal["ising", "heisenberg"],
@@ -203,7 +199,7 @@ def _record(world: Spins, shots: int | None, episodes: int, steps: int, seed: in
         for step in range(1, steps):
             states = world.step(states, actions[rows, step - 1])
             exact[rows, step] = local_expectations(states).clamp(-1, 1)
-    seen = torch.cat([exact[:, :1], torch.from_numpy(_measured(exact[:, 1:].numpy(), shots, rng))], 1)
+    seen = torch.cat([exact[:, :1], torch.from_numpy(estimated(exact[:, 1:].numpy(), shots, rng))], 1)
     taken: dict[str, Any] = {"actions": actions, "action_space": Discrete(world.gates)} if world.gates else {}
     data = Trajectories(seen, **taken, observation_space=world.observation_space, name=world.kind)
     data.true_states = TrueStates(world, bloch, actions, torch.zeros(episodes, dtype=torch.long), exact.flatten(0, 1))
@@ -236,8 +232,7 @@ class SpinsEnv(gymnasium.Env[np.ndarray, np.int64]):
         return bloch[0].numpy(), {}
 
     def step(self, action: np.int64) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        if not self.action_space.contains(action):
-            raise QSWMError(f"action must lie in {self.action_space}, not {action!r}.")
-        self.state = self.world.step(self.state[None], torch.tensor([int(action)]))[0]
+        actions = torch.from_numpy(as_action(action, self.action_space)[None])
+        self.state = self.world.step(self.state[None], actions)[0]
         exact = local_expectations(self.state[None])[0].clamp(-1, 1).numpy()
-        return _measured(exact, self.shots, self.np_random), 0.0, False, False, {}
+        return estimated(exact, self.shots, self.np_random), 0.0, False, False, {}

@@ -14,7 +14,8 @@ from torch.distributions import Distribution, Normal
 from qswm_hybrid.data import Columns, Trajectories
 from qswm_hybrid.data.packing import Values, dtype_of, leaves, nested, pack, unpack
 from qswm_hybrid.data.sites import on_lattice
-from qswm_hybrid.data.spaces import Composite, as_tensor, has_reals, shape_of
+from qswm_hybrid.data.spaces import Composite, has_reals, shape_of
+from qswm_hybrid.data.tensors import as_tensor
 from qswm_hybrid.dynamics.belief import Belief
 from qswm_hybrid.dynamics.encoders import Mode
 from qswm_hybrid.dynamics.world_model import Feedback, WorldModel

@@ -10,7 +10,8 @@ from gymnasium.vector.utils import batch_space
 
 from qswm_hybrid.data import Trajectories
 from qswm_hybrid.envs.copies import copy_env
-from qswm_hybrid.envs.episodes import Episode, derived_seed, random_actions, run
+from qswm_hybrid.envs.episodes import Episode, run, spaces_of
+from qswm_hybrid.envs.streams import derived_seed, random_actions
 from qswm_hybrid.envs.world import World
 from qswm_hybrid.evaluation.forecaster import Forecaster
 from qswm_hybrid.evaluation.probes import least_squares_probe
@@ -42,8 +43,7 @@ def counterfactuals(
         actions += [each.actions for each in futures]
     if not observations:
         raise QSWMError(f"No random episode outlasted a history of {history} observations. Use a shorter history.")
-    spaces: dict[str, Any] = {"observation_space": env.observation_space, "action_space": env.action_space}
-    return Trajectories(observations, actions, **spaces, name="counterfactuals")
+    return Trajectories(observations, actions, **spaces_of(env), name="counterfactuals")
 
 
 def _simulate(world: World, actions: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

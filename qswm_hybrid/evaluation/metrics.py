@@ -73,6 +73,11 @@ def _part_terms(joint: Joint, forecast: Product, targets: Tensor) -> Terms:
     return {name: Term.pooled(terms) for name, terms in pools.items() if terms} | named
 
 
+def most_windows(data: Trajectories, limit: int) -> int:
+    """`limit`, or fewer where observations are large."""
+    return min(limit, max(1, _MAX_VALUES // data.flat_observations[0].numel()))
+
+
 def training_spread(forecaster: Forecaster) -> Tensor | None:
     """The standard deviation of each real value in training, where the forecaster knows it. It is 0 for a constant."""
     return forecaster.built.observations.spread
@@ -193,7 +198,7 @@ def score(
     with `free` a task that has a `Goal` adds `goal_accuracy`.
     """
     data = forecaster.conformed(data)
-    limit = min(limit, max(1, _MAX_VALUES // data.flat_observations[0].numel()))
+    limit = most_windows(data, limit)
     feedback = forecaster.feedback(mode)
     if horizons is not None and (not len(horizons) or any(step != int(step) or step < 1 for step in horizons)):
         raise QSWMError(f"horizons must be whole numbers of 1 or more, not {horizons!r}.")

@@ -7,12 +7,12 @@ from qswm_hybrid.data import Trajectories, Windows
 from qswm_hybrid.dynamics.replay import beliefs
 from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.evaluation.forecaster import Forecaster
+from qswm_hybrid.evaluation.metrics import most_windows
 from qswm_hybrid.evaluation.terms import Term
 
 STRETCHES = 8
 _FEWEST_TARGETS = 4  # of a stretch
 _MOST_WINDOWS = 2**14
-_MOST_VALUES = 2**22
 
 
 def stretch_errors(
@@ -24,7 +24,7 @@ def stretch_errors(
     as few as two where a stretch would be shorter than two forecasts. A single target has none.
     """
     data = forecaster.conformed(data)
-    limit = min(_MOST_WINDOWS, max(1, _MOST_VALUES // data.flat_observations[0].numel()))
+    limit = most_windows(data, _MOST_WINDOWS)
     with forecaster.inference() as model:
         short = _squares(model, Windows(data, forecaster.history, max(steps), lead=lead), limit, spread)
         whole = Windows(data, forecaster.history, int(data.lengths.max()) - lead, first=True, lead=lead)

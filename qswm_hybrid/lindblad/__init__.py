@@ -1,6 +1,6 @@
 """A master equation in continuous time, fitted to a lab's records, with the hidden system that they need."""
 
-from qswm_hybrid.lindblad.candidates import Choices
+from qswm_hybrid.lindblad.choices import Choices
 from qswm_hybrid.lindblad.system import System
 
 __all__ = ["Choices", "System"]

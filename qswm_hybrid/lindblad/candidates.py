@@ -1,95 +1,19 @@
-"""The nested structures that a fit tries, and which of them held-out rows support."""
+"""The search among structures for the smallest that held-out rows support."""
 
 import math
-import re
 from collections.abc import Iterator
-from itertools import combinations, product
-from typing import Annotated, Any, get_args
 
 import numpy as np
-from pydantic import BeforeValidator
 
+from qswm_hybrid.lindblad.choices import Choices, memoryless, smallest, with_hidden
 from qswm_hybrid.lindblad.fitting import FOLDS, Fit, Measured
 from qswm_hybrid.lindblad.generators import TooLargeError
-from qswm_hybrid.lindblad.structure import Environment, Levels, Noise, Structure
+from qswm_hybrid.lindblad.structure import Structure
 from qswm_hybrid.support.errors import QSWMError
-from qswm_hybrid.support.settings import Settings
 
 EVIDENCE = 2  # the standard errors by which a larger structure must predict held-out rows better
 PROMISING = 0.1  # the share of the misfit that two hidden levels must take away for three to be tried
 MOST_WORK = 1e8  # of a Jacobian, for a structure that nobody asked for
-
-
-def _listed(given: Any) -> Any:
-    """A list may be one text, as on the command line: "Z+ZZ", or "none"."""
-    return re.findall(r"[^\s+,]+", "" if given.lower() == "none" else given) if isinstance(given, str) else given
-
-
-class Choices(Settings):
-    """The settings of the `lindblad` backend. What is left as None, the records decide.
-
-    Attributes:
-        terms: the Pauli words of the Hamiltonian. One that is shorter than the register, such as "Z" or "ZZ", stands
-            for each place where it fits.
-        noise: which of "damping", "dephasing" and "excitation" each qubit has. With none, the dynamics are unitary.
-        hidden_levels: the levels of an unseen system beside each qubit; 1 for none.
-        environment: "static" if that system stays all through a shot in one of its equally likely levels, which shifts
-            its qubit's terms; "classical" if it may also favour a level, and switch; or "quantum" if it also exchanges
-            energy with the qubit.
-    """
-
-    terms: Annotated[tuple[str, ...] | None, BeforeValidator(_listed)] = None
-    noise: Annotated[tuple[Noise, ...] | None, BeforeValidator(_listed)] = None
-    hidden_levels: Levels | None = None
-    environment: Environment | None = None
-
-    def model_post_init(self, _: Any) -> None:
-        for word in self.terms or ():
-            if not re.fullmatch("I*[XYZ][IXYZ]*", word):
-                raise QSWMError(f"A term must be a Pauli word such as Z, ZZ or XIX, other than I, and one is {word!r}.")
-        if self.environment and self.hidden_levels == 1:
-            raise QSWMError(f"With hidden_levels=1 there is no hidden system, so it can't be {self.environment}.")
-
-
-def placed(patterns: tuple[str, ...], qubits: int) -> tuple[str, ...]:
-    """Each pattern at each place in the register.
-
-    >>> placed(("Z", "ZZ"), 3)
-    ('ZII', 'IZI', 'IIZ', 'ZZI', 'IZZ')
-    """
-    for pattern in patterns:
-        if len(pattern) > qubits:
-            raise QSWMError(f"The term {pattern} is of {len(pattern)} qubits, and the records are of {qubits}.")
-    words = (("I" * left + each).ljust(qubits, "I") for each in patterns for left in range(qubits - len(each) + 1))
-    return tuple(dict.fromkeys(words))
-
-
-def _memoryless(choices: Choices, qubits: int, gates: bool) -> list[Structure]:
-    """Structures without a hidden system, each of which holds the one before it."""
-    distant = tuple(f"Z{'I' * (second - first - 1)}Z" for first, second in combinations(range(qubits), 2))
-    others = tuple(map("".join, product("XYZ", repeat=2)))
-    additions = [("Z", "ZZ"), distant, ("X", "Y"), ("XX", "YY"), others]
-    if gates:  # they turn any axis into any other, so none is special
-        additions[0] = ("X", "Y", "Z", "ZZ")
-    structures = []
-    for step in range(len(additions)):
-        patterns = tuple(each for added in additions[: step + 1] for each in added if len(each) <= qubits)
-        noise: tuple[Noise, ...] = get_args(Noise)[: 3 if step or gates else 2]
-        terms = placed(patterns if choices.terms is None else choices.terms, qubits)
-        noise = noise if choices.noise is None else tuple(dict.fromkeys(choices.noise))
-        structures.append(Structure(qubits=qubits, terms=terms, noise=noise, tilted=gates))
-    return list({(each.terms, each.noise): each for each in structures}.values())
-
-
-def _with_hidden(structure: Structure, levels: int, environment: str) -> Structure:
-    settings: dict[str, Any] = {**structure.model_dump(), "hidden_levels": levels, "environment": environment}
-    return Structure(**settings)
-
-
-def smallest(choices: Choices, qubits: int, gates: bool) -> Structure:
-    """The structure with the fewest parameters that the choices allow."""
-    levels = choices.hidden_levels or (2 if choices.environment else 1)
-    return _with_hidden(_memoryless(choices, qubits, gates)[0], levels, choices.environment or "static")
 
 
 class Search:
@@ -109,7 +33,7 @@ class Search:
         self.skipped: list[Structure] = []
 
         register = data.plan.letters.shape[1], bool(data.plan.gates)
-        ladder, least = _memoryless(choices, *register), smallest(choices, *register)
+        ladder, least = memoryless(choices, *register), smallest(choices, *register)
         needed, first = least.hidden_levels > 1, (choices.hidden_levels or 2, least.environment)
         self._require(least)
         plain: list[Fit] = []
@@ -140,9 +64,9 @@ class Search:
         levels, _ = first
         fits: list[Fit] = []
         for smaller in plain:
-            own = [*self._tried(_with_hidden(smaller.structure, *first), smaller, asked=needed and not fits)]
+            own = [*self._tried(with_hidden(smaller.structure, *first), smaller, asked=needed and not fits)]
             if own and choices.environment is None:
-                own += self._tried(_with_hidden(smaller.structure, levels, "classical"), own[0])
+                own += self._tried(with_hidden(smaller.structure, levels, "classical"), own[0])
             fits += own
             if any(fit.explains for fit in own):
                 return fits
@@ -152,11 +76,11 @@ class Search:
         if choices.environment is None:
             # An exchange makes beats of its own, which a classical fit may have put down to something else.
             for smaller in dict.fromkeys([plain[0], plain[-1]]):
-                fits += self._tried(_with_hidden(smaller.structure, levels, "quantum"), smaller)
+                fits += self._tried(with_hidden(smaller.structure, levels, "quantum"), smaller)
                 if fits[-1].explains:
                     return fits
         if choices.hidden_levels is None and best.squares < (1 - PROMISING) * plain[-1].squares:
-            fits += self._tried(_with_hidden(best.structure, 3, choices.environment or "classical"), best)
+            fits += self._tried(with_hidden(best.structure, 3, choices.environment or "classical"), best)
         return fits
 
     def _tried(self, structure: Structure, smaller: Fit | None, asked: bool = False) -> Iterator[Fit]:

@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from qswm_hybrid.lindblad.structure import Structure, differentiated, support
-from qswm_hybrid.tomography.rivals import covering
-from qswm_hybrid.tomography.spectra import Z95, Estimate
+from qswm_hybrid.tomography.intervals import Estimate, covering
 
 COLUMNS = ["estimate", "error", "low", "high", "open"]
 # A quantity is open if its error is over this share of its size, and has over so much effect within the records.
@@ -136,7 +135,7 @@ class Estimates:
 
 def _row(value: float, error: float, rivals: np.ndarray, reach: float) -> tuple[float, float, float, float, str]:
     """Where only the sign is in doubt, the interval is that of the size, with the sign of the best fit."""
-    size = Estimate(0, abs(value), error, abs(value) - Z95 * error, abs(value) + Z95 * error)
+    size = Estimate.normal(0, abs(value), error)
     wide = covering(size, [size._replace(estimate=abs(rival)) for rival in rivals])
     low, high = sorted(np.copysign(1, value) * np.array([wide.low, wide.high]))
     if wide.error > max(_VAGUE_SHARE * abs(value), _VAGUE_EFFECT / reach):

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from qswm_hybrid.lindblad.design import Design, Plan, blocks_of, work_of
+from qswm_hybrid.lindblad.design import Design, blocks_of, work_of
 from qswm_hybrid.lindblad.gaps import gap_ends, turns
+from qswm_hybrid.lindblad.plan import Plan
 from qswm_hybrid.lindblad.structure import Structure, Weights, entries_of, support
 from qswm_hybrid.tomography.optimiser import descend
 from qswm_hybrid.tomography.parts import Part

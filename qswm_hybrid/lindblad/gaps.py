@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from qswm_hybrid.lindblad.design import Plan
+from qswm_hybrid.lindblad.plan import Plan
 from qswm_hybrid.lindblad.structure import support
 
 _STEPS = 3  # a gap is longer than so many of the steps that follow it,

@@ -8,18 +8,21 @@ import numpy as np
 import pandas as pd
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
-from torch import Tensor, nn
+from torch import Tensor
 
 from qswm_hybrid.data.records import Records
-from qswm_hybrid.lindblad.candidates import Choices, Search
-from qswm_hybrid.lindblad.design import Design, Plan, blocks_of, time_unit
+from qswm_hybrid.lindblad.candidates import Search
+from qswm_hybrid.lindblad.choices import Choices
+from qswm_hybrid.lindblad.design import Design, blocks_of
 from qswm_hybrid.lindblad.estimates import Estimates
 from qswm_hybrid.lindblad.fitting import Fit, Measured
+from qswm_hybrid.lindblad.plan import Plan, time_unit
 from qswm_hybrid.lindblad.structure import Structure
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.settings import Settings
-from qswm_hybrid.tomography.ideal import Ideal, ideal_keys
-from qswm_hybrid.tomography.spectra import Z95
+from qswm_hybrid.tomography.fitted import Fitted
+from qswm_hybrid.tomography.ideal import Ideal, as_matrix, ideal_keys
+from qswm_hybrid.tomography.intervals import Z95
 
 _Matrix = tuple[tuple[float, ...], ...]
 
@@ -47,7 +50,7 @@ class Description(Settings):
     unused: tuple[str, ...]  # the keys of `ideal` that no fitted row needed
 
 
-class System(nn.Module):
+class System(Fitted):
     """A Lindblad equation for some qubits and what is hidden beside them, with errors of preparation and readout.
 
         d rho / dt = -i [H, rho] + sum_k rate_k (L_k rho L_k^H - {L_k^H L_k, rho} / 2)
@@ -65,17 +68,16 @@ class System(nn.Module):
     entries: Tensor
     root: Tensor
     rivals: Tensor
+    _description: Description
+    described_by = Description
 
     def __init__(self, description: Description) -> None:
-        super().__init__()
-        self._description = description
+        super().__init__(description)
         self.structure = structure = description.structure
         self.qubits, self.hidden_levels = structure.qubits, structure.hidden_levels
         self.parameter_count, self.longest = structure.parameter_count, description.longest
         size = structure.size
-        shapes = {"entries": (size,), "root": (size, self.parameter_count), "rivals": (description.rivals, size)}
-        for name, shape in shapes.items():
-            self.register_buffer(name, torch.zeros(shape, dtype=torch.float64))
+        self._allocate(entries=(size,), root=(size, self.parameter_count), rivals=(description.rivals, size))
 
     @classmethod
     def fit(cls, records: Records, *, ideal: Ideal | None = None, seed: int = 0, **choices: Any) -> Self:
@@ -109,18 +111,7 @@ class System(nn.Module):
                 unused=tuple(sorted(ideal.keys() - ideal_keys(list(records.first_rows()), records.qubits))),
             )
         )
-        for buffer, values in zip(system.buffers(), [fit.best.entries, fit.root(), rivals], strict=True):
-            buffer.copy_(torch.tensor(np.reshape(values, buffer.shape)))
-        return system
-
-    def description(self) -> dict[str, Any]:
-        """What `from_description` needs, as plain JSON values."""
-        return self._description.model_dump(mode="json")
-
-    @classmethod
-    def from_description(cls, description: dict[str, Any]) -> Self:
-        """An empty system, for `load_state_dict` to fill."""
-        return cls(Description(**description))
+        return system._filled(fit.best.entries, fit.root(), rivals)
 
     def expectations(self, records: Records | pd.DataFrame) -> Tensor:
         """The mean that each row would measure, with the errors of preparation and readout. Rows need no `value`."""
@@ -268,11 +259,10 @@ def _hidden_part(structure: Structure) -> str:
 
 
 def _stored(name: str, meant: Any) -> Any:
-    try:
-        matrix = None if isinstance(meant, str) else np.atleast_2d(np.asarray(meant).astype(complex))
-    except (TypeError, ValueError):
-        raise QSWMError(f"ideal[{name!r}] must be a text or a matrix of numbers, got {meant!r}.") from None
-    return meant if matrix is None else (matrix.real.tolist(), matrix.imag.tolist())
+    if isinstance(meant, str):
+        return meant
+    matrix = np.atleast_2d(as_matrix(name, meant))
+    return matrix.real.tolist(), matrix.imag.tolist()
 
 
 def _restored(meant: str | tuple[_Matrix, _Matrix]) -> str | np.ndarray:

@@ -9,7 +9,7 @@ from torch import Tensor
 from qswm_hybrid.backends.base import Backend
 from qswm_hybrid.circuits import SIMULATORS
 from qswm_hybrid.data import Columns
-from qswm_hybrid.data.spaces import space_from_json, space_to_json
+from qswm_hybrid.data.space_json import space_from_json, space_to_json
 from qswm_hybrid.lindblad import Choices, System
 from qswm_hybrid.model.architecture import Architecture
 from qswm_hybrid.model.devices import LINDBLAD

@@ -1,7 +1,5 @@
-"""Running a planner in the real env, and learning from what it meets."""
+"""Running a planner in the real env."""
 
-import copy
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -11,17 +9,18 @@ from gymnasium.spaces import Space
 from pydantic import NonNegativeInt, PositiveInt
 
 from qswm_hybrid.data import Columns, Trajectories
-from qswm_hybrid.data.spaces import parts, supported
+from qswm_hybrid.data.spaces import parts
 from qswm_hybrid.dynamics.belief import Belief
 from qswm_hybrid.envs.copies import UncopyableError, copy_env, remembers
-from qswm_hybrid.envs.episodes import Episode, derived_seed, random_actions, run
+from qswm_hybrid.envs.episodes import Episode, run, spaces_of
 from qswm_hybrid.envs.rules import time_limit
+from qswm_hybrid.envs.streams import derived_seed, random_actions
 from qswm_hybrid.envs.world import make_env, state_of
 from qswm_hybrid.model import QSWM
 from qswm_hybrid.planning.planner import Planner
 from qswm_hybrid.planning.true_dynamics import TruePlanner
 from qswm_hybrid.support.errors import QSWMError
-from qswm_hybrid.support.settings import checked
+from qswm_hybrid.support.settings import Probability, checked
 
 EVALUATION_SEED = 1_000_000  # far from the seeds that data is collected with
 
@@ -127,7 +126,7 @@ def play(
     episodes: PositiveInt = 10,
     seed: NonNegativeInt = EVALUATION_SEED,
     steps: PositiveInt = 1000,
-    explore: float = 0.0,
+    explore: Probability = 0.0,
 ) -> Episodes:
     """Run episodes side by side in copies of an env, with one batch of decisions for each step.
 
@@ -144,11 +143,7 @@ def play(
             history is too short for a model that has not learned from openings.
     """
     env = make_env(env) if isinstance(env, str) else env
-    spaces: dict[str, Any] = {
-        name: supported(getattr(env, name), f"The env's {name}") for name in ("observation_space", "action_space")
-    }
-    if not 0 <= explore <= 1:
-        raise QSWMError(f"explore must be a probability, not {explore}.")
+    spaces = spaces_of(env)
     if isinstance(planner, Planner):
         _require_own_codes(planner.model.columns)
         _require_same_parts(planner.model, spaces)
@@ -168,42 +163,3 @@ def play(
         *arrays, terminated=[each.terminated for each in every], **spaces, name="the planner's episodes"
     )
     return Episodes(data, [each.info for each in every])
-
-
-def improve(
-    planner: Planner,
-    env: str | gymnasium.Env,
-    data: Trajectories,
-    *,
-    rounds: int = 3,
-    episodes: int = 10,
-    explore: float = 0.1,
-    seed: int = 0,
-    **training: Any,
-) -> Iterator[Episodes]:
-    """Alternate playing and training the planner's model, in place, on `data` and all that was played since.
-
-    Each round's episodes are yielded once the model has learned from them. A tenth of each part validates, in every
-    round. `training` holds the settings of `fit`.
-    """
-    if rounds < 1 or episodes < 2:
-        raise QSWMError(f"It takes a round or more of two episodes or more, not {rounds} of {episodes}.")
-    model = planner.model
-    splits = [_bare(model.conformed(data)).split(0.9)]
-    for index in range(rounds):
-        first = 2 * EVALUATION_SEED + (seed * rounds + index) * episodes
-        played = play(planner, env, episodes=episodes, seed=first, explore=explore)
-        splits.append(model.conformed(played.data).split(0.9))
-        train, validation = (Trajectories.concatenate(each) for each in zip(*splits, strict=True))
-        model.fit(train, validation=validation, **training)
-        yield played
-
-
-def _bare(data: Trajectories) -> Trajectories:
-    """Data that joins with played episodes: no column names, and no episode terminal unless it says so."""
-    if data.flat_rewards is None:
-        raise QSWMError(f"To train on alongside played episodes, {data.name} needs rewards.")
-    bare = copy.copy(data)
-    bare.columns = None
-    bare.terminated = torch.zeros(len(data), dtype=torch.bool) if data.terminated is None else data.terminated
-    return bare

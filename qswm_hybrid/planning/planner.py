@@ -9,7 +9,8 @@ from gymnasium.spaces import Box, Dict, Space, Tuple
 from torch import Tensor
 
 from qswm_hybrid.data.packing import Values, pack, unpack
-from qswm_hybrid.data.spaces import Composite, as_tensor, children, parts, supported
+from qswm_hybrid.data.spaces import Composite, children, parts, supported
+from qswm_hybrid.data.tensors import as_tensor
 from qswm_hybrid.dynamics.belief import Belief
 from qswm_hybrid.model import QSWM
 from qswm_hybrid.planning.search import Search, SearchSettings

@@ -45,14 +45,16 @@ class Settings(BaseModel):
 def checked(function: Callable[P, R]) -> Callable[P, R]:
     """Validate a function's keyword arguments against its annotations, converting text such as "30"."""
     validated = validate_call(config=ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False))(function)
-    known = [name for name in inspect.signature(function).parameters if name not in ("self", "task", "model")]
+    parameters = inspect.signature(function).parameters
+    subjects = ("self", "task", "model")  # what a function works on, unless it is given by keyword
+    known = [name for name, each in parameters.items() if name not in subjects or each.kind == each.KEYWORD_ONLY]
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         try:
             return validated(*args, **kwargs)
         except ValidationError as error:
-            raise _explain(error, known, list(inspect.signature(function).parameters)) from None
+            raise _explain(error, known, list(parameters)) from None
 
     return call
 

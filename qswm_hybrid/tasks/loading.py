@@ -1,13 +1,11 @@
 """From a built-in task's name, a file or a DataFrame to data."""
 
-import inspect
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -16,80 +14,25 @@ import torch
 from qswm_hybrid.data import Data
 from qswm_hybrid.data.cells import from_frame, read_cells
 from qswm_hybrid.data.counts_file import is_counts_file, read_counts
+from qswm_hybrid.data.future_actions import to_actions
 from qswm_hybrid.data.grid import Table
 from qswm_hybrid.data.npz import bare_array, read_arrays
 from qswm_hybrid.data.records import Records, holds_records
-from qswm_hybrid.data.tables import to_actions, to_trajectories
+from qswm_hybrid.data.tables import to_trajectories
 from qswm_hybrid.data.templates import TableOptions, Template
 from qswm_hybrid.data.trajectories import Trajectories
-from qswm_hybrid.envs import memory, processes, spins
-from qswm_hybrid.envs.ball import ball
-from qswm_hybrid.envs.collect import KEYS, Policy, collect_named
-from qswm_hybrid.envs.eca import eca
-from qswm_hybrid.envs.life import life
-from qswm_hybrid.envs.names import keys_of
-from qswm_hybrid.envs.oscillator import oscillator
-from qswm_hybrid.envs.ramsey import ramsey
-from qswm_hybrid.support.errors import QSWMError, unknown
-from qswm_hybrid.support.settings import parse_settings
-
-
-class Task(NamedTuple):
-    """A generator, whose keyword arguments are the task's keys and arrive as text, and a line about it.
-
-    A task that is an env has `collect_named` for its generator, and the env's keys.
-    """
-
-    generator: Callable[..., Trajectories | Records]
-    description: str
-
+from qswm_hybrid.envs.collect import Policy
+from qswm_hybrid.support.errors import QSWMError, located
+from qswm_hybrid.tasks.builtin import TASKS, generate, require_env
 
 Names = str | int | Sequence[str | int]
 """A column or several, by name or, in a table without a header, by position from 0."""
 
 _ARRAYS = (".npz", ".npy")
-_WORLDS = {
-    "key-door": "A partly observed grid with a key, a door and a goal",
-    "machine": "A random finite-state machine",
-    "tic-tac-toe": "Tic-tac-toe against a random player",
-    "registers": "A register machine whose instructions are the actions",
-    "particles": "A chain of particles with a conserved energy",
-    "qubit": "Steering a damped qubit, seen through shots",
-    "bell": "Preparing a Bell pair with noisy gates, seen through shots",
-}
-_SPINS = "sites, dt, damping, shots, episodes, steps, seed"
 
-TASKS = {
-    "eca": Task(eca, "Elementary cellular automaton on a ring (rule, cells, steps, episodes, density, seed)"),
-    "life": Task(life, "Conway's Life on a torus (size, steps, episodes, density, seed)"),
-    "clock": Task(processes.clock, "The probability clock: one qubit, but no finite HMM (episodes, steps, seed)"),
-    "four-symbol": Task(processes.four_symbol, "A qubit measured along Z or X at random (episodes, steps, seed)"),
-    "six-symbol": Task(processes.six_symbol, "A qubit measured along Z, X or Y at random (episodes, steps, seed)"),
-    "hmm": Task(processes.random_hmm, "A random hidden Markov model (states, symbols, model, episodes, steps, seed)"),
-    "tiger": Task(processes.tiger, "The tiger POMDP under random actions (episodes, steps, seed)"),
-    "recall": Task(memory.recall, "Recall a cue when asked, after a delay (delay, cues, episodes, seed)"),
-    "permutations": Task(memory.permutations, "Follow five shuffled items (moves, test_moves, episodes, seed)"),
-    "peres-mermin": Task(memory.peres_mermin, "Two qubits under nine measurements (episodes, steps, seed)"),
-    "oscillator": Task(oscillator, "A driven Duffing oscillator (stiffening, noise, missing, episodes, steps, seed)"),
-    "ball": Task(ball, "A bouncing ball in frames of 32 x 32 bytes (size, radius, speed, episodes, steps, seed)"),
-    "ising": Task(partial(spins.chain, "ising"), f"Transverse-field Ising chain (coupling, field, {_SPINS})"),
-    "heisenberg": Task(partial(spins.chain, "heisenberg"), f"Heisenberg chain in a field (coupling, field, {_SPINS})"),
-    "circuit": Task(spins.circuit, f"Qubits whose actions are H, T and CNOT gates ({_SPINS})"),
-    "ramsey": Task(ramsey, "Lab records of idling qubits, for lindblad (qubits, shift, duration, times, shots, seed)"),
-    **{name: Task(collect_named, f"{line} ({', '.join([*keys_of(name), *KEYS])})") for name, line in _WORLDS.items()},
-    "gym": Task(collect_named, f"Any Gymnasium env, as in gym:Pendulum-v1:g=9 (its own settings, {', '.join(KEYS)})"),
-}
 
 # A name has two letters or more, so that a Windows drive isn't one. Only an env's id may hold a slash.
 _TASK = re.compile(r"(\w[\w-]+)(?::((?<=^gym:).*|[^/\\]*))?")
-
-
-def keys_of_task(source: str) -> list[str]:
-    """The keys of a built-in task. A file has none."""
-    task = TASKS.get(source.partition(":")[0])
-    if task and task.generator is collect_named:
-        return [*keys_of(source), *KEYS]
-    return list(inspect.signature(task.generator).parameters) if task else []
 
 
 def load_data(
@@ -145,8 +88,8 @@ def load_data(
     given: dict[str, Any] = {**roles, **layout, **spelling}
     options = TableOptions(**given)
     task = _TASK.fullmatch(source) if isinstance(source, str) else None
-    if policy is not None and not (task and task[1] in TASKS and TASKS[task[1]].generator is collect_named):
-        raise QSWMError(f"policy applies only to gym:ID and to the worlds {', '.join(_WORLDS)}.")
+    if policy is not None:
+        require_env(task[1] if task else None)
     if isinstance(source, pd.DataFrame | pd.Series):
         return _from_table(from_frame(source), options, like, "data")
     if not isinstance(source, str | os.PathLike):
@@ -156,7 +99,7 @@ def load_data(
         )
     if task and (task[1] in TASKS or not os.path.exists(source)):
         _refuse_table_options(options, task[0])
-        return _generate(task[0], task[1], task[2] or "", policy)
+        return generate(task[0], task[1], task[2] or "", policy)
     path = Path(source).expanduser()
     with _reading(path):
         return _read(path, options, like)
@@ -183,27 +126,17 @@ def load_actions(source: Path | pd.DataFrame | pd.Series, like: Template) -> tor
 def _reading(path: Path) -> Iterator[None]:
     """Names the file in whatever goes wrong."""
     try:
-        yield
+        with located(path.name):
+            yield
     except FileNotFoundError:
         raise QSWMError(f"The file {path} doesn't exist.") from None
     except OSError as error:
         raise QSWMError(f"Can't read {path}: {error.strerror or error}.") from None
-    except QSWMError as error:
-        raise QSWMError(f"{path.name}: {error}") from None
 
 
 def _refuse_table_options(options: TableOptions, name: str) -> None:
     if given := [option for option, value in options if value]:
         raise QSWMError(f"{given[0]} applies to a table with named columns, and {name} isn't one.")
-
-
-def _generate(source: str, name: str, settings: str, policy: Policy | None) -> Trajectories | Records:
-    if name not in TASKS:
-        raise QSWMError(f"No file is named {source!r}. {unknown('task', name, TASKS)}")
-    generator = TASKS[name].generator
-    data = generator(source, policy) if generator is collect_named else generator(**parse_settings(settings, source))
-    data.name = source
-    return data
 
 
 def _other_size(episodes: Sequence[np.ndarray], like: Template) -> bool:

@@ -2,16 +2,16 @@
 
 import hashlib
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from pydantic import Field, NonNegativeInt, PositiveInt
-from torch import Tensor, nn
+from torch import Tensor
 
-from qswm_hybrid.data.circuit_text import renumbered, symbols
-from qswm_hybrid.data.counts import MAX_QUBITS, Counts, parse_circuits
+from qswm_hybrid.data.circuits import parse_circuits
+from qswm_hybrid.data.counts import MAX_QUBITS, Counts, outcomes_of
+from qswm_hybrid.data.words import renumbered, used_symbols
 from qswm_hybrid.quantum.paulis import pauli_words
 from qswm_hybrid.quantum.products import Word
 from qswm_hybrid.support.errors import QSWMError, unknown
@@ -19,10 +19,12 @@ from qswm_hybrid.support.settings import Settings, checked
 from qswm_hybrid.tomography import fitting, rivals
 from qswm_hybrid.tomography.design import Design, Operators
 from qswm_hybrid.tomography.deviance import LEAST_PROBABILITY, deviances, expected_deviances
+from qswm_hybrid.tomography.fitted import Fitted
 from qswm_hybrid.tomography.gauge import gauged
 from qswm_hybrid.tomography.ideal import Ideal, ideal_gates
+from qswm_hybrid.tomography.intervals import Z95, Estimate, covering
 from qswm_hybrid.tomography.kinds import KINDS
-from qswm_hybrid.tomography.spectra import Z95, Estimate, spectrum
+from qswm_hybrid.tomography.spectra import spectrum
 from qswm_hybrid.tomography.uncertainty import uncertainty
 
 
@@ -47,7 +49,7 @@ class Description(Settings):
     reports: tuple[GateReport, ...] = ()  # a classical model has none, nor has a file of format 1
 
 
-class GateSet(nn.Module):
+class GateSet(Fitted):
     """A preparation, one map a gate and a measurement: p(k | w) = effects[k] . channels[w_T] ... channels[w_1] state.
 
     The tensors are in the real coordinates of `quantum.states.to_coordinates`, or for the classical kind are plain
@@ -62,24 +64,23 @@ class GateSet(nn.Module):
     state: Tensor
     effects: Tensor
     estimates: Tensor
+    _description: Description
+    described_by = Description
 
     def __init__(self, description: Description) -> None:
-        super().__init__()
+        super().__init__(description)
         if description.kind not in KINDS:
             raise unknown("kind", description.kind, KINDS)
-        self._description = description
         self.kind, self.qubits, self.labels = description.kind, description.qubits, description.labels
         self.parameter_count = description.parameter_count
-        self.outcomes = tuple(f"{index:0{self.qubits}b}" for index in range(2**self.qubits))
+        self.outcomes = outcomes_of(self.qubits)
         n = 2**self.qubits if self.kind == "classical" else 4**self.qubits
-        shapes = {
-            "channels": (len(self.labels), n, n),
-            "state": (n,),
-            "effects": (len(self.outcomes), n),
-            "estimates": (len(description.quantities), len(Estimate._fields)),
-        }
-        for name, shape in shapes.items():
-            self.register_buffer(name, torch.zeros(shape, dtype=torch.float64))
+        self._allocate(
+            channels=(len(self.labels), n, n),
+            state=(n,),
+            effects=(len(self.outcomes), n),
+            estimates=(len(description.quantities), len(Estimate._fields)),
+        )
 
     @classmethod
     def fit(cls, counts: Counts, kind: str = "cptp", ideal: Ideal | None = None, seed: int = 0) -> "GateSet":
@@ -92,7 +93,7 @@ class GateSet(nn.Module):
         """
         if kind not in KINDS:
             raise unknown("kind", kind, KINDS)
-        used = _used(counts)
+        used = used_symbols(counts.words)
         labels = [counts.gates[symbol] for symbol in used]
         if not labels:
             raise QSWMError("counts must hold a circuit with a gate in it, and has none.")
@@ -114,7 +115,7 @@ class GateSet(nn.Module):
             own = spectrum(operators.gates[index], unitaries[index], roots[index])
             others = [rivals.estimates(other[index], unitaries[index], roots[index]) for other in close]
             for (quantity, best), *rest in zip(own, *others, strict=True):
-                rows.append((label, quantity, rivals.covering(best, rest)))
+                rows.append((label, quantity, covering(best, rest)))
         reports = () if kind == "classical" else zip(*gauged(operators, unitaries, roots), strict=True)
         model = cls(
             Description(
@@ -131,18 +132,7 @@ class GateSet(nn.Module):
                 ),
             )
         )
-        for buffer, values in zip(model.buffers(), [*operators, np.array([row[2] for row in rows])], strict=True):
-            buffer.copy_(torch.tensor(np.reshape(values, buffer.shape)))
-        return model
-
-    def description(self) -> dict[str, Any]:
-        """What `from_description` needs, as plain JSON values."""
-        return self._description.model_dump(mode="json")
-
-    @classmethod
-    def from_description(cls, description: dict[str, Any]) -> "GateSet":
-        """An empty gate set, for `load_state_dict` to fill."""
-        return cls(Description(**description))
+        return model._filled(*operators, [row[2] for row in rows])
 
     def probabilities(self, circuits: Sequence[str]) -> Tensor:
         """The probabilities (circuits, outcomes) of texts such as "Gx(Gy)^4"."""
@@ -237,19 +227,14 @@ class GateSet(nn.Module):
         return chances / chances.sum(1, keepdims=True)
 
 
-def _used(counts: Counts) -> list[int]:
-    return sorted({symbol for item in set().union(*counts.words) for symbol in symbols((item,))})
-
-
 def _words(counts: Counts, labels: Sequence[str]) -> Sequence[Word]:
     """The circuits over indices into `labels`."""
     if tuple(labels) == counts.gates:
         return counts.words
-    for symbol in _used(counts):
+    for symbol in used_symbols(counts.words):
         if counts.gates[symbol] not in labels:
             raise unknown("gate", counts.gates[symbol], labels)
-    numbers = [labels.index(label) if label in labels else -1 for label in counts.gates]
-    return [renumbered(word, numbers) for word in counts.words]
+    return renumbered(counts.words, counts.gates, labels)
 
 
 def _digest(counts: Counts) -> str:

@@ -8,7 +8,7 @@ from contextlib import nullcontext, suppress
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qswm_hybrid.data.counts import gate_parts
+from qswm_hybrid.data.circuits import gate_parts
 from qswm_hybrid.quantum.paulis import pauli_matrix
 from qswm_hybrid.support.errors import QSWMError, located, unknown
 
@@ -75,6 +75,14 @@ def ideal_keys(labels: Sequence[str], qubits: int) -> set[str]:
     return {*labels, *(name for name, _ in parts), *(_placed(*part) for part in parts)}
 
 
+def as_matrix(name: str, meant: ArrayLike) -> np.ndarray:
+    """A value of `ideal` that isn't a text, as complex numbers."""
+    try:
+        return np.asarray(meant).astype(complex)
+    except (TypeError, ValueError):
+        raise QSWMError(f"ideal[{name!r}] must be a text or a matrix of numbers, got {meant!r}.") from None
+
+
 def _turns_of_each(labels: Sequence[str]) -> dict[str, str | ArrayLike]:
     """The unitaries of `Gxx` and its like where `Gix` or its like stands among the labels, and otherwise none."""
     if not any(name in _ON_ONE_OF_TWO for label in labels for name, _ in gate_parts(label)):
@@ -119,13 +127,7 @@ def _layer(label: str, qubits: int, given: Ideal) -> np.ndarray:
 
 def _unitary(name: str, meant: str | ArrayLike, qubits: int) -> np.ndarray:
     dim = 2**qubits
-    if isinstance(meant, str):
-        matrix = _from_text(name, meant, dim)
-    else:
-        try:
-            matrix = np.asarray(meant).astype(complex)
-        except (TypeError, ValueError):
-            raise QSWMError(f"ideal[{name!r}] must be a text or a matrix of numbers, got {meant!r}.") from None
+    matrix = _from_text(name, meant, dim) if isinstance(meant, str) else as_matrix(name, meant)
     if matrix.shape != (dim, dim):
         raise QSWMError(
             f"{name!r} acts on {qubits} qubit(s), so ideal must make it {dim} x {dim}, not of shape {matrix.shape}."

@@ -1,13 +1,14 @@
-"""Other optima that explain the counts about as well as the fit, and errors that cover them."""
+"""Other optima that explain the counts about as well as the fit."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy import linalg, optimize
+from scipy import linalg
 
 from qswm_hybrid.tomography.fitting import Stage, fit
+from qswm_hybrid.tomography.intervals import Estimate
 from qswm_hybrid.tomography.parts import Kraus, Part
-from qswm_hybrid.tomography.spectra import Z95, Estimate, spectrum
+from qswm_hybrid.tomography.spectra import ideal_eigenvalues, spectrum
 
 MARGIN = 6  # the counts don't rule out an optimum whose deviance is within this of the best
 
@@ -21,7 +22,7 @@ def mirror_fits(
     for index, (part, ideal, root) in enumerate(zip(parts, ideals, roots, strict=False)):
         if isinstance(part, Kraus):
             image = _mirrored(part, ideal)
-            if any(map(_apart, estimates(part, ideal, root), estimates(image, ideal, root))):
+            if any(map(Estimate.excludes, estimates(part, ideal, root), estimates(image, ideal, root))):
                 images[index] = image
                 halfway[index] = _mirrored(part, ideal, share=0.5)
     choices = [{index: image} for index, image in images.items()]
@@ -46,20 +47,6 @@ def estimates(gate: Part, ideal: np.ndarray, root: np.ndarray) -> list[Estimate]
     return [row for _, row in spectrum(gate.entries.reshape(ideal.size, -1), ideal, root)]
 
 
-def covering(best: Estimate, rivals: Sequence[Estimate]) -> Estimate:
-    """`best`, with an interval and an error that reach over the rivals that lie outside its own interval."""
-    shifts = [rival.estimate - best.estimate for rival in rivals if _apart(best, rival)]
-    if not shifts:
-        return best
-    low = max(best.low + min(0, *shifts), min(best.low, 0))
-    high = best.high + max(0, *shifts)
-    return best._replace(error=max(best.estimate - low, high - best.estimate) / Z95, low=low, high=high)
-
-
-def _apart(best: Estimate, rival: Estimate) -> bool:
-    return not best.low - 1e-9 <= rival.estimate <= best.high + 1e-9
-
-
 def _deviance(parts: Sequence[Part], stage: Stage) -> float:
     return stage.deviance(stage.predict(parts))
 
@@ -70,6 +57,5 @@ def _mirrored(gate: Kraus, ideal: np.ndarray, share: float = 1.0) -> Kraus:
     unitary = unitary * np.exp(-1j * np.angle(np.vdot(ideal, unitary)))
     triangle, axes = linalg.schur(unitary, output="complex")
     values = triangle.diagonal()
-    targets = linalg.eigvals(ideal)
-    targets = targets[optimize.linear_sum_assignment(abs(values[:, None] - targets) ** 2)[1]]
+    targets = ideal_eigenvalues(values, ideal)
     return Kraus.nearest(axes * (targets / values) ** (2 * share) @ axes.conj().T @ gate.operators)

@@ -1,24 +1,12 @@
 """Rotation angles and decay rates: functions of a gate's eigenvalues, which no change of basis alters."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, optimize
 
+from qswm_hybrid.tomography.intervals import Z95, Estimate
 from qswm_hybrid.tomography.parts import Kraus
-
-Z95 = 1.959964
-
-
-class Estimate(NamedTuple):
-    """A value with its standard error and 95% interval. `ideal_angle` names the modes that it is of."""
-
-    ideal_angle: float
-    estimate: float
-    error: float
-    low: float
-    high: float
 
 
 def spectrum(gate: np.ndarray, ideal: np.ndarray, root: np.ndarray) -> Iterator[tuple[str, Estimate]]:
@@ -31,8 +19,7 @@ def spectrum(gate: np.ndarray, ideal: np.ndarray, root: np.ndarray) -> Iterator[
     traceless = linalg.null_space(np.eye(dim).reshape(1, -1))
     values, vectors = linalg.eig(traceless.T @ gate @ traceless)
     values = np.where(abs(values) > 1e-12, values, 1e-12)
-    targets = linalg.eigvals(traceless.T @ Kraus(ideal[None, None]).entries.reshape(gate.shape) @ traceless)
-    targets = targets[optimize.linear_sum_assignment(abs(values[:, None] - targets) ** 2)[1]]
+    targets = ideal_eigenvalues(values, traceless.T @ Kraus(ideal[None, None]).entries.reshape(gate.shape) @ traceless)
     logs = np.log(values / targets)
     left, right = np.linalg.pinv(vectors) @ traceless.T, (traceless @ vectors).T
     noise = np.einsum("ki,kj->kij", left, right).reshape(len(values), -1) @ root / values[:, None]
@@ -50,9 +37,14 @@ def spectrum(gate: np.ndarray, ideal: np.ndarray, root: np.ndarray) -> Iterator[
         yield "decay rate", rate._replace(low=max(rate.low, 0.0))  # no mode of a channel grows
 
 
+def ideal_eigenvalues(values: np.ndarray, ideal: np.ndarray) -> np.ndarray:
+    """The eigenvalues of the matrix `ideal`, in the order that puts them nearest to `values`."""
+    targets = linalg.eigvals(ideal)
+    return targets[optimize.linear_sum_assignment(abs(values[:, None] - targets) ** 2)[1]]
+
+
 def _normal(ideal_angle: float, value: float, noise: np.ndarray) -> Estimate:
-    error = float(np.linalg.norm(noise))
-    return Estimate(ideal_angle, value, error, value - Z95 * error, value + Z95 * error)
+    return Estimate.normal(ideal_angle, value, float(np.linalg.norm(noise)))
 
 
 def _folded(ideal_angle: float, logs: np.ndarray, noise: np.ndarray, dim: int) -> Estimate:

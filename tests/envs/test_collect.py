@@ -9,7 +9,7 @@ from qswm_hybrid.benchmark.specs import with_values
 from qswm_hybrid.envs.collect import collect
 from qswm_hybrid.envs.registers import Registers
 from qswm_hybrid.envs.world import make_env
-from qswm_hybrid.tasks.loading import keys_of_task
+from qswm_hybrid.tasks.builtin import keys_of_task
 
 NAMES = ["key-door", "machine", "tic-tac-toe", "registers", "particles", "qubit", "bell", "gym:FrozenLake-v1"]
 

@@ -6,7 +6,8 @@ import pytest
 import qutip
 
 from qswm_hybrid.data import Records
-from qswm_hybrid.lindblad.design import Design, Plan, blocks_of
+from qswm_hybrid.lindblad.design import Design, blocks_of
+from qswm_hybrid.lindblad.plan import Plan
 from qswm_hybrid.lindblad.structure import Structure, entries_of
 
 PAULIS = {"I": qutip.qeye(2), "X": qutip.sigmax(), "Y": qutip.sigmay(), "Z": qutip.sigmaz()}

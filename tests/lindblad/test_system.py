@@ -9,8 +9,8 @@ from scipy.spatial.transform import Rotation
 from qswm_hybrid import QSWM, QSWMError, Records, load_data
 from qswm_hybrid.envs import ramsey
 from qswm_hybrid.lindblad import System
-from qswm_hybrid.lindblad.design import Plan, time_unit
 from qswm_hybrid.lindblad.fitting import Fit, Measured
+from qswm_hybrid.lindblad.plan import Plan, time_unit
 from qswm_hybrid.lindblad.structure import Structure
 from qswm_hybrid.pictures import plot_records
 

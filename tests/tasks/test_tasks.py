@@ -18,6 +18,7 @@ def test_a_task_takes_settings_and_keeps_its_name():
     [
         ("ecaa:rule=30", "Did you mean 'eca'"),
         ("eca:rul=30", "Did you mean 'rule'"),
+        ("hmm:modl=1", "Did you mean 'model'"),
         ("eca:rule=256", "rule='256'.*255"),
         ("eca:density=nan", "density"),
         ("eca:30", "key=value"),

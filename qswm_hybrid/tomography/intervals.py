@@ -1,0 +1,35 @@
+"""Estimates with 95% intervals."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+Z95 = 1.959964
+
+
+class Estimate(NamedTuple):
+    """A value with its standard error and 95% interval. `ideal_angle` names the modes that it is of."""
+
+    ideal_angle: float
+    estimate: float
+    error: float
+    low: float
+    high: float
+
+    @classmethod
+    def normal(cls, ideal_angle: float, value: float, error: float) -> Self:
+        """With the interval of a normal distribution."""
+        return cls(ideal_angle, value, error, value - Z95 * error, value + Z95 * error)
+
+    def excludes(self, other: "Estimate") -> bool:
+        """Whether the other's value lies outside this interval."""
+        return not self.low - 1e-9 <= other.estimate <= self.high + 1e-9
+
+
+def covering(best: Estimate, rivals: Sequence[Estimate]) -> Estimate:
+    """`best`, with an interval and an error that reach over the rivals that lie outside its own interval."""
+    shifts = [rival.estimate - best.estimate for rival in rivals if best.excludes(rival)]
+    if not shifts:
+        return best
+    low = max(best.low + min(0, *shifts), min(best.low, 0))
+    high = best.high + max(0, *shifts)
+    return best._replace(error=max(best.estimate - low, high - best.estimate) / Z95, low=low, high=high)
