@@ -36,7 +36,7 @@ def ranks_in(column: pd.Series) -> np.ndarray | None:
     if column.dtype != TEXT or len(column) < 3:
         return None
     for cells in (column.iloc[:HEAD_ROWS], column):
-        shapes = cells.str.replace(r"\d+", "0", regex=True)
+        shapes = cells.str.replace(r"\d+", "0", regex=True).str.replace("\N{NO-BREAK SPACE}", " ")
         if shapes.nunique() > 1 or not re.search(r"[^\W\de]|0[-/]0", shapes.iloc[0]) or is_missing(cells).any():
             return None
         ranks = to_codes(cells)[0]

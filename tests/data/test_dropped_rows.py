@@ -46,3 +46,8 @@ def test_a_blank_line_between_two_steps_is_noted(read):
 )
 def test_an_absent_numbered_label_is_a_missing_step(labels):
     np.testing.assert_array_equal(load_data(GAPPED.assign(period=labels).dropna()).flat_observations, GAPPED)
+
+
+def test_a_no_break_space_leaves_numbered_labels_the_time(read):
+    data = read("week,y\nweek\N{NO-BREAK SPACE}1,1.5\nweek 2,2.5\nweek 3,0.5\nweek 4,4.5\nweek 5,3\nweek 7,8.5\n")
+    np.testing.assert_array_equal(data.flat_observations, np.c_[[1.5, 2.5, 0.5, 4.5, 3, np.nan, 8.5]])
