@@ -7,14 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-from qswm_hybrid.benchmark.experiment import DEFAULT_TASK, Experiment
+from qswm_hybrid.benchmark.experiment import DEFAULT_TASK, Experiment, results_of
 from qswm_hybrid.benchmark.experiment_file import is_experiment_file, read_experiment
-from qswm_hybrid.benchmark.outputs import REPORT, RESULTS
-from qswm_hybrid.benchmark.results import failures, tabulate
+from qswm_hybrid.benchmark.outputs import write_outputs
 from qswm_hybrid.benchmark.specs import Models, Protocol, Source
-from qswm_hybrid.benchmark.spreadsheet import to_csv
 from qswm_hybrid.support.errors import QSWMError
-from qswm_hybrid.support.files import write_atomically
 
 
 def compare(
@@ -79,14 +76,11 @@ def compare(
     experiment = _experiment(data, test, given)
     folder = None if out is None else Path(out).expanduser()
     records, pairs = experiment.run(folder), experiment.pairs
-    table = tabulate(records, pairs)
-    table.attrs["failures"] = failures(records)
-    table.attrs["notes"] = {task.name: task.notes for task in experiment.tasks}
+    table = results_of([experiment], records, pairs)
     if folder is not None:
         from qswm_hybrid.benchmark.report import render  # matplotlib is slow to import
 
-        write_atomically(folder / RESULTS, to_csv(table))
-        write_atomically(folder / REPORT, render(experiment, records, pairs).encode())
+        write_outputs(folder, table, lambda: render(experiment, records, pairs))
     return table
 
 

@@ -5,16 +5,21 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any, Self
 
+import pandas as pd
+
 from qswm_hybrid.benchmark.outputs import RUNS, require_output_folder
+from qswm_hybrid.benchmark.results import failures, tabulate
 from qswm_hybrid.benchmark.runner import execute_all
 from qswm_hybrid.benchmark.runs import UNTRAINED, Record, Run, Task, score_untrained
 from qswm_hybrid.benchmark.specs import Models, ModelSpec, Protocol, Source, require_few
 from qswm_hybrid.benchmark.store import Store
 from qswm_hybrid.benchmark.task_kinds import loaded, task_of
+from qswm_hybrid.benchmark.verdict import Pairs
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.hardware import torch_device
 
@@ -113,24 +118,40 @@ def run_experiments(experiments: Sequence[Experiment], out: Path | None = None) 
     return [ours + theirs for ours, theirs in zip(trained, untrained, strict=True)]
 
 
-def _finish(runs: Sequence[Run], protocol: Protocol, store: Store | None) -> list[list[Record]]:
-    def announce(line: str) -> None:
-        if protocol.progress:
-            print(line if line.isprintable() else repr(line), file=sys.stderr, flush=True)
+def results_of(experiments: Sequence[Experiment], records: list[Record], pairs: Pairs | None = None) -> pd.DataFrame:
+    """The table of the records, with the failed runs and each task's notes in its `attrs`."""
+    table = tabulate(records, pairs)
+    table.attrs["failures"] = failures(records)
+    table.attrs["notes"] = {task.name: task.notes for each in experiments for task in each.tasks}
+    return table
 
+
+def announce(line: str, progress: bool) -> None:
+    """Print a line of progress, if that is wanted."""
+    if progress:
+        print(line if line.isprintable() else repr(line), file=sys.stderr, flush=True)
+
+
+def _finish(runs: Sequence[Run], protocol: Protocol, store: Store | None) -> list[list[Record]]:
+    tell = partial(announce, progress=protocol.progress)
     finished = [(store and store.load(run)) or [] for run in runs]
     missing = [index for index, records in enumerate(finished) if not records]
     missing.sort(key=lambda index: -runs[index].task.work(runs[index]))  # so that no long run is left alone at the end
-    announce(f"{len(runs)} run(s): {len(runs) - len(missing)} stored, {len(missing)} to train")
-    with closing(execute_all([runs[index] for index in missing], protocol.workers, protocol.scheduler)) as results:
-        for count, (position, records) in enumerate(results, 1):
-            run, first = runs[missing[position]], records[0]
-            finished[missing[position]] = records
-            if store:
-                store.save(run, records)
-            seconds = first["scores"].get("search_seconds", first["scores"].get("fit_seconds"))
-            outcome = "failed" if first["error"] else f"trained in {seconds:.1f} s"
-            announce(f"[{count}/{len(missing)}] {run.model.name} on {run.task.name}, seed {run.seed}: {outcome}")
+    tell(f"{len(runs)} run(s): {len(runs) - len(missing)} stored, {len(missing)} to train")
+    try:
+        with closing(execute_all([runs[index] for index in missing], protocol.workers, protocol.scheduler)) as results:
+            for count, (position, records) in enumerate(results, 1):
+                run, first = runs[missing[position]], records[0]
+                finished[missing[position]] = records
+                if store:
+                    store.save(run, records)
+                seconds = first["scores"].get("search_seconds", first["scores"].get("fit_seconds"))
+                outcome = "failed" if first["error"] else f"trained in {seconds:.1f} s"
+                tell(f"[{count}/{len(missing)}] {run.model.name} on {run.task.name}, seed {run.seed}: {outcome}")
+    except KeyboardInterrupt:
+        if store:
+            tell(f"Interrupted. Start it again to go on from the finished runs, which are in {store.folder}.")
+        raise
     return finished
 
 

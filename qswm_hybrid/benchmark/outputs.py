@@ -1,9 +1,13 @@
 """The files that a comparison writes, and the check that it may write them."""
 
+from collections.abc import Callable
 from pathlib import Path
 
+import pandas as pd
+
 from qswm_hybrid.benchmark.results import COLUMNS
-from qswm_hybrid.support.files import require_writable
+from qswm_hybrid.benchmark.spreadsheet import to_csv
+from qswm_hybrid.support.files import require_writable, write_atomically
 
 RESULTS, REPORT, RUNS = "results.csv", "report.html", "runs"
 
@@ -18,3 +22,9 @@ def require_output_folder(folder: Path) -> None:
     require_writable(folder / RESULTS, "a table of results from qswm", _RESULTS_OPENING)
     require_writable(folder / REPORT, "a report from qswm", _REPORT_OPENING)
     require_writable(folder / RUNS / "run.json", "a run from qswm", b"")
+
+
+def write_outputs(folder: Path, table: pd.DataFrame, render: Callable[[], str]) -> None:
+    """Write the scores, and only then make the report, so that a fault in drawing it can't lose them."""
+    write_atomically(folder / RESULTS, to_csv(table))
+    write_atomically(folder / REPORT, render().encode())

@@ -9,9 +9,7 @@ import pandas as pd
 from qswm_hybrid.benchmark import figures, ingredients
 from qswm_hybrid.benchmark.experiment import Experiment
 from qswm_hybrid.benchmark.page import Section, page
-from qswm_hybrid.benchmark.results import (
-    tabulate,
-)
+from qswm_hybrid.benchmark.results import tabulate
 from qswm_hybrid.benchmark.runs import Record
 from qswm_hybrid.benchmark.sweep_sections import condition_sections, task_sweep_sections
 from qswm_hybrid.benchmark.task_sections import task_sections

@@ -41,6 +41,10 @@ class Headline(NamedTuple):
     def name(self) -> str:
         return self.metric if self.horizon in (1, None) else f"{self.metric}@{self.horizon}"
 
+    def margin(self, baseline: float) -> float:
+        """How far from a baseline with this mean score a model still counts as its equal."""
+        return MARGINS.get(self.metric, MARGIN_SHARE * abs(baseline))
+
 
 def headline(table: pd.DataFrame) -> Headline:
     """One task's headline. Which metrics exist says what type its observations are; their values play no part."""
@@ -110,9 +114,6 @@ class _Comparison(NamedTuple):
             return wholes[0, :, None], wholes[1, :, None]
         return by_stretch(wholes[0], parts[0]), by_stretch(wholes[1], parts[1])
 
-    def margin(self) -> float:
-        return MARGINS.get(self.judged.metric, MARGIN_SHARE * abs(self.pair.iloc[:, 1].mean()))
-
 
 def _trained(models: pd.Index) -> list[str]:
     again = tuple(f"{name}{mark}" for name in models for mark in (UNDER, f" on {REFERENCE_SIMULATOR}"))
@@ -150,7 +151,8 @@ def _finding(found: Difference, pair: pd.DataFrame, judged: Headline, margin: fl
 
 def _words(found: Difference, comparison: _Comparison, margin: float | None) -> str:
     pair = comparison.pair
-    finding = _finding(found, pair, comparison.judged, comparison.margin() if margin is None else margin)
+    margin = comparison.judged.margin(pair.iloc[:, 1].mean()) if margin is None else margin
+    finding = _finding(found, pair, comparison.judged, margin)
     lost = [f"{name} has no score in {n} of {len(pair)} seeds" for name, n in pair.isna().sum().items() if n]
     beaten = [f"the {comparison.beaten_by} scores better than {pair.columns[0]}"] if comparison.beaten_by else []
     return "; ".join([finding, *lost, *beaten])

@@ -9,7 +9,7 @@ from qswm_hybrid.support.errors import QSWMError
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Run a command and exit: with 0, with 1 if some of a comparison's runs failed, or with 2 for a user's mistake."""
+    """Run a command and exit: with 0, with 1 if some of many runs failed, or with 2 for a user's mistake."""
     try:
         app(arguments, prog_name="qswm")
     except (QSWMError, OSError) as error:

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 import qswm_hybrid
-from qswm_hybrid.cli import experiments, export, models, options, plans
+from qswm_hybrid.cli import comparison, export, models, options, plans, presets
 from qswm_hybrid.cli.terminal import show_json, show_table
 
 app = Typer(
@@ -33,9 +33,9 @@ def qswm(
 
 
 for command in (
-    experiments.suite,
-    experiments.compare,
-    experiments.paper,
+    presets.suite,
+    comparison.compare,
+    presets.paper,
     models.fit,
     models.evaluate,
     models.predict,

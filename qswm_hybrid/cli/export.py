@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-import qswm_hybrid
 from qswm_hybrid.cli import options
-from qswm_hybrid.cli.sources import load, refuse_overwriting
+from qswm_hybrid.cli.sources import load, load_model, refuse_overwriting
 from qswm_hybrid.cli.terminal import printable, show_json
 from qswm_hybrid.support.errors import QSWMError
 
@@ -34,7 +33,7 @@ def export(
     """Write a model's circuit as OpenQASM 3, with a diagram and a description."""
     from qswm_hybrid import exporting
 
-    model = qswm_hybrid.QSWM.load(model_file)
+    model = load_model(model_file)
     exporting.require_exportable(model)
     if out.exists() and not out.is_dir():
         raise QSWMError(f"--out must be a folder, but {out} is a file.")
@@ -61,7 +60,7 @@ def _last_episode(model: "QSWM", source: str, decimal: str | None) -> tuple[Any,
 
     data = load(source, None, None, like=model, decimal=decimal)
     if not isinstance(data, Trajectories):
-        raise QSWMError(f"--data must hold trajectories, but {source} holds counts.")
+        raise QSWMError(f"--data must hold trajectories, and {source} holds none.")
     last = model.conformed(data).pieces(torch.tensor([len(data) - 1]), torch.tensor([0]), data.lengths[-1:])
     return last.observations, last.actions
 

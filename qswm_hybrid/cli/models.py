@@ -10,8 +10,8 @@ from typer import Option
 
 import qswm_hybrid
 from qswm_hybrid.cli import options
-from qswm_hybrid.cli.options import given, ideal_gates
-from qswm_hybrid.cli.sources import load, refuse_overwriting
+from qswm_hybrid.cli.options import given, ideal_gates, refuse
+from qswm_hybrid.cli.sources import load, load_model, refuse_overwriting
 from qswm_hybrid.cli.terminal import show_json, show_table, tell
 from qswm_hybrid.support.errors import QSWMError
 
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from qswm_hybrid.benchmark.specs import ModelSpec
     from qswm_hybrid.data import Counts, Records, Trajectories
     from qswm_hybrid.lindblad import System
-    from qswm_hybrid.model import QSWM
     from qswm_hybrid.tomography import GateSet
 
 
@@ -147,13 +146,6 @@ def _fit_forecaster(spec: "ModelSpec", train: "Trajectories", seed: int, out: Pa
         )
 
 
-def _load(path: Path, device: str, condition: dict[str, Any]) -> "QSWM":
-    from qswm_hybrid.support.hardware import torch_device
-
-    model = qswm_hybrid.QSWM.load(path.expanduser()).to(torch_device(device))
-    return model.on(**condition) if condition else model
-
-
 def evaluate(
     model: options.ModelFile,
     data: options.Data,
@@ -174,7 +166,7 @@ def evaluate(
     json: options.Json = False,
 ) -> None:
     """Score a saved model. Columns default to those it was trained on."""
-    fitted = _load(model, device, given(simulator=simulator, shots=shots, noise=noise))
+    fitted = load_model(model, device, simulator=simulator, shots=shots, noise=noise)
     like = None if fitted.core is None else fitted
     roles = given(observations=observations, actions=actions, known=known, rewards=rewards)
     layout = given(episode=episode, time=time, missing=missing, decimal=decimal, dayfirst=dayfirst, encoding=encoding)
@@ -225,17 +217,16 @@ def predict(
     from qswm_hybrid.model.predictions import forecast_table, outlook
     from qswm_hybrid.tasks.loading import load_actions
 
-    fitted = _load(model, device, given(simulator=simulator, shots=shots, noise=noise))
+    fitted = load_model(model, device, simulator=simulator, shots=shots, noise=noise)
     roles = given(observations=observations, actions=actions, known=known, rewards=rewards)
     layout = given(episode=episode, time=time, missing=missing, decimal=decimal, dayfirst=dayfirst, encoding=encoding)
+    ahead = given(horizon=horizon, future_actions=future_actions)
     if fitted.gate_set is not None:
-        if misplaced := [*given(horizon=horizon, future_actions=future_actions), *roles, *layout]:
-            raise QSWMError(f"A model of counts predicts whole circuits, so drop --{misplaced[0].replace('_', '-')}.")
+        refuse([*ahead, *roles, *layout], "A model of counts predicts whole circuits")
         _print_rows(probability_table(fitted.gate_set, Path(data).expanduser()), json)
         return
     if fitted.system is not None:
-        if misplaced := [*given(horizon=horizon, future_actions=future_actions)]:
-            raise QSWMError(f"A model of records predicts each row, so drop --{misplaced[0].replace('_', '-')}.")
+        refuse([*ahead], "A model of records predicts each row")
         rows = load(data, **roles, **layout)
         if not isinstance(rows, qswm_hybrid.Records):
             raise QSWMError(f"The model was fitted to records, and {rows.name} holds none.")

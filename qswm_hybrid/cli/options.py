@@ -75,6 +75,12 @@ def given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
+def refuse(typed: list[str], reason: str) -> None:
+    """Raise if any of these options was typed where it has no use."""
+    if typed:
+        raise QSWMError(f"{reason}, so drop --{typed[0].replace('_', '-')}.")
+
+
 def names(values: list[str] | None) -> list[str] | None:
     """Names from an option that is repeated or lists them with commas. A name with a comma goes in double quotes."""
     return values and [name.strip() for row in csv.reader(values, skipinitialspace=True) for name in row]

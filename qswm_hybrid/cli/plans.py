@@ -9,7 +9,7 @@ from typer import Argument, Option
 import qswm_hybrid
 from qswm_hybrid.cli import options
 from qswm_hybrid.cli.options import given
-from qswm_hybrid.cli.sources import refuse_overwriting
+from qswm_hybrid.cli.sources import load_model, refuse_overwriting
 from qswm_hybrid.cli.terminal import show_json, show_table, tell
 from qswm_hybrid.support.errors import QSWMError
 
@@ -41,13 +41,12 @@ def plan(
     from qswm_hybrid.envs.world import make_env
     from qswm_hybrid.planning import Planner, improve, play
     from qswm_hybrid.support.checkpoint import require_place
-    from qswm_hybrid.support.hardware import torch_device
 
     if rounds and out is None:
         raise QSWMError("--rounds trains the model on, so give --out to save it to.")
     if not rounds and (unused := list(given(data=data, epochs=epochs, out=out))):
         raise QSWMError(f"--{unused[0]} applies only with --rounds.")
-    fitted, world = qswm_hybrid.QSWM.load(model.expanduser()).to(torch_device(device)), make_env(env)
+    fitted, world = load_model(model, device), make_env(env)
     search = given(method=method, candidates=candidates, iterations=iterations)
     planner = Planner(fitted, horizon, value=value, action_space=world.action_space, seed=seed, **search)
     if out is not None:

@@ -1,15 +1,16 @@
-"""Reading the data that a command names, and keeping its output from overwriting that data."""
+"""Reading the data and the model that a command names, and keeping its output from overwriting them."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import qswm_hybrid
-from qswm_hybrid.cli.options import names
+from qswm_hybrid.cli.options import given, names
 from qswm_hybrid.cli.terminal import tell
 from qswm_hybrid.support.errors import QSWMError
 
 if TYPE_CHECKING:
     from qswm_hybrid.data import Data
+    from qswm_hybrid.model import QSWM
 
 
 def load(
@@ -31,6 +32,14 @@ def load(
         for note in getattr(data, "notes", ()):
             tell(f"{data.name}: {note}")
     return data
+
+
+def load_model(path: Path, device: str = "cpu", **condition: Any) -> "QSWM":
+    """A saved model on `device`, with any `simulator`, `shots` and `noise` that were typed."""
+    from qswm_hybrid.support.hardware import torch_device
+
+    model = qswm_hybrid.QSWM.load(path.expanduser()).to(torch_device(device))
+    return model.on(**typed) if (typed := given(**condition)) else model
 
 
 def same_file(first: str | Path, second: str | Path) -> bool:

@@ -4,13 +4,16 @@ import json
 import math
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 WIDTH = 100
 _WIDEST_NAME = 60
@@ -47,6 +50,11 @@ def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object
         for line in lines[1:]:
             table.add_row(*(Text(line[index]) for index in columns))
         console.print(table, "", sep="\n")
+
+
+def show_frame(title: str, table: "pd.DataFrame", numeric: bool = True) -> None:
+    """`show_table` for a pandas table."""
+    show_table(title, list(table), table.itertuples(index=False), numeric)
 
 
 def _fitting(lines: list[list[str]], width: int) -> Iterator[Sequence[int]]:

@@ -4,8 +4,11 @@ import torch
 
 from qswm_hybrid import QSWM
 from qswm_hybrid.backends.base import TaskShape
+from qswm_hybrid.benchmark import paper
 from qswm_hybrid.benchmark.paper import preset, reproduce
 from qswm_hybrid.benchmark.paper.models import ComplexQSWM, DensityQSWM
+from qswm_hybrid.benchmark.paper.sections import FAILED_RUNS
+from qswm_hybrid.cli import main
 
 
 def test_the_models_have_the_papers_sizes():
@@ -46,3 +49,11 @@ def test_every_experiment_reaches_the_report(tmp_path, monkeypatch):
     assert theirs == "(0.580)"
     assert len(tables["Verdict at each budget"]) == 2
     assert (tmp_path / "report.html").read_text().count("<img") == 7
+
+
+def test_the_command_exits_with_1_if_a_run_failed(tmp_path, monkeypatch, capsys):
+    failed = pd.DataFrame([{"task": "main", "model": "ComplexQSWM", "seed": 2, "error": "It diverged."}])
+    monkeypatch.setattr(paper, "reproduce", lambda *_, **__: {FAILED_RUNS: failed})
+    with pytest.raises(SystemExit, match="1"):
+        main(["paper", "--out", str(tmp_path)])
+    assert "ComplexQSWM on main, seed 2 failed: It diverged." in capsys.readouterr().err

@@ -9,13 +9,11 @@ import pandas as pd
 
 from qswm_hybrid.benchmark.experiment import Experiment, run_experiments
 from qswm_hybrid.benchmark.experiment_file import plan_experiment
-from qswm_hybrid.benchmark.outputs import REPORT, RESULTS
+from qswm_hybrid.benchmark.outputs import write_outputs
 from qswm_hybrid.benchmark.page import page
 from qswm_hybrid.benchmark.paper.models import BACKENDS
 from qswm_hybrid.benchmark.paper.sections import Findings
 from qswm_hybrid.benchmark.results import tabulate
-from qswm_hybrid.benchmark.spreadsheet import to_csv
-from qswm_hybrid.support.files import write_atomically
 
 
 def read_preset(quick: bool = False) -> dict[str, Any]:
@@ -55,7 +53,7 @@ def reproduce(
     preset = read_preset(quick)
     experiments = {name: plan(preset, name, workers=workers, scheduler=scheduler) for name in preset["experiments"]}
     records = dict(zip(experiments, run_experiments(list(experiments.values()), out), strict=True))
-    write_atomically(out / RESULTS, to_csv(tabulate(record for own in records.values() for record in own)))
+    table = tabulate(record for own in records.values() for record in own)
     sections = list(Findings(preset, experiments, records, quick).sections())
-    write_atomically(out / REPORT, page("The paper's experiments", sections).encode())
+    write_outputs(out, table, lambda: page("The paper's experiments", sections))
     return {section.title: section.table for section in sections if section.table is not None}

@@ -15,6 +15,7 @@ from qswm_hybrid.benchmark.results import failures, tabulate
 from qswm_hybrid.benchmark.runs import CONSTANT, LAST_VALUE, Record
 from qswm_hybrid.benchmark.specs import with_values
 
+FAILED_RUNS = "Failed runs"
 _BAND = "A line is the mean over seeds of the mean over rules, in a band from the best seed to the worst."
 
 
@@ -139,6 +140,6 @@ class Findings:
     def sections(self) -> Iterator[Section]:
         """The report, from the failed runs, if there are any, to the training curves."""
         if failed := failures(record for records in self.records.values() for record in records):
-            yield Section("Failed runs", "Means that would include these are left out.", pd.DataFrame(failed))
+            yield Section(FAILED_RUNS, "Means that would include these are left out.", pd.DataFrame(failed))
         yield from (self._table_one(), self._verdict(), *self._budget(), self._by_rule(), self._rollouts())
         yield from (self._scaling(), self._shift(), self._probes(), self._curves())

@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from qswm_hybrid.benchmark.standard.standings import LOSES, OPEN, TIES, WINS
+from qswm_hybrid.benchmark.standard.standings import LOSES, OPEN, TIES, WINS, written
 from qswm_hybrid.pictures.drawing import GREY, INK, canvas
 
 _SHADES = {WINS: "#b9dcf2", TIES: "#c9ebdd", LOSES: "#f8d0b5", OPEN: "#eceef3"}
@@ -30,9 +30,9 @@ def chart(cells: pd.DataFrame) -> Figure:
     for cell in cells.itertuples():
         column, row = families.index(cell.family), tasks.index(cell.task)
         axes.add_patch(Rectangle((column, row), 1, 1, facecolor=_SHADES[cell.standing], edgecolor="white", linewidth=3))
-        write(column, row, cell.standing, f"{cell.score:.3g}" + f"; by {cell.ingredients}" * bool(cell.ingredients))
+        write(column, row, cell.standing, written(cell.score) + f"; by {cell.ingredients}" * bool(cell.ingredients))
     for row, cell in enumerate(cells.drop_duplicates("task").itertuples()):
         write(-1, row, cell.task, cell.metric)
-        write(len(families), row, cell.rival.partition(":")[0], f"{cell.rival_score:.3g}")
+        write(len(families), row, cell.rival.partition(":")[0], written(cell.rival_score))
     axes.axhline(0, color=GREY, linewidth=0.8)
     return figure

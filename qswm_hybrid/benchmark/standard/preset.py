@@ -1,8 +1,10 @@
 """From suite.toml to experiments."""
 
 import tomllib
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from importlib.resources import files
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +12,8 @@ from qswm_hybrid.benchmark.experiment import Experiment
 from qswm_hybrid.benchmark.experiment_file import plan_experiment
 from qswm_hybrid.benchmark.ingredients import INGREDIENTS, NO_STEP
 from qswm_hybrid.benchmark.specs import CONTROL, Models, ModelSpec
-from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.benchmark.standard.recorded import find, require_usable
+from qswm_hybrid.support.errors import QSWMError, unknown
 
 # The controls that an ingredient's credit rests on. The others would double the time.
 _CONTROLS = (NO_STEP, *(label for labels in INGREDIENTS.values() for label in labels))
@@ -42,30 +45,60 @@ class Plan:
     memory: Experiment | None
     absent: list[str]
 
+    @property
+    def notes(self) -> list[str]:
+        """On all that is left out."""
+        return [*self.absent, *(note for entry in self.entries for note in entry.notes)]
 
-def read_preset(quick: bool = False) -> dict[str, Any]:
-    """The contents of suite.toml, cut down as its `quick` table says if asked."""
+
+def read_preset(quick: bool = False, tasks: Sequence[str] | None = None, seeds: int | None = None) -> dict[str, Any]:
+    """The contents of suite.toml, cut down as its `quick` table says, or to `tasks`. See `suite` for the arguments."""
     preset = tomllib.loads(files(__package__).joinpath("suite.toml").read_text(encoding="utf-8"))
-    if quick:
-        changes, fewer = preset["quick"]["tasks"], {"seeds": preset["quick"]["seeds"]}
-        kept = {name: task for name, task in preset["tasks"].items() if name in changes or "files" in task}
-        preset["tasks"] = {name: task | changes.get(name, {}) | fewer for name, task in kept.items()}
+    known, changes = preset["tasks"], preset["quick"]["tasks"] if quick else {}
+    if tasks is None:
+        kept = [name for name, task in known.items() if not quick or name in changes or "files" in task]
+    else:
+        kept = _chosen(tasks, known)
+    seeds = preset["quick"]["seeds"] if quick and seeds is None else seeds
+    shared = {} if seeds is None else {"seeds": seeds}
+    preset["tasks"] = {name: known[name] | changes.get(name, {}) | shared for name in kept}
+    preset["required"] = tasks is not None
+    if quick or tasks is not None:
         del preset["memory"]
     return preset
 
 
+def _chosen(asked: Sequence[str], known: Collection[str]) -> list[str]:
+    """The tasks that were asked for, in the preset's order. Letter case, spaces and punctuation don't count."""
+    asked = [asked] if isinstance(asked, str) else asked
+    if not isinstance(asked, Sequence) or not asked:
+        raise QSWMError(f"tasks must list one or more of {', '.join(known)}.")
+    for name in asked:
+        if _plain(name) not in map(_plain, known):
+            raise unknown("task of the suite,", name, known)
+    return [name for name in known if _plain(name) in map(_plain, asked)]
+
+
+def _plain(name: object) -> str:
+    return "".join(filter(str.isalnum, str(name).lower()))
+
+
 def plan(preset: dict[str, Any], data: Path | None, models: Models, **placement: Any) -> Plan:
     """The experiments for the built-in tasks and for the files under `data`, with the user's `models` in each."""
-    if data is not None and not data.is_dir():
-        raise QSWMError(f"There is no folder {data}. Give the one that holds the recorded data.")
+    wanted = {name: task.get("files", []) for name, task in preset["tasks"].items()}
+    found = {} if data is None else find(data, chain(*wanted.values()))
     entries, absent = [], []
     for name, task in preset["tasks"].items():
-        wanted = task.get("files", [])
-        found = [path for file in wanted for path in sorted(data.rglob(file))[:1]] if data else []
-        if len(found) == len(wanted):
-            entries.append(_entry(name, task, found, preset, models, placement))
-        elif data is not None:
-            absent.append(f"{name} needs {' and '.join(wanted)}, from {task['source']}.")
+        if lacking := " and ".join(file for file in wanted[name] if file not in found):
+            if preset["required"]:
+                raise QSWMError(f"{name} needs {lacking} in the folder that --data names. See {task['source']}.")
+            if data is not None:
+                absent.append(f"Left out {name}, for lack of {lacking}. See {task['source']}.")
+            continue
+        paths = [found[file] for file in wanted[name]]
+        for path in paths:
+            require_usable(path, name, task)
+        entries.append(_entry(name, task, paths, preset, models, placement))
     for model in models:
         if not any(_name(model) in entry.columns for entry in entries):
             raise QSWMError(next(note for entry in entries for note in entry.notes if note.startswith(_name(model))))

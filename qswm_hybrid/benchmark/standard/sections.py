@@ -12,14 +12,16 @@ from qswm_hybrid.benchmark.results import notes_on, summarise
 from qswm_hybrid.benchmark.specs import UNDER
 from qswm_hybrid.benchmark.standard.chart import chart
 from qswm_hybrid.benchmark.standard.preset import Entry, Plan
+from qswm_hybrid.benchmark.standard.standings import DIRECTIONS, written
 from qswm_hybrid.benchmark.sweep_sections import sweep_sections
 from qswm_hybrid.benchmark.verdict import headline, headline_scores, judged_on
 
 MAP = (
-    "Each cell sets one family's model against the classical model with the best mean score on that task. It wins or "
-    "loses where the difference is shown, paired by seed and with Holm's correction for the whole map. It ties where "
-    "the whole interval is within 0.01 of accuracy or of nll, or 5% of another score. Undecided means that these seeds "
-    "show none of those. An ingredient is named where the model was shown better than the control that lacks it."
+    "Each cell sets one family's model against the classical model with the best mean score on that task, paired by "
+    "seed and with Holm's correction for the whole map. It ties where the whole interval is within 0.01 of accuracy or "
+    "of nll, or 5% of another score. Otherwise it wins or loses where the difference is shown, and is undecided where "
+    "these seeds show neither. An ingredient is named where the model was shown better than the control that lacks it. "
+    f"{DIRECTIONS}"
 )
 _MEMORY = (
     "One step ahead on the permutations, where 0 is guessing and 1 is certainty. A density matrix of side dim holds up "
@@ -27,8 +29,10 @@ _MEMORY = (
 )
 _CONDITIONS = (
     "The trained circuit, scored again with 1,000 shots and with depolarising noise after each gate, on part of the "
-    "test data. The inspired models are no circuits, and the native ones take noise only on Aer, which is slow."
+    "test data. A free run is too long for shots, so a shorter horizon stands in for it. The inspired models are no "
+    "circuits, and the native ones take noise only on Aer, which is slow."
 )
+_LEFT_OUT = ["score", "learning_rate", "depth", "two_qubit_gates"]  # so that a task's table fits the page
 
 
 def under_conditions(entries: Sequence[Entry], table: pd.DataFrame, cells: pd.DataFrame) -> pd.DataFrame:
@@ -47,7 +51,7 @@ def under_conditions(entries: Sequence[Entry], table: pd.DataFrame, cells: pd.Da
         for condition in entry.experiment.protocol.conditions:
             label = f"noise {condition['noise']:g}" if condition["noise"] else "shots alone"
             scores[label] = means.get(spec.under(condition).name, float("nan"))
-        found.append(line | {label: f"{score:.3g}" for label, score in scores.items()})
+        found.append(line | {label: written(score) for label, score in scores.items()})
     return pd.DataFrame(found)
 
 
@@ -60,16 +64,18 @@ def _task(entry: Entry, table: pd.DataFrame, cells: pd.DataFrame) -> Section:
     notes = [f"Against {own['rival'].iloc[0]}. {verdicts}.", *ingredients.findings(rows, entry.experiment.pairs)]
     failed = [failure for failure in table.attrs["failures"] if failure["task"] == entry.name]
     notes += ["{model}, seed {seed}, failed: {error}".format(**failure) for failure in failed]
-    summary = summarise(rows).drop(columns=["learning_rate", "depth", "two_qubit_gates"], errors="ignore")
+    summary = summarise(rows).drop(columns=_LEFT_OUT, errors="ignore")
     return Section(entry.name, text, summary, numeric=True, notes=[*notes, *notes_on(table, entry.name), *entry.notes])
 
 
 def sections(plan: Plan, table: pd.DataFrame, cells: pd.DataFrame) -> Iterator[Section]:
     """The map, score against the size of the memory, what shots and noise leave, and then each task's scores."""
-    yield Section("Where a quantum latent wins, ties or loses", MAP, figure=partial(chart, cells), notes=plan.absent)
+    yield Section("Where a quantum latent wins, ties or loses", MAP, figure=partial(chart, cells))
     if plan.memory is not None:
         sweep = next(sweep_sections(plan.memory.models, table[table["task"] == plan.memory.tasks[0].name]))
         yield replace(sweep, title="Score against the size of the memory", text=f"{_MEMORY} {sweep.text}")
     if not (noisy := under_conditions(plan.entries, table, cells)).empty:
         yield Section("What shots and noise leave", _CONDITIONS, noisy, numeric=True)
     yield from (_task(entry, table, cells) for entry in plan.entries)
+    if plan.absent:
+        yield Section("Tasks that were left out", "These need files that weren't found.", notes=plan.absent)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 
 from qswm_hybrid.benchmark.ingredients import credited
@@ -10,6 +11,7 @@ from qswm_hybrid.benchmark.standard.preset import Entry
 from qswm_hybrid.benchmark.verdict import headline, headline_scores, verdicts
 
 WINS, TIES, LOSES, OPEN = "wins", "ties", "loses", "undecided"
+DIRECTIONS = "A higher accuracy or return is better, and a lower value of any other metric."
 _RIVAL = "the best classical rival"
 _COLUMNS = ["task", "family", "model", "standing", "metric", "score", "rival", "rival_score", "ingredients", "verdict"]
 
@@ -19,6 +21,19 @@ def _standing(verdict: str) -> str:
     if verdict.startswith("equal") or (same and "has no score" not in verdict):
         return TIES
     return WINS if verdict.startswith("better") else LOSES if verdict.startswith("worse") else OPEN
+
+
+def _words(found: pd.Series, table: pd.DataFrame, rival: str) -> str:
+    """A row of `verdicts` as the map says it: a difference that is shown, but is all within the margin, is a tie.
+
+    Otherwise a model could lose by less than another ties, only because its seeds agree more closely.
+    """
+    scores = headline_scores(table)
+    margin = headline(table).margin(scores[rival].mean())
+    farthest = np.nanmax(np.abs([found["difference"], found["low"], found["high"], 0]))
+    if found["verdict"].startswith(("better", "worse")) and farthest < margin and found["seeds"] == len(scores):
+        return f"equal within {margin:.2g}, though {found['verdict']}"
+    return found["verdict"]
 
 
 def best_rival(entry: Entry, table: pd.DataFrame) -> str:
@@ -40,14 +55,14 @@ def standings(entries: Sequence[Entry], table: pd.DataFrame) -> pd.DataFrame:
             renamed.append(rows[rows["model"] == model].assign(model=column))
     columns = dict.fromkeys(column for entry in entries for column in entry.columns)
     found = verdicts(pd.concat(renamed), [(column, _RIVAL) for column in columns])
-    verdict = found.groupby(["task", "model"])["verdict"].last()  # that on the headline
+    found = found.drop_duplicates(["task", "model"], keep="last").set_index(["task", "model"])  # on the headline
     cells = []
     for entry in entries:
         rows, rival = tasks[entry.name], rivals[entry.name]
         means = headline_scores(rows).mean()
         helpful = credited(rows, entry.experiment.pairs)
         for column, model in entry.columns.items():
-            words = verdict[entry.name, column]
+            words = _words(found.loc[(entry.name, column), :], rows, rival)
             scores = headline(rows).name, means[model], rival, means[rival]
             cells.append(
                 (entry.name, column, model, _standing(words), *scores, ", ".join(helpful.get(model, ())), words)
@@ -55,13 +70,20 @@ def standings(entries: Sequence[Entry], table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(cells, columns=_COLUMNS)
 
 
+def written(score: float) -> str:
+    """A score with three digits, or as a whole number if it has more."""
+    return f"{score:,.0f}" if abs(score) >= 99.95 else f"{score:#.3g}"
+
+
 def as_grid(cells: pd.DataFrame) -> pd.DataFrame:
     """The map as text, a row a task."""
-    words = cells["standing"] + " " + cells["score"].map("{:.3g}".format)
+    words = cells["standing"] + " " + cells["score"].map(written)
     grid = cells.assign(words=words).pivot(index="task", columns="family", values="words")
     grid = grid.reindex(index=cells["task"].unique(), columns=cells["family"].unique()).fillna("-")
     first = cells.groupby("task", sort=False).first()
-    rivals = [f"{rival.partition(':')[0]} {score:.3g}" for rival, score in first[["rival", "rival_score"]].to_numpy()]
+    rivals = [
+        f"{rival.partition(':')[0]} {written(score)}" for rival, score in first[["rival", "rival_score"]].to_numpy()
+    ]
     grid.insert(0, "best classical", rivals)
     grid.insert(0, "metric", first["metric"])
     return grid.reset_index()

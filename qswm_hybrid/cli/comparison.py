@@ -1,15 +1,16 @@
-"""The commands that run many models: compare, suite and paper."""
+"""The command that compares models on a user's data."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
 import qswm_hybrid
 from qswm_hybrid.cli import options
-from qswm_hybrid.cli.options import given, ideal_gates, model_list, names, noise_list
+from qswm_hybrid.cli.ending import end, outcome
+from qswm_hybrid.cli.options import given, ideal_gates, model_list, names, noise_list, refuse
 from qswm_hybrid.cli.sources import load, same_file
-from qswm_hybrid.cli.terminal import printable, show_json, show_table, tell
+from qswm_hybrid.cli.terminal import printable, show_frame, show_json
 from qswm_hybrid.support.errors import QSWMError
 
 if TYPE_CHECKING:
@@ -98,18 +99,15 @@ def compare(
     from qswm_hybrid.benchmark.experiment import any_radius
     from qswm_hybrid.benchmark.experiment_file import is_experiment_file
     from qswm_hybrid.benchmark.ingredients import findings
-    from qswm_hybrid.benchmark.outputs import REPORT, RESULTS
     from qswm_hybrid.benchmark.task_kinds import template_of
     from qswm_hybrid.benchmark.verdict import verdicts
 
-    results, report = out.expanduser() / RESULTS, out.expanduser() / REPORT
     roles = given(observations=observations, actions=actions, known=known, rewards=rewards)
     layout = given(episode=episode, time=time, missing=missing, decimal=decimal, dayfirst=dayfirst, encoding=encoding)
     sources: dict[str, Any] = {"data": data}
     if is_experiment_file(data):
         tests = given(test=test, test_observations=test_observations, test_actions=test_actions, test_known=test_known)
-        if misplaced := [*roles, *given(categorical=categorical), *layout, *tests]:
-            raise QSWMError(f"An experiment file describes its own data, so drop --{misplaced[0].replace('_', '-')}.")
+        refuse([*roles, *given(categorical=categorical), *layout, *tests], "An experiment file describes its own data")
     else:
         train = load(data, describe=True, categorical=categorical, **roles, **layout)
         sources["data"] = train
@@ -134,25 +132,13 @@ def compare(
         **given(depths=names(depths), episodes=episodes),
         **given(reference=reference, out=out, workers=workers, scheduler=scheduler),
     )
-    failures = table.attrs["failures"]
     if json:
         found = {"results": table.to_dict("records"), "verdicts": verdicts(table).to_dict("records")}
         found |= {"findings": findings(table), "notes": table.attrs["notes"]}
-        show_json(found | {"failures": failures, "results_csv": str(results), "report_html": str(report)})
+        show_json(found | outcome(out, table.attrs["failures"]))
     else:
         _show_comparison(table)
-    _end(failures, results, report)
-
-
-def _end(failures: list[dict[str, Any]], results: Path, report: Path) -> None:
-    for failure in failures:
-        tell("{model} on {task}, seed {seed} failed: {error}".format(**failure))
-    tell(f"Wrote {results} and {report}")
-    raise Exit(1 if failures else 0)
-
-
-def _show(title: str, table: "pd.DataFrame", numeric: bool = True) -> None:
-    show_table(title, list(table), table.itertuples(index=False), numeric)
+    end(out, table.attrs["failures"])
 
 
 def _show_comparison(table: "pd.DataFrame") -> None:
@@ -164,65 +150,9 @@ def _show_comparison(table: "pd.DataFrame") -> None:
         print(printable(paragraph), end="\n\n")
     found = as_text(verdicts(table))
     for task, rows in table.groupby("task", sort=False):
-        _show(f"{task}: mean ± standard deviation over {rows['seed'].nunique()} seed(s)", summarise(rows))
+        show_frame(f"{task}: mean ± standard deviation over {rows['seed'].nunique()} seed(s)", summarise(rows))
         for note in notes_on(table, task):
             print(printable(note), end="\n\n")
         for metric, own in found[found["task"] == task].groupby("metric", sort=False):
             title = f"Verdict on {metric}: paired 95% intervals, corrected for {len(found)} comparison(s)"
-            _show(title, own[["model", "baseline", "difference", "interval", "verdict"]], numeric=False)
-
-
-def suite(
-    out: options.Folder = Path("results/suite"),
-    quick: Annotated[bool, Option("--quick", help="Three tasks and three seeds, in about two minutes.")] = False,
-    data: Annotated[
-        Path | None, Option(metavar="DIR", help="A folder to search for recorded systems and processors.")
-    ] = None,
-    models: Annotated[
-        list[str] | None, Option(metavar="A,B", help="Models to add, each perhaps with settings, as in channel:dim=8.")
-    ] = None,
-    workers: options.Workers = None,
-    scheduler: options.Scheduler = None,
-    json: options.Json = False,
-) -> None:
-    """Run the standard tasks, and map where a quantum latent wins, ties or loses."""
-    from qswm_hybrid.benchmark.outputs import REPORT, RESULTS
-    from qswm_hybrid.benchmark.standard.standings import as_grid
-
-    results, report = out.expanduser() / RESULTS, out.expanduser() / REPORT
-    found = qswm_hybrid.suite(
-        out, quick=quick, data=data, models=model_list(models), workers=workers, scheduler=scheduler
-    )
-    failures = found.results.attrs["failures"]
-    if json:
-        written = {"failures": failures, "results_csv": str(results), "report_html": str(report)}
-        show_json({"map": found.map.to_dict("records"), "notes": found.notes} | written)
-    else:
-        _show("Each family against the best classical rival", as_grid(found.map))
-        for cell in found.map[found.map["ingredients"] != ""].itertuples():
-            print(printable(f"On {cell.task}, {cell.model} was shown to gain from: {cell.ingredients}."))
-        for note in found.notes:
-            tell(note)
-    _end(failures, results, report)
-
-
-def paper(
-    out: options.Folder = Path("results/paper"),
-    quick: Annotated[bool, Option("--quick", help="A small version, to check that everything runs.")] = False,
-    workers: options.Workers = None,
-    scheduler: options.Scheduler = None,
-    json: options.Json = False,
-) -> None:
-    """Run the paper's experiments, and set our numbers beside its own."""
-    from qswm_hybrid.benchmark.outputs import REPORT, RESULTS
-    from qswm_hybrid.benchmark.paper import reproduce
-
-    results, report = out.expanduser() / RESULTS, out.expanduser() / REPORT
-    tables = reproduce(out.expanduser(), quick=quick, workers=workers, scheduler=scheduler)
-    if json:
-        found = {title: table.to_dict("records") for title, table in tables.items()}
-        show_json({"tables": found, "results_csv": str(results), "report_html": str(report)})
-    else:
-        for title, table in tables.items():
-            _show(title, table)
-    tell(f"Wrote {results} and {report}")
+            show_frame(title, own[["model", "baseline", "difference", "interval", "verdict"]], numeric=False)
