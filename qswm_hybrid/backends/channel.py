@@ -9,11 +9,12 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from qswm_hybrid.backends.base import START_GATE, Backend, TaskShape
-from qswm_hybrid.backends.dilated import Dilated, as_array, fold
+from qswm_hybrid.backends.dilated import Dilated, fold
 from qswm_hybrid.backends.turning import phase_gaps, turned
 from qswm_hybrid.circuits.dilation import dephasing, dilation, dilation_program, join, phases, purification, qubits_for
 from qswm_hybrid.circuits.program import Program
 from qswm_hybrid.circuits.readout import feature_rule
+from qswm_hybrid.circuits.register import as_array
 from qswm_hybrid.kernels import apply, linear, mix, normalise, outer
 from qswm_hybrid.kernels.channels import channel_matrices, povm_coordinates
 from qswm_hybrid.networks.layers import weights

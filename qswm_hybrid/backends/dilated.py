@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,11 +14,6 @@ from qswm_hybrid.support.errors import QSWMError
 
 # A unitary on n qubits takes about 4^n gates.
 _MOST_SYSTEM_QUBITS = 6
-
-
-def as_array(values: Tensor) -> np.ndarray:
-    """In double precision, without gradients."""
-    return values.detach().cpu().to(torch.promote_types(values.dtype, torch.float64)).resolve_conj().numpy()
 
 
 def fold(codes: Tensor, outcomes: int) -> Tensor:

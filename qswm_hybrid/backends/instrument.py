@@ -8,7 +8,7 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from qswm_hybrid.backends.base import TaskShape
-from qswm_hybrid.backends.dilated import Dilated, as_array, fold
+from qswm_hybrid.backends.dilated import Dilated, fold
 from qswm_hybrid.backends.sequence import Branches, Operators, SequenceBackend
 from qswm_hybrid.circuits.dilation import (
     Block,
@@ -21,6 +21,7 @@ from qswm_hybrid.circuits.dilation import (
     qubits_for,
 )
 from qswm_hybrid.circuits.program import Program
+from qswm_hybrid.circuits.register import as_array
 from qswm_hybrid.networks.layers import require_trainable, weights
 from qswm_hybrid.quantum.channels import kraus_operators, on_coordinates, transfer_matrix
 from qswm_hybrid.quantum.processes import Process

@@ -87,10 +87,16 @@ class Parameterised(Movable):
 
     measures_each_step = False
     _shape: dict[str, Any]
+    _few_actions = False
 
     @property
     def _weighted(self) -> Weighted:
         raise NotImplementedError
+
+    @property
+    def _tabulated(self) -> bool:
+        """Whether the step of each action is worked out once, and then looked up."""
+        return self._few_actions and self.simulation.takes_choices
 
     def cost(self, preparation: bool = True) -> dict[str, int]:
         """Of the preparation and one step, or of the step alone. Empty for a step that can't be written as gates.

@@ -23,7 +23,7 @@ from qswm_hybrid.circuits.program import Program, Segment
 from qswm_hybrid.circuits.readout import ReadoutName, feature_count, feature_rule, features
 from qswm_hybrid.networks.layers import require_weights, weights
 from qswm_hybrid.support.errors import QSWMError
-from qswm_hybrid.support.memory import require_memory
+from qswm_hybrid.support.memory import require_working_memory
 from qswm_hybrid.support.settings import checked
 
 MAX_QUBITS = 16
@@ -192,10 +192,6 @@ class Circuit(Parameterised, Backend[CircuitState]):
         uploads = self.weights.new_empty(0) if self.upload_weights is None else self.upload_weights
         return Weighted(self.layout, uploads, self.weights)
 
-    @property
-    def _tabulated(self) -> bool:
-        return self._few_actions and self.simulation.takes_choices
-
     def initial(self, batch: int) -> CircuitState:
         self._require_memory(batch)
         # One step of a small batch is the rule only in training, and there only without latent rollouts.
@@ -270,9 +266,8 @@ class Circuit(Parameterised, Backend[CircuitState]):
         # Backpropagation keeps about two copies for each layer.
         copies = 4 * (self._shape["depth"] + 1) * self._shape.get("blocks", 1) if torch.is_grad_enabled() else 4
         size = 2 * self.weights.element_size() * amplitudes * copies
-        if size > 2**27:  # asking the system takes as long as a small step
-            purpose = f"A circuit with dim={self.dim} and ancillas={ancillas}, on a batch of {batch},"
-            require_memory(size, purpose, "Lower dim, ancillas or the batch size.")
+        purpose = f"A circuit with dim={self.dim} and ancillas={ancillas}, on a batch of {batch},"
+        require_working_memory(size, purpose, "Lower dim, ancillas or the batch size.")
 
 
 def _own_step(

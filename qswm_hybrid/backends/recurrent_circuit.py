@@ -10,7 +10,6 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from qswm_hybrid.backends.base import START_GATE, Backend, TaskShape
-from qswm_hybrid.backends.dilated import as_array
 from qswm_hybrid.backends.movable import Parameterised, register_qubits
 from qswm_hybrid.circuits.dilation import join, purification
 from qswm_hybrid.circuits.engines import Engine, Recipe, Weighted
@@ -19,11 +18,12 @@ from qswm_hybrid.circuits.observables import Observables
 from qswm_hybrid.circuits.preparation import Angles
 from qswm_hybrid.circuits.program import Program, Segment
 from qswm_hybrid.circuits.recurrent import Tetrahedral, Turn, Upload
+from qswm_hybrid.circuits.register import as_array
 from qswm_hybrid.kernels import linear
 from qswm_hybrid.networks.layers import weights
 from qswm_hybrid.quantum.states import square_root
 from qswm_hybrid.support.errors import QSWMError
-from qswm_hybrid.support.memory import require_memory
+from qswm_hybrid.support.memory import require_working_memory
 from qswm_hybrid.support.settings import checked
 
 MAX_MEMORY = 6  # qubits; the heads see 4^n - 1 features
@@ -131,10 +131,6 @@ class RecurrentCircuit(Parameterised, Backend[Memory]):
     def _observing(self) -> Weighted:
         return replace(self._weighted, layout=replace(self.layout, step=self.upload, measurement=None))
 
-    @property
-    def _tabulated(self) -> bool:
-        return self._few_actions and self.simulation.takes_choices
-
     def _upload_angles(self, evidence: Tensor) -> Tensor:
         rates = self.weights.new_tensor(_UPLOAD_RATES).repeat_interleave(self.upload.qubits)
         offsets = nn.functional.pad(self.upload_leaks, (0, len(rates) - self.upload.qubits))
@@ -145,9 +141,8 @@ class RecurrentCircuit(Parameterised, Backend[Memory]):
 
     def initial(self, batch: int) -> Memory:
         size = 32 * self.weights.element_size() * batch * self.dim ** (4 if self.simulation.mixed else 3)
-        if size > 2**27:  # asking the system takes as long as a small step
-            purpose = f"A recurrent circuit with dim={self.dim}, on a batch of {batch},"
-            require_memory(size, purpose, "Lower dim or the batch size.")
+        purpose = f"A recurrent circuit with dim={self.dim}, on a batch of {batch},"
+        require_working_memory(size, purpose, "Lower dim or the batch size.")
         actions = len(self.action_weights)
         choices = None
         if self._tabulated:
@@ -218,19 +213,12 @@ class RecurrentCircuit(Parameterised, Backend[Memory]):
         return measured | {"rule": rule, "observables": self.observables.terms}
 
     @torch.no_grad()
-    def cost(self, preparation: bool = True, *, routed: bool = True) -> dict[str, int]:
-        """Of one observation and one step, or without `preparation` of the step alone. The measurement is left out.
-
-        Under Qiskit's noise it counts the gates that run there, unless `routed` is False.
-        """
+    def _one_step(self, preparation: bool) -> Program:
+        """An observation stands for the preparation. The measurement is left out."""
         zeros = self.weights.new_zeros
         observing = self._observing
         seen = [observing.stepping(zeros(1, self.upload.angle_count))] if preparation else []
-        program, _ = observing.layout.program([*seen, self._weighted.stepping(zeros(1, self.ansatz.angle_count))])
-        return self.simulation.cost(program) if routed else program.cost()
-
-    def step_cost(self) -> dict[str, int]:
-        return self.cost(preparation=False, routed=False)
+        return observing.layout.program([*seen, self._weighted.stepping(zeros(1, self.ansatz.angle_count))])[0]
 
     def controls(self) -> dict[str, dict[str, Any]]:
         """The circuit without coherences between its parts, and with several memory qubits, without gates on pairs."""

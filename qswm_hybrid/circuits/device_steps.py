@@ -18,7 +18,7 @@ from qswm_hybrid.circuits.device import NUMBERS_PER_CALL, Device, placed
 from qswm_hybrid.circuits.lowering import lower, operators, plain_gates
 from qswm_hybrid.circuits.noise import Noise
 from qswm_hybrid.circuits.program import Instruction, Segment
-from qswm_hybrid.circuits.register import kron, reset_ancillas, with_ancillas
+from qswm_hybrid.circuits.register import as_array, kron, reset_ancillas, with_ancillas
 from qswm_hybrid.circuits.step import Evolution, StepCircuit
 from qswm_hybrid.circuits.tracing import as_devices_do, record_batch, varies_by_row
 from qswm_hybrid.quantum.first_order import first_order
@@ -147,10 +147,7 @@ class _Adjoint(torch.autograd.Function):
 
 
 def _by_rows(function: Callable[..., Tensor], *tables: Tensor) -> Tensor:
-    arrays = [table.detach().cpu().to(torch.promote_types(table.dtype, torch.float64)) for table in tables]
-    return torch.stack(
-        [function(*rows) for rows in zip(*(each.resolve_conj().numpy() for each in arrays), strict=True)]
-    )
+    return torch.stack([function(*rows) for rows in zip(*map(as_array, tables), strict=True)])
 
 
 class _Densities(qml.QubitDensityMatrix):

@@ -12,6 +12,11 @@ from qswm_hybrid.kernels import Table
 _FEW_AMPLITUDES = 2**14
 
 
+def as_array(values: Tensor) -> np.ndarray:
+    """In double precision, without gradients."""
+    return values.detach().cpu().to(torch.promote_types(values.dtype, torch.float64)).resolve_conj().numpy()
+
+
 def ground(dim: int, like: Tensor) -> Tensor:
     """|0> as one row, at the precision of the real tensor `like` and on its device."""
     return torch.eye(1, dim, dtype=like.dtype.to_complex(), device=like.device)

@@ -214,7 +214,8 @@ def predict(
 ) -> None:
     """Print as CSV the forecast of each series, the outcome probabilities of circuits, or the means of records."""
     from qswm_hybrid.cli.devices import probability_table
-    from qswm_hybrid.model.predictions import forecast_table, outlook
+    from qswm_hybrid.model.outlook import outlook
+    from qswm_hybrid.model.predictions import forecast_table
     from qswm_hybrid.tasks.loading import load_actions
 
     fitted = load_model(model, device, simulator=simulator, shots=shots, noise=noise)

@@ -13,7 +13,7 @@ from torch import Tensor
 from qswm_hybrid.kernels.codes import LANES
 from qswm_hybrid.kernels.machine import run_backward, run_forward
 from qswm_hybrid.kernels.program import Program, Step, assemble
-from qswm_hybrid.support.memory import require_memory
+from qswm_hybrid.support.memory import require_working_memory
 
 Result = TypeVar("Result")
 Call = tuple[Step, bool, list[int], list[int]]
@@ -27,8 +27,7 @@ _WORTH_A_THREAD = 2**21  # instructions on registers, about half a millisecond
 
 def _registers(*shape: int, dtype: np.dtype) -> np.ndarray:
     size = math.prod(shape) * LANES * dtype.itemsize
-    if size > 2**27:  # asking the system takes as long as a small rollout
-        require_memory(size, "This rollout", "Lower the batch size, the horizon or dim.")
+    require_working_memory(size, "This rollout", "Lower the batch size, the horizon or dim.")
     memory = np.empty(size + _ALIGNMENT, np.uint8)
     start = -memory.__array_interface__["data"][0] % _ALIGNMENT
     return np.ndarray((*shape, LANES), dtype, memory, start)

@@ -1,23 +1,16 @@
-"""The settings that shape a model, and the defaults that the data gives them."""
+"""The settings that shape a model."""
 
-import inspect
 from typing import Annotated, Any
 
-from gymnasium.spaces import Space
 from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator
 from torch import nn
 
-from qswm_hybrid.backends.base import Backend
-from qswm_hybrid.data import Trajectories
-from qswm_hybrid.data.images import is_image
-from qswm_hybrid.data.sites import count_axes
 from qswm_hybrid.dynamics.encoders import Mode
 from qswm_hybrid.dynamics.lattice import Boundary
 from qswm_hybrid.networks.layers import Activation
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.parts import Part
 from qswm_hybrid.support.settings import Settings
-from qswm_hybrid.training import defaults
 
 
 def _factory(given: object) -> Part | None:
@@ -100,6 +93,11 @@ class Architecture(Settings):
         """The observations that the baseline looks back over."""
         return bool(self.changes) + (self.season or 0)
 
+    @property
+    def least_history(self) -> int:
+        """The history that the baseline needs. A window must also have an observation left to encode."""
+        return self.lags + (not self.recurrent)
+
     @field_validator("season", mode="before")
     @classmethod
     def _counts_steps(cls, season: Any) -> Any:
@@ -116,83 +114,3 @@ class Architecture(Settings):
     def completed(self, **chosen: Any) -> "Architecture":
         """With these values for the settings that were left open."""
         return self.model_copy(update={name: value for name, value in chosen.items() if getattr(self, name) is None})
-
-
-def is_recurrent(
-    given: Architecture, source: Backend | type[Backend], options: dict[str, Any], data: Trajectories | None
-) -> bool:
-    """Whether a model with networks is recurrent. `source` is its backend as a recurrent model would have it.
-
-    Left open, it is a window model if any setting describes a window, and otherwise the data decides.
-    """
-    able = source.recurrent if isinstance(source, Backend) else source.can_recur  # an instance is built already
-    if given.recurrent and not able:
-        name = source.__name__ if isinstance(source, type) else f"given {type(source).__name__}"
-        raise QSWMError(
-            f"The {name} backend prepares a fresh state from each window, so it can't take recurrent=True. "
-            "Those that can are complex, density, pennylane, channel, classical, gru, lstm, linear and bilinear."
-        )
-    if isinstance(source, Backend) and able and given.recurrent is False:
-        raise QSWMError("The given backend was built for a recurrent task, so it can't take recurrent=False.")
-    if isinstance(source, Backend) or not able:
-        return able
-    if given.recurrent is not None:
-        return given.recurrent
-    of_a_window = given.history or given.gaps or given.consistency or given.stepless or given.radius is not None
-    usual = inspect.signature(source).parameters.keys() - getattr(source, "window_settings", ())
-    if of_a_window or not options.keys() <= usual:
-        return False
-    return defaults.default_recurrent(data)
-
-
-def for_images(given: Architecture, observations: Space, data: Trajectories | None) -> Architecture:
-    """Settles `convolutional` and, where that holds, the defaults for images."""
-    if given.radius is not None:
-        given.refuse(("convolutional",), "With a radius, each site has networks for its own neighbourhood")
-    given = given.completed(convolutional=given.radius is None and is_image(observations))
-    if not given.convolutional:
-        return given
-    given = given.completed(hidden=defaults.IMAGE_HIDDEN)
-    if given.recurrent:
-        return given
-    given = given.completed(history=min(defaults.default_history(data), 4) + (given.season or 0))
-    assert given.history is not None
-    mode = given.mode or ("reencode" if given.stepless else "latent")
-    horizon = defaults.default_horizon(observations, mode, given.history, data)
-    return given.completed(mode=mode, horizon=min(horizon, defaults.IMAGE_HORIZON[mode]))
-
-
-def for_recurrence(given: Architecture, data: Trajectories | None) -> Architecture:
-    """The defaults of a recurrent model."""
-    given.refuse(("stepless", "consistency", "boundary", "lattice_axes"), "A recurrent model has no window to encode")
-    if given.radius is not None:
-        raise QSWMError("Each site of a lattice is prepared from a window, so a radius can't go with recurrent=True.")
-    given = given.completed(history=max(given.lags, defaults.default_warm_up(data)), mode="latent", consistency=0.0)
-    assert given.history is not None
-    return given.completed(horizon=defaults.default_stretch(given.history, data))
-
-
-def for_window(
-    given: Architecture, observations: Space, actions: Space | None, data: Trajectories | None
-) -> Architecture:
-    """The defaults of a window model."""
-    if given.boundary or given.lattice_axes:
-        raise QSWMError("boundary and lattice_axes describe a lattice, so they need a radius, but there is none.")
-    mode = given.mode or ("reencode" if given.stepless else defaults.default_mode(observations, actions))
-    history = given.history or defaults.default_history(data) + (given.season or 0)
-    horizon = given.horizon or defaults.default_horizon(observations, mode, history, data)
-    return given.completed(history=history, mode=mode, horizon=horizon, consistency=0.0)
-
-
-def for_lattice(given: Architecture, observations: Space, data: Trajectories | None) -> Architecture:
-    """The defaults of a model with a radius."""
-    given.refuse(("consistency", "rewards", "termination"), "With a radius there is no state of the whole lattice")
-    if data and data.columns and len({data.columns.categories.get(name) for name in data.columns.observations}) > 1:
-        raise QSWMError("With a radius, all observed columns must have the same categories. Pass the codes as arrays.")
-    return given.completed(
-        lattice_axes=count_axes(observations, given.lattice_axes),
-        boundary="periodic",
-        history=defaults.default_lattice_history(observations, data),
-        horizon=defaults.default_lattice_horizon(observations),
-        mode="reencode",
-    )

@@ -21,8 +21,8 @@ from qswm_hybrid.dynamics.filtering import Filter, Logarithm, Outcomes
 from qswm_hybrid.dynamics.lattice import Neighbourhoods
 from qswm_hybrid.dynamics.physical import Expectations, Physical, Preparation, sites_of
 from qswm_hybrid.dynamics.world_model import Stepless, WorldModel
-from qswm_hybrid.model.architecture import (
-    Architecture,
+from qswm_hybrid.model.architecture import Architecture
+from qswm_hybrid.model.settling import (
     for_images,
     for_lattice,
     for_recurrence,
@@ -241,7 +241,7 @@ def _baseline(given: Architecture, observations: Codec) -> Baseline | None:
         given.refuse(transforms, "A lattice, and the heads for reward and termination, need the values themselves")
     if given.gaps and not given.recurrent:
         given.refuse(transforms, "Only a recurrent model can bridge a gap in the values that it looks back to")
-    least = given.lags + (not given.recurrent)
+    least = given.least_history
     if (given.history or 0) < least:
         raise QSWMError(f"With these changes and this season, history must be at least {least}, not {given.history}.")
     return Baseline(observations, bool(given.changes), given.season or None)

@@ -5,14 +5,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from qswm_hybrid.backends.base import Backend
-from qswm_hybrid.data import Trajectories, Windows
+from qswm_hybrid.data import Windows
 from qswm_hybrid.data.spaces import has_reals
 from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.model.architecture import Architecture
-from qswm_hybrid.training.defaults import MOST_RACED_ELEMENTS, default_season
+from qswm_hybrid.model.origin import Origin
+from qswm_hybrid.training.defaults import MOST_RACED_ELEMENTS
 from qswm_hybrid.training.judging import judged
 from qswm_hybrid.training.loop import DivergedError, Leg, Training, TrainingLog, train
 from qswm_hybrid.training.polish import polish
@@ -28,37 +29,6 @@ _HEAT_UPDATES = 400
 _FINAL_UPDATES = 1500
 _POLISH_ITERATIONS = 700
 _FULL_SIZE = 800  # rows; fewer get fewer updates
-
-
-class Origin(NamedTuple):
-    """What a first fit builds its models from: the settings as given, and the data that decides the rest."""
-
-    given: Architecture
-    data: Trajectories
-
-    def build(self, model: "QSWM", settings: dict[str, Any] | None = None, start: int = 0) -> None:
-        """Give `model` new weights, with these `settings` wherever none were given."""
-        model.architecture = self.given.completed(**settings or {})
-        model.calibrated = False
-        model.build(self.data.observation_space, self.data.action_space, self.data, start)
-
-    def with_room(self, model: "QSWM") -> "Origin":
-        """With one history for all entrants, since they share their windows. `model`, a first build, takes it too.
-
-        Unless it was given, it is long enough for every transform that the race may try.
-        """
-        given, built = self.given, model.architecture
-        history = model.history
-        if given.history is None and not (built.gaps or given.encoder or given.decoder):
-            season = default_season(self.data) if given.season is None else given.season
-            if season and built.recurrent:
-                history = max(history, season + (given.changes is not False))
-            elif season:
-                history = max(history + (given.season is None) * season, season + 2)
-        origin = Origin(given.completed(history=history, recurrent=built.recurrent), self.data)
-        if history != model.history:
-            origin.build(model)
-        return origin
 
 
 def is_raced(model: "QSWM") -> bool:
@@ -78,16 +48,9 @@ def is_raced(model: "QSWM") -> bool:
 
 def _choices(origin: Origin, built: Architecture) -> list[dict[str, Any]]:
     """Each combination of a transform and a mode, as far as the user left them open and the model can take them."""
-    given, season = origin.given, default_season(origin.data)
-    transforms: list[dict[str, Any]] = [{"changes": False}, {"changes": True}] if given.changes is None else [{}]
-    if given.season is None and season:
-        transforms.append(transforms[-1] | {"season": season})
-    if given.encoder or given.decoder:  # a transform would change what a user's network is handed, and its shape
-        transforms = [{}]
-    room = 0 if built.gaps else (built.history or 0) - (not built.recurrent)
-    transforms = [each for each in transforms if given.completed(**each).lags <= room]
+    given = origin.given
     modes = [{}] if given.mode or given.stepless else [{"mode": "latent"}, {"mode": "reencode"}]
-    return [transform | mode for transform, mode in product(transforms, modes)]
+    return [transform | mode for transform, mode in product(origin.transforms(built), modes)]
 
 
 @dataclass(frozen=True)

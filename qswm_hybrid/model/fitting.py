@@ -1,11 +1,10 @@
-"""What `fit` does around a training: building, scaling, validation data, notes, and undoing a failure."""
+"""The course of `fit` on trajectories, from a new model to a calibrated one, or back to where it was."""
 
 import copy
 import inspect
 import os
 import sys
 import time
-from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
@@ -14,15 +13,16 @@ from torch import Tensor
 
 from qswm_hybrid.backends.base import IsReservoir
 from qswm_hybrid.data import Trajectories, Windows
-from qswm_hybrid.data.spaces import covering, has_reals, packed_names
+from qswm_hybrid.data.spaces import covering, has_reals
 from qswm_hybrid.data.validation import hold_out
 from qswm_hybrid.dynamics.filtering import Filter, HasLikelihood
 from qswm_hybrid.dynamics.world_model import WorldModel
-from qswm_hybrid.model.contest import Contest, Origin, is_raced
+from qswm_hybrid.model.contest import Contest, is_raced
+from qswm_hybrid.model.notes import notes_on
+from qswm_hybrid.model.origin import Origin
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.parts import name_of
 from qswm_hybrid.training.calibration import calibrate_errors
-from qswm_hybrid.training.defaults import default_season
 from qswm_hybrid.training.likelihood import maximise
 from qswm_hybrid.training.loop import Training, TrainingLog, train
 from qswm_hybrid.training.readout import fit_readout
@@ -108,7 +108,7 @@ def fit_trajectories(
     finally:
         model.train(model.training)
     log.seconds = time.perf_counter() - started
-    log.notes += _notes(model, log)
+    log.notes += notes_on(model, log)
     if training.progress and log.notes:
         print(*log.notes, sep="\n", file=sys.stderr)
     return log
@@ -207,37 +207,14 @@ def _train(
 def _solve(
     model: "QSWM", origin: Origin | None, data: Trajectories, validation: Trajectories | None, training: Training
 ) -> TrainingLog:
-    """Fit a reservoir. A first fit to real values also chooses between levels and changes, if that was left open."""
+    """Fit a reservoir. A first fit also chooses among the transforms that a race would try."""
     given = model.architecture
-    is_open = origin is not None and origin.given.changes is None
-    is_open = is_open and has_reals(data.observation_space) and given.lags < model.history
+    transforms = [{}] if origin is None else origin.transforms(given)
 
-    def build(changes: bool) -> WorldModel:
-        if is_open:
-            season = default_season(data) if changes else None
-            fits = season is not None and season < model.history
-            cast(Origin, origin).build(model, {"changes": changes, "season": season if fits else None})
+    def build(transform: int) -> WorldModel:
+        if origin is not None and len(transforms) > 1:
+            origin.build(model, transforms[transform])
             calibrate(model, data)
         return model.built
 
-    changes = (False, True) if is_open else (bool(given.changes),)
-    return fit_readout(build, changes, data, validation, given.horizon or 1, training, given.seed)
-
-
-def _notes(model: "QSWM", log: TrainingLog) -> Iterator[str]:
-    """What a user should know of the fit that `log` describes."""
-    for role in ("observations", "actions"):
-        codec = getattr(model.built, role)
-        space = model.observation_space if role == "observations" else model.action_space
-        names = [] if space is None else packed_names(getattr(model.columns, role, ()), space)
-        constants = [
-            f"{repr(names[index]) if len(names) == codec.elements else f'element {index}'} = {value:g}"
-            for index, value in codec.constants().items()
-        ]
-        if constants:
-            listed = ", ".join(constants[:10]) + (f" and {len(constants) - 10} more" if constants[10:] else "")
-            yield f"These {role} never varied in training, so other values of them have no effect: {listed}."
-    if len(log.race) > 1:
-        yield f"Of {len(log.race)} starts, the best on the validation data had {next(iter(log.race))}."
-    if log.best_epoch < 0:
-        yield "No epoch did better than the starting weights, so those were kept."
+    return fit_readout(build, len(transforms), data, validation, given.horizon or 1, training, given.seed)

@@ -1,7 +1,7 @@
-"""Forecasts from the end of each recorded series as a table, and the future actions that they are made for."""
+"""Forecasts from the end of each recorded series as a table."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -14,62 +14,10 @@ from qswm_hybrid.data.packing import leaves
 from qswm_hybrid.data.spaces import has_reals, packed_names, parts
 from qswm_hybrid.data.timeline import spelled
 from qswm_hybrid.model import QSWM
+from qswm_hybrid.model.outlook import Outlook
 from qswm_hybrid.support.errors import QSWMError
 
 _BOUNDS = {"low": 0.025, "high": 0.975}
-
-
-class Outlook(NamedTuple):
-    """What forecasts start from: an episode for each series, its label, the actions to come, and notes on those."""
-
-    past: Trajectories
-    labels: np.ndarray
-    horizon: int
-    actions: Tensor | None = None
-    notes: tuple[str, ...] = ()
-
-
-def outlook(data: Trajectories, horizon: int | None, plan: Tensor | None = None) -> Outlook:
-    """The end of each series in `data`, and its future: a `plan`, the table's own, or the last action held."""
-    last = np.arange(len(data)) if data.timeline is None else data.timeline.last_episodes
-    labels = last if data.timeline is None else data.timeline.series[last]
-    past = data[torch.from_numpy(last)]
-    if plan is not None:
-        return Outlook(past, labels, horizon or plan.shape[1], plan.expand(len(past), *plan.shape[1:]))
-    if past.flat_actions is None:
-        return Outlook(past, labels, horizon or 1)
-    if past.columns is not None and past.columns.known and (ahead := _rows_ahead(past)).all():
-        return _from_rows_ahead(past, labels, horizon or int(ahead.min()), ahead)
-    held = None if data.last_actions is None else data.last_actions[last]
-    which = "the action in its last row"
-    if held is None or held.isnan().any():
-        if past.lengths.min() < 2:
-            raise QSWMError(
-                f"Episode {labels[int(past.lengths.argmin())]} has one observation and no action to hold, so give "
-                "--future-actions FILE."
-            )
-        held = past.flat_actions[(past.lengths - 1).cumsum(0) - 1]
-        which = "the action that led to its last observation"
-    note = f"Each episode goes on with {which}. Give other actions with --future-actions FILE."
-    steps = horizon or 1
-    return Outlook(past, labels, steps, held[:, None].expand(-1, steps, *held.shape[1:]), (note,))
-
-
-def _rows_ahead(data: Trajectories) -> Tensor:
-    """How many rows at the end of each episode have inputs and no observation."""
-    counts = data.value_counts.split(data.lengths.tolist())
-    return torch.stack([(each[1:].flip(0).cumsum(0) == 0).sum() for each in counts])
-
-
-def _from_rows_ahead(data: Trajectories, labels: np.ndarray, horizon: int, ahead: Tensor) -> Outlook:
-    if horizon > ahead.min():
-        raise QSWMError(f"horizon={horizon} needs as many rows of known inputs, and there are {int(ahead.min())}.")
-    episodes = torch.arange(len(data))
-    past = data.pieces(episodes, torch.zeros_like(episodes), data.lengths - ahead)
-    coming = data.pieces(episodes, past.lengths - 1, torch.full_like(ahead, horizon + 1))
-    actions = cast(Tensor, coming.flat_actions).unflatten(0, (len(data), horizon))
-    note = "The last rows have inputs and no observations, so they are the steps to forecast."
-    return Outlook(past, labels, horizon, actions, (note,))
 
 
 def _by_column(forecasts: list[Any], space: Space, order: Tensor, horizon: int) -> Iterator[tuple[np.ndarray, bool]]:

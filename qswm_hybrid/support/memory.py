@@ -55,3 +55,9 @@ def require_memory(size: float, purpose: str, remedy: str) -> None:
         raise QSWMError(
             f"{purpose} needs about {size / 2**30:.3g} GiB of memory, and {bound} {room / 2**30:.3g} GiB. {remedy}"
         )
+
+
+def require_working_memory(size: float, purpose: str, remedy: str) -> None:
+    """`require_memory` for each rollout. Asking the system takes as long as a small one, so those go unasked."""
+    if size > 2**27:
+        require_memory(size, purpose, remedy)

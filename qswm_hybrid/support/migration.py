@@ -1,4 +1,4 @@
-"""Files of format 1, as the present format would hold them. Nothing else in the package knows of that format."""
+"""Files of format 1, as the present format would hold them. A buffer that they lack is left to its module."""
 
 import hashlib
 import re

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 from scipy.special import ndtri, stdtrit
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from qswm_hybrid.data import Trajectories
@@ -15,6 +15,7 @@ from qswm_hybrid.networks.mixtures import Mixture
 from qswm_hybrid.networks.reals import Reals
 from qswm_hybrid.networks.spread import BRANCHES, Layers, situation
 from qswm_hybrid.training.judging import rollouts
+from qswm_hybrid.training.optimiser import Optimiser
 
 REACH = 64  # steps ahead at which errors are measured; past them a power law takes over
 MOST_ELEMENTS = 64  # whose errors may depend on the state
@@ -99,9 +100,8 @@ def _fitted(errors: Errors, held_out: Errors, updates: int, generator: torch.Gen
     inner = (torch.randn(_HIDDEN, inputs + 1, generator=generator) / math.sqrt(inputs)).to(centre)
     starts = torch.tensor([[0, 0, 0], [-0.5, 0, 0.5], [-0.2, -0.2, -0.2]]).to(centre)  # logits, offsets and widths
     outer = functional.pad(starts[:, None].expand(3, elements, BRANCHES).reshape(-1, 1), (_HIDDEN, 0))
-    optimiser = torch.optim.AdamW(
-        [inner.requires_grad_(), outer.requires_grad_()], 0.02, (0.9, 0.95), weight_decay=0.02
-    )
+    inner, outer = nn.Parameter(inner), nn.Parameter(outer)
+    optimiser = Optimiser(nn.ParameterList([inner, outer]), (0.9, 0.95), clip=1.0)
 
     def layers() -> Layers:
         matrix = inner[:, :-1] / unit
@@ -111,12 +111,9 @@ def _fitted(errors: Errors, held_out: Errors, updates: int, generator: torch.Gen
     best, least = None, (math.log(2 * math.pi * math.e) + held_out.misses.square().nanmean().log()) / 2
     least = least - _MARGIN
     for update, rows in enumerate(_picks(errors, updates * _BATCH, generator).split(_BATCH), 1):
-        optimiser.param_groups[0]["lr"] = 0.03 * (1 - (update - 1) / updates)
-        optimiser.zero_grad()
         with torch.enable_grad():
-            _surprise(layers().mixture(errors.situations[rows]), errors.misses[rows]).backward()
-        torch.nn.utils.clip_grad_norm_([inner, outer], 1.0)
-        optimiser.step()
+            loss = _surprise(layers().mixture(errors.situations[rows]), errors.misses[rows])
+        optimiser.descend(loss, 0.03 * (1 - (update - 1) / updates))
         if update % 25 == 0 and (loss := _surprise(layers().mixture(held_out.situations), held_out.misses)) < least:
             best, least = layers(), loss
     return best

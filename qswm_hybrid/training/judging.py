@@ -21,18 +21,17 @@ _EXACT = 1e-12
 Forecasts = Iterator[tuple[Batch, Rollout]]
 
 
-def in_pieces(data: Trajectories, steps: int, overlap: int = 0, *, even: bool = False) -> Trajectories:
-    """Long episodes cut up, so that a model that remembers filters the pieces side by side.
+def in_pieces(data: Trajectories, steps: int, overlap: int = 0) -> Trajectories:
+    """Long episodes cut into even pieces, so that a model that remembers filters the pieces side by side.
 
     Args:
         steps: the most from the start of one piece to that of the next.
         overlap: the rows that a piece shares with the next. With a model's history, no target is lost.
-        even: whether an episode's pieces are about equally long, rather than all full but the last.
     """
-    counts = ((data.lengths - overlap + steps - 1) // steps).clamp(min=1)
+    spans = data.lengths - overlap
+    counts = ((spans + steps - 1) // steps).clamp(min=1)
     episodes = torch.repeat_interleave(counts)
     places = torch.arange(len(episodes)) - (counts.cumsum(0) - counts)[episodes]
-    spans = data.lengths - overlap if even else steps * counts
     starts, ends = (spans[episodes] * place // counts[episodes] for place in (places, places + 1))
     return data.pieces(episodes, starts, data.lengths[episodes].minimum(ends + overlap) - starts)
 

@@ -34,7 +34,9 @@ class Optimiser:
         clip: the largest norm of a gradient, or 0 for no limit.
     """
 
-    def __init__(self, model: nn.Module, betas: tuple[float, float], decay: float, clip: float) -> None:
+    def __init__(
+        self, model: nn.Module, betas: tuple[float, float] = (0.9, 0.999), decay: float = 0.0, clip: float = 0.0
+    ) -> None:
         matrices = {layer.weight for layer in model.modules() if isinstance(layer, nn.Linear)}
         trained = [weight for weight in model.parameters() if weight.requires_grad and weight.numel()]
         self.clip = clip
@@ -44,7 +46,7 @@ class Optimiser:
         self.moments = [_Moments.at_rest(weight) for weight in self.weights]
         self.means = [weight.detach().clone() for weight in self.weights]
 
-    def descend(self, loss: Tensor, rate: float, share: float) -> None:
+    def descend(self, loss: Tensor, rate: float, share: float = 1.0) -> None:
         """Take one step at a learning `rate`, and move the average a `share` of the way to the new weights."""
         for weight in self.weights:
             weight.grad = None
@@ -111,7 +113,7 @@ class OwnOptimiser(Optimiser):
     def __init__(
         self, model: nn.Module, given: torch.optim.Optimizer | Callable[..., object], peak: float, clip: float
     ) -> None:
-        super().__init__(model, (0, 0), 0, clip)
+        super().__init__(model, clip=clip)
         own = given if isinstance(given, torch.optim.Optimizer) else _made(given, model, peak)
         if not {weight for group in own.param_groups for weight in group["params"]} <= set(model.parameters()):
             raise QSWMError(

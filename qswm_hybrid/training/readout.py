@@ -1,7 +1,7 @@
 """Fitting a reservoir: its linear readout in closed form, and its scales and penalty on validation data."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import cast
 
@@ -63,26 +63,26 @@ def _driven(core: WorldModel, windows: Windows) -> Regression:
 
 @torch.no_grad()
 def fit_readout(
-    build: Callable[[bool], WorldModel],
-    changes: Sequence[bool],
+    build: Callable[[int], WorldModel],
+    transforms: int,
     data: Trajectories,
     validation: Trajectories | None,
     horizon: int,
     settings: Training,
     seed: int,
 ) -> TrainingLog:
-    """Choose the reservoir's open scales, the penalty, and `changes`, by how its forecasts are `judged`.
+    """Choose the reservoir's open scales, the penalty, and a transform, by how its forecasts are `judged`.
 
     Without validation data nothing is chosen: the scales stay, and the penalty is 1e-4. Of the settings only `progress`
     and `epochs` apply. An epoch tries every value of each choice once, and there are at most three by default.
 
     Args:
-        build: gives the model that does or doesn't work with changes. The one that it gave last is the result.
-        changes: what `build` may be asked for, the usual one first.
+        build: gives the model with the transform of that number. The one that it gave last is the result.
+        transforms: how many there are. Number 0 is the usual one.
         horizon: the steps of the long forecasts that are judged.
     """
-    built, pieces = cache(build), in_pieces(data, _PIECE, even=True)
-    core = built(changes[0]).eval()
+    built, pieces = cache(build), in_pieces(data, _PIECE)
+    core = built(0).eval()
     reservoir = cast(IsReservoir, core.backend)
     usual = cast(dict[str, float], core.backend.scales)
     names = list(usual)
@@ -90,31 +90,35 @@ def fit_readout(
     windows = Windows(pieces, core.encoder.history, 1, lead=washout).with_targets()
 
     @lru_cache(maxsize=_KEPT_REGRESSIONS)
-    def regression(changes: bool, *scales: float) -> Regression:
-        cast(IsReservoir, built(changes).eval().backend).rescale(dict(zip(names, scales, strict=True)))
-        return _driven(built(changes), windows)
+    def regression(transform: int, *scales: float) -> Regression:
+        cast(IsReservoir, built(transform).eval().backend).rescale(dict(zip(names, scales, strict=True)))
+        return _driven(built(transform), windows)
 
     def take(core: WorldModel, choice: Choice) -> WorldModel:
         cast(IsReservoir, core.eval().backend).rescale(choice)
-        solved = regression(choice["changes"], *(choice[name] for name in names))
+        solved = regression(choice["transform"], *(choice[name] for name in names))
         _read_out(core, solved, choice["penalty"], choice["sharpness"])
         return core
 
     def score(choice: Choice) -> float:
-        return judged(take(built(choice["changes"]), choice), data, validation or data, horizon)
+        return judged(take(built(choice["transform"]), choice), data, validation or data, horizon)
 
     start = usual | {"penalty": USUAL_PENALTY, "sharpness": _SHARPNESS[2]}
     options = {"penalty": PENALTIES, **reservoir.scales_to_try()}
     options |= {} if core.observations.real_entries().all() else {"sharpness": _SHARPNESS}
-    tried, rounds = (changes[:1], 0) if validation is None else (changes, settings.epochs or ROUNDS)
+    tried, rounds = (1, 0) if validation is None else (transforms, settings.epochs or ROUNDS)
     with progress_bar(settings) as bar:
         bar.add_task("Choosing the reservoir's scales", total=None)
-        choice, scores = choose(score, [start | {"changes": each} for each in tried], options, rounds)
+        choice, scores = choose(score, [start | {"transform": each} for each in range(tried)], options, rounds)
     if not math.isfinite(scores[-1]):
         raise QSWMError("No readout of this reservoir gives finite forecasts. Give other scales, or leave them open.")
-    core = take(build(choice["changes"]), choice)
+    core = take(build(choice["transform"]), choice)
     calibrate_errors(core, data, validation, calibration_steps(data), seed)
-    chosen = ", ".join(f"{name}={choice[name]!r}" for name in [*names, "penalty", "changes"])
+    found = {name: choice[name] for name in [*names, "penalty"]}
+    found["changes"] = core.baseline is not None and core.baseline.changes
+    if core.baseline is not None and core.baseline.season:
+        found["season"] = core.baseline.season
+    chosen = ", ".join(f"{name}={value!r}" for name, value in found.items())
     held_out = [] if validation is None else scores[1:]
     trained = judged(core, data, data, horizon) if held_out else scores[0]
     return TrainingLog([trained], held_out, max(len(held_out) - 1, 0), scores[-1], race={chosen: scores[-1]})

@@ -11,6 +11,7 @@ from qswm_hybrid.data import Batch, Trajectories, Windows
 from qswm_hybrid.dynamics.belief import Belief
 from qswm_hybrid.dynamics.replay import beliefs
 from qswm_hybrid.dynamics.world_model import WorldModel
+from qswm_hybrid.training.optimiser import Optimiser
 
 _STATES = 8192
 _ACTIONS = 12
@@ -123,13 +124,11 @@ def fit_values(core: WorldModel, windows: Windows, sweeps: int, seed: int) -> No
     signals.value_range.copy_(_value_range(windows.data, windows.data.flat_rewards, signals.discount))
     if not (unit := signals.value_range.diff() / 4):
         return
-    optimiser = torch.optim.Adam(signals.critic.parameters(), fused=True)
+    optimiser = Optimiser(signals.critic)
     for sweep in range(sweeps):
         with torch.no_grad():
             targets = (reward + signals.discount * (1 - termination) * signals.value(after)).amax(1) / unit
-        optimiser.param_groups[0]["lr"] = 0.005 * (1 - sweep / sweeps)
         for rows in torch.randint(len(before), (_UPDATES, _BATCH), generator=generator):
-            optimiser.zero_grad()
-            (signals.critic(before[rows])[:, 0] - targets[rows]).square().mean().backward()
-            optimiser.step()
-    optimiser.zero_grad()
+            loss = (signals.critic(before[rows])[:, 0] - targets[rows]).square().mean()
+            optimiser.descend(loss, 0.005 * (1 - sweep / sweeps))
+    signals.critic.zero_grad()

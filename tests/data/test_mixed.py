@@ -15,7 +15,8 @@ from qswm_hybrid.data.packing import pack, unpack
 from qswm_hybrid.data.space_json import space_from_json, space_to_json
 from qswm_hybrid.envs.collect import collect
 from qswm_hybrid.evaluation import Constant, LastValue, score
-from qswm_hybrid.model.predictions import forecast_table, outlook
+from qswm_hybrid.model.outlook import outlook
+from qswm_hybrid.model.predictions import forecast_table
 
 QUICK = {"epochs": 1, "progress": False}
 RNG = np.random.default_rng(0)
