@@ -6,10 +6,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from qswm_hybrid.data.windows import Batch, Windows
+from qswm_hybrid.data.windows import FUTURE, Batch, Windows
 from qswm_hybrid.support.errors import QSWMError
-
-_FUTURE = ("actions", "targets", "rewards", "terminal", "shown")
 
 
 class WindowDataset(Dataset[dict[str, Tensor]]):
@@ -41,7 +39,7 @@ class WindowDataset(Dataset[dict[str, Tensor]]):
         fields = {name: values for name, values in batch._asdict().items() if values is not None}
         length = batch.mask.shape[1]
         steps = torch.arange(self._horizon).clamp(max=length - 1)
-        fields |= {name: fields[name][:, steps] for name in _FUTURE if name in fields}
+        fields |= {name: fields[name][:, steps] for name in FUTURE if name in fields}
         fields["mask"] = torch.nn.functional.pad(batch.mask, (0, self._horizon - length))
         return [dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True)]
 

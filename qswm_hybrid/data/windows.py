@@ -11,6 +11,7 @@ from torch import Tensor
 from qswm_hybrid.data.trajectories import Trajectories
 from qswm_hybrid.support.errors import QSWMError
 
+FUTURE = ("actions", "targets", "mask", "rewards", "terminal", "shown")  # the fields of a batch with a step axis
 _STEPS = 16_384
 _VALUES = 2**20  # in a group, which has fewer steps where observations are large
 
@@ -58,7 +59,7 @@ class Batch(NamedTuple):
 
     def at(self, steps: slice | list[int]) -> "Batch":
         """With only these steps of the future, counted from 0."""
-        future = {name: getattr(self, name) for name in ("actions", "targets", "mask", "rewards", "terminal", "shown")}
+        future = {name: getattr(self, name) for name in FUTURE}
         return self._replace(**{name: part[:, steps] for name, part in future.items() if part is not None})
 
 

@@ -2,6 +2,7 @@
 
 import math
 
+import torch
 from gymnasium.spaces import Box, Discrete, Space
 
 from qswm_hybrid.backends.base import Budget
@@ -14,6 +15,7 @@ from qswm_hybrid.dynamics.encoders import Mode
 from qswm_hybrid.networks.layers import Activation
 
 MOST_RACED_ELEMENTS = 64  # in an observation
+_MOST_CASES = 4096  # of a machine that a window model is to learn
 # Every step of a rollout decodes a whole frame, and where forecasts are fed back it encodes several too.
 IMAGE_HORIZON = {"latent": 16, "reencode": 4}
 IMAGE_HIDDEN = (128,)
@@ -37,13 +39,32 @@ def _is_record(data: Trajectories) -> bool:
     return (few or _is_long_record(data)) and small and data.flat_rewards is None
 
 
+def _is_small_machine(data: Trajectories) -> bool:
+    """Whether a window and an action always fix what follows, in so few cases that each is met about 20 times."""
+    history = default_history(data)
+    if data.action_space is None or data.goal is not None or data.lengths.max() <= history:
+        return False
+    windows = Windows(data, history, 1)
+    met = torch.empty(0)
+    for batch in windows.chunks():
+        causes = torch.cat([each.flatten(1).double() for each in (batch.history, batch.past_actions, batch.actions)], 1)
+        effects = [each.double() for each in (batch.targets, batch.rewards, batch.terminal) if each is not None]
+        met = torch.cat([met, torch.cat([causes, *effects], 1)]).unique(dim=0)
+        cases = met[:, : causes.shape[1]].unique(dim=0)
+        if len(cases) < len(met) or len(cases) > min(_MOST_CASES, len(windows) / 20):
+            return False
+    return True
+
+
 def default_recurrent(data: Trajectories | None) -> bool:
     """Whether a few observations are likely to leave the state open: in a record, with gaps, or with single symbols."""
     if data is None:
         return False
     space = data.observation_space
+    if isinstance(space, Discrete):
+        return data.has_gaps or not _is_small_machine(data)
     labelled = isinstance(space, Composite) and not is_real(space)
-    return data.has_gaps or labelled or isinstance(space, Discrete) or _is_record(data)
+    return data.has_gaps or labelled or _is_record(data)
 
 
 def default_slow(data: Trajectories | None) -> bool:

@@ -234,3 +234,23 @@ def test_a_five_method_backend_stays_a_window_model_where_the_data_asks_for_memo
     data = Trajectories(world("symbols").observations)
     assert QSWM("linear").build_for(data).recurrent
     assert not QSWM(RealDoubled).build_for(data).recurrent
+
+
+@pytest.mark.parametrize(
+    ("task", "recurrent"),
+    [
+        ("machine:model=6", False),
+        ("machine:model=6,episodes=5", True),  # too little to tell
+        ("recall:delay=8", True),
+        ("permutations:moves=6,test_moves=6,episodes=20000", True),  # its goal is forecast from one observation
+        ("peres-mermin", True),
+    ],
+)
+def test_symbols_get_a_window_model_only_where_the_data_shows_that_a_window_is_enough(task, recurrent):
+    assert QSWM("classical").build_for(load_data(task)).recurrent is recurrent
+
+
+def test_one_reward_that_a_window_does_not_explain_asks_for_a_memory():
+    data = load_data("machine:model=6")
+    data.flat_rewards[-1] += 1
+    assert QSWM("classical").build_for(data).recurrent
