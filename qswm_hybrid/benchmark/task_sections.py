@@ -31,7 +31,7 @@ from qswm_hybrid.benchmark.verdict import trivial_mark
 from qswm_hybrid.benchmark.world_task import COUNTERFACTUAL, WorldTask
 from qswm_hybrid.data import Trajectories
 from qswm_hybrid.data.images import is_image
-from qswm_hybrid.data.spaces import element_names, has_reals
+from qswm_hybrid.data.spaces import has_reals, packed_names
 from qswm_hybrid.pictures.frames import image_film
 
 
@@ -151,7 +151,7 @@ def _rollouts(task: ForecastTask, records: Sequence[Record]) -> Section | None:
         text += " Time runs down, and wrong cells are orange."
     else:
         numbered = [f"observation {index}" for index in range(truth.shape[1])]
-        names = columns.observations if columns else element_names(space) or numbered
+        names = packed_names(columns.observations if columns else (), space) or numbered
         labels = None if has_reals(space) else columns.categories if columns else {}
         shown, figure = figures.MAX_CHANNELS, partial(figures.traces, truth, rollouts, _colours(records), names, labels)
     if values.shape[1] > shown:

@@ -122,8 +122,10 @@ class TrainingLog:
 
 
 def progress_bar(settings: Training) -> Progress:
-    """A bar on standard error that leaves nothing behind."""
-    return Progress(console=Console(stderr=True), disable=not settings.progress, transient=True)
+    """A bar on standard error that leaves nothing behind. In a file it would leave a blank line, so there it is off."""
+    console = Console(stderr=True)
+    watched = console.is_terminal or console.is_jupyter
+    return Progress(console=console, disable=not (settings.progress and watched), transient=True)
 
 
 def _mean_loss(batches: Iterable[Batch], loss: Callable[[Batch], Tensor]) -> float:
