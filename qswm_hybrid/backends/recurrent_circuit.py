@@ -29,6 +29,7 @@ from qswm_hybrid.support.settings import checked
 MAX_MEMORY = 6  # qubits; the heads see 4^n - 1 features
 _FEW_ACTIONS = 256
 _STEP_LEAK = 0.1  # a leak is of second order in its angle, so zero has no gradient to leave by
+_SLOW_LEAK = 0.45  # which forgets in 20 steps
 _UPLOAD_RATES = (0.5, 1.0, 1.0, 0.2, 0.2, 0.2)  # an observation starts by turning the memory little
 
 
@@ -94,7 +95,9 @@ class RecurrentCircuit(Parameterised, Backend[Memory]):
             )
         self.dim = dim
         self.upload = Upload(qubits)
-        self.ansatz = Turn(qubits, depth, entangle)
+        # A slow system relaxes towards a level that its input sets. By small turns alone, a circuit would ring instead.
+        aimed = task.slow and task.action_size > 0 and not task.discrete_actions
+        self.ansatz = Turn(qubits, depth, entangle, aimed)
         self.measurement = Tetrahedral(qubits)
         self.layout = Layout(Angles(qubits), self.ansatz, dephased, self.measurement)
         self.evidence_size = self.upload.angle_count + 1
@@ -106,7 +109,10 @@ class RecurrentCircuit(Parameterised, Backend[Memory]):
         self.feature_size = len(self._to_expectations)
         self._few_actions = task.action_size == 0 or (task.discrete_actions and task.action_size <= _FEW_ACTIONS)
 
-        self.rate = task.step_size
+        rate = task.step_size
+        self._step_rates = [rate] * self.ansatz.angle_count
+        if aimed:  # an aim is undone within the step, so it needn't be small
+            self._step_rates[-2 * qubits : -qubits] = [1.0] * qubits
         scale = task.start_size / math.sqrt(depth)
         active = 1 if task.discrete_actions else max(1, task.action_size)
         self.start = weights(2 * qubits, scale=1)
@@ -115,7 +121,7 @@ class RecurrentCircuit(Parameterised, Backend[Memory]):
         self.weights = weights(self.ansatz.angle_count, scale=0.5 * scale)
         self.action_weights = weights(task.action_size, self.ansatz.angle_count, scale=scale / math.sqrt(active))
         with torch.no_grad():
-            self.weights[-qubits:] = (3 if task.slow else 1) * _STEP_LEAK / self.rate
+            self.weights[-qubits:] = (_SLOW_LEAK if task.slow else _STEP_LEAK) / rate
             self.action_weights[:, -qubits:] = 0
 
         self._shape = {"dim": dim, "depth": depth, "entangle": entangle, "dephased": dephased}
@@ -137,7 +143,7 @@ class RecurrentCircuit(Parameterised, Backend[Memory]):
         return evidence[:, -1:] * (evidence[:, :-1] * rates + offsets)
 
     def _step_angles(self, action: Tensor) -> Tensor:
-        return self.rate * linear(action, self.action_weights.T, self.weights)
+        return self.weights.new_tensor(self._step_rates) * linear(action, self.action_weights.T, self.weights)
 
     def initial(self, batch: int) -> Memory:
         size = 32 * self.weights.element_size() * batch * self.dim ** (4 if self.simulation.mixed else 3)

@@ -116,8 +116,8 @@ class ForecastTask(Task):
         if goal := self.test.goal:
             notes.append(
                 f"goal_accuracy is the share of test episodes whose observation {goal.target}, counted from 0, is "
-                f"forecast correctly from the first {goal.seen} observation(s) and the actions. Those fix it, so the best "
-                "possible score is 1."
+                f"forecast correctly from the first {goal.seen} observation(s) and the actions. Those fix it, so "
+                "the best possible score is 1."
             )
         if self.season:
             notes.append(f"The training data has a season of {self.season} steps, which {LAST_SEASON} looks back by.")

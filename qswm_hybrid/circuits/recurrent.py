@@ -62,10 +62,14 @@ class Turn(_Paired):
 
     The layers turn their pairs about ZZ, XX and YY in turn. Every gate has an angle of its own, in the order of the
     gates, so the last n are those of the leaks. Zeros give the identity.
+
+    With `aimed`, each leak stands between RY(b) and RY(-b), so b chooses the state that its qubit relaxes towards.
+    Those n angles come before the leaks'.
     """
 
     depth: int = 2
     entangle: bool = True
+    aimed: bool = False
 
     @property
     def _neighbours(self) -> list[tuple[int, int]]:
@@ -74,7 +78,7 @@ class Turn(_Paired):
 
     @property
     def angle_count(self) -> int:
-        return self.depth * (3 * self.qubits + len(self._neighbours)) + self.qubits
+        return self.depth * (3 * self.qubits + len(self._neighbours)) + (1 + self.aimed) * self.qubits
 
     def __call__(self, weights: Any, angles: Any) -> None:
         import pennylane as qml
@@ -86,8 +90,13 @@ class Turn(_Paired):
                     rotation(next(turns), wires=wire)
             for pair in self._neighbours:
                 coupling(next(turns), wires=pair)
+        aims = {wire: next(turns) for wire in self.memory if self.aimed}
+        for wire, aim in aims.items():
+            qml.RY(aim, wires=wire)
         for ancilla, wire in enumerate(self.memory):
             leak(next(turns), wire, ancilla)
+        for wire, aim in aims.items():
+            qml.RY(-aim, wires=wire)
 
 
 @dataclass(frozen=True)

@@ -20,9 +20,11 @@ from qswm_hybrid.support.errors import QSWMError
 NOISE = "depolarising=0.01,amplitude_damping=0.02,readout=0.03"
 
 
-def build(actions=2, discrete=True, **options):
+def build(actions=2, discrete=True, slow=False, **options):
     torch.manual_seed(0)
-    backend = RecurrentCircuit(TaskShape(3, actions, discrete, multi_step=True, recurrent=True), **options).double()
+    backend = RecurrentCircuit(
+        TaskShape(3, actions, discrete, multi_step=True, recurrent=True, slow=slow), **options
+    ).double()
     with torch.no_grad():
         for weight in backend.parameters():
             weight.normal_()
@@ -45,9 +47,11 @@ def final(backend, evidence, actions):
     return state
 
 
-@pytest.mark.parametrize(("actions", "discrete"), [(2, True), (2, False), (0, False)])
-def test_it_is_the_circuit_that_a_plain_qnode_runs(actions, discrete):
-    backend = build(actions, discrete)
+@pytest.mark.parametrize(
+    ("actions", "discrete", "slow"), [(2, True, False), (2, False, False), (0, False, False), (2, False, True)]
+)
+def test_it_is_the_circuit_that_a_plain_qnode_runs(actions, discrete, slow):
+    backend = build(actions, discrete, slow)
     evidence, taken = episode(backend, discrete)
     words = ["".join(word) for word in product("IXYZ", repeat=2)][1:]
 
@@ -65,20 +69,21 @@ def test_it_is_the_circuit_that_a_plain_qnode_runs(actions, discrete):
                 for wire, gate in product(range(2), (qml.RX, qml.RY, qml.RZ)):
                     gate(next(angles), wire)
                 coupling(next(angles), (0, 1))
-            for wire in range(2):
-                qml.AmplitudeDamping(math.sin(next(angles) / 2) ** 2, wire)
+            for wire, aim in enumerate([next(angles) if slow else 0 for _ in range(2)]):
+                qml.RY(aim, wire), qml.AmplitudeDamping(math.sin(next(angles) / 2) ** 2, wire), qml.RY(-aim, wire)
         return [qml.expval(qml.pauli.string_to_pauli_word(word)) for word in words]
 
     np.testing.assert_allclose(backend.readout(final(backend, evidence, taken))[1].detach(), oracle(), atol=1e-6)
 
 
 @pytest.mark.parametrize("simulator", ["default.qubit", "default.mixed", "lightning.qubit", "qiskit.aer"])
-def test_simulators_agree_on_gradients(simulator):
+@pytest.mark.parametrize("slow", [False, True])
+def test_simulators_agree_on_gradients(simulator, slow):
     def slopes(backend):
-        features = backend.readout(final(backend, *episode(backend)))
+        features = backend.readout(final(backend, *episode(backend, not slow)))
         return torch.autograd.grad(features.sin().sum(), list(backend.parameters()))
 
-    backend = build(dim=2, depth=1)
+    backend = build(discrete=not slow, slow=slow, dim=2, depth=1)
     torch.testing.assert_close(slopes(backend.on(simulator)), slopes(backend), atol=1e-6, rtol=0)
 
 
