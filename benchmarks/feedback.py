@@ -117,7 +117,7 @@ def circuit(weights: Weights, backend: Any) -> Parts:
         return conjugated(rho, jnp.kron(*back))
 
     def step(rho: Array, action: Array) -> Array:
-        angles = backend.rate * (action @ weights["backend.action_weights"] + weights["backend.weights"])
+        angles = np.array(backend._step_rates) * (action @ weights["backend.action_weights"] + weights["backend.weights"])
         gates = []
         for layer, pauli in zip(angles[:-2].reshape(2, 7), (Z, X), strict=True):
             gates.append(jnp.kron(*(rotation((X, x), (Y, y), (Z, z)) for x, y, z in layer[:6].reshape(2, 3))))
@@ -180,7 +180,8 @@ def timed(update: Callable[[], float]) -> tuple[float, float]:
 
 
 def compare(data: Trajectories, backend: str, dim: int, written: Callable[[Weights, Any], Parts]) -> None:
-    model = QSWM(backend, dim=dim, recurrent=True, mode="reencode", history=HISTORY, horizon=STEPS).build_for(data)
+    plain = {"recurrent": True, "slow": False, "shortcut": False}  # the model that is written out above
+    model = QSWM(backend, dim=dim, mode="reencode", history=HISTORY, horizon=STEPS, **plain).build_for(data)
     batch = next(model.batches(data, ROWS))
     core = model.built.train()
     optimiser = Optimiser(core, BETAS, DECAY, 1.0)
