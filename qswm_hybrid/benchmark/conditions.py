@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import torch
-
 from qswm_hybrid.backends.base import Simulated, runs_on
 from qswm_hybrid.data import Trajectories
 from qswm_hybrid.model import QSWM
@@ -37,5 +35,4 @@ def openings(test: Trajectories, reach: int) -> Trajectories:
     A recurrent circuit holds every step since its episode began, so a gate-by-gate simulator can't start later on.
     """
     length = max(reach + OPENING_STEPS, test.goal.target + 1 if test.goal else 0)
-    episodes = test.lengths.argsort(descending=True, stable=True)[:OPENING_EPISODES]
-    return test.pieces(episodes, torch.zeros_like(episodes), test.lengths[episodes].clamp(max=length))
+    return test.beginnings(OPENING_EPISODES, length)

@@ -7,12 +7,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
-from qswm_hybrid.benchmark.lab_task import LabTask, share_of
-from qswm_hybrid.benchmark.runs import Record, Run
+from qswm_hybrid.benchmark.lab_task import LabTask, fit_lab, share_of
+from qswm_hybrid.benchmark.runs import CONSTANT, Record, Run
 from qswm_hybrid.benchmark.specs import Models, ModelSpec, Protocol
 from qswm_hybrid.data import Counts
 from qswm_hybrid.data.circuits import parse_circuits
-from qswm_hybrid.model import QSWM
 from qswm_hybrid.support.errors import QSWMError, located, unknown
 from qswm_hybrid.support.settings import require_known
 from qswm_hybrid.tomography import KINDS
@@ -34,15 +33,6 @@ def gate_model(model: ModelSpec) -> ModelSpec:
     if settings.get("gates", "cptp") not in KINDS:
         raise unknown("kind of gates", settings["gates"], KINDS)
     return replace(model, settings=settings)
-
-
-def fit_gates(model: ModelSpec, data: Counts, seed: int) -> QSWM:
-    """The model that `gate_model` describes, fitted."""
-    settings = dict(model.settings)
-    ideal = settings.pop("ideal", None)
-    fitted = QSWM(**settings, seed=seed)
-    fitted.fit(data, ideal=ideal)
-    return fitted
 
 
 def _scores(deviance: float, test: Counts) -> dict[str, float]:
@@ -106,7 +96,7 @@ class CountsTask(LabTask):
     def train_and_score(self, run: Run) -> list[Record]:
         train, test = self.parts(run.seed)
         start, record = time.perf_counter(), run.record()
-        model = fit_gates(run.model, train, run.seed)
+        model = fit_lab(run.model, train, run.seed)
         costs = {"parameters": float(model.parameter_count), "fit_seconds": time.perf_counter() - start}
         record["scores"] = _scores(model.evaluate(test)["deviance"], test) | costs
         return [record]
@@ -118,5 +108,5 @@ class CountsTask(LabTask):
             train, test = self.parts(seed)
             frequencies = (train.counts.sum(0) / train.counts.sum()).numpy()
             deviance = float(deviances(test.counts.numpy(), frequencies).sum())
-            records.append(self.record("constant", seed, scores=_scores(deviance, test)))
+            records.append(self.record(CONSTANT, seed, scores=_scores(deviance, test)))
         return records

@@ -6,9 +6,11 @@ from typing import Any
 
 import pandas as pd
 
+from qswm_hybrid.benchmark.headlines import headline, headline_scores
 from qswm_hybrid.benchmark.runs import TRIVIAL
 from qswm_hybrid.benchmark.specs import CONTROL
-from qswm_hybrid.benchmark.verdict import NEAR_SHARE, Pairs, headline, headline_scores, near_trivial, signed, verdicts
+from qswm_hybrid.benchmark.trivial import NEAR_SHARE, near_trivial
+from qswm_hybrid.benchmark.verdict import Pairs, signed, verdicts
 
 NO_STEP, MATCHED = "no step", "matched classical"
 INGREDIENTS = {"Coherence": ("dephased",), "Entanglement": ("no entangling gates", "product state")}

@@ -7,6 +7,7 @@ import numpy as np
 from qswm_hybrid.benchmark.runs import Task
 from qswm_hybrid.benchmark.specs import ModelSpec, Protocol
 from qswm_hybrid.data import Counts, Records
+from qswm_hybrid.model import QSWM
 from qswm_hybrid.support.errors import QSWMError
 
 _OPTIONS = ("seeds", "workers", "scheduler", "progress", "reference")
@@ -38,6 +39,15 @@ class LabTask(Task):
         """Raise for any option that only a task of trajectories has a use for."""
         if others := sorted(protocol.model_dump(exclude_defaults=True).keys() - set(_OPTIONS)):
             raise QSWMError(f"{others[0]} applies to trajectories, and {self.name} holds {self.holds}.")
+
+
+def fit_lab(model: ModelSpec, data: Counts | Records, seed: int) -> QSWM:
+    """The model, fitted. Its setting `ideal` goes to the fit."""
+    settings = dict(model.settings)
+    ideal = settings.pop("ideal", None)
+    fitted = QSWM(**settings, seed=seed)
+    fitted.fit(data, ideal=ideal, progress=False)
+    return fitted
 
 
 def share_of(lengths: np.ndarray, share: int, shares: int) -> list[int]:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from qswm_hybrid.benchmark.lab_task import LabTask, share_of
+from qswm_hybrid.benchmark.lab_task import LabTask, fit_lab, share_of
 from qswm_hybrid.benchmark.records_network import network_forecast
 from qswm_hybrid.benchmark.runs import CONSTANT, LAST_VALUE, Record, Run
 from qswm_hybrid.benchmark.specs import Models, ModelSpec, Protocol
@@ -62,11 +62,7 @@ def fit_system(model: ModelSpec, data: Records, seed: int) -> QSWM:
     """The master equation that `records_model` describes, fitted."""
     if model.settings["backend"] == NETWORK:
         raise QSWMError(f"For records, {NETWORK} is only a row of compare. Fit one of {', '.join(PRESETS)}.")
-    settings = dict(model.settings)
-    ideal = settings.pop("ideal", None)
-    fitted = QSWM(**settings, seed=seed)
-    fitted.fit(data, ideal=ideal, progress=False)
-    return fitted
+    return fit_lab(model, data, seed)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ from qswm_hybrid.benchmark.results import tabulate
 from qswm_hybrid.benchmark.runs import Record
 from qswm_hybrid.benchmark.sweep_sections import condition_sections, task_sweep_sections
 from qswm_hybrid.benchmark.task_sections import task_sections
-from qswm_hybrid.benchmark.verdict import EXPLANATION, Pairs, as_text, trivial_mark, verdicts
+from qswm_hybrid.benchmark.trivial import trivial_mark
+from qswm_hybrid.benchmark.verdict import EXPLANATION, Pairs, as_text, verdicts
 
 
 def verdict_section(table: pd.DataFrame, pairs: Pairs | None = None) -> Section:

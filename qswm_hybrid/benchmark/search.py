@@ -33,8 +33,7 @@ def warm_up(run: Run, train: Trajectories, length: int) -> None:
     if kind in _warm:
         return
     _warm.add(kind)
-    longest = train.lengths.argmax()[None]
-    window = train.pieces(longest, torch.zeros_like(longest), train.lengths[longest].clamp(max=length))
+    window = train.beginnings(1, length)
     with suppress(QSWMError):  # the real fit will say what is wrong in terms of the real data
         QSWM(**copy.deepcopy(run.model.settings)).fit(window, validation=None, epochs=1, sweeps=1, progress=False)
 

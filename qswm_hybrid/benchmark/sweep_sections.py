@@ -10,13 +10,11 @@ from matplotlib.figure import Figure
 
 from qswm_hybrid.benchmark import figures
 from qswm_hybrid.benchmark.conditions import CONDITION_WINDOWS, OPENING_EPISODES, OPENING_ROW, OPENING_STEPS
+from qswm_hybrid.benchmark.headlines import headline, headline_scores
 from qswm_hybrid.benchmark.page import Section
-from qswm_hybrid.benchmark.results import (
-    main_metric,
-)
 from qswm_hybrid.benchmark.runs import REFERENCE_SIMULATOR, TRUE_MODEL, Task
 from qswm_hybrid.benchmark.specs import ModelSpec, Protocol, with_values
-from qswm_hybrid.benchmark.verdict import headline, headline_scores
+from qswm_hybrid.benchmark.summary import main_metric
 from qswm_hybrid.benchmark.world_task import COUNTERFACTUAL
 
 STEPS = "steps ahead"

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from qswm_hybrid.benchmark import results, verdict
+from qswm_hybrid.benchmark.summary import summarise
 from qswm_hybrid.support.errors import QSWMError
 
 _NUMBERS = re.compile(r"(nan|inf|to|of|[-+±\d.,e\s])*")
@@ -113,7 +114,7 @@ def _sheets(table: pd.DataFrame) -> Iterator[_Sheet]:
     if list(table.columns) == results.COLUMNS and len(table):
         several = table["task"].nunique() > 1
         for task, rows in table.groupby("task", sort=False):
-            yield _sheet(results.summarise(rows), task if several else None, results.notes_on(table, task))
+            yield _sheet(summarise(rows), task if several else None, results.notes_on(table, task))
     elif list(table.columns) == verdict.COLUMNS:
         yield _sheet(verdict.as_text(table), None, [])
     else:

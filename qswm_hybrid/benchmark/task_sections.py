@@ -11,23 +11,17 @@ from matplotlib.figure import Figure
 from qswm_hybrid.benchmark import figures
 from qswm_hybrid.benchmark.conditions import OPENING_ROW
 from qswm_hybrid.benchmark.counts_task import CountsTask
-from qswm_hybrid.benchmark.forecast_task import PICTURED_SIDE, PICTURED_VALUES, ForecastTask
+from qswm_hybrid.benchmark.example import PICTURED_SIDE, PICTURED_VALUES, pictured, pictured_steps
+from qswm_hybrid.benchmark.forecast_task import ForecastTask
 from qswm_hybrid.benchmark.page import Section
 from qswm_hybrid.benchmark.records_task import RecordsTask
-from qswm_hybrid.benchmark.results import (
-    COSTS,
-    PLAN_SCORES,
-    QUANTUM_SCORES,
-    failures,
-    main_metric,
-    summarise,
-    summarise_quantum,
-    tabulate,
-)
+from qswm_hybrid.benchmark.results import failures, tabulate
 from qswm_hybrid.benchmark.runs import REFERENCE_SIMULATOR, TRIVIAL, TRUE_MODEL, UNTRAINED, Record, Task
+from qswm_hybrid.benchmark.scores import COSTS, PLAN_SCORES, QUANTUM_SCORES
 from qswm_hybrid.benchmark.specs import ModelSpec
+from qswm_hybrid.benchmark.summary import main_metric, summarise, summarise_quantum
 from qswm_hybrid.benchmark.sweep_sections import OPENINGS, STEPS, ability_sections, errors_by_step, sweep_sections
-from qswm_hybrid.benchmark.verdict import trivial_mark
+from qswm_hybrid.benchmark.trivial import trivial_mark
 from qswm_hybrid.benchmark.world_task import COUNTERFACTUAL, WorldTask
 from qswm_hybrid.data import Trajectories
 from qswm_hybrid.data.images import is_image
@@ -127,9 +121,10 @@ def _quantum(records: Sequence[Record]) -> Section | None:
 
 def _rollouts(task: ForecastTask, records: Sequence[Record]) -> Section | None:
     example = task.example()
+    space, columns = task.train.observation_space, example.columns
     future = example.flat_observations[task.lead :]
     values = future.reshape(len(future), -1)
-    truth = task.pictured(future).numpy()
+    truth = pictured(space, future).numpy()
     rollouts: dict[str, np.ndarray] = {}
     for record in records:
         if record["rollout"] and record["model"] not in TRIVIAL:
@@ -137,13 +132,13 @@ def _rollouts(task: ForecastTask, records: Sequence[Record]) -> Section | None:
     if not rollouts:
         return None
 
-    space, columns = task.train.observation_space, example.columns
     given = f"the first {task.lead} observation(s)" + " and the actions" * (example.action_space is not None)
     text = f"{len(future)} steps of the longest test episode, from {given} alone, for one seed of each model."
+    frames = pictured_steps(space, len(future))
     if is_image(space):
-        figure = partial(image_film, truth, rollouts, task.frames(len(future)))
+        figure = partial(image_film, truth, rollouts, frames)
         return Section("Rollouts beside the truth", text + " All frames share the truth's shades.", figure=figure)
-    if frames := task.frames(len(future)):
+    if frames:
         text += f" Wrong cells are orange, and at most {PICTURED_SIDE} rows and columns are shown."
         return Section("Rollouts beside the truth", text, figure=partial(figures.film, truth, rollouts, frames))
     if isinstance(space, MultiBinary):

@@ -7,20 +7,15 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
-from qswm_hybrid.benchmark.runs import REFERENCE_SIMULATOR, RIDGE, STRETCH, TRIVIAL, UNTRAINED
-from qswm_hybrid.benchmark.specs import CONTROL, UNDER
+from qswm_hybrid.benchmark.headlines import Headline, headline_scores, judged_on, trained_rows
+from qswm_hybrid.benchmark.runs import RIDGE, STRETCH, TRIVIAL
+from qswm_hybrid.benchmark.specs import CONTROL
 from qswm_hybrid.benchmark.statistics import Difference, by_stretch, holm
 from qswm_hybrid.support.errors import QSWMError
 
 Pairs: TypeAlias = Sequence[tuple[str, str]]
 
 COLUMNS = ["task", "model", "baseline", "metric", "difference", "low", "high", "seeds", "stretches", "verdict"]
-GOAL = "goal_accuracy"
-NEAR_SHARE = 0.1
-NEAR_ACCURACY = 0.01
-# Models count as equal within these margins, or for another metric within a share of the baseline's score.
-MARGINS = {"accuracy": NEAR_ACCURACY, GOAL: NEAR_ACCURACY, "nll": 0.01}
-MARGIN_SHARE = 0.05
 EXPLANATION = (
     "Each difference is the model's score less the baseline's, paired by seed, on a metric that the type of the task "
     "fixes. Verdicts have Holm's correction for the number of comparisons, and the 95% intervals hold all together. "
@@ -28,62 +23,6 @@ EXPLANATION = (
     'one record of real values, which stretches of it were tested. "Equal" means that the whole interval is within '
     'the stated margin. "No difference shown" does not say that: the interval says how far apart the models may be.'
 )
-
-
-class Headline(NamedTuple):
-    """A score that a task is judged on."""
-
-    metric: str
-    horizon: int | str | None
-    higher_is_better: bool = False
-
-    @property
-    def name(self) -> str:
-        return self.metric if self.horizon in (1, None) else f"{self.metric}@{self.horizon}"
-
-    def margin(self, baseline: float) -> float:
-        """How far from a baseline with this mean score a model still counts as its equal."""
-        return MARGINS.get(self.metric, MARGIN_SHARE * abs(baseline))
-
-
-def headline(table: pd.DataFrame) -> Headline:
-    """One task's headline. Which metrics exist says what type its observations are; their values play no part."""
-    metrics = set(table["metric"].unique())
-    if "deviance" in metrics:
-        return Headline("deviance", None)
-    if "rows" in metrics:
-        return Headline("rmse", 1)
-    if "return" in metrics and (table["metric"] == "return")[~table["model"].isin(list(UNTRAINED))].any():
-        return Headline("return", int(table.loc[table["metric"] == "return", "horizon"].max()), higher_is_better=True)
-    if GOAL in metrics:
-        return Headline(GOAL, None, higher_is_better=True)
-    if "nrmse" in metrics:
-        return Headline("nrmse", "free")
-    if "rmse" in metrics:  # no column varied, or the table is from version 0.1
-        return Headline("rmse", "free")
-    if "bce" in metrics:
-        return Headline("accuracy", 1, higher_is_better=True)
-    return Headline("nll", 1)
-
-
-def judged_on(table: pd.DataFrame) -> list[Headline]:
-    """One task's headline, after the short horizons that were scored by stretch, as they are on one record."""
-    last = headline(table)
-    horizons = table.loc[table["metric"] == f"{last.metric}[{STRETCH} 1]", "horizon"]
-    return [*(last._replace(horizon=step) for step in sorted(set(horizons) - {last.horizon})), last]
-
-
-def headline_scores(table: pd.DataFrame, judged: Headline | None = None) -> pd.DataFrame:
-    """One task's scores, a row a seed and a column a model. NaN marks a failed run or a score that is not finite.
-
-    They are those of `judged`, and by default of the task's headline.
-    """
-    judged = judged or headline(table)
-    rows = table[table["metric"] == judged.metric]
-    if judged.horizon is not None:
-        rows = rows[rows["horizon"].astype(str) == str(judged.horizon)]
-    scores = rows.pivot(index="seed", columns="model", values="value")
-    return scores.reindex(index=table["seed"].unique(), columns=table["model"].unique()).where(np.isfinite)
 
 
 def _stretch_scores(table: pd.DataFrame, judged: Headline) -> list[pd.DataFrame]:
@@ -115,14 +54,9 @@ class _Comparison(NamedTuple):
         return by_stretch(wholes[0], parts[0]), by_stretch(wholes[1], parts[1])
 
 
-def _trained(models: pd.Index) -> list[str]:
-    again = tuple(f"{name}{mark}" for name in models for mark in (UNDER, f" on {REFERENCE_SIMULATOR}"))
-    return [name for name in models if name not in UNTRAINED and not name.startswith(again)]
-
-
 def _default_pairs(models: pd.Index) -> Pairs:
     """Each listed model against the first, against `ridge`, and against its own controls."""
-    trained = _trained(models)
+    trained = trained_rows(models)
     owners = {name: owner for name in trained if (owner := name.rpartition(CONTROL)[0]) in trained}
     listed = [name for name in trained if name not in owners]
     rivals = [(model, listed[0]) for model in listed[1:]] + [(model, RIDGE) for model in listed]
@@ -214,44 +148,3 @@ def as_text(found: pd.DataFrame) -> pd.DataFrame:
         seeds=found["seeds"],
         verdict=found["verdict"],
     )
-
-
-class NearTrivial(NamedTuple):
-    """The best trivial predictor, what a model gains over it, and both scores as text, the predictor's first."""
-
-    name: str
-    gain: float
-    scores: tuple[str, str]
-
-
-def near_trivial(model: str, means: pd.Series, judged: Headline) -> NearTrivial | None:
-    """The trivial predictor that does nearly as well as `model`, or better, given each row's mean score.
-
-    Nearly is when the model removes at most `NEAR_SHARE` of its error, or gains at most `NEAR_ACCURACY` in accuracy.
-    """
-    errors = (1 - means if judged.higher_is_better else means).dropna()
-    trivial = errors.reindex(TRIVIAL).dropna()
-    if trivial.empty or model not in errors:
-        return None
-    name, gain = trivial.idxmin(), trivial.min() - errors[model]
-    if gain > max(NEAR_SHARE * trivial.min(), NEAR_ACCURACY * judged.higher_is_better):
-        return None
-    return NearTrivial(name, gain, (f"{means[name]:.4g}", f"{means[model]:.4g}"))
-
-
-def trivial_mark(table: pd.DataFrame) -> str | None:
-    """A sentence for each score of a task on which a trivial predictor is `near_trivial` to the best trained model."""
-    scored, sentences = judged_on(table), []
-    for judged in scored:
-        means = headline_scores(table, judged).mean().dropna()
-        trained = means[_trained(means.index)]
-        if trained.empty:
-            continue
-        best = trained.idxmax() if judged.higher_is_better else trained.idxmin()
-        if near := near_trivial(best, means, judged):
-            how = "better than" if near.gain < 0 else "nearly as well as" if near.gain else "as well as"
-            scores = f"{judged.name} {' against '.join(near.scores)}"
-            sentences.append(f"The {near.name} does {how} the best model, {best} ({scores})")
-    if not sentences:
-        return None
-    return ". ".join(sentences) + ", so this task says little about the models" * (len(sentences) == len(scored)) + "."

@@ -143,7 +143,8 @@ def compare(
 
 def _show_comparison(table: "pd.DataFrame") -> None:
     from qswm_hybrid.benchmark.ingredients import findings
-    from qswm_hybrid.benchmark.results import notes_on, summarise
+    from qswm_hybrid.benchmark.results import notes_on
+    from qswm_hybrid.benchmark.summary import summarise
     from qswm_hybrid.benchmark.verdict import as_text, verdicts
 
     for paragraph in findings(table):

@@ -92,14 +92,15 @@ def fit(
 
 
 def _fit_processor(spec: "ModelSpec", data: "Counts | Records", seed: int, out: Path, json: bool) -> None:
-    from qswm_hybrid.benchmark.counts_task import fit_gates, gate_model
+    from qswm_hybrid.benchmark.counts_task import gate_model
+    from qswm_hybrid.benchmark.lab_task import fit_lab
     from qswm_hybrid.benchmark.records_task import fit_system, records_model
     from qswm_hybrid.cli.devices import findings, show_findings, show_system, system_findings
     from qswm_hybrid.data import Counts
 
     start = perf_counter()
     if isinstance(data, Counts):
-        model = fit_gates(gate_model(spec), data, seed)
+        model = fit_lab(gate_model(spec), data, seed)
         describe, show = partial(findings, cast("GateSet", model.gate_set), data), show_findings
     else:
         model = fit_system(records_model(spec), data, seed)

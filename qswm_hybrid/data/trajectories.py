@@ -256,6 +256,11 @@ class Trajectories:
             part.terminated = self.terminated[episodes] & (starts + lengths == self.lengths[episodes])
         return part
 
+    def beginnings(self, count: int, length: int) -> Self:
+        """The first `length` observations of the `count` longest episodes, the longest first."""
+        episodes = self.lengths.argsort(descending=True, stable=True)[:count]
+        return self.pieces(episodes, torch.zeros_like(episodes), self.lengths[episodes].clamp(max=length))
+
     def split(self, fraction: float = 0.8) -> tuple[Self, Self]:
         """The first `fraction` of the episodes and the rest; for one record, its earlier and later parts."""
         one_record = len(self) == 1 or (self.timeline is not None and len(self.timeline.last_episodes) == 1)

@@ -6,6 +6,7 @@ import pytest
 
 from qswm_hybrid import QSWM, QSWMError, compare
 from qswm_hybrid.benchmark import results
+from qswm_hybrid.benchmark.summary import summarise
 from qswm_hybrid.benchmark.verdict import verdicts
 
 SAVED = Path(__file__).parents[1] / "saved" / "format-1-results"
@@ -47,7 +48,7 @@ def test_results_of_the_first_release_open_whole():
     (row,) = verdicts(table, [("channel", "linear")]).itertuples()
     assert (row.metric, row.verdict) == ("rmse@free", "equal within 3.3")
     assert [row.difference, row.low, row.high] == pytest.approx([-0.283, -0.68, 0.113], abs=1e-3)  # as it printed
-    assert results.summarise(table)["rmse@free"].to_list() == ["66.4 ± 0.457", "66.7 ± 0.501", "152", "66.1"]
+    assert summarise(table)["rmse@free"].to_list() == ["66.4 ± 0.457", "66.7 ± 0.501", "152", "66.1"]
     assert "The constant does better than the best model, channel" in table._repr_html_()
 
 

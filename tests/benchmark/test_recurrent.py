@@ -11,8 +11,9 @@ from qswm_hybrid.benchmark import figures
 from qswm_hybrid.benchmark.conditions import OPENING_STEPS
 from qswm_hybrid.benchmark.experiment import Experiment
 from qswm_hybrid.benchmark.overlap import overlaps
-from qswm_hybrid.benchmark.results import notes_on, read_results, summarise
+from qswm_hybrid.benchmark.results import notes_on, read_results
 from qswm_hybrid.benchmark.specs import Protocol
+from qswm_hybrid.benchmark.summary import summarise
 from qswm_hybrid.benchmark.verdict import verdicts
 from qswm_hybrid.dynamics.world_model import WorldModel
 

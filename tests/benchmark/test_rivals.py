@@ -3,9 +3,11 @@ import pytest
 
 from qswm_hybrid import Trajectories, compare
 from qswm_hybrid.benchmark.experiment import SEARCHED_RATES, Experiment
-from qswm_hybrid.benchmark.results import read_results, summarise
+from qswm_hybrid.benchmark.results import read_results
 from qswm_hybrid.benchmark.specs import Protocol
-from qswm_hybrid.benchmark.verdict import trivial_mark, verdicts
+from qswm_hybrid.benchmark.summary import summarise
+from qswm_hybrid.benchmark.trivial import trivial_mark
+from qswm_hybrid.benchmark.verdict import verdicts
 
 TIME = np.arange(1000)
 WEEKLY = 5 * (TIME % 7 > 4) + np.random.default_rng(0).normal(0, 0.3, 1000)

@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 
 from qswm_hybrid import QSWM, compare, load_data
-from qswm_hybrid.benchmark.verdict import trivial_mark, verdicts
+from qswm_hybrid.benchmark.trivial import trivial_mark
+from qswm_hybrid.benchmark.verdict import verdicts
 
 
 def weather(pressure_unit):

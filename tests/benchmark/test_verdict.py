@@ -4,8 +4,10 @@ import pytest
 from scipy import stats
 
 from qswm_hybrid import QSWMError
-from qswm_hybrid.benchmark.results import COLUMNS, summarise, tabulate
-from qswm_hybrid.benchmark.verdict import as_text, trivial_mark, verdicts
+from qswm_hybrid.benchmark.results import COLUMNS, tabulate
+from qswm_hybrid.benchmark.summary import summarise
+from qswm_hybrid.benchmark.trivial import trivial_mark
+from qswm_hybrid.benchmark.verdict import as_text, verdicts
 
 TYPES = {
     "real": lambda x: {"rmse": -x, "rmse@free": x, "nll": -x},

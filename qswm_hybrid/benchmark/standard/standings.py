@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from qswm_hybrid.benchmark.headlines import headline, headline_scores
 from qswm_hybrid.benchmark.ingredients import credited
 from qswm_hybrid.benchmark.runs import RIDGE
 from qswm_hybrid.benchmark.standard.preset import Entry
-from qswm_hybrid.benchmark.verdict import headline, headline_scores, verdicts
+from qswm_hybrid.benchmark.verdict import verdicts
 
 WINS, TIES, LOSES, OPEN = "wins", "ties", "loses", "undecided"
 DIRECTIONS = "A higher accuracy or return is better, and a lower value of any other metric."
