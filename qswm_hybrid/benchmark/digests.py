@@ -17,7 +17,6 @@ import qswm_hybrid
 from qswm_hybrid.circuits.observables import pauli_sentence
 
 _LIBRARIES = ("torch", "numpy", "scipy", "gymnasium", "pennylane", "qiskit", "qiskit-aer")
-_CONSTANTS = (bool, int, float, complex, str, type(None))
 _PLAIN = (type(None), type(...), bool, int, float, complex, str, bytes, range, slice, np.generic, torch.dtype)
 _PACKAGE = Path(qswm_hybrid.__file__).parent
 
@@ -64,7 +63,7 @@ def _source_digests(modules: list[ModuleType]) -> list[str]:
     while waiting:
         for imported in list(vars(waiting.pop()).values()):
             module = imported if isinstance(imported, ModuleType) else inspect.getmodule(imported)
-            if module is not None and (file := _users_file(module)) and file not in files:
+            if module is not None and (file := users_file(module)) and file not in files:
                 files.add(file)
                 waiting.append(module)
     return sorted(map(_file_digest, files))
@@ -104,7 +103,7 @@ def _contents(value: Any) -> Iterator[Any]:
     elif isinstance(value, CodeType):
         yield from (value.co_code, value.co_consts, value.co_names, value.co_varnames, value.co_exceptiontable)
     elif isinstance(value, ModuleType):
-        yield _source_digests([value]) if _users_file(value) else _library_name(value.__name__, "")
+        yield _source_digests([value]) if users_file(value) else _library_name(value.__name__, "")
     elif isinstance(value, type | FunctionType | BuiltinFunctionType):
         yield from _definition(value)
     elif isinstance(value, torch.nn.Module) or _is_users(type(value).__module__):
@@ -138,7 +137,7 @@ def _definition(value: Any) -> Iterator[Any]:
         yield from (value.__code__, value.__defaults__, value.__kwdefaults__, closed, named)
         # A module that is imported within the function is among none of its globals.
         names = list(_names(value.__code__))
-        imported = [module for name in names if (module := sys.modules.get(name)) and _users_file(module)]
+        imported = [module for name in names if (module := sys.modules.get(name)) and users_file(module)]
         yield imported
         defaults = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
         yield list(_attributes([*named.values(), *closed, *defaults, *imported], names))
@@ -149,7 +148,7 @@ def _attributes(values: list[Any], names: list[str]) -> Iterator[Any]:
     seen = set()
     while values:
         module = values.pop()
-        if isinstance(module, ModuleType) and module not in seen and _users_file(module):
+        if isinstance(module, ModuleType) and module not in seen and users_file(module):
             seen.add(module)
             held = {name: vars(module)[name] for name in names if name in vars(module)}
             values.extend(held.values())
@@ -163,16 +162,6 @@ def _names(code: CodeType) -> Iterator[str]:
             yield from _names(inner)
 
 
-def users_constants() -> dict[str, dict[str, Any]]:
-    """The numbers and texts that each of the user's modules holds now. Some may have been set since it was read."""
-    modules = {name: module for name, module in sys.modules.copy().items() if isinstance(module, ModuleType)}
-    return {
-        name: {key: value for key, value in vars(module).items() if type(value) in _CONSTANTS and key[:2] != "__"}
-        for name, module in modules.items()
-        if name != "__main__" and _users_file(module)
-    }
-
-
 def _library_name(module: str, name: str) -> str:
     package = sys.modules.get(module.split(".")[0])
     return f"{module}.{name} {getattr(package, '__version__', '')}"
@@ -180,10 +169,10 @@ def _library_name(module: str, name: str) -> str:
 
 def _is_users(name: str) -> bool:
     """Whether the module of this name is a script, a notebook or one of the user's files."""
-    return name == "__main__" or name not in sys.modules or _users_file(sys.modules[name]) is not None
+    return name == "__main__" or name not in sys.modules or users_file(sys.modules[name]) is not None
 
 
-def _users_file(module: ModuleType) -> Path | None:
+def users_file(module: ModuleType) -> Path | None:
     """The module's source, unless it is part of Python, of an installed library or of this package."""
     name = vars(module).get("__file__")
     if name is None or module.__name__.split(".")[0] in (*sys.stdlib_module_names, qswm_hybrid.__name__):

@@ -11,11 +11,11 @@ from torch import Tensor, nn
 
 from qswm_hybrid.data.records import STATES, Records
 from qswm_hybrid.lindblad.plan import time_unit, unitaries_of, written_out
+from qswm_hybrid.quantum.named import AXIS_STATES
 from qswm_hybrid.quantum.spins import local_expectations
 from qswm_hybrid.support.memory import require_memory
 from qswm_hybrid.tomography.ideal import Ideal
 
-_SPINORS = np.array([[1, 0], [0, 1], [1, 1], [1, -1], [1, 1j], [1, -1j]]) / np.sqrt([[1], [1], [2], [2], [2], [2]])
 ITERATIONS = 60  # of L-BFGS, in each stage
 
 
@@ -111,7 +111,7 @@ def _inputs(records: Records, ideal: Ideal, observables: list[str], unit: float)
     words, unitaries = [written_out(word) for word in records.words], unitaries_of(records, ideal)
     lengths = np.array([len(word) for word in words])
     require_memory(500 * records.qubits * len(words) * lengths.max(), "The classical network", "Leave that model out.")
-    states = np.array([reduce(np.kron, _SPINORS[[STATES.index(each) for each in text]]) for text in records.prepare])
+    states = np.array([reduce(np.kron, AXIS_STATES[[STATES.index(each) for each in row]]) for row in records.prepare])
     vectors = [local_expectations(torch.from_numpy(states))]
     for step in range(lengths.max()):
         symbols = np.array([word[step] if step < len(word) else -1 for word in words])

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
+from types import ModuleType
 from typing import Any
 
 import psutil
@@ -16,12 +17,13 @@ from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 from joblib.externals.loky.backend.reduction import dumps
 
 from qswm_hybrid.benchmark.cluster import on_cluster
-from qswm_hybrid.benchmark.digests import users_constants
+from qswm_hybrid.benchmark.digests import users_file
 from qswm_hybrid.benchmark.runs import Record, Run, Task, execute
 from qswm_hybrid.benchmark.specs import ModelSpec, Protocol
 from qswm_hybrid.support.errors import QSWMError
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+_CONSTANTS = (bool, int, float, complex, str, type(None))
 _received: dict[int, Task] = {}  # in a worker, the tasks that it has been sent
 
 
@@ -72,6 +74,16 @@ def _unpack(parts: dict[str, bytes]) -> None:
             raise _unsendable(part, error) from None
 
 
+def _users_constants() -> dict[str, dict[str, Any]]:
+    """The numbers and texts that each of the user's modules holds now. Some may have been set since it was read."""
+    modules = {name: module for name, module in sys.modules.copy().items() if isinstance(module, ModuleType)}
+    return {
+        name: {key: value for key, value in vars(module).items() if type(value) in _CONSTANTS and key[:2] != "__"}
+        for name, module in modules.items()
+        if name != "__main__" and users_file(module)
+    }
+
+
 def _end_with(parent: int) -> None:
     """A killed parent can't stop its workers, which would wait for work for ever."""
 
@@ -107,7 +119,7 @@ class _Worker:
         # multiprocessing, loky doesn't import the caller's script again, which therefore needs no `__main__` guard.
         self.pool = ProcessPoolExecutor(max_workers=1, env=_ONE_THREAD, initializer=_end_with, initargs=(os.getpid(),))
         self.sent: set[int] = set()
-        self.constants = users_constants()
+        self.constants = _users_constants()
 
     def submit(self, run: Run) -> Future[list[Record]]:
         number = id(run.task)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from qswm_hybrid.backends.base import Backend
 from qswm_hybrid.data import Batch, Trajectories, Windows
 from qswm_hybrid.data.sites import to_sites
-from qswm_hybrid.data.windows import Stretches
+from qswm_hybrid.data.stretches import Stretches
 from qswm_hybrid.dynamics.baseline import Baseline
 from qswm_hybrid.dynamics.belief import Belief, Origin, weights_of
 from qswm_hybrid.dynamics.encoders import Encoder, Mode

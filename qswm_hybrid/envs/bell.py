@@ -10,17 +10,18 @@ from pydantic import Field, PositiveInt
 from qswm_hybrid.envs.base import env_maker
 from qswm_hybrid.envs.measured import MeasuredWorld
 from qswm_hybrid.envs.shots import Shots
+from qswm_hybrid.quantum.named import CNOT, HADAMARD
 from qswm_hybrid.quantum.spins import PAULIS
 from qswm_hybrid.support.settings import Probability, checked
 
-_SINGLE = dict(zip("IXYZ", PAULIS.numpy(), strict=True)) | {"H": np.array([[1, 1], [1, -1]]) / math.sqrt(2)}
+_SINGLE = dict(zip("IXYZ", PAULIS.numpy(), strict=True)) | {"H": HADAMARD}
 
 
 def _pairs(*names: str) -> np.ndarray:
     return np.array([np.kron(_SINGLE[name[0]], _SINGLE[name[1]]).real for name in names])
 
 
-_GATES = np.array([*_pairs("II", "HI", "IH", "XI", "IX"), np.eye(4)[[0, 1, 3, 2]]])
+_GATES = np.array([*_pairs("II", "HI", "IH", "XI", "IX"), CNOT])
 
 
 class Bell(MeasuredWorld):

@@ -7,11 +7,10 @@ from gymnasium.spaces import Discrete
 from pydantic import NonNegativeInt, PositiveInt
 
 from qswm_hybrid.data import Trajectories
+from qswm_hybrid.quantum.named import AXIS_STATES
 from qswm_hybrid.quantum.processes import Process
 from qswm_hybrid.support.memory import require_memory
 from qswm_hybrid.support.settings import checked
-
-_AXES = torch.tensor([[1, 0], [0, 1], [1, 1], [1, -1], [1, 1j], [1, -1j]], dtype=torch.complex128)
 
 
 def record(process: Process, episodes: int, steps: int, seed: int) -> Trajectories:
@@ -41,7 +40,7 @@ def _stationary(kraus: torch.Tensor) -> Process:
 
 def _measurements(axes: int) -> Process:
     """Measure along one of the first `axes` of Z, X and Y, chosen at random."""
-    states = _AXES[: 2 * axes] / _AXES[: 2 * axes].norm(dim=1, keepdim=True)
+    states = torch.from_numpy(AXIS_STATES[: 2 * axes])
     return _stationary(states[:, :, None] * states.conj()[:, None] / math.sqrt(axes))
 
 

@@ -19,6 +19,7 @@ from qswm_hybrid.data.trajectories import Trajectories
 from qswm_hybrid.data.true_states import TrueStates
 from qswm_hybrid.envs.base import as_action
 from qswm_hybrid.envs.shots import Shots, estimated
+from qswm_hybrid.quantum.named import CNOT, HADAMARD
 from qswm_hybrid.quantum.spins import PAULIS, local_expectations, product_state
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.memory import require_memory
@@ -31,8 +32,8 @@ Kind = Literal["ising", "heisenberg", "circuit"]
 Steps = Annotated[int, Field(ge=2)]
 
 _X, _Y, _Z = PAULIS[1:].numpy()
-_HADAMARD, _T = (_X + _Z) / math.sqrt(2), np.diag([1, np.exp(1j * math.pi / 4)])
-_CNOT, _DECAY = np.eye(4)[[0, 1, 3, 2]], np.array([[0, 1], [0, 0]])
+_T = np.diag([1, np.exp(1j * math.pi / 4)])
+_DECAY = np.array([[0, 1], [0, 0]])
 _LARGEST_DENSE = 256
 _NUMBERS_AT_ONCE = 2**20
 
@@ -116,7 +117,7 @@ def _operators(world: Spins) -> _Operators:
 
     gates, generator = [], sparse.csr_array((dim, dim), dtype=complex)
     if world.kind == "circuit":
-        gates = [*everywhere(_HADAMARD), *everywhere(_T), *everywhere(_CNOT)]
+        gates = [*everywhere(HADAMARD), *everywhere(_T), *everywhere(CNOT)]
     else:
         bond = sum(np.kron(pauli, pauli) for pauli in ([_Z] if world.kind == "ising" else [_X, _Y, _Z]))
         generator = 1j * sum([*everywhere(world.coupling * np.asarray(bond)), *everywhere(world.field * _X)], generator)

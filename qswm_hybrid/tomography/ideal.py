@@ -9,14 +9,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qswm_hybrid.data.circuits import gate_parts
+from qswm_hybrid.quantum.named import CNOT, HADAMARD
 from qswm_hybrid.quantum.paulis import pauli_matrix
 from qswm_hybrid.support.errors import QSWMError, located, unknown
 
 Ideal = Mapping[str, str | ArrayLike]
 
 _FIXED = {
-    "H": np.array([[1, 1], [1, -1]]) / np.sqrt(2),
-    "CNOT": np.eye(4)[[0, 1, 3, 2]],
+    "H": HADAMARD,
+    "CNOT": CNOT,
     "CZ": np.diag([1, 1, 1, -1]),
     "SWAP": np.eye(4)[[0, 2, 1, 3]],
     "ECR": (pauli_matrix("IX") - pauli_matrix("XY")) / np.sqrt(2),

@@ -10,7 +10,7 @@ from qswm_hybrid.data import Trajectories, Windows
 from qswm_hybrid.data.images import is_image
 from qswm_hybrid.data.seasons import find_season
 from qswm_hybrid.data.spaces import Composite, has_reals, is_real
-from qswm_hybrid.data.windows import Stretches
+from qswm_hybrid.data.stretches import Stretches
 from qswm_hybrid.dynamics.encoders import Mode
 from qswm_hybrid.networks.layers import Activation
 
