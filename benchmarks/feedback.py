@@ -117,7 +117,8 @@ def circuit(weights: Weights, backend: Any) -> Parts:
         return conjugated(rho, jnp.kron(*back))
 
     def step(rho: Array, action: Array) -> Array:
-        angles = np.array(backend._step_rates) * (action @ weights["backend.action_weights"] + weights["backend.weights"])
+        affine = action @ weights["backend.action_weights"] + weights["backend.weights"]
+        angles = np.array(backend._step_rates) * affine
         gates = []
         for layer, pauli in zip(angles[:-2].reshape(2, 7), (Z, X), strict=True):
             gates.append(jnp.kron(*(rotation((X, x), (Y, y), (Z, z)) for x, y, z in layer[:6].reshape(2, 3))))
