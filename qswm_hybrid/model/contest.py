@@ -118,7 +118,7 @@ class Contest:
         if core.mode == "latent" or self.held_out.data.action_space is None or self.origin.given.mode:
             return self._judge(core)
         rollouts = max(1, int(self.held_out.data.lengths.sum()) / self.windows.horizon)
-        return self._judge(core) * (1 + 0.5 / math.sqrt(rollouts))
+        return self._judge(core) * (1 + 1 / rollouts)
 
     def _judge(self, core: WorldModel) -> float:
         return judged(core, self.windows.data, self.held_out.data, self.windows.horizon)
