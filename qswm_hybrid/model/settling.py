@@ -79,7 +79,8 @@ def for_window(
     mode = given.mode or ("reencode" if given.stepless else defaults.default_mode(observations, actions))
     history = given.history or defaults.default_history(data) + (given.season or 0)
     horizon = given.horizon or defaults.default_horizon(observations, mode, history, data)
-    return given.completed(history=history, mode=mode, horizon=horizon, consistency=0.0)
+    consistency = 0.0 if given.stepless else defaults.default_consistency(data)
+    return given.completed(history=history, mode=mode, horizon=horizon, consistency=consistency)
 
 
 def for_lattice(given: Architecture, observations: Space, data: Trajectories | None) -> Architecture:

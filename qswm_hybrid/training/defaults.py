@@ -16,6 +16,7 @@ from qswm_hybrid.networks.layers import Activation
 
 MOST_RACED_ELEMENTS = 64  # in an observation
 _MOST_CASES = 4096  # of a machine that a window model is to learn
+_FEWEST_FILTERED = 2000  # steps of a driven system, from which its model is recurrent
 # Every step of a rollout decodes a whole frame, and where forecasts are fed back it encodes several too.
 IMAGE_HORIZON = {"latent": 16, "reencode": 4}
 IMAGE_HIDDEN = (128,)
@@ -37,6 +38,13 @@ def _is_record(data: Trajectories) -> bool:
     small = data.flat_observations[0].numel() <= MOST_RACED_ELEMENTS
     few = has_reals(data.observation_space) and len(data) < 8
     return (few or _is_long_record(data)) and small and data.flat_rewards is None
+
+
+def _is_short_experiment(data: Trajectories) -> bool:
+    """Whether a driven system's record has too few steps to learn a filter from, though enough for long rollouts."""
+    driven = data.action_space is not None and is_real(data.observation_space) and not data.has_gaps
+    short = _is_record(data) and _is_long_record(data) and data.lengths.sum() < _FEWEST_FILTERED
+    return bool(driven and short) and default_season(data) is None
 
 
 def _is_small_machine(data: Trajectories) -> bool:
@@ -64,7 +72,12 @@ def default_recurrent(data: Trajectories | None) -> bool:
     if isinstance(space, Discrete):
         return data.has_gaps or not _is_small_machine(data)
     labelled = isinstance(space, Composite) and not is_real(space)
-    return data.has_gaps or labelled or _is_record(data)
+    return data.has_gaps or labelled or (_is_record(data) and not _is_short_experiment(data))
+
+
+def default_consistency(data: Trajectories | None) -> float:
+    """It keeps a window model of a short record from drifting. With more data it only holds a classical one back."""
+    return 0.1 if data is not None and _is_short_experiment(data) else 0.0
 
 
 def default_slow(data: Trajectories | None) -> bool:

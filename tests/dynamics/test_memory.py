@@ -254,3 +254,16 @@ def test_one_reward_that_a_window_does_not_explain_asks_for_a_memory():
     data = load_data("machine:model=6")
     data.flat_rewards[-1] += 1
     assert QSWM("classical").build_for(data).recurrent
+
+
+@pytest.mark.parametrize(
+    ("task", "recurrent", "consistency"),
+    [
+        ("oscillator:steps=1000", False, 0.1),
+        ("oscillator:steps=3000", True, 0),
+        ("oscillator:steps=1000,missing=0.1", True, 0),
+    ],
+)
+def test_a_short_experiment_without_gaps_gets_a_window_model_that_is_kept_consistent(task, recurrent, consistency):
+    model = QSWM("classical").build_for(load_data(task))
+    assert (model.recurrent, model.architecture.consistency) == (recurrent, consistency)
