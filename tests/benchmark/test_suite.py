@@ -26,12 +26,13 @@ def tiny(*_):
         "cascaded tanks": preset["tasks"]["cascaded tanks"] | tanks,
         "EMPS": preset["tasks"]["EMPS"],
     }
-    sizes = {
-        "tasks": ["permutations:episodes=10,test_moves=20"],
-        "models": ["bilinear"],
-        "settings": {"epochs": 1},
+    small = {"about": "Small.", "models": ["bilinear"], "settings": {"epochs": 1}, "seeds": 1}
+    preset["sweeps"] = {
+        "Against the size of the memory": small
+        | {"task": "permutations:episodes=10,test_moves=20", "sweep": {"dim": [2, 3]}},
+        "Against the episodes": small
+        | {"task": "eca:cells=4,steps=6", "sweep": {"episodes": [10, 20]}},
     }
-    preset["memory"] |= sizes | {"seeds": 1}
     return preset
 
 
@@ -119,7 +120,7 @@ def test_tasks_and_seeds_can_be_chosen():
         ("Rule 30", (0, 1)),
         ("Ising chain", (0, 1)),
     ]
-    assert planned.memory is None
+    assert not planned.sweeps
 
 
 def test_a_file_is_found_in_any_letter_case_and_only_its_lacking_partner_is_asked_for(tmp_path):
@@ -185,6 +186,7 @@ def test_the_command_adds_found_data_and_own_models_and_resumes(tmp_path, monkey
     titles = [
         "wins, ties or loses",
         "the size of the memory",
+        "Against the episodes",
         "shots and noise leave",
         "<h2>cascaded tanks",
         "EMPS",

@@ -37,13 +37,20 @@ class Entry:
 
 
 @dataclass(frozen=True)
+class Sweep:
+    """An experiment that the report draws against a setting of its models or of its task."""
+
+    name: str
+    about: str
+    experiment: Experiment
+
+
+@dataclass(frozen=True)
 class Plan:
-    """The suite's tasks, the experiment on the size of the memory, and where to get each file that
-    wasn't found.
-    """
+    """The suite's tasks, its sweeps, and where to get each file that wasn't found."""
 
     entries: list[Entry]
-    memory: Experiment | None
+    sweeps: list[Sweep]
     absent: list[str]
 
     @property
@@ -72,7 +79,7 @@ def read_preset(
     preset["tasks"] = {name: known[name] | changes.get(name, {}) | shared for name in kept}
     preset["required"] = tasks is not None
     if quick or tasks is not None:
-        del preset["memory"]
+        preset["sweeps"] = {}
     return preset
 
 
@@ -118,12 +125,17 @@ def plan(preset: dict[str, Any], data: Path | None, models: Models, **placement:
         if not any(_name(model) in entry.columns for entry in entries):
             notes = (note for entry in entries for note in entry.notes)
             raise QSWMError(next(note for note in notes if note.startswith(_name(model))))
-    memory = (
-        plan_experiment(preset["forecasts"] | preset["memory"], **placement)
-        if "memory" in preset
-        else None
-    )
-    return Plan(entries, memory, absent)
+    sweeps = [
+        _sweep(name, preset["forecasts"] | sweep, placement)
+        for name, sweep in preset["sweeps"].items()
+    ]
+    return Plan(entries, sweeps, absent)
+
+
+def _sweep(name: str, sweep: dict[str, Any], placement: dict[str, Any]) -> Sweep:
+    about = sweep.pop("about")
+    sweep["tasks"] = [{"name": name, "data": sweep.pop("task")}]
+    return Sweep(name, about, plan_experiment(sweep, **placement))
 
 
 def _name(model: Any) -> str:

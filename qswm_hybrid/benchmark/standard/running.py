@@ -48,8 +48,7 @@ def suite(
         out: a folder for results.csv, report.html and each finished run. Runs that it holds aren't
             repeated.
         quick: three tasks and three seeds, with less training, in a few minutes.
-        tasks: the only tasks to run, by their names on the map. The score against the size of the
-            memory is left out.
+        tasks: the only tasks to run, by their names on the map. The sweeps are left out.
         seeds: how many times each model of the map is trained. By default 8, or 5 on most recorded
             data.
         data: a folder to search for recorded systems and processors, which are then added.
@@ -63,10 +62,7 @@ def suite(
     own = [] if models is None else listed(models)
     preset = read_preset(quick, tasks, seeds)
     planned = plan(preset, recorded, own, workers=workers, scheduler=scheduler, progress=progress)
-    experiments = [
-        *(entry.experiment for entry in planned.entries),
-        *filter(None, [planned.memory]),
-    ]
+    experiments = [each.experiment for each in (*planned.entries, *planned.sweeps)]
     for note in planned.notes:
         announce(note, progress)
     _, table = run_experiments(experiments, folder, judge_horizons=False)

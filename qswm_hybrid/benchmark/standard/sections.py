@@ -10,7 +10,7 @@ from qswm_hybrid.benchmark import ingredients
 from qswm_hybrid.benchmark.analysis.headlines import headline, headline_scores
 from qswm_hybrid.benchmark.analysis.summary import summarise
 from qswm_hybrid.benchmark.report.page import Section
-from qswm_hybrid.benchmark.report.sweep_sections import sweep_sections
+from qswm_hybrid.benchmark.report.sweep_sections import sweep_sections, task_sweep_sections
 from qswm_hybrid.benchmark.results import notes_on
 from qswm_hybrid.benchmark.running.specs import UNDER
 from qswm_hybrid.benchmark.standard.chart import chart
@@ -24,11 +24,6 @@ MAP = (
     "wins or loses where the difference is shown, and is undecided where these seeds show "
     "neither. An ingredient is named where the model was shown better than the control that "
     f"lacks it. {DIRECTIONS}"
-)
-_MEMORY = (
-    "One step ahead on the permutations, where 0 is guessing and 1 is certainty. A density "
-    "matrix of side dim holds up to dim squared real numbers, and the bilinear model's vector "
-    "holds dim."
 )
 _CONDITIONS = (
     "The trained circuit, scored again with 1,000 shots and with depolarising noise after each "
@@ -95,17 +90,17 @@ def _task(entry: Entry, table: pd.DataFrame, cells: pd.DataFrame) -> Section:
 
 
 def sections(plan: Plan, table: pd.DataFrame, cells: pd.DataFrame) -> Iterator[Section]:
-    """The map, score against the size of the memory, what shots and noise leave, and then each
+    """The map, the sweeps, what shots and noise leave, and then each
     task's scores.
     """
     yield Section("Where a quantum latent wins, ties or loses", MAP, figure=partial(chart, cells))
-    if plan.memory is not None:
-        sweep = next(
-            sweep_sections(plan.memory.models, table[table["task"] == plan.memory.tasks[0].name])
+    for sweep in plan.sweeps:
+        tasks, models = sweep.experiment.tasks, sweep.experiment.models
+        rows = table[table["task"].isin(sweep.experiment.lineups)]
+        drawn = next(
+            task_sweep_sections(tasks, rows) if tasks[0].swept else sweep_sections(models, rows)
         )
-        yield replace(
-            sweep, title="Score against the size of the memory", text=f"{_MEMORY} {sweep.text}"
-        )
+        yield replace(drawn, title=sweep.name, text=f"{sweep.about} {drawn.text}")
     if not (noisy := under_conditions(plan.entries, table, cells)).empty:
         yield Section("What shots and noise leave", _CONDITIONS, noisy, numeric=True)
     yield from (_task(entry, table, cells) for entry in plan.entries)
