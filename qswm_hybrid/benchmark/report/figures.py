@@ -74,7 +74,7 @@ def lines(
         name: place for place, name in enumerate(name for name in colour if name not in UNTRAINED)
     }
     dashes = {name: _DASHES[place // len(PALETTE) % len(_DASHES)] for name, place in order.items()}
-    dashes |= dict(zip(UNTRAINED, ("--", ":", "-.", "-", "--", ":", "--"), strict=True))
+    dashes |= dict(zip(UNTRAINED, cycle(("--", ":", "-.", "-", (0, (6, 2)), (0, (3, 1, 1, 1))))))
     places, labels = frame[x].infer_objects(), None
     if not pd.api.types.is_any_real_numeric_dtype(places) or places.isna().any():
         codes, labels = pd.factorize(np.array([str(value) for value in frame[x]]))

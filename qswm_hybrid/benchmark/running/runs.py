@@ -17,9 +17,11 @@ from qswm_hybrid.training.loop import Training
 LAST_VALUE, CONSTANT, LAST_SEASON = "last value", "constant", "last season"
 TRIVIAL = (LAST_VALUE, CONSTANT, LAST_SEASON)
 RIDGE = "ridge"
+REGRESSIONS = (RIDGE,)  # the classical rivals that are solved for, without a seed
 TRUE_MODEL = "true model"
 RANDOM_POLICY, TRUE_DYNAMICS = "random policy", "true dynamics"
-UNTRAINED = (*TRIVIAL, RIDGE, TRUE_MODEL, RANDOM_POLICY, TRUE_DYNAMICS)  # no run trains these rows
+# No run trains these rows.
+UNTRAINED = (*TRIVIAL, *REGRESSIONS, TRUE_MODEL, RANDOM_POLICY, TRUE_DYNAMICS)
 REFERENCE_SIMULATOR = "default.qubit"
 STRETCH = "stretch"  # as in the metric "nrmse[stretch 1]"
 
