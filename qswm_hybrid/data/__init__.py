@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from qswm_hybrid.data.lab.counts import Counts
 from qswm_hybrid.data.lab.records import Records
-from qswm_hybrid.data.tables.columns import Columns
+from qswm_hybrid.data.tables.templates import Columns
 from qswm_hybrid.data.trajectories import Trajectories
 from qswm_hybrid.data.windows import Batch, Windows
 

@@ -8,10 +8,9 @@ import torch
 from gymnasium.spaces import Dict, Space, Tuple
 from torch import Tensor
 
-from qswm_hybrid.data.masks import unmasked
 from qswm_hybrid.data.packing import by_key
 from qswm_hybrid.data.spaces import Composite, children, infer_space, shape_of, supported
-from qswm_hybrid.data.tensors import as_tensor, conform
+from qswm_hybrid.data.tensors import as_tensor, conform, unmasked
 from qswm_hybrid.support.errors import QSWMError, unknown
 
 Described = tuple[Tensor, Space]

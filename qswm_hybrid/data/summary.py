@@ -6,8 +6,8 @@ from typing import Any
 from gymnasium.spaces import Box, Space
 
 from qswm_hybrid.data import spaces
-from qswm_hybrid.data.tables.columns import Columns, listed
-from qswm_hybrid.data.tables.time.timeline import spelled
+from qswm_hybrid.data.tables.templates import Columns, listed
+from qswm_hybrid.data.tables.time.calendars import spelled
 
 _LISTED = 20  # columns of one role
 _LABELS = 6

@@ -19,16 +19,14 @@ from qswm_hybrid.data.arrays import (
     packed,
     require_lengths,
 )
-from qswm_hybrid.data.masks import has_mask, mask_of, unmasked
 from qswm_hybrid.data.packing import Values, nested, typed
-from qswm_hybrid.data.space_json import space_to_json
-from qswm_hybrid.data.spaces import Composite, packed_names
+from qswm_hybrid.data.spaces import Composite, packed_names, space_to_json
 from qswm_hybrid.data.spaces import parts as parts_of
 from qswm_hybrid.data.splits import first_part
 from qswm_hybrid.data.summary import summary
-from qswm_hybrid.data.tables.columns import Columns
-from qswm_hybrid.data.tables.time.timeline import Timeline
-from qswm_hybrid.data.tensors import as_tensor
+from qswm_hybrid.data.tables.templates import Columns
+from qswm_hybrid.data.tables.time.calendars import Timeline
+from qswm_hybrid.data.tensors import as_tensor, has_mask, mask_of, unmasked
 from qswm_hybrid.data.true_states import TrueStates
 from qswm_hybrid.quantum.processes import Process
 from qswm_hybrid.support.errors import QSWMError

@@ -1,12 +1,13 @@
 """Cutting trajectories into histories and their futures, one batch at a time."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import Dataset
 
 from qswm_hybrid.data.trajectories import Trajectories
 from qswm_hybrid.support.errors import QSWMError
@@ -242,3 +243,92 @@ class Windows:
             size = max(1, steps // (int(self.futures[chosen[0]]) + self.history))
             yield chosen[:size]
             chosen = chosen[size:]
+
+
+class Stretches(Windows):
+    """Windows for a recurrent model, which observes their targets up to a random step, and from
+    there imagines.
+
+    One pass thus teaches filtering and forecasting. In a quarter of the stretches, random elements
+    before that step are hidden too, which teaches gaps. A stretch is as long as `horizon` allows,
+    so an episode no longer than that is one.
+    """
+
+    def __init__(self, data: Trajectories, history: int, horizon: int) -> None:
+        super().__init__(data, history, horizon)
+        whole = (data.lengths - history).clamp(max=horizon)
+        self._keep(self.futures == whole[self.episodes])
+
+    def __getitem__(self, indices: Tensor | slice) -> Batch:
+        """The same stretches are always hidden alike, so that validation losses can be compared."""
+        return self._hidden(super().__getitem__(indices), torch.Generator().manual_seed(0))
+
+    def drawn(self, indices: Tensor, generator: torch.Generator | None = None) -> Batch:
+        return self._hidden(super().__getitem__(indices), generator)
+
+    def paced(self, batch: Batch, done: float) -> Batch:
+        """Stretches grow over the first half of a training.
+
+        On long ones a new model would learn only to forget.
+        """
+        return batch.cropped(2 + int(self.horizon * (2 * done) ** 2))
+
+    def _hidden(self, batch: Batch, generator: torch.Generator | None) -> Batch:
+        rows, steps = batch.mask.shape
+        cut, thinning = torch.rand(2, rows, 1, 1, generator=generator)
+        # a third are imagined from their start, and a third seen to their end
+        cut = (3 * cut - 1).clamp(0, 1)
+        before = torch.arange(1, steps + 1)[:, None] <= cut * batch.mask.sum(1)[:, None, None]
+        chance = (4 * thinning - 3).clamp(min=0) / 2
+        kept = (
+            torch.rand(rows, steps, batch.targets.shape[2:].numel(), generator=generator) >= chance
+        )
+        return batch._replace(shown=before & kept)
+
+
+class WindowDataset(Dataset[dict[str, Tensor]]):
+    """Each window as a dict of the fields of a `Batch` that apply, all of one length so that they
+    collate.
+
+    Values are cut from the data when they are asked for, in its own dtype. `QSWM.dataset` makes
+    one.
+
+    >>> from torch.utils.data import DataLoader
+    >>> from qswm_hybrid import QSWM, load_data
+    >>> model = QSWM("complex", history=2)
+    >>> windows = model.dataset(load_data("eca:cells=8,episodes=4"))
+    >>> batch = next(iter(DataLoader(windows, batch_size=5)))
+    >>> batch["history"].shape, model.loss(batch).shape
+    (torch.Size([5, 2, 8]), torch.Size([]))
+    """
+
+    def __init__(self, windows: Windows) -> None:
+        self.windows = windows
+        self._horizon = int(windows.futures.max())
+
+    def __len__(self) -> int:
+        return len(self.windows)
+
+    def __getitem__(self, index: int) -> dict[str, Tensor]:
+        return self.__getitems__([index])[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[dict[str, Tensor]]:
+        """A `DataLoader` asks for a whole batch, which is cut at once."""
+        batch = self.windows.drawn(torch.as_tensor(indices))
+        fields = {name: values for name, values in batch._asdict().items() if values is not None}
+        length = batch.mask.shape[1]
+        steps = torch.arange(self._horizon).clamp(max=length - 1)
+        fields |= {name: fields[name][:, steps] for name in FUTURE if name in fields}
+        fields["mask"] = torch.nn.functional.pad(batch.mask, (0, self._horizon - length))
+        return [dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True)]
+
+    @staticmethod
+    def as_batch(fields: Mapping[str, Tensor]) -> Batch:
+        """Items that have been collated, as a model takes them."""
+        needed = set(Batch._fields) - Batch._field_defaults.keys()
+        if not needed <= fields.keys() <= set(Batch._fields) or fields["mask"].ndim != 2:
+            raise QSWMError(
+                "A dict must be a batch of items from model.dataset(data), as a DataLoader with "
+                "a batch_size gives it."
+            )
+        return Batch(**fields)

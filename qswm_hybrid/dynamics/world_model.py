@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from qswm_hybrid.data import Batch, Trajectories, Windows
 from qswm_hybrid.data.sites import to_sites
-from qswm_hybrid.data.stretches import Stretches
+from qswm_hybrid.data.windows import Stretches
 from qswm_hybrid.dynamics.belief import Belief, Origin
 from qswm_hybrid.dynamics.consistency import compares, inconsistency, landmarks
 from qswm_hybrid.dynamics.encoders import Mode

@@ -12,13 +12,13 @@ ENVS: dict[str, tuple[str, dict[str, Any]]] = {
     "Ising-v0": ("physics.spins:SpinsEnv", {"kind": "ising"}),
     "Heisenberg-v0": ("physics.spins:SpinsEnv", {"kind": "heisenberg"}),
     "Circuit-v0": ("physics.spins:SpinsEnv", {"kind": "circuit", "sites": 3}),
-    "KeyDoor-v0": ("symbolic.key_door:make", {}),
-    "Machine-v0": ("symbolic.machine:make", {}),
-    "TicTacToe-v0": ("symbolic.tic_tac_toe:make", {}),
-    "Registers-v0": ("symbolic.registers:make", {}),
+    "KeyDoor-v0": ("symbolic.games:make_key_door", {}),
+    "Machine-v0": ("symbolic.games:make_machine", {}),
+    "TicTacToe-v0": ("symbolic.games:make_tic_tac_toe", {}),
+    "Registers-v0": ("symbolic.games:make_registers", {}),
     "Particles-v0": ("physics.particles:make", {}),
-    "Qubit-v0": ("physics.qubit:make", {}),
-    "Bell-v0": ("physics.bell:make", {}),
+    "Qubit-v0": ("physics.measured:make_qubit", {}),
+    "Bell-v0": ("physics.measured:make_bell", {}),
 }
 
 for _name, (_location, _arguments) in ENVS.items():

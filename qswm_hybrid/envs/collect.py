@@ -15,10 +15,9 @@ from qswm_hybrid.data.packing import to_numpy
 from qswm_hybrid.data.spaces import shape_of
 from qswm_hybrid.data.trajectories import Trajectories
 from qswm_hybrid.envs.gym.base import World, WorldEnv
-from qswm_hybrid.envs.gym.episodes import Episode, run, spaces_of
+from qswm_hybrid.envs.gym.episodes import Episode, random_actions, run, spaces_of
 from qswm_hybrid.envs.gym.names import keys_of, make_env, name_of, parse_name
 from qswm_hybrid.envs.gym.rules import time_limit, world_of
-from qswm_hybrid.envs.gym.streams import random_actions
 from qswm_hybrid.support.errors import QSWMError, unknown
 from qswm_hybrid.support.memory import require_memory
 from qswm_hybrid.support.settings import checked

@@ -12,8 +12,7 @@ from gymnasium.vector.utils import batch_space
 
 from qswm_hybrid.data import Trajectories
 from qswm_hybrid.envs.gym.copies import copy_env
-from qswm_hybrid.envs.gym.episodes import Episode, run, spaces_of
-from qswm_hybrid.envs.gym.streams import derived_seed, random_actions
+from qswm_hybrid.envs.gym.episodes import Episode, derived_seed, random_actions, run, spaces_of
 from qswm_hybrid.envs.world import World
 from qswm_hybrid.evaluation.forecaster import Forecaster
 from qswm_hybrid.evaluation.probes import least_squares_probe

@@ -11,8 +11,7 @@ from torch import Tensor
 from qswm_hybrid.circuits import SIMULATORS
 from qswm_hybrid.data import Columns, Counts, Records, Trajectories, Windows
 from qswm_hybrid.data.profile import Profile
-from qswm_hybrid.data.space_json import space_to_json
-from qswm_hybrid.data.spaces import covering, has_reals, supported
+from qswm_hybrid.data.spaces import covering, has_reals, space_to_json, supported
 from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.evaluation import score
 from qswm_hybrid.evaluation.forecaster import Forecaster

@@ -9,7 +9,7 @@ from qswm_hybrid.backends.base import Backend
 from qswm_hybrid.circuits import SIMULATORS
 from qswm_hybrid.data import Columns
 from qswm_hybrid.data.profile import Profile
-from qswm_hybrid.data.space_json import space_from_json
+from qswm_hybrid.data.spaces import space_from_json
 from qswm_hybrid.model.architecture import Architecture
 from qswm_hybrid.model.devices import FittedGateSet, FittedSystem
 from qswm_hybrid.model.fitted import Fitted

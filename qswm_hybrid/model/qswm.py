@@ -18,8 +18,8 @@ from torch import Tensor, nn
 from qswm_hybrid.backends.base import Backend, HasDensityMatrix, Simulated, Truncates, conditions_of
 from qswm_hybrid.circuits.simulators.workload import Workload
 from qswm_hybrid.data import Batch, Counts, Data, Records, Trajectories
-from qswm_hybrid.data.dataset import WindowDataset
 from qswm_hybrid.data.profile import Profile
+from qswm_hybrid.data.windows import WindowDataset
 from qswm_hybrid.dynamics.belief import Belief
 from qswm_hybrid.dynamics.encoders import Mode
 from qswm_hybrid.dynamics.filtering import HasLikelihood

@@ -12,9 +12,8 @@ from qswm_hybrid.data import Columns, Trajectories
 from qswm_hybrid.data.spaces import parts
 from qswm_hybrid.dynamics.belief import Belief
 from qswm_hybrid.envs.gym.copies import UncopyableError, copy_env, remembers
-from qswm_hybrid.envs.gym.episodes import Episode, run, spaces_of
+from qswm_hybrid.envs.gym.episodes import Episode, derived_seed, random_actions, run, spaces_of
 from qswm_hybrid.envs.gym.rules import time_limit
-from qswm_hybrid.envs.gym.streams import derived_seed, random_actions
 from qswm_hybrid.envs.world import make_env, state_of
 from qswm_hybrid.model import QSWM
 from qswm_hybrid.planning.inputs import require_no_known

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qswm_hybrid.envs.gym.streams import derived_seed
+from qswm_hybrid.envs.gym.episodes import derived_seed
 from qswm_hybrid.envs.world import world_of
 from qswm_hybrid.planning.search import Search, SearchSettings
 from qswm_hybrid.support.errors import QSWMError

@@ -13,7 +13,7 @@ from qswm_hybrid.envs.gym.names import keys_of
 from qswm_hybrid.envs.life import life
 from qswm_hybrid.envs.physics import series, spins
 from qswm_hybrid.envs.physics.ball import ball
-from qswm_hybrid.envs.physics.oscillator import oscillator
+from qswm_hybrid.envs.physics.series import oscillator
 from qswm_hybrid.envs.ramsey import ramsey
 from qswm_hybrid.envs.symbolic import memory, processes
 from qswm_hybrid.envs.transmon import transmon

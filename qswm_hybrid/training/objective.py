@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from qswm_hybrid.data import Batch, Trajectories, Windows
-from qswm_hybrid.data.stretches import Stretches
+from qswm_hybrid.data.windows import Stretches
 from qswm_hybrid.dynamics.belief import Belief
 from qswm_hybrid.dynamics.loop import Loop
 from qswm_hybrid.dynamics.register import on_a_register

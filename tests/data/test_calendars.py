@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from qswm_hybrid import load_data
-from qswm_hybrid.data.tables.columns import Columns
+from qswm_hybrid.data.tables.templates import Columns
 from qswm_hybrid.data.tables.time.calendars import Calendar
 
 

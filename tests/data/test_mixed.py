@@ -12,7 +12,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Tuple
 
 from qswm_hybrid import QSWM, QSWMError, Trajectories, compare, load_data
 from qswm_hybrid.data.packing import pack, unpack
-from qswm_hybrid.data.space_json import space_from_json, space_to_json
+from qswm_hybrid.data.spaces import space_from_json, space_to_json
 from qswm_hybrid.envs.collect import collect
 from qswm_hybrid.evaluation import Constant, LastValue, score
 from qswm_hybrid.model.forecast_request import forecast_request

@@ -5,7 +5,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Te
 
 from qswm_hybrid import QSWMError, Trajectories
 from qswm_hybrid.data import Windows
-from qswm_hybrid.data.space_json import space_from_json, space_to_json
+from qswm_hybrid.data.spaces import space_from_json, space_to_json
 
 
 def counting(lengths):

@@ -7,7 +7,7 @@ from gymnasium.spaces import Box, Discrete
 from qswm_hybrid import QSWMError, load_data
 from qswm_hybrid.benchmark.running.specs import with_values
 from qswm_hybrid.envs.collect import collect
-from qswm_hybrid.envs.symbolic.registers import Registers
+from qswm_hybrid.envs.symbolic.games import Registers
 from qswm_hybrid.envs.world import make_env
 from qswm_hybrid.tasks.builtin import keys_of_task
 

@@ -4,9 +4,8 @@ import qutip
 from qutip import basis, qeye, sigmax, sigmay, sigmaz, tensor
 from scipy.integrate import solve_ivp
 
-from qswm_hybrid.envs.physics.bell import Bell
+from qswm_hybrid.envs.physics.measured import Bell, Qubit
 from qswm_hybrid.envs.physics.particles import Particles
-from qswm_hybrid.envs.physics.qubit import Qubit
 
 PAULIS = {"I": qeye(2), "X": sigmax(), "Y": sigmay(), "Z": sigmaz()}
 

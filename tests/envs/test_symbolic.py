@@ -5,10 +5,17 @@ import pytest
 from scipy.sparse.csgraph import connected_components
 
 from qswm_hybrid.envs.collect import collect
-from qswm_hybrid.envs.symbolic.key_door import DOOR, FLOOR, GOAL, KEY, WALL, KeyDoor
-from qswm_hybrid.envs.symbolic.machine import Machine
-from qswm_hybrid.envs.symbolic.registers import Registers
-from qswm_hybrid.envs.symbolic.tic_tac_toe import TicTacToe
+from qswm_hybrid.envs.symbolic.games import (
+    DOOR,
+    FLOOR,
+    GOAL,
+    KEY,
+    WALL,
+    KeyDoor,
+    Machine,
+    Registers,
+    TicTacToe,
+)
 
 UP, RIGHT, DOWN, LEFT = range(4)
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from qswm_hybrid import QSWM, QSWMError, load_data
-from qswm_hybrid.envs.physics.qubit import Qubit
+from qswm_hybrid.envs.physics.measured import Qubit
 from qswm_hybrid.planning import ModelEnv, Planner, play
 
 pytestmark = pytest.mark.slow

@@ -25,7 +25,7 @@ from qswm_hybrid.benchmark.tasks.overlap import coinciding
 from qswm_hybrid.benchmark.tasks.scoring import ForecastScoring
 from qswm_hybrid.benchmark.tasks.search import best_fit, warm_up
 from qswm_hybrid.data import Trajectories
-from qswm_hybrid.data.seasons import find_season
+from qswm_hybrid.data.profile import find_season
 from qswm_hybrid.data.spaces import has_reals
 from qswm_hybrid.evaluation import Constant, LastSeason, LastValue
 from qswm_hybrid.evaluation.forecaster import Forecaster

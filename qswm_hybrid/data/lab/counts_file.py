@@ -7,8 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from qswm_hybrid.data.lab.circuit_text import shortened
-from qswm_hybrid.data.lab.circuits import Circuits
+from qswm_hybrid.data.lab.circuits import Circuits, shortened
 from qswm_hybrid.data.lab.counts import MAX_COUNT, MAX_QUBITS, Counts, outcomes_of
 from qswm_hybrid.support.errors import QSWMError, located
 

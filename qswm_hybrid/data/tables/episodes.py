@@ -8,7 +8,7 @@ import pandas as pd
 
 from qswm_hybrid.data.tables.files.grid import Table, selector
 from qswm_hybrid.data.tables.time.calendars import MAX_GAP, Calendar, elapsed, waits_between
-from qswm_hybrid.data.tables.time.clocks import DAY, ZONES
+from qswm_hybrid.data.tables.time.days import DAY, ZONES
 from qswm_hybrid.support.errors import QSWMError
 
 MAX_FILLING = 10  # steps for each row, once absent rows are filled in

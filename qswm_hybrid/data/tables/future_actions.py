@@ -11,9 +11,8 @@ from qswm_hybrid.data.tables.files.grid import Table
 from qswm_hybrid.data.tables.reading import order_of, read_role
 from qswm_hybrid.data.tables.roles import Roles, assign_roles
 from qswm_hybrid.data.tables.templates import TableOptions, Template
-from qswm_hybrid.data.tables.time.calendars import Calendar
+from qswm_hybrid.data.tables.time.calendars import Calendar, spelled
 from qswm_hybrid.data.tables.time.steps import require_spacing
-from qswm_hybrid.data.tables.time.timeline import spelled
 from qswm_hybrid.data.tables.values import decimal_marks, is_missing, refuse
 from qswm_hybrid.data.trajectories import Trajectories
 from qswm_hybrid.support.errors import QSWMError

@@ -10,7 +10,6 @@ from gymnasium.spaces import Box, MultiBinary, Space
 
 from qswm_hybrid.data import spaces
 from qswm_hybrid.data.packing import nested
-from qswm_hybrid.data.tables.columns import Columns, listed
 from qswm_hybrid.data.tables.elements import CellReader, Elements
 from qswm_hybrid.data.tables.episodes import (
     Layout,
@@ -20,12 +19,11 @@ from qswm_hybrid.data.tables.episodes import (
     lay_out,
     pairs,
 )
+from qswm_hybrid.data.tables.files.assembly import without_headers, without_sums
 from qswm_hybrid.data.tables.files.grid import Table, is_empty, selector
-from qswm_hybrid.data.tables.files.stray_rows import without_headers, without_sums
 from qswm_hybrid.data.tables.roles import Roles, assign_roles
-from qswm_hybrid.data.tables.templates import TableOptions, Template, as_wide_as
-from qswm_hybrid.data.tables.time.calendars import MAX_GAP
-from qswm_hybrid.data.tables.time.timeline import Timeline
+from qswm_hybrid.data.tables.templates import Columns, TableOptions, Template, as_wide_as, listed
+from qswm_hybrid.data.tables.time.calendars import MAX_GAP, Timeline
 from qswm_hybrid.data.tables.values import decimal_marks, to_readings
 from qswm_hybrid.data.trajectories import Trajectories
 from qswm_hybrid.support.errors import QSWMError

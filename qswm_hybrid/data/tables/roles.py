@@ -7,12 +7,9 @@ import numpy as np
 import pandas as pd
 
 from qswm_hybrid.data.tables import series as splitting
-from qswm_hybrid.data.tables.columns import Columns, Names, listed
 from qswm_hybrid.data.tables.episodes import past_midnight
 from qswm_hybrid.data.tables.files.grid import HEAD_ROWS, Table, fold, is_empty
-from qswm_hybrid.data.tables.templates import ROLES, TableOptions, Template
-from qswm_hybrid.data.tables.time.counters import counts_rows, may_count_rows
-from qswm_hybrid.data.tables.time.date_parts import direction_of
+from qswm_hybrid.data.tables.templates import ROLES, Columns, Names, TableOptions, Template, listed
 from qswm_hybrid.data.tables.time.dates import clock_period, holds_clock_times, holds_dates
 from qswm_hybrid.data.tables.time.search import (
     find_time,
@@ -20,7 +17,13 @@ from qswm_hybrid.data.tables.time.search import (
     refuse_unread_time,
     sounds_like_time,
 )
-from qswm_hybrid.data.tables.time.times import Times, read_time
+from qswm_hybrid.data.tables.time.times import (
+    Times,
+    counts_rows,
+    direction_of,
+    may_count_rows,
+    read_time,
+)
 from qswm_hybrid.data.tables.values import holds_text, numbers_in, refuse_slips
 from qswm_hybrid.support.errors import QSWMError
 

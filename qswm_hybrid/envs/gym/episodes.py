@@ -1,4 +1,4 @@
-"""The one loop that steps Gymnasium envs."""
+"""The one loop that steps Gymnasium envs, and random actions from streams that no env shares."""
 
 import copy
 from collections.abc import Callable, Iterable, Sequence
@@ -6,11 +6,30 @@ from typing import Any, Self
 
 import gymnasium
 import numpy as np
+from gymnasium.spaces import Space
 
 from qswm_hybrid.data.packing import from_numpy, to_numpy
 from qswm_hybrid.data.spaces import shape_of, supported
 from qswm_hybrid.envs.gym.base import as_action
 from qswm_hybrid.envs.gym.copies import copy_env
+
+
+def derived_seed(seed: int, purpose: str) -> int:
+    """The seed of a stream for `purpose`, independent of the one that `env.reset(seed=seed)`
+    starts.
+    """
+    return int(
+        np.random.SeedSequence(seed, spawn_key=tuple(purpose.encode())).generate_state(
+            1, np.uint64
+        )[0]
+    )
+
+
+def random_actions(space: Space, seed: int) -> Callable[[], Any]:
+    """A function that draws from `space`, whose own generator is left alone."""
+    space = copy.deepcopy(space)
+    space.seed(seed)
+    return space.sample
 
 
 def spaces_of(env: gymnasium.Env) -> dict[str, Any]:

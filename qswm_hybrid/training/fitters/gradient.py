@@ -14,7 +14,7 @@ from torch import Tensor
 
 from qswm_hybrid.data import Batch, Windows
 from qswm_hybrid.data.images import is_image
-from qswm_hybrid.data.stretches import Stretches
+from qswm_hybrid.data.windows import Stretches
 from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.kernels import reference
 from qswm_hybrid.kernels.trace.vetting import traceable

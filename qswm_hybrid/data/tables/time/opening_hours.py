@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from qswm_hybrid.data.tables.time.clocks import (
+from qswm_hybrid.data.tables.time.days import (
     DAY,
     DAY_NAMES,
     MAX_HOLIDAY,

@@ -8,16 +8,18 @@ import numpy as np
 import pandas as pd
 
 from qswm_hybrid.data.tables.files.grid import TEXT, TIME_LABEL, fold
-from qswm_hybrid.data.tables.time.clocks import unix_ticks
-from qswm_hybrid.data.tables.time.counters import counts_rows, may_count_rows, ranks_in
-from qswm_hybrid.data.tables.time.date_parts import (
+from qswm_hybrid.data.tables.time.dates import holds_clock_times, holds_dates, to_months
+from qswm_hybrid.data.tables.time.days import unix_ticks
+from qswm_hybrid.data.tables.time.times import (
     PARTS,
     WITHIN_DAY,
+    counts_rows,
     day_number,
     is_military,
+    may_count_rows,
     parts_among,
+    ranks_in,
 )
-from qswm_hybrid.data.tables.time.dates import holds_clock_times, holds_dates, to_months
 from qswm_hybrid.data.tables.values import is_missing, matches, numbers_in, refuse, sample_of
 from qswm_hybrid.support.errors import QSWMError
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from qswm_hybrid.data.tables.columns import Columns
+from qswm_hybrid.data.tables.templates import Columns
 from qswm_hybrid.data.tables.time.calendars import Calendar, waits_between
-from qswm_hybrid.data.tables.time.clocks import DAY, local_days
+from qswm_hybrid.data.tables.time.days import DAY, local_days
 from qswm_hybrid.data.trajectories import Trajectories
 from qswm_hybrid.support.errors import QSWMError
 
