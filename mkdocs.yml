@@ -34,7 +34,10 @@ nav:
       - counts.md
       - records.md
       - driven.md
-  - results.md
+  - Results:
+      - accuracy.md
+      - physics.md
+      - speed.md
   - Reference:
       - reference/models.md
       - reference/data.md

@@ -3,7 +3,7 @@
     OMP_NUM_THREADS=1 python benchmarks/panel.py [--data FOLDER] [--members NAME...]
         [--models NAME...] [--seeds 0 1] [--draws 100 101] [--tune]
 
-The folder has `systems/` and `series/`, as docs/results.md describes. Each line is one fit. It has
+The folder has `systems/` and `series/`, as docs/accuracy.md describes. Each line is one fit. It has
 the RMSE in the member's own units, that error over the ridge's and over the noise, the share of
 test values in the 95% intervals at 1, 10 and 50 steps, and the CPU seconds.
 
