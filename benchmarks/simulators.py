@@ -134,11 +134,7 @@ def features(backend: Circuit, evidence: Tensor, action: Tensor, whole: bool) ->
     def step(evidence: Tensor, action: Tensor) -> Tensor:
         return backend.readout(backend.step(backend.observe(start, evidence), action))
 
-    return (
-        kernels.apply(step, evidence, action, memo=kernels.Memo(backend, "step", start))
-        if whole
-        else step(evidence, action)
-    )
+    return kernels.apply(step, evidence, action) if whole else step(evidence, action)
 
 
 def training(backend: Circuit, evidence: Tensor, action: Tensor, whole: bool) -> Work:

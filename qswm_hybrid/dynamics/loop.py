@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from qswm_hybrid.dynamics.belief import Belief
 from qswm_hybrid.dynamics.parts import Parts
-from qswm_hybrid.kernels import Memo, scan
+from qswm_hybrid.kernels import scan
 from qswm_hybrid.kernels.trace.vetting import traceable
 
 Kept = Literal["features", "outputs", "carried"]
@@ -217,8 +217,7 @@ class Loop:
         # A latent step never reads `recent`, which would only widen what the kernels carry.
         recent = belief.recent[:, :0] if latent else belief.recent
         start = [belief.state if flat is None else flat, recent, belief.levels]
-        memo = Memo(model, (step.__name__, self.keep, belief.lattice), belief.state)
-        (held, recent, levels), kept = scan(body, start, inputs, compiled=compiled, memo=memo)
+        (held, recent, levels), kept = scan(body, start, inputs, compiled=compiled)
         recent = belief.recent if latent else recent
         end = replace(belief, state=unpacked(held), recent=recent, levels=levels)
         return Run(end, dict(zip(self.keep, kept, strict=True)), views)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from qswm_hybrid.backends.base import Backend
-from qswm_hybrid.kernels import Memo, scan
+from qswm_hybrid.kernels import scan
 from qswm_hybrid.support.errors import QSWMError
 
 SETTLING = 80  # steps, after which the state is at rest whatever it was
@@ -61,7 +61,7 @@ def driven(backend: Backend, state: Any, controls: Tensor) -> tuple[Any, Tensor]
         stepped = controlled(backend, backend.unflatten_state(state, carry[0]), now[0])
         return [backend.flatten_state(stepped)], [backend.readout(stepped)]
 
-    (flat,), (readouts,) = scan(step, [flat], [controls], memo=Memo(backend, "driven", state))
+    (flat,), (readouts,) = scan(step, [flat], [controls])
     return backend.unflatten_state(state, flat), readouts
 
 

@@ -16,7 +16,7 @@ from qswm_hybrid.dynamics.encoders import Mode
 from qswm_hybrid.dynamics.loop import Kept, Loop, Watch
 from qswm_hybrid.dynamics.parts import Parts
 from qswm_hybrid.dynamics.rollout import Rollout
-from qswm_hybrid.kernels import Memo, scan
+from qswm_hybrid.kernels import scan
 from qswm_hybrid.kernels.trace.vetting import traceable
 from qswm_hybrid.networks.codecs import NEVER_SEEN
 from qswm_hybrid.support.errors import QSWMError
@@ -120,7 +120,7 @@ class WorldModel(Parts):
         def turn(carry: Sequence[Any], given: Sequence[Any]) -> tuple[list[Any], list[Tensor]]:
             return [baseline.push(carry[0], given[0])], [baseline.departure(carry[0], given[0])]
 
-        (levels,), (departures,) = scan(turn, [levels], [seen], memo=Memo(self, "departures"))
+        (levels,), (departures,) = scan(turn, [levels], [seen])
         return levels, departures
 
     def carried(self, history: Tensor, past_actions: Tensor) -> Tensor:
@@ -396,8 +396,7 @@ class WorldModel(Parts):
             state = self.state(replace(belief, state=prior, recent=given[0]))
             return [backend.flatten_state(state)], [self.features(state)]
 
-        memo = Memo(self, ("read", belief.lattice), belief.state)
-        (flat,), (features,) = scan(turn, [flat], [belief.recent[:, None]], memo=memo)
+        (flat,), (features,) = scan(turn, [flat], [belief.recent[:, None]])
         return backend.unflatten_state(belief.state, flat), features.squeeze(1)
 
 

@@ -6,7 +6,6 @@ tensors it runs in plain torch, which is the reference. `scan` runs it once on s
 list of stages, and hands that list to the kernels.
 """
 
-from qswm_hybrid.kernels.trace.memo import Memo
 from qswm_hybrid.kernels.trace.scan import apply, reference, scan
 from qswm_hybrid.kernels.trace.stages import (
     Table,
@@ -19,7 +18,6 @@ from qswm_hybrid.kernels.trace.stages import (
 )
 
 __all__ = [
-    "Memo",
     "Table",
     "apply",
     "linear",

@@ -4,7 +4,7 @@ The gates act on state vectors, to give each row its Kraus operators. A register
 of rho, so rollouts compile.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import NamedTuple
 
@@ -20,7 +20,6 @@ from qswm_hybrid.circuits.program.noise import Noise
 from qswm_hybrid.circuits.program.register import lift, probabilities
 from qswm_hybrid.circuits.program.step import StepCircuit
 from qswm_hybrid.kernels import apply, linear, outer
-from qswm_hybrid.kernels.trace.memo import Outlined
 from qswm_hybrid.kernels.trace.sandwich import Sandwich
 from qswm_hybrid.kernels.trace.stages import Constant
 from qswm_hybrid.kernels.trace.unitary import Unitary
@@ -36,7 +35,7 @@ _DIAGONAL = {"rz", "rzz"}
 _DENSE_WIRES = 3
 
 
-class Kraus(OnRows, Outlined):
+class Kraus(OnRows):
     """`circuit` at its weights. Of the noise, only the readout error counts."""
 
     def __init__(self, circuit: BoundCircuit, use: Use) -> None:
@@ -50,11 +49,6 @@ class Kraus(OnRows, Outlined):
             torch.from_numpy(each).to(weights) for each in _constants(self._dim, use.noise)
         )
         self._interleaving, self._diagonal, self._reading = constants
-
-    def contents(self) -> tuple[Hashable, tuple[Tensor, ...]]:
-        circuit, use = self._circuit, self._use
-        form = circuit.layout, use.noise, use.sample, use.choices is None
-        return form, (circuit.preparation, circuit.step, self._shared)
 
     def prepare(self, evidence: Tensor) -> Tensor:
         return apply(self._prepare, evidence)

@@ -3,7 +3,6 @@
 A register is rows of Pauli expectations.
 """
 
-from collections.abc import Hashable
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from typing import cast
@@ -25,7 +24,6 @@ from qswm_hybrid.circuits.program.step import StepCircuit
 from qswm_hybrid.circuits.user.affine import Affine
 from qswm_hybrid.circuits.user.lowering import GateList, read
 from qswm_hybrid.kernels import Table, apply, normalise, products
-from qswm_hybrid.kernels.trace.memo import Outlined
 
 _ALL_LETTERS, _DIAGONAL_LETTERS, _BITS = (0, 1, 2, 3), (0, 3), (0, 1)
 
@@ -122,7 +120,7 @@ class Plan:
 plan_of = lru_cache(maxsize=32)(Plan)
 
 
-class Mixed(OnRows, Outlined):
+class Mixed(OnRows):
     """A `Plan` at the weights of `circuit`."""
 
     def __init__(self, circuit: BoundCircuit, use: Use) -> None:
@@ -134,8 +132,6 @@ class Mixed(OnRows, Outlined):
             self._act, tensors = stepping.bind(weights, use.often)
         else:
             self._act, tensors = stepping.bind_choices(weights, use.choices, use.often)
-        self._form = plan, use.sample, use.often, use.choices is None
-        self._tensors = circuit.preparation, *tensors
         self._closing = plan.closing
         self._no_weights = weights.new_empty(0)
         self._readers: dict[Basis | None, Action] = {
@@ -146,9 +142,6 @@ class Mixed(OnRows, Outlined):
             (len(plan.held),), 1 - lift(weights.dtype) * 2**circuit.layout.step.qubits
         )
         self._fading[0] = 1  # the trace
-
-    def contents(self) -> tuple[Hashable, tuple[Tensor, ...]]:
-        return self._form, self._tensors
 
     def step(self, register: Tensor, angles: Tensor) -> Tensor:
         return self._act(register, angles) * self._fading

@@ -3,8 +3,6 @@
 All of it can be traced, so a rollout compiles whole.
 """
 
-from collections.abc import Hashable
-
 from torch import Tensor
 
 from qswm_hybrid import kernels
@@ -12,10 +10,9 @@ from qswm_hybrid.circuits.engines.base import BoundCircuit, OnRows, Use
 from qswm_hybrid.circuits.engines.fused import fuse
 from qswm_hybrid.circuits.program.basis import Basis
 from qswm_hybrid.circuits.program.register import as_density, as_vectors, squares
-from qswm_hybrid.kernels.trace.memo import Outlined
 
 
-class Pure(OnRows, Outlined):
+class Pure(OnRows):
     """The register is a row for each state: its real parts, and then its imaginary parts.
 
     Args:
@@ -27,10 +24,6 @@ class Pure(OnRows, Outlined):
         self._circuit = circuit
         self._gates = fuse(circuit.layout.step)
         self._use = use
-
-    def contents(self) -> tuple[Hashable, tuple[Tensor, ...]]:
-        circuit, use = self._circuit, self._use
-        return (circuit.layout, use.noise, use.sample), (circuit.preparation, circuit.step)
 
     def prepare(self, evidence: Tensor) -> Tensor:
         return self._circuit.layout.preparation.rows(self._circuit.preparation, evidence)

@@ -1,7 +1,7 @@
 """Engines that are built on others: one that mitigates errors, and one that imitates shots."""
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,9 @@ from qswm_hybrid.circuits.engines.base import Engine, OnRows
 from qswm_hybrid.circuits.program.basis import Basis
 from qswm_hybrid.circuits.program.noise import on_each_bit
 from qswm_hybrid.kernels import linear, unit_circle
-from qswm_hybrid.kernels.trace.memo import Outlined
 
 
-class Mitigated(Outlined):
+class Mitigated:
     """Engines that carry the same states under more and more noise. A register holds one of each.
 
     Args:
@@ -29,9 +28,6 @@ class Mitigated(Outlined):
         self._engines = tuple(engines)
         self._weights = tuple(weights)
         self._inverses = inverses
-
-    def contents(self) -> tuple[Hashable, Any]:
-        return (self._weights, np.array(self._inverses).tobytes()), self._engines
 
     def prepare(self, evidence: Tensor) -> tuple[Any, ...]:
         return tuple(engine.prepare(evidence) for engine in self._engines)
@@ -65,7 +61,7 @@ class Mitigated(Outlined):
         return tuple(engine.unflatten(own) for engine, own in self._each(parts))
 
 
-class Dithered(OnRows, Outlined):
+class Dithered(OnRows):
     """An exact engine on rows, whose probabilities err as much as those from so many `shots`.
 
     Real shots can't be drawn within a compiled rollout. Here each outcome has a phase in the
@@ -79,9 +75,6 @@ class Dithered(OnRows, Outlined):
         self._outcomes = outcomes
         self._shots = shots
         self._seed = seed
-
-    def contents(self) -> tuple[Hashable, Any]:
-        return (self._outcomes, self._shots), (self._engine,)
 
     def _apart(self, register: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         count = self._outcomes

@@ -1,16 +1,14 @@
 """A step, taken once for each time: by the kernels where they can, and else by a loop in torch."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from qswm_hybrid.kernels.trace.derivation import Observer
-from qswm_hybrid.kernels.trace.memo import Memo, outline, traces_of
 from qswm_hybrid.kernels.trace.program import Step
 from qswm_hybrid.kernels.trace.stages import UntraceableError
 from qswm_hybrid.kernels.trace.tracing import Columns, Recorder, Traced
@@ -37,7 +35,6 @@ def scan(
     inputs: Sequence[Tensor | None],
     *,
     compiled: bool = True,
-    memo: Memo | None = None,
 ) -> tuple[Sequence[Any], Sequence[Tensor]]:
     """Take `body` along the time axis of `inputs`, and give the last carry and each output as
     (batch, time, ...).
@@ -50,7 +47,6 @@ def scan(
             step or more.
         compiled: whether the kernels may be tried. They take real tensors of one precision on the
             CPU.
-        memo: what else `body` depends on. Without it, every call traces `body` anew.
 
     >>> def step(carry, inputs):
     ...     total = carry[0] + inputs[0]
@@ -61,7 +57,7 @@ def scan(
     given = [each for each in inputs if each is not None]
     if compiled and suits_the_kernels([*carry, *given]):
         with suppress(UntraceableError):
-            return _compiled(body, carry, inputs, axes=3, memo=memo)
+            return _compiled(body, carry, inputs, axes=3)
     steps = given[0].shape[1]
     outputs = []
     for now in zip(
@@ -72,14 +68,14 @@ def scan(
     return carry, [torch.stack(each, 1) for each in zip(*outputs, strict=True)]
 
 
-def apply(function: Callable[..., Tensor], *rows: Tensor, memo: Memo | None = None) -> Tensor:
+def apply(function: Callable[..., Tensor], *rows: Tensor) -> Tensor:
     """`function(*rows)` as one compiled step.
 
-    Within a step that is being traced, it becomes part of that. `memo` is as in `scan`.
+    Within a step that is being traced, it becomes part of that.
     """
     if suits_the_kernels(rows):
         with suppress(UntraceableError):
-            return _compiled(lambda _, now: ((), [function(*now)]), (), rows, 2, memo)[1][0]
+            return _compiled(lambda _, now: ((), [function(*now)]), (), rows, axes=2)[1][0]
     return function(*rows)
 
 
@@ -97,29 +93,8 @@ def suits_the_kernels(tensors: Sequence[Any]) -> bool:
     return usable and _compiling.get() and not transformed and not torch.compiler.is_compiling()
 
 
-class _Call(NamedTuple):
-    """What a trace must know of a call's tensors.
-
-    Attributes:
-        held: the width of each part of the carry.
-        widths: the width of each input, or None for one that isn't given.
-        learning: whether torch records gradients.
-        inputs_learn: whether an input needs one.
-    """
-
-    held: tuple[int, ...]
-    widths: tuple[int | None, ...]
-    dtype: torch.dtype
-    learning: bool
-    inputs_learn: bool
-
-
 def _compiled(
-    body: Body,
-    carry: Sequence[Tensor],
-    inputs: Sequence[Tensor | None],
-    axes: int,
-    memo: Memo | None = None,
+    body: Body, carry: Sequence[Tensor], inputs: Sequence[Tensor | None], axes: int
 ) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
     """Run the steps by the kernels.
 
@@ -133,9 +108,8 @@ def _compiled(
     held, widths = _widths(carry, given, axes)
     learning = torch.is_grad_enabled()
     inputs_learn = learning and any(each.requires_grad for each in given)
-    slots = tuple([None if each is None else each.shape[-1] for each in inputs])
-    call = _Call(tuple(held), slots, given[0].dtype, learning, inputs_learn)
-    step, weights = _traced(body, call) if memo is None else _remembered(body, call, memo)
+    slots = [None if each is None else each.shape[-1] for each in inputs]
+    step, weights = stages_of(body, held, slots, given[0].dtype, inputs_learn)
     tensors = *carry, *given, *weights
     keep = learning and any(each.requires_grad for each in tensors)
     if not pays(step, given[0], keep):
@@ -146,20 +120,27 @@ def _compiled(
 
 
 def stages_of(
-    body: Body, held: Sequence[int], widths: Sequence[int], dtype: torch.dtype
+    body: Body,
+    held: list[int],
+    slots: Sequence[int | None],
+    dtype: torch.dtype,
+    inputs_learn: bool = False,
 ) -> tuple[Step, list[Tensor]]:
-    """Return a body's stages and their weights, given the widths of its carry and its inputs."""
-    return _traced(body, _Call(tuple(held), tuple(widths), dtype, False, False))
+    """Run a body on stand-ins, to find its stages and their weights.
 
-
-def _traced(body: Body, call: _Call) -> tuple[Step, list[Tensor]]:
-    """Run the body on stand-ins, to find its stages and their weights."""
-    held, widths = call.held, [width for width in call.widths if width is not None]
-    recorder = Recorder(call.dtype)
+    Args:
+        body: the step.
+        held: the width of each part of its carry.
+        slots: the width of each input, or None for one that isn't given.
+        dtype: the precision of all of them.
+        inputs_learn: whether an input needs a gradient.
+    """
+    widths = [width for width in slots if width is not None]
+    recorder = Recorder(dtype)
     ends = pairwise(accumulate([*held, *widths], initial=0))
     parts = (Traced(recorder, Columns(0, start, stop)) for start, stop in ends)
     carry = [next(parts) for _ in held]
-    now = [None if width is None else next(parts) for width in call.widths]
+    now = [None if width is None else next(parts) for width in slots]
     try:
         results = body(carry, now)
     except TypeError as error:
@@ -167,40 +148,12 @@ def _traced(body: Body, call: _Call) -> tuple[Step, list[Tensor]]:
             raise UntraceableError from error
         raise
     carried, shown = (tuple(map(recorder.columns, each)) for each in results)
-    if tuple(stop - first for _, first, stop in carried) != held:
+    if [stop - first for _, first, stop in carried] != held:
         raise UntraceableError  # a carry that changes its width
     entries, weights = tuple(recorder.entries), recorder.weights
-    sizes = tuple([(each.numel(), call.learning and each.requires_grad) for each in weights])
-    return Step(sum(held), sum(widths), entries, carried, shown, sizes, call.inputs_learn), weights
-
-
-def _remembered(body: Body, call: _Call, memo: Memo) -> tuple[Step, list[Tensor]]:
-    """Take the stages from an earlier trace where there is one, and derive only their weights."""
-    state: list[Tensor] = []
-    try:
-        key: Hashable = memo.name, call, outline(memo.state, state)
-    except LookupError:
-        return _traced(body, call)
-    traces = traces_of(memo.model)
-    if key in traces:
-        if traces[key] is None:
-            return _traced(body, call)
-        step, derivation, forms = traces[key]
-        weights = derivation(state)
-        # `weight.data = ...` replaces no object, and compiled code checks no bounds.
-        if _forms(weights) == forms:
-            return step, weights
-    traces[key] = None  # so a step that can't be repeated is observed only once
-    _traced(body, call)  # A first run may fill caches, by operations that no later one takes.
-    with Observer(state) as observer:
-        step, weights = _traced(body, call)
-    if (derivation := observer.derivation(weights)) is not None:
-        traces[key] = step, derivation, _forms(weights)
-    return step, weights
-
-
-def _forms(weights: list[Tensor]) -> list[tuple[Any, ...]]:
-    return [(each.shape, each.dtype, each.is_cpu, each.requires_grad) for each in weights]
+    learning = torch.is_grad_enabled()
+    sizes = tuple([(each.numel(), learning and each.requires_grad) for each in weights])
+    return Step(sum(held), sum(widths), entries, carried, shown, sizes, inputs_learn), weights
 
 
 def _widths(
