@@ -27,9 +27,6 @@ class Baseline(nn.Module):
             1.
     """
 
-    real: Tensor
-    scale: Tensor
-
     def __init__(self, observations: Codec, changes: bool, season: int | None) -> None:
         super().__init__()
         self.size = observations.size
@@ -37,8 +34,8 @@ class Baseline(nn.Module):
         self.season = season
         self.lags = changes + (season or 0)
         real = observations.real_entries().to(torch.get_default_dtype())
-        self.register_buffer("real", real, persistent=False)
-        self.register_buffer("scale", torch.ones(self.size))
+        self.real = nn.Buffer(real, persistent=False)
+        self.scale = nn.Buffer(torch.ones(self.size))
 
     def _ago(self, levels: Tensor, steps: int) -> Tensor:
         first = (self.lags - steps) * self.size

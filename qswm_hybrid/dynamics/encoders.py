@@ -1,6 +1,6 @@
 """How observations reach a backend's state: through a window of the last few, or one at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 import torch
@@ -32,6 +32,7 @@ class Encoder(nn.Sequential):
         takes_gaps: whether an observation may have missing values.
         listens: whether observations after the first change the state.
         lattice_axes: the axes of an observation along which each site has a state of its own.
+        refuses: the modes in which it can't forecast, each with the message that says why.
     """
 
     history = 1
@@ -43,9 +44,7 @@ class Encoder(nn.Sequential):
     takes_gaps = False
     listens = True
     lattice_axes = 0
-
-    def require(self, mode: Mode) -> None:
-        """Refuse a mode in which this encoder can't forecast."""
+    refuses: Mapping[Mode, str] = {}
 
     def mark(self, encoded: Tensor, present: Tensor | None = None) -> Tensor:
         """Encoded observations (..., size) with their flags.
@@ -129,6 +128,11 @@ class Window(Encoder):
         self.flags = observations.elements if gaps else 0
         self.seen_width = (history - lags) * (observations.size + self.flags)
         self.taken_width = (history - 1) * actions.size
+        if foresight:
+            self.refuses = {
+                "latent": "A state that is never stepped has no latent rollout, so stepless needs "
+                "mode='reencode'."
+            }
         taken = self.taken_width + foresight * actions.size
         self.extend(
             network(self._sight(Sight(history - lags, Form.of(observations), self.flags, taken)))

@@ -4,7 +4,6 @@ history.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Protocol, runtime_checkable
 
 import torch
 from torch import Tensor, nn
@@ -89,19 +88,6 @@ class Likelihood:
         return totals.reshape(*start.shape[:-2], -1)
 
 
-def filtered(operators: Operators, words: Sequence[Tensor]) -> Tensor:
-    """The normalised state after each symbol of each word, end to end."""
-    return _steps(_alphabet(operators), operators.trace, operators.start, words)[0]
-
-
-@runtime_checkable
-class HasLikelihood(Protocol):
-    """A world model whose likelihood is exact, and is what it is fitted by."""
-
-    def log_likelihood(self, data: Trajectories) -> float:
-        """The log-probability of all the observations given the actions, in nats."""
-
-
 class Outcomes(Encoder):
     """Each outcome is its own evidence, one-hot. A missing one is all zeros, and tells nothing."""
 
@@ -162,6 +148,7 @@ class Filter(WorldModel):
         return Likelihood(words, len(self.backend.operators().trace))
 
     def log_likelihood(self, data: Trajectories) -> float:
+        """The log-probability of all the observations given the actions, in nats."""
         self.backend.require_forecasts()
         return float(self.likelihood(self.words(data))(self.backend.operators()).sum())
 
@@ -171,7 +158,9 @@ class Filter(WorldModel):
         return replace(belief, length=history.shape[1])
 
     def carried(self, history: Tensor, past_actions: Tensor) -> Tensor:
-        states = filtered(self.backend.operators(), self._words(history, past_actions).unbind())
+        operators = self.backend.operators()
+        words = self._words(history, past_actions).unbind()
+        states, _ = _steps(_alphabet(operators), operators.trace, operators.start, words)
         return nn.functional.pad(
             states.unflatten(0, history.shape[:2]), (0, self.observations.size)
         )

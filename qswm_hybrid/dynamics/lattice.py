@@ -3,6 +3,7 @@ sites share.
 """
 
 import math
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Literal
 
@@ -51,6 +52,11 @@ class Neighbourhoods(Window):
     and learns what an end does.
     """
 
+    refuses: Mapping[Mode, str] = {
+        "latent": "With a radius, mode must be 'reencode', not 'latent': a site's register hears "
+        "of its neighbours only through what is decoded and encoded again."
+    }
+
     def __init__(
         self,
         observations: Codec,
@@ -88,13 +94,6 @@ class Neighbourhoods(Window):
         sight = Sight((2 * self.radius + 1) ** self.lattice_axes, row, 0, window.actions)
         self._gathered = sight.size - sight.actions
         return sight
-
-    def require(self, mode: Mode) -> None:
-        if mode == "latent":
-            raise QSWMError(
-                "With a radius, mode must be 'reencode', not 'latent': a site's register hears "
-                "of its neighbours only through what is decoded and encoded again."
-            )
 
     def evidence(self, recent: Tensor, lattice: torch.Size, coming: Tensor | None) -> Tensor:
         remedy = "Lower the radius, or take fewer episodes at once."

@@ -1,6 +1,5 @@
 """The linear state-space model that agrees with a world model's step near one belief."""
 
-from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -9,8 +8,7 @@ from torch import Tensor
 
 from qswm_hybrid.dynamics.belief import Belief
 from qswm_hybrid.dynamics.disturbance import has_real_errors
-from qswm_hybrid.dynamics.register import on_a_register
-from qswm_hybrid.dynamics.steering import Steered
+from qswm_hybrid.dynamics.steering import Steered, on_a_register
 from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.networks.reals import Reals
 
@@ -44,8 +42,7 @@ def obstacle_to_linearising(model: WorldModel, belief: Belief) -> str | None:
 def linearised(model: WorldModel, belief: Belief, action: Tensor) -> StateSpace:
     """Differentiate a step of the free run, from one episode's belief by `action` (1, 1, ...)."""
     if isinstance(model, Steered):  # x says all that the backend's state does, in fewer numbers
-        belief = replace(belief, state=belief.recent[:, : model.encoder.order])
-        model = on_a_register(model)
+        model, belief = on_a_register(model, belief)
     elif model.feedback() == "nothing":
         belief = model.settle(belief)
     start = model.row_of(belief)

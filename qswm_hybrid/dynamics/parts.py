@@ -33,9 +33,6 @@ class Parts(Measured):
             It is empty while they are those of a training in progress.
     """
 
-    baseline: Baseline | None
-    signals: Signals | None
-    measured_under: Tensor
     measured = ("measured_under",)
     from_start = False  # whether a history must begin where its episode does
     # false for a head that has no stages, and so would keep the loop from being compiled
@@ -60,13 +57,13 @@ class Parts(Measured):
         self.observations = observations
         self.actions = actions
         self.backend = backend
-        self.register_module("signals", signals)
+        self.signals = signals
         self.encoder = encoder
         self.head = head
-        self.register_module("baseline", baseline)
+        self.baseline = baseline
         self.mode = mode
         self.consistency = consistency
-        self.register_buffer("measured_under", torch.zeros(0, dtype=torch.uint8))
+        self.measured_under: Tensor = nn.Buffer(torch.zeros(0, dtype=torch.uint8))
 
     @property
     def weight(self) -> Tensor:

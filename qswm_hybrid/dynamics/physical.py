@@ -2,7 +2,7 @@
 own.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, cast
 
 import torch
@@ -110,12 +110,9 @@ class Preparation(Encoder):
     remembers = True
     takes_gaps = True
     listens = False
-
-    def require(self, mode: Mode) -> None:
-        if mode == "reencode":
-            raise QSWMError(
-                "A physical model has no encoder, so its mode must be 'latent', not 'reencode'."
-            )
+    refuses: Mapping[Mode, str] = {
+        "reencode": "A physical model has no encoder, so its mode must be 'latent', not 'reencode'."
+    }
 
     def open(self, backend: Backend, first: Tensor) -> tuple[Any, Tensor]:
         bloch = directions(first.unflatten(-1, (-1, 3))).to(first.dtype)

@@ -25,10 +25,8 @@ def beliefs(model: WorldModel, windows: Windows, limit: int, steps: int | None =
     groups = list(windows.groups(limit=limit, steps=steps))
     if not model.encoder.remembers:
         return _afresh(model, windows, groups)
-    batch = windows[:1].to(model.weight.device)
-    opening = model.start(
-        _episodes(windows, windows.episodes[:1], 1)[0].to(batch.history), batch.past_actions[:, :0]
-    )
+    first = _episodes(windows, windows.episodes[:1], 1)
+    opening = model.start(*(part.to(model.weight.device) for part in first))
     if model.backend.flatten_state(opening.state) is None or opening.lattice:
         return _time_by_time(model, windows, groups)
     return _from_a_table(model, windows, groups, opening)

@@ -1,11 +1,14 @@
 """A model whose network sees its own errors and its state's readout, and steers that state."""
 
+from dataclasses import replace
 from typing import Any, cast
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
 
 from qswm_hybrid.backends.base import Backend
+from qswm_hybrid.backends.rows import TensorBackend
 from qswm_hybrid.dynamics.belief import Belief
 from qswm_hybrid.dynamics.encoders import Encoder, Mode
 from qswm_hybrid.dynamics.rest import SETTLING, Rest, controlled, driven
@@ -16,7 +19,7 @@ from qswm_hybrid.networks.spread import Measured
 from qswm_hybrid.support.errors import QSWMError
 
 _GAIN = 1e-7
-_FORGETTING = 20  # observations, in which a filter forgets its start
+FORGETTING = 20  # observations, in which a filter forgets its start
 
 
 class Steering(Encoder, Measured):
@@ -36,11 +39,6 @@ class Steering(Encoder, Measured):
     remembers = True
     takes_gaps = True
     measured = ("information",)
-    lens: Tensor
-    centre: Tensor
-    drive: Tensor
-    rest: Tensor
-    information: Tensor
 
     def __init__(
         self,
@@ -61,11 +59,11 @@ class Steering(Encoder, Measured):
         self.network = perceptron([sum(sizes), *hidden, self.order], "tanh") if hidden else None
         if self.network is not None:
             self._start_silent(self.network)
-        self.register_buffer("lens", torch.zeros(self.order, backend.feature_size))
-        self.register_buffer("centre", torch.zeros(self.order))
-        self.register_buffer("drive", torch.zeros(controls, 2 * self.order))
-        self.register_buffer("rest", torch.zeros(controls))
-        self.register_buffer("information", torch.zeros(0, 0))
+        self.lens = nn.Buffer(torch.zeros(self.order, backend.feature_size))
+        self.centre = nn.Buffer(torch.zeros(self.order))
+        self.drive = nn.Buffer(torch.zeros(controls, 2 * self.order))
+        self.rest = nn.Buffer(torch.zeros(controls))
+        self.information: Tensor = nn.Buffer(torch.zeros(0, 0))
 
     @torch.no_grad()
     def _start_silent(self, network: Any) -> None:
@@ -96,11 +94,6 @@ class Steering(Encoder, Measured):
         state, _ = driven(backend, backend.initial(1), self.rest.expand(1, SETTLING, -1))
         state = backend.select(state, first.new_zeros(len(first), dtype=torch.long))
         return state, nn.functional.pad(first, (self.order, self.delay * self.acted))
-
-    def remember(self, recent: Tensor, x: Tensor, innovation: Tensor, action: Tensor) -> Tensor:
-        """Return `recent` after one more step."""
-        waiting = torch.cat([recent[:, self.order + self.observed :], action], 1)[:, self.acted :]
-        return torch.cat([x, innovation, waiting], 1)
 
     def absorb(
         self,
@@ -146,7 +139,7 @@ class Steered(WorldModel):
 
     def warm_up(self, length: int) -> int:
         """The filter must fill its `lags`, and then settle. That may take half of an episode."""
-        settled = self.lags + min(_FORGETTING, length // 5)
+        settled = self.lags + min(FORGETTING, length // 5)
         return max(self.encoder.history, min(settled, length // 2))
 
     def filter_radius(self) -> Tensor:
@@ -173,7 +166,9 @@ class Steered(WorldModel):
     def remembered(
         self, recent: Tensor, seen: Tensor, action: Tensor, features: Tensor, expected: Tensor
     ) -> Tensor:
-        return self.encoder.remember(recent, features, seen - expected, action)
+        encoder = self.encoder
+        waiting = torch.cat([recent[:, encoder.order + encoder.observed :], action], 1)
+        return torch.cat([features, seen - expected, waiting[:, encoder.acted :]], 1)
 
     def last_step(self, belief: Belief, actions: Tensor) -> tuple[Any, Tensor, Tensor]:
         if actions.shape[1] > 1:
@@ -182,3 +177,46 @@ class Steered(WorldModel):
         controls = self.encoder.controls(belief.recent, taken[:, 0])
         inputs = controls.shape[1] - self.backend.evidence_size
         return belief.state, controls[:, inputs:], controls[:, None, :inputs]
+
+
+class _Register(TensorBackend):
+    """A state that is the `size` numbers that it was last given."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.evidence_size = self.feature_size = size
+
+    def initial(self, batch: int) -> Tensor:
+        return torch.zeros(batch, self.feature_size)
+
+    def observe(self, state: Tensor, evidence: Tensor) -> Tensor:
+        return evidence
+
+    def step(self, state: Tensor, action: Tensor) -> Tensor:
+        return state
+
+    def readout(self, state: Tensor) -> Tensor:
+        return state
+
+
+class _Registered(Steered):
+    def advance(self, state: Any, recent: Tensor, action: Tensor, lattice: torch.Size) -> Any:
+        return self.backend.observe(state, self.encoder.wanted(recent, action))
+
+    def readout(self, state: Any) -> Tensor:
+        return self.backend.readout(state)
+
+
+_TWINS: WeakKeyDictionary[Steered, Steered] = WeakKeyDictionary()  # each keeps its traced step
+
+
+def on_a_register(model: Steered, belief: Belief) -> tuple[Steered, Belief]:
+    """Return the model that shares these weights and whose state is x itself, and its belief.
+
+    It gives the network's derivatives at little cost.
+    """
+    order = model.encoder.order
+    if model not in _TWINS:
+        parts = model.observations, model.actions, _Register(order), model.encoder, model.head
+        _TWINS[model] = _Registered(*parts, baseline=model.baseline, mode=model.mode)
+    return _TWINS[model], replace(belief, state=belief.recent[:, :order])

@@ -17,14 +17,17 @@ from qswm_hybrid.dynamics.loop import Kept, Loop, Watch
 from qswm_hybrid.dynamics.parts import Parts
 from qswm_hybrid.dynamics.rollout import Rollout
 from qswm_hybrid.kernels import scan
-from qswm_hybrid.kernels.trace.vetting import traceable
 from qswm_hybrid.networks.codecs import NEVER_SEEN
 from qswm_hybrid.support.errors import QSWMError
 
 Feedback = Literal["nothing", "likeliest", "drawn"]
-FEEDBACK: dict[Mode, Feedback] = {"latent": "nothing", "reencode": "likeliest"}
 # What a rollout keeps of each step, by whether it decodes as it goes.
 _KEPT: dict[bool, tuple[Kept, ...]] = {False: ("features",), True: ("features", "outputs")}
+
+
+def _for_each_site(values: Tensor, rows: int) -> Tensor:
+    """Give each of the `rows` of a lattice its episode's values."""
+    return values if rows == len(values) else values.repeat_interleave(rows // len(values), 0)
 
 
 class WorldModel(Parts):
@@ -39,8 +42,10 @@ class WorldModel(Parts):
         """What a rollout in this mode observes as it goes; by default in the mode that the model
         trains for.
         """
-        self.encoder.require(mode or self.mode)
-        return FEEDBACK[mode or self.mode]
+        mode = mode or self.mode
+        if mode in self.encoder.refuses:
+            raise QSWMError(self.encoder.refuses[mode])
+        return "nothing" if mode == "latent" else "likeliest"
 
     # Beliefs
 
@@ -90,13 +95,8 @@ class WorldModel(Parts):
             levels, departures = self._departures(belief.levels, seen)
             recent = self.encoder.push(belief.recent, departures.flatten(1), taken.flatten(1))
             belief = replace(belief, recent=recent, levels=levels)
-        informed = self.encoder.listens and present.all()
-        if informed:
-            unseen = torch.zeros_like(belief.unseen)
-        else:
-            unseen = self.ahead(belief.unseen, present.any(-1))[:, -1]
-        if not informed and self.encoder.listens and not self.encoder.remembers:
-            # no value is left in the window
+        unseen = self.ahead(belief.unseen, present.any(-1))[:, -1]
+        if not self.encoder.remembers:  # a window may have no value left in it
             unseen = unseen.masked_fill(unseen >= self.encoder.history, NEVER_SEEN)
         length = belief.length + seen.shape[1]
         return replace(belief, unseen=unseen, length=length, settled=False)
@@ -150,11 +150,11 @@ class WorldModel(Parts):
 
     def select(self, belief: Belief, episodes: Tensor) -> Belief:
         """Pick or repeat episodes."""
-        rows = self._rows(belief, episodes)
-        state = self.backend.select(belief.state, rows)
+        sites = belief.lattice.numel()
+        rows = (episodes[:, None] * sites + torch.arange(sites, device=episodes.device)).flatten()
         return replace(
             belief,
-            state=state,
+            state=self.backend.select(belief.state, rows),
             recent=belief.recent[rows],
             levels=belief.levels[rows],
             unseen=belief.unseen[rows],
@@ -218,14 +218,14 @@ class WorldModel(Parts):
         if episodes is not None:
             belief = self.select(belief, episodes)
         taken = self._taken(actions, len(belief.recent))
-        if feedback == "drawn":
-            unseen = self.ahead(belief.unseen, taken.new_ones(taken.shape[:2], dtype=torch.bool))
-        else:
-            unseen = belief.unseen[:, None] + torch.arange(taken.shape[1] + 1, device=taken.device)
-        ahead = unseen[:, :-1]
+        unseen = belief.unseen[:, None] + torch.arange(taken.shape[1] + 1, device=taken.device)
         noise = None
-        if feedback == "drawn":
-            noise = self.observations.noise(ahead, self.observations.size, generator).to(taken)
+        if feedback == "drawn":  # a draw tells the model as much as an observation does
+            unseen = self.ahead(belief.unseen, taken.new_ones(taken.shape[:2], dtype=torch.bool))
+            noise = self.observations.noise(unseen[:, :-1], self.observations.size, generator).to(
+                taken
+            )
+        ahead = unseen[:, :-1]
         if feedback == "nothing":
             decode = (decode and self.decodes_as_it_goes) or self.baseline is not None
             run = Loop(self, belief, _KEPT[decode], watch).imagine_latent(taken)
@@ -291,9 +291,8 @@ class WorldModel(Parts):
         return self.encoder.mark(encoded, present), present
 
     def _taken(self, actions: Tensor, rows: int) -> Tensor:
-        """Encoded actions, (rows, time, size). Every site of a lattice gets its episode's."""
-        taken = self.actions.encode(actions, self.weight.dtype)
-        return taken if rows == len(taken) else taken.repeat_interleave(rows // len(taken), 0)
+        """Encoded actions, (rows, time, size)."""
+        return _for_each_site(self.actions.encode(actions, self.weight.dtype), rows)
 
     def _holes(self, seen: Tensor, present: Tensor) -> Tensor | None:
         """1 at each missing entry for which the model's own forecast stands in, if there is any.
@@ -311,13 +310,6 @@ class WorldModel(Parts):
         times = torch.arange(informed.shape[1] + 1, device=informed.device)
         informed = nn.functional.pad(informed & self.encoder.listens, (1, 0))
         return times - torch.where(informed, times, -unseen[:, None]).cummax(1).values
-
-    @staticmethod
-    def _rows(belief: Belief, episodes: Tensor) -> Tensor:
-        sites = belief.lattice.numel()
-        if sites == 1:
-            return episodes
-        return (episodes[:, None] * sites + torch.arange(sites, device=episodes.device)).flatten()
 
     # Training
 
@@ -353,9 +345,7 @@ class WorldModel(Parts):
             belief = self.start(batch.history, batch.past_actions, batch.known)
             rollout = self.imagine(belief, batch.actions)
         targets = to_sites(self.knowable(batch), self.encoder.lattice_axes)
-        mask = batch.mask
-        if rollout.lattice:
-            mask = mask.repeat_interleave(rollout.lattice.numel(), 0)
+        mask = _for_each_site(batch.mask, len(targets))
         loss = self.observations.loss(rollout.outputs, targets, mask, rollout.ahead)
         if self.signals is not None:
             loss = loss + self.signals.loss(rollout.features, rollout.taken, batch)
@@ -378,26 +368,10 @@ class WorldModel(Parts):
         They are encoded together, so the backend's operators are built once.
         """
         belief = self.start(*landmarks(batch))
-        state, features = self._read(belief)
         if self.mode == "latent":
-            belief = replace(belief, state=state, settled=True)
+            belief = self.settle(belief)
+        features = self.features(self.state(belief))
         return self.select(belief, torch.arange(len(batch.mask), device=features.device)), features
-
-    def _read(self, belief: Belief) -> tuple[Any, Tensor]:
-        """The `state` of a belief and its features, in one compiled step where that can be."""
-        backend = self.backend
-        flat = backend.flatten_state(belief.state)
-        if flat is None or not (traceable(backend) and traceable(self.encoder)):
-            state = self.state(belief)
-            return state, self.features(state)
-
-        def turn(carry: Sequence[Any], given: Sequence[Any]) -> tuple[list[Any], list[Tensor]]:
-            prior = backend.unflatten_state(belief.state, carry[0])
-            state = self.state(replace(belief, state=prior, recent=given[0]))
-            return [backend.flatten_state(state)], [self.features(state)]
-
-        (flat,), (features,) = scan(turn, [flat], [belief.recent[:, None]])
-        return backend.unflatten_state(belief.state, flat), features.squeeze(1)
 
 
 class Stepless(WorldModel):
@@ -405,14 +379,6 @@ class Stepless(WorldModel):
 
     Its encoder sees the coming action, so networks do all the work.
     """
-
-    def feedback(self, mode: Mode | None = None) -> Feedback:
-        if (mode or self.mode) == "latent":
-            raise QSWMError(
-                "A state that is never stepped has no latent rollout, so stepless needs "
-                "mode='reencode'."
-            )
-        return "likeliest"
 
     def state(self, belief: Belief) -> Any:
         idle = belief.recent.new_zeros(len(belief.recent), self.actions.size)

@@ -18,6 +18,7 @@ from qswm_hybrid.dynamics.belief import Belief, read_belief
 from qswm_hybrid.dynamics.disturbance import MEMORY, can_track, with_disturbance
 from qswm_hybrid.dynamics.encoders import Mode
 from qswm_hybrid.dynamics.linearisation import StateSpace, linearised, obstacle_to_linearising
+from qswm_hybrid.dynamics.steering import FORGETTING
 from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.evaluation.checks import AXES, InputChecks
 from qswm_hybrid.evaluation.gradients import requires_grad, stacked
@@ -29,8 +30,6 @@ from qswm_hybrid.networks.modes import evaluating
 from qswm_hybrid.networks.signals import Outcome
 from qswm_hybrid.quantum.first_order import refusing_transforms
 from qswm_hybrid.support.errors import QSWMError
-
-_SETTLING = 20  # observations after a dead time
 
 
 class Forecaster(InputChecks):
@@ -284,11 +283,11 @@ class Forecaster(InputChecks):
         self.built.require_intervals()
         delay = self.built.encoder.delay
         # Training starts some forecasts from the shortest history, which covers a shorter delay.
-        if delay >= self.built.encoder.history and belief.length < delay + _SETTLING:
+        if delay >= self.built.encoder.history and belief.length < delay + FORGETTING:
             raise QSWMError(
                 f"The model has a dead time of {delay} steps, so its state hasn't settled after "
                 f"{belief.length} observations, and its intervals wouldn't hold. Give a history of "
-                f"{delay + _SETTLING} or more."
+                f"{delay + FORGETTING} or more."
             )
 
     def _of_state(self, view: Callable[[Any], Tensor], history: Any, past_actions: Any) -> Tensor:

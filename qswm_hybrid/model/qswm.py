@@ -22,7 +22,7 @@ from qswm_hybrid.data.profile import Profile
 from qswm_hybrid.data.windows import WindowDataset
 from qswm_hybrid.dynamics.belief import Belief
 from qswm_hybrid.dynamics.encoders import Mode
-from qswm_hybrid.dynamics.filtering import HasLikelihood
+from qswm_hybrid.dynamics.filtering import Filter
 from qswm_hybrid.dynamics.loop import Watch
 from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.evaluation.forecaster import Forecaster
@@ -419,7 +419,7 @@ class QSWM(nn.Module, Forecaster):
         `instrument`, `hmm` and a measured circuit.
         """
         with self.inference() as model:
-            if not isinstance(model, HasLikelihood):
+            if not isinstance(model, Filter):
                 raise QSWMError(
                     f"The {self.label} backend has no exact likelihood. Use evaluate(data)['nll']."
                 )

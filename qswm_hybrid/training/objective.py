@@ -1,8 +1,8 @@
 """The loss of a steered model on some stretches, with its gradient and its curvature."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,10 +10,9 @@ from torch import Tensor
 
 from qswm_hybrid.data import Batch, Trajectories, Windows
 from qswm_hybrid.data.windows import Stretches
-from qswm_hybrid.dynamics.belief import Belief
+from qswm_hybrid.dynamics.belief import Belief, Origin
 from qswm_hybrid.dynamics.loop import Loop
-from qswm_hybrid.dynamics.register import on_a_register
-from qswm_hybrid.dynamics.steering import Steered
+from qswm_hybrid.dynamics.steering import Steered, on_a_register
 from qswm_hybrid.kernels.compiled.codes import LANES
 from qswm_hybrid.kernels.jacobian import jacobian
 
@@ -117,9 +116,17 @@ class Objective:
 
     That is the likelihood of errors whose variance depends on the distance. So the next step counts
     as much as a free run, however small its errors are, and chaos can't drown out the rest.
+
+    Args:
+        model: whose present weights are scored.
+        sample: the stretches.
+        aim: encoded targets that take the place of the data's.
+        floor: what is added to each mean square.
     """
 
-    def __init__(self, model: Steered, sample: Sample) -> None:
+    def __init__(
+        self, model: Steered, sample: Sample, aim: Tensor | None = None, floor: Tensor | float = 0.0
+    ) -> None:
         self.model = model
         self.weights = [weight for weight in model.parameters() if weight.requires_grad]
         batch = sample.batch.to(model.weight.device)
@@ -128,7 +135,7 @@ class Objective:
         with torch.no_grad():
             self._belief, self._inputs, _ = model.stretch(batch, shown)
         targets = model.knowable(batch._replace(shown=shown))
-        self._targets = codec.encode(targets, model.weight.dtype)
+        self._targets = codec.encode(targets, model.weight.dtype) if aim is None else aim
         varies = codec.feedback(torch.ones_like(self._targets[0, 0])) > 0
         self._counted = codec.present(targets) & varies & sample.counted.to(shown.device)[..., None]
         self._bands = sample.bands.to(shown.device)
@@ -137,13 +144,8 @@ class Objective:
         if model.actions.size == 0 and shares[1:].any():  # the far future is mostly chance
             shares[1:] *= (1 / _NEXT_STEP - 1) * shares[0].sum().clamp(min=1) / shares[1:].sum()
         self._shares = shares / shares.sum().clamp(min=1e-9)
-        self._floor: Tensor | float = 0.0
-
-    def aim_at(self, targets: Tensor, floor: Tensor | float = 0.0) -> Self:
-        """Take encoded `targets` in place of the data's, and add `floor` to each mean square."""
-        self._targets = targets
         self._floor = floor
-        return self
+        self._latest: dict[Origin, Tensor] = {}
 
     def _by_band(self, values: Tensor) -> Tensor:
         totals = values.new_zeros(2 * _BANDS, values.shape[-1])
@@ -154,8 +156,14 @@ class Objective:
 
     @torch.no_grad()
     def forecasts(self) -> Tensor:
-        """Return the encoded forecast of each step, which is finite even if the model runs away."""
-        return self._outputs(self.model, self._belief).nan_to_num(1e6).clamp(-1e6, 1e6)
+        """Return the encoded forecast of each step, which is finite even if the model runs away.
+
+        The backend runs again only once the weights have changed.
+        """
+        if (weights := Origin.of(self.model)) not in self._latest:
+            outputs = self._outputs(self.model, self._belief)
+            self._latest = {weights: outputs.nan_to_num(1e6).clamp(-1e6, 1e6)}
+        return self._latest[weights]
 
     def errors(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         """Return the errors that count, and their mean square in each band."""
@@ -189,19 +197,14 @@ class Objective:
         The errors are the backend's. Their derivatives take it to hold x exactly, which is several
         times faster.
         """
-        at_rest = replace(self._belief, state=self._belief.recent[:, : self.model.encoder.order])
         with torch.enable_grad():
-            rows = jacobian(self._outputs(on_a_register(self.model), at_rest), self.weights)
+            rows = jacobian(self._outputs(*on_a_register(self.model, self._belief)), self.weights)
         errors, squares = self.errors(self.forecasts())
         rows = rows.float()  # a curvature needs no more, and this halves the time of its product
         precisions = 2 * self._shares / (self._counts.clamp(min=1) * squares)
         scales = precisions.sqrt().to(rows)[self._bands] * self._counted
         rows = rows.mul_(scales[..., None]).flatten(0, 2)
         gradient = (errors.float() * scales).flatten() @ rows
-        loss = float((self._shares * squares.log()).sum())
-        return loss, gradient.double().cpu().numpy(), _gram(rows.cpu().numpy())
-
-
-def _gram(rows: np.ndarray) -> np.ndarray:
-    with np.errstate(over="ignore", invalid="ignore"):  # a model that runs away is stopped later
-        return (rows.T @ rows).astype(float)
+        matrix = rows.cpu().numpy()
+        with np.errstate(over="ignore", invalid="ignore"):  # a runaway model is stopped later
+            return self.loss(), gradient.double().cpu().numpy(), (matrix.T @ matrix).astype(float)

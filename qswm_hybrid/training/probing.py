@@ -26,13 +26,13 @@ class Probe:
         self._sample = sample
         forecasts = [Objective(model, sample).forecasts() for model in models]
         self._consensus = torch.stack(forecasts).quantile(0.5, 0)
-        objective = Objective(models[0], sample).aim_at(self._consensus)
+        objective = Objective(models[0], sample, self._consensus)
         squares = torch.stack([objective.errors(each)[1] for each in forecasts])
         self._disagreement = squares.quantile(0.5, 0)
 
     def guide(self, model: Steered) -> Objective:
         """Return the loss that draws a model to the median, as far as the others agree on that."""
-        return Objective(model, self._sample).aim_at(self._consensus, self._disagreement)
+        return Objective(model, self._sample, self._consensus, self._disagreement)
 
     def distance(self, model: Steered) -> float:
         """Return how far a model is from the median forecast, in the data's standard deviations."""

@@ -11,7 +11,7 @@ from scipy import signal
 from qswm_hybrid import QSWM, QSWMError, Trajectories, load_data
 from qswm_hybrid.data.wild import without_wild_values
 from qswm_hybrid.diagnostics import diagnose
-from qswm_hybrid.dynamics.register import on_a_register
+from qswm_hybrid.dynamics.steering import on_a_register
 from qswm_hybrid.evaluation import score
 from qswm_hybrid.exporting import to_qnode
 from qswm_hybrid.model import Ridge
@@ -169,8 +169,7 @@ def test_a_backend_holds_a_large_x_as_it_does_a_small_one(backend):
         model.encoder.direct.bias.fill_(0.1 * level)
         return runner.imagine(start, data.actions).features[0, -1] / level
 
-    plain = replace(belief, state=torch.zeros(1, 4).double())
-    assert reached(on_a_register(model), plain, 30).tolist() == pytest.approx([1] * 4, abs=1e-4)
+    assert reached(*on_a_register(model, belief), 30).tolist() == pytest.approx([1] * 4, abs=1e-4)
     assert reached(model, belief, 1).tolist() == pytest.approx([1] * 4, abs=0.05)
     assert torch.allclose(reached(model, belief, 30), reached(model, belief, 1), atol=0.003)
 

@@ -13,7 +13,7 @@ from torch.nn.utils import parameters_to_vector
 
 from qswm_hybrid.data import Windows
 from qswm_hybrid.data.profile import Profile
-from qswm_hybrid.dynamics.steering import Steered
+from qswm_hybrid.dynamics.steering import FORGETTING, Steered
 from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.training.fitters.base import Fitter
@@ -33,7 +33,6 @@ _CHANGED = 2.0  # times the error that a new fit reaches, in a model of another 
 _FOLDS = 3
 _BY_CHANCE = 30  # over the rows, a gain in the held-out loss that luck may bring
 _FEWEST_VALIDATED = 400  # rows; with fewer, the training data is cross-validated
-_WARM_UP = 20  # observations
 _ITERATIONS = 12  # of a stage
 _STALLED = 1e-3  # a gain in the loss, which is a logarithm
 _STABLE = 0.995  # the most that the filter may keep of an error in a step
@@ -151,7 +150,7 @@ class Folds:
         self.effort = fitter.settings.effort
         self.rng = np.random.default_rng(fitter.seed)
         self.horizon = max(1, min(train.horizon, length // 3))
-        warm_up = max(train.history, lead + min(_WARM_UP, max(4, length // 20)))
+        warm_up = max(train.history, lead + min(FORGETTING, max(4, length // 20)))
         self.whole = Sampler(data, min(warm_up, max(1, length // 2)))
         self.is_short = validation is None or validation.data.lengths.sum() < _FEWEST_VALIDATED
         self.is_small = self.is_short and self.rows < 10 * _FEWEST_VALIDATED
