@@ -129,9 +129,9 @@ class Mixed(OnRows):
         self.density_matrix = plan.density_matrix
         stepping, weights = plan.stepping, circuit.step
         if use.choices is None:
-            self._act, tensors = stepping.bind(weights, use.often)
+            self._act, _ = stepping.bind(weights, use.often)
         else:
-            self._act, tensors = stepping.bind_choices(weights, use.choices, use.often)
+            self._act, _ = stepping.bind_choices(weights, use.choices, use.often)
         self._closing = plan.closing
         self._no_weights = weights.new_empty(0)
         self._readers: dict[Basis | None, Action] = {
