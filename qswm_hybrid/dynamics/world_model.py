@@ -17,6 +17,7 @@ from qswm_hybrid.dynamics.loop import Kept, Loop, Watch
 from qswm_hybrid.dynamics.parts import Parts
 from qswm_hybrid.dynamics.rollout import Rollout
 from qswm_hybrid.kernels import scan
+from qswm_hybrid.kernels.trace.vetting import traceable
 from qswm_hybrid.networks.codecs import NEVER_SEEN
 from qswm_hybrid.support.errors import QSWMError
 
@@ -368,10 +369,26 @@ class WorldModel(Parts):
         They are encoded together, so the backend's operators are built once.
         """
         belief = self.start(*landmarks(batch))
+        state, features = self._read(belief)
         if self.mode == "latent":
-            belief = self.settle(belief)
-        features = self.features(self.state(belief))
+            belief = replace(belief, state=state, settled=True)
         return self.select(belief, torch.arange(len(batch.mask), device=features.device)), features
+
+    def _read(self, belief: Belief) -> tuple[Any, Tensor]:
+        """The `state` of a belief and its features, in one compiled step where that can be."""
+        backend = self.backend
+        flat = backend.flatten_state(belief.state)
+        if flat is None or not (traceable(backend) and traceable(self.encoder)):
+            state = self.state(belief)
+            return state, self.features(state)
+
+        def turn(carry: Sequence[Any], given: Sequence[Any]) -> tuple[list[Any], list[Tensor]]:
+            prior = backend.unflatten_state(belief.state, carry[0])
+            state = self.state(replace(belief, state=prior, recent=given[0]))
+            return [backend.flatten_state(state)], [self.features(state)]
+
+        (flat,), (features,) = scan(turn, [flat], [belief.recent[:, None]])
+        return backend.unflatten_state(belief.state, flat), features.squeeze(1)
 
 
 class Stepless(WorldModel):

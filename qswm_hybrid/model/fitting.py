@@ -23,11 +23,12 @@ from qswm_hybrid.model.notes import beside_the_ridge, notes_on
 from qswm_hybrid.model.recipe import Recipe
 from qswm_hybrid.support.errors import QSWMError, unknown
 from qswm_hybrid.support.memory import within_memory
+from qswm_hybrid.support.migration import late_defaults
 from qswm_hybrid.training.calibration import calibrate_errors, warmed_split
 from qswm_hybrid.training.fitters import FITTERS, Fitter
 from qswm_hybrid.training.loop import Training, TrainingLog
 from qswm_hybrid.training.noisy import prune, rehearse
-from qswm_hybrid.training.resumption import Course, Resumption
+from qswm_hybrid.training.resumption import Resumption
 from qswm_hybrid.training.search import Search, Trial, Trials, train_once
 from qswm_hybrid.training.selection import Candidate
 from qswm_hybrid.training.values import fit_values
@@ -73,11 +74,11 @@ class Fit:
             self.model, search, rebuild = self._plan(data, validation)
         model = self.model = copy.copy(self.model)
         kept, held_out = _split(data, validation, model.core.lead, borrow=rebuild is not None)
-        train = self._windows(model, kept)
-        checked = None if held_out is None else self._windows(model, held_out)
-        fitter = self._fitter(model, train, checked)
-        model.standardise(train.data)
-        built: dict[WorldModel, FittedForecaster] = {}
+        built = {model.core: model}
+
+        def cut(core: WorldModel) -> tuple[Windows, Windows | None]:
+            windows = partial(self._windows, built[core])
+            return windows(kept), None if held_out is None else windows(held_out)
 
         def build(candidate: Candidate) -> WorldModel:
             new = model if rebuild is None else rebuild(candidate)
@@ -86,12 +87,6 @@ class Fit:
             rehearse(new.core, is_on=not self.settings.is_plain)
             return new.core
 
-        def windows(core: WorldModel) -> tuple[Windows, Windows | None]:
-            if built[core].kind is model.kind:
-                return train, checked
-            cut = partial(self._windows, built[core])
-            return cut(kept), None if held_out is None else cut(held_out)
-
         def held_out_for(core: WorldModel) -> Trajectories | None:
             """The search may have found a dead time, and so a longer warm-up."""
             if not validation or isinstance(validation, Trajectories):
@@ -99,10 +94,21 @@ class Fit:
             return model.conformed(warmed_split(core, data, validation, rebuild is not None)[1])
 
         def finish(trial: Trial, steps: int) -> None:
-            rehearse(trial.model, is_on=False)
-            self._finish(built[trial.model], trial, trials, held_out_for(trial.model), steps)
+            """Give the weights their intervals, unless both are those of an earlier fit."""
+            _, core, log = trial
+            rehearse(core, is_on=False)
+            is_few = fitter.trained and train.data.lengths.sum() < _FEWEST_RECALIBRATED
+            is_current = core.intervals_hold and core.measured_under.numel()
+            if not is_current or (log.best_epoch >= 0 and not is_few):
+                built[core].trust_actions()
+                parts = train.data, held_out_for(core)
+                calibrate_errors(core, *parts, steps, fitter.seed, log.cross_validated)
+            self.result = built[core]
 
-        trials = Trials(build, windows, fitter, train, checked)
+        train, checked = cut(model.core)
+        fitter = self._fitter(model, train, checked)
+        model.standardise(train.data)
+        trials = Trials(build, cut, fitter, train, checked)
         try:
             with within_memory("Lower batch_size, horizon or dim."):
                 winner = trials.best = search(trials)
@@ -116,7 +122,7 @@ class Fit:
             raise
         finally:
             rehearse(model.core, is_on=False)
-        fit_values(winner.model, windows(winner.model)[0], self.settings.sweeps, fitter.seed)
+        fit_values(winner.model, cut(winner.model)[0], self.settings.sweeps, fitter.seed)
         if self.resumption is not None:
             self.resumption.discard()
         winner.log.notes += [*notes, *notes_on(built[winner.model], winner.log)]
@@ -158,7 +164,9 @@ class Fit:
         given = self.given.completed(**stored.settled if stored else {})
         is_plain = self.settings.is_plain or not validation or bool(stored and stored.plain)
         usual = FittedForecaster.build(self.recipe, given, profile, self.like)
-        if stored and (late := stored.settled_after(usual.architecture, profile)):
+        if stored and (
+            late := late_defaults(stored.stored, dict(usual.architecture), profile.has_reals)
+        ):
             given = given.completed(**late)
             usual = FittedForecaster.build(self.recipe, given, profile, self.like)
         is_open = self.like.is_cpu and not (is_plain or self.settings.shapes_updates)
@@ -211,39 +219,16 @@ class Fit:
                     "A checkpoint can't hold the state of your own optimizer. Save the model "
                     "from a callback."
                 )
-            self.resumption.course = Course(
-                backend=self.recipe.name or type(model.core.backend).__name__,
-                architecture=dict(model.architecture),
-                settings=getattr(model.core.backend, "settings", None),
-                precision=model.core.weight.dtype,
-                data=train.data.digest(),
-                validation=None if checked is None else checked.data.digest(),
-                training=settings.model_dump(exclude={"progress", "optimizer", "callbacks"}),
-            )
+            self.resumption.course = {
+                "backend": self.recipe.name or type(model.core.backend).__name__,
+                "architecture": dict(model.architecture),
+                "settings": getattr(model.core.backend, "settings", None),
+                "precision": model.core.weight.dtype,
+                "data": train.data.digest(),
+                "validation": None if checked is None else checked.data.digest(),
+                "training": settings.model_dump(exclude={"progress", "optimizer", "callbacks"}),
+            }
         return FITTERS[name](settings, model.architecture.seed, self.resumption, model.calibrated)
-
-    def _finish(
-        self,
-        model: FittedForecaster,
-        trial: Trial,
-        trials: Trials,
-        held_out: Trajectories | None,
-        steps: int,
-    ) -> None:
-        """Give the weights their intervals, unless both are those of an earlier fit."""
-        is_few = trials.fitter.trained and trials.train.data.lengths.sum() < _FEWEST_RECALIBRATED
-        is_current = model.core.intervals_hold and model.core.measured_under.numel()
-        if not is_current or (trial.log.best_epoch >= 0 and not is_few):
-            model.trust_actions()
-            calibrate_errors(
-                model.core,
-                trials.train.data,
-                held_out,
-                steps,
-                trials.fitter.seed,
-                trial.log.cross_validated,
-            )
-        self.result = model
 
 
 def _check(data: Trajectories, validation: Validation) -> None:

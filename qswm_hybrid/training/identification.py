@@ -3,9 +3,8 @@
 import math
 from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import dataclass
 from operator import itemgetter
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -17,13 +16,12 @@ from qswm_hybrid.training.fitters.curvature import (
     STEPS,
     Folds,
     Stage,
-    assign,
+    best_of,
     descend,
     near,
     weights_of,
 )
-from qswm_hybrid.training.loop import TrainingLog
-from qswm_hybrid.training.monitor import Monitor
+from qswm_hybrid.training.loop import Monitor, TrainingLog, assign
 from qswm_hybrid.training.objective import Objective, error_of
 from qswm_hybrid.training.probing import Probe, unfamiliar
 from qswm_hybrid.training.search import Trial, Trials
@@ -46,75 +44,71 @@ _CLOSE_STAGE = 2.2
 _EXACT = 2 * math.log(1e-4)
 
 
-class Finalist(NamedTuple):
-    """A model that has been scored on held-out rows, with its best stage and all of them."""
-
-    model: Steered
-    stage: Stage
-    path: list[Stage]
-
-
-@dataclass(frozen=True)
 class Identification:
     """A search among transforms, dead times, orders and hidden layers.
 
-    Attributes:
+    Args:
+        trials: what the search works with.
         transforms: the settings of each baseline to try.
-        order, delay, hidden: what the user gave, or None to choose.
+        order: what the user gave, or None to choose.
+        delay: likewise.
+        hidden: likewise.
+
+    Attributes:
+        linear: the loss and the model of each linear candidate.
+        finalists: the model of each candidate that has been scored on held-out rows.
+        paths: the stages that each of those went through.
     """
 
-    transforms: Sequence[dict[str, Any]]
-    order: int | None
-    delay: int | None
-    hidden: tuple[int, ...] | None
-
-    def __call__(self, trials: Trials) -> Trial:
-        return _Run(self, trials).winner()
-
-
-class _Run:
-    """One identification in progress."""
-
-    def __init__(self, search: Identification, trials: Trials) -> None:
-        self.search = search
+    def __init__(
+        self,
+        trials: Trials,
+        transforms: Sequence[dict[str, Any]],
+        order: int | None,
+        delay: int | None,
+        hidden: tuple[int, ...] | None,
+    ) -> None:
         self.trials = trials
+        self.hidden = hidden
         self.is_driven = trials.train.data.action_space is not None
-        self.orders = ORDERS if search.order is None else (search.order,)
-        self.delays = [self._delays(each) for each in search.transforms]
-        lead = self._build(search.transforms[-1], self.orders[0], 0, ()).lags
-        lead += max(map(max, self.delays))
+        self.orders = ORDERS if order is None else (order,)
+        self.choices = [
+            (each, self._delays(each) if delay is None else [delay]) for each in transforms
+        ]
+        lead = self._plainest(transforms[-1]).lags
+        lead += max(max(delays) for _, delays in self.choices)
         self.folds = Folds(trials.train, trials.validation, lead, trials.fitter)
         self.linear: dict[Candidate, tuple[float, Steered]] = {}
-        self.finalists: dict[Candidate, Finalist] = {}
+        self.finalists: dict[Candidate, Steered] = {}
+        self.paths: dict[Candidate, list[Stage]] = {}
         self.selection = Selection(self._trial, tolerated=(UnsteerableError,))
 
-    def _build(
-        self, transform: dict[str, Any], order: int, delay: int, hidden: tuple[int, ...]
-    ) -> Steered:
-        settings = transform | {"order": order, "delay": delay, "hidden": hidden}
-        return cast(Steered, self.trials.build(Candidate(settings)).eval())
+    def _build(self, candidate: Candidate) -> Steered:
+        return cast(Steered, self.trials.build(candidate).eval())
+
+    def _plainest(self, transform: dict[str, Any]) -> Steered:
+        return self._build(Candidate(transform).changed(order=self.orders[0], delay=0, hidden=()))
 
     def _delays(self, transform: dict[str, Any]) -> list[int]:
-        if self.search.delay is not None:
-            return [self.search.delay]
-        model = self._build(transform, self.orders[0], 0, ())
-        return sorted({0, Lagged(model, self.trials.train.data).dead_time()})
+        return sorted({0, Lagged(self._plainest(transform), self.trials.train.data).dead_time()})
 
     def winner(self) -> Trial:
         """Choose the winner, and train it on all rows."""
-        for transform, delays in zip(self.search.transforms, self.delays, strict=True):
+        for transform, delays in self.choices:
             self.selection.score(self._best_linear(transform, delays))
         self._try_networks()
         scores = self.selection.scores
         probe, tolerance = self._probe()
-        allowed = [each for each in self.selection.ranking if self._is_allowed(each)]
+        allowed = [
+            each
+            for each in self.selection.ranking
+            if self.hidden in (None, each.settings["hidden"])
+        ]
         if not allowed:
             raise QSWMError("No network with these hidden layers could be fitted. Leave them open.")
-        trusted = [
-            each for each in allowed if probe.distance(self.finalists[each].model) <= tolerance
-        ]
+        trusted = [each for each in allowed if probe.distance(self.finalists[each]) <= tolerance]
         candidate = (trusted or allowed)[0]
-        model, stage, _ = self.finalists[candidate]
+        model, stage = self.finalists[candidate], best_of(self.paths[candidate])
         monitor = Monitor(model, self.trials.fitter.settings.progress)
         log = monitor.log
         self.trials.best = Trial(candidate, model, TrainingLog(best_epoch=0))
@@ -140,10 +134,10 @@ class _Run:
         scores = self.selection.scores
         linear = min(scores.keys() & self.linear.keys(), key=scores.__getitem__)
         credible = [each for each in self.finalists if scores[each] < scores[linear] + _FAR_BEHIND]
-        models = [self.finalists[each].model for each in credible]
+        models = [self.finalists[each] for each in credible]
         horizon = _DRIVEN_PROBE if self.is_driven else _UNDRIVEN_PROBE
         probe = Probe(unfamiliar(self.folds.whole, horizon, models[0], self.folds.rng), models)
-        distance = probe.distance(self.finalists[linear].model)
+        distance = probe.distance(self.finalists[linear])
         return probe, 2 * max(distance, error_of(scores[linear]))
 
     def _guides(self, winner: Steered, trusted: Sequence[Candidate]) -> list[Objective]:
@@ -157,9 +151,9 @@ class _Run:
             return []
         close = self._close_networks(trusted) if folds.is_short else self._close_stages(trusted[0])
         peers = [
-            (assign(deepcopy(model), weights), stage.prior)
-            for model, stage in close
-            if model.encoder.network
+            (assign(deepcopy(self.finalists[each]), weights), stage.prior)
+            for each, stage in close
+            if each.settings["hidden"]
             for weights in stage.weights
         ]
         if len(peers) < _FEWEST_PEERS:
@@ -171,20 +165,21 @@ class _Run:
                 folds.refine(model, folds.whole, prior, STEPS, folds.iterations())
         return [Probe(sample, [model for model, _ in peers]).guide(winner)]
 
-    def _close_networks(self, trusted: Sequence[Candidate]) -> list[tuple[Steered, Stage]]:
+    def _close_networks(self, trusted: Sequence[Candidate]) -> list[tuple[Candidate, Stage]]:
         """Return the best stage of each trusted finalist that came close to the first."""
         scores = self.selection.scores
         worst = scores[trusted[0]] + _CLOSE_NETWORK
-        return [self.finalists[each][:2] for each in trusted if scores[each] < worst]
+        return [(each, best_of(self.paths[each])) for each in trusted if scores[each] < worst]
 
-    def _close_stages(self, winner: Candidate) -> list[tuple[Steered, Stage]]:
+    def _close_stages(self, winner: Candidate) -> list[tuple[Candidate, Stage]]:
         """Return every stage that came close, since without folds the best ones are too few."""
-        worst = self.finalists[winner].stage.loss + _CLOSE_STAGE
-        finalists = self.finalists.values()
-        return [(model, each) for model, _, path in finalists for each in path if each.loss < worst]
-
-    def _is_allowed(self, candidate: Candidate) -> bool:
-        return self.search.hidden in (None, candidate.settings["hidden"])
+        worst = best_of(self.paths[winner]).loss + _CLOSE_STAGE
+        return [
+            (each, stage)
+            for each, path in self.paths.items()
+            for stage in path
+            if stage.loss < worst
+        ]
 
     def _best_linear(self, transform: dict[str, Any], delays: Sequence[int]) -> Candidate:
         """Choose a linear model's order and dead time by its loss and its size, and keep it."""
@@ -195,7 +190,7 @@ class _Run:
 
         def trial(candidate: Candidate) -> tuple[float, Steered]:
             order, delay = candidate.settings["order"], candidate.settings["delay"]
-            model = self._build(transform, order, delay, ())
+            model = self._build(candidate)
             if delay not in regressions:
                 regressions[delay] = Lagged(model, self.trials.train.data)
             start_from(model, regressions[delay].reduced(order), folds.rng)
@@ -221,9 +216,9 @@ class _Run:
     def _try_networks(self) -> None:
         """Try networks of several orders, and restart the best as far as the effort goes."""
         selection = self.selection
-        hidden = HIDDEN if self.search.hidden is None else self.search.hidden
+        hidden = HIDDEN if self.hidden is None else self.hidden
         least = min(selection.scores.values())
-        if not hidden or (self.search.hidden is None and least < _EXACT):
+        if not hidden or (self.hidden is None and least < _EXACT):
             return
         orders = sorted({each.settings["order"] for each in self.linear})
         budget = len(selection.scores) + math.ceil(4 * self.folds.effort)
@@ -266,12 +261,12 @@ class _Run:
 
     def _trial(self, candidate: Candidate) -> tuple[float, None]:
         """Score a candidate on held-out rows, under the prior that suits it best."""
-        model = cast(Steered, self.trials.build(candidate).eval())
+        model = self._build(candidate)
         linear = self._linear_start(candidate)
         start_from(model, linear_part(linear), self.folds.rng)
-        stage, path = self.folds.best_stage(model)
-        self.finalists[candidate] = Finalist(model, stage, path)
-        score = stage.loss + (self.folds.margin if candidate.settings["hidden"] else 0)
+        path = self.paths[candidate] = self.folds.first_path(model)
+        self.finalists[candidate] = model
+        score = best_of(path).loss + (self.folds.margin if candidate.settings["hidden"] else 0)
         if self.folds.is_short:  # the start has seen the rows that its folds hold out
             score += self._optimism(linear) / 2
         if score < min(self.selection.scores.values(), default=np.inf):

@@ -1,7 +1,6 @@
 """What a fit does for a circuit that runs with shots or noise."""
 
 import math
-from dataclasses import replace
 from functools import partial
 
 import torch
@@ -9,8 +8,7 @@ import torch
 from qswm_hybrid.backends.hybrid.base import CircuitBackend
 from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.training.fitters import GradientDescent
-from qswm_hybrid.training.loop import DivergedError
-from qswm_hybrid.training.monitor import snapshot
+from qswm_hybrid.training.loop import DivergedError, snapshot
 from qswm_hybrid.training.search import Trial, Trials
 
 _MENDING_UPDATES = 150
@@ -37,8 +35,7 @@ def prune(trials: Trials, winner: Trial) -> None:
         return
     if not (isinstance(backend, CircuitBackend) and (candidates := backend.droppable())):
         return
-    train, validation = trials.windows(model)
-    trials = replace(trials, train=train, validation=validation)
+    trials = trials.suited_to(model)
     is_real = any(model.observations.real_parts())
     score = partial(trials.judge if is_real else partial(_loss, trials), model)
 

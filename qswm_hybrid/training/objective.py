@@ -15,6 +15,7 @@ from qswm_hybrid.dynamics.loop import Loop
 from qswm_hybrid.dynamics.steering import Steered, on_a_register
 from qswm_hybrid.kernels.compiled.codes import LANES
 from qswm_hybrid.kernels.jacobian import jacobian
+from qswm_hybrid.training.loop import trainable
 
 _BAND = 4  # the ratio of the longest distance ahead in a band to that in the band before
 _BANDS = 12
@@ -128,7 +129,6 @@ class Objective:
         self, model: Steered, sample: Sample, aim: Tensor | None = None, floor: Tensor | float = 0.0
     ) -> None:
         self.model = model
-        self.weights = [weight for weight in model.parameters() if weight.requires_grad]
         batch = sample.batch.to(model.weight.device)
         codec = model.observations
         shown = sample.shown.to(model.weight.device)
@@ -198,7 +198,9 @@ class Objective:
         times faster.
         """
         with torch.enable_grad():
-            rows = jacobian(self._outputs(*on_a_register(self.model, self._belief)), self.weights)
+            rows = jacobian(
+                self._outputs(*on_a_register(self.model, self._belief)), trainable(self.model)
+            )
         errors, squares = self.errors(self.forecasts())
         rows = rows.float()  # a curvature needs no more, and this halves the time of its product
         precisions = 2 * self._shares / (self._counts.clamp(min=1) * squares)

@@ -9,6 +9,7 @@ from torch import nn
 
 from qswm_hybrid.networks.optimiser import Optimiser
 from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.training.loop import trainable
 
 
 class OwnOptimiser(Optimiser):
@@ -65,7 +66,7 @@ def _made(factory: Callable[..., object], model: nn.Module, rate: float) -> torc
     settled = isinstance(factory, partial) and "lr" in factory.keywords
     options = {"lr": rate} if "lr" in inspect.signature(factory).parameters and not settled else {}
     try:
-        made = factory([weight for weight in model.parameters() if weight.requires_grad], **options)
+        made = factory(trainable(model), **options)
     except (TypeError, ValueError) as error:
         raise QSWMError(
             f"optimizer(parameters) must give a torch.optim.Optimizer, but it raised {error!r}."

@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 from qswm_hybrid.data import Windows
 from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.training.descent import polish
 from qswm_hybrid.training.fitters import Fitter, GradientDescent
 from qswm_hybrid.training.judging import judged, rollout_error
-from qswm_hybrid.training.loop import DivergedError, TrainingLog
-from qswm_hybrid.training.monitor import Monitor, snapshot
-from qswm_hybrid.training.polish import polish
+from qswm_hybrid.training.loop import DivergedError, Monitor, TrainingLog, snapshot
 from qswm_hybrid.training.selection import Candidate, Selection, is_wide
 
 _CERTAIN = 0.01  # nats a symbol
@@ -47,13 +46,13 @@ class Trials:
 
     Attributes:
         build: makes a candidate's untrained model.
-        windows: cuts the training and the validation data for a candidate of another kind.
+        cut: cuts the training and the validation data into a model's windows.
         fitter: the usual fitter of this kind of model, with the user's settings.
         best: the trial that the user is left with if the search stops now.
     """
 
     build: Callable[[Candidate], WorldModel]
-    windows: Callable[[WorldModel], tuple[Windows, Windows | None]]
+    cut: Callable[[WorldModel], tuple[Windows, Windows | None]]
     fitter: Fitter
     train: Windows
     validation: Windows | None
@@ -67,6 +66,11 @@ class Trials:
         finally:
             if self.best is None and monitor.log.best_epoch >= 0:
                 self.best = Trial(candidate, model, monitor.log)
+
+    def suited_to(self, model: WorldModel) -> "Trials":
+        """Return these trials with the windows of a model, which may be of another kind."""
+        train, validation = self.cut(model)
+        return replace(self, train=train, validation=validation)
 
     def judge(self, model: WorldModel) -> float:
         """Score a model's short and long forecasts of the validation data."""
@@ -217,12 +221,9 @@ def or_a_window(search: Search, trials: Trials) -> Trial:
     def trial(candidate: Candidate) -> tuple[float, Trial]:
         result = memory
         if candidate == forgetful:
-            train, validation = trials.windows(window)
             # The checkpoint stays that of the memory, so a fit that is resumed repeats this one.
             fitter = replace(trials.fitter, resumption=None)
-            result = replace(trials, train=train, validation=validation).run(
-                candidate, window, fitter
-            )
+            result = trials.suited_to(window).run(candidate, window, fitter)
         lead = max(window.encoder.history, memory.model.encoder.history)
         return rollout_error(result.model, held_out, lead, trials.train.horizon), result
 
@@ -249,10 +250,9 @@ def race_reals(choices: Sequence[dict[str, Any]], varied: dict[str, Any], trials
         return math.ceil(updates * settings.effort * effort)
 
     seed = trials.fitter.seed
-    fitter = GradientDescent(
+    fitter = trials.fitter = GradientDescent(
         settings, seed, trials.fitter.resumption, updates=scaled(_TRIAL_UPDATES)
     )
-    trials.fitter = fitter
     winner = Race(
         choices, _RESTARTS_FOR_REALS, _EXACT, varied, lambda trial: trials.judge(trial.model)
     )(trials)

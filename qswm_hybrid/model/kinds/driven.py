@@ -1,15 +1,11 @@
 """A model of a driven qubit, whose step is a master equation that the actions drive."""
 
-from copy import deepcopy
-from dataclasses import dataclass
-from typing import Any, cast
+from typing import cast
 
-import torch
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
 from qswm_hybrid.backends.base import TaskShape
-from qswm_hybrid.data import Windows
 from qswm_hybrid.data.profile import Profile
 from qswm_hybrid.dynamics.encoders import Direct
 from qswm_hybrid.dynamics.world_model import WorldModel
@@ -20,10 +16,6 @@ from qswm_hybrid.model.recipe import LINDBLAD, Recipe
 from qswm_hybrid.networks.reals import Reals
 from qswm_hybrid.networks.signals import Signals
 from qswm_hybrid.support.errors import QSWMError
-from qswm_hybrid.training.fitters import FITTERS
-from qswm_hybrid.training.fitters.gradient import GradientDescent
-from qswm_hybrid.training.loop import TrainingLog
-from qswm_hybrid.training.monitor import Monitor
 
 
 class _Unscaled(Reals):
@@ -44,29 +36,6 @@ class _EachPauli(Direct):
 
     def _flags(self, present: Tensor) -> Tensor:
         return present
-
-
-@dataclass(frozen=True)
-class Identification(GradientDescent):
-    """The equation by Levenberg-Marquardt, then the filter's gain and any heads by gradients."""
-
-    def fit(
-        self, model: WorldModel, train: Windows, validation: Windows | None, monitor: Monitor
-    ) -> TrainingLog:
-        backend = cast(Any, model.backend)
-        if not hasattr(backend, "identify"):
-            raise QSWMError("Only lindblad has an equation to identify.")
-        earlier = deepcopy(backend.state_dict())
-        batch = (validation or train).sample(1000, self.seed)[:]
-        with torch.no_grad():
-            before = model.eval().loss(batch) if self.trained else torch.inf
-            backend.identify(train.data, self.seed)
-            if model.eval().loss(batch) > before:
-                backend.load_state_dict(earlier)
-        return super().fit(model, train, validation, monitor)
-
-
-FITTERS["identification"] = Identification
 
 
 class DrivenKind(Kind):

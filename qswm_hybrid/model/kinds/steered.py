@@ -145,4 +145,5 @@ class SteeredKind(Kind):
         shared, transforms = open_transforms(given, usual, profile)
         # The linear models that a search starts from have no hidden layers.
         shared = shared.model_copy(update={"hidden": None})
-        return shared, Identification(transforms, given.order, given.delay, given.hidden)
+        choices = transforms, given.order, given.delay, given.hidden
+        return shared, lambda trials: Identification(trials, *choices).winner()

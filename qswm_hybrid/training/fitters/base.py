@@ -6,8 +6,7 @@ from typing import ClassVar
 
 from qswm_hybrid.data import Windows
 from qswm_hybrid.dynamics.world_model import WorldModel
-from qswm_hybrid.training.loop import Training, TrainingLog
-from qswm_hybrid.training.monitor import Monitor
+from qswm_hybrid.training.loop import Monitor, Training, TrainingLog
 from qswm_hybrid.training.resumption import Resumption
 
 

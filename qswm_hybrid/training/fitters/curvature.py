@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -17,8 +16,7 @@ from qswm_hybrid.dynamics.steering import FORGETTING, Steered
 from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.training.fitters.base import Fitter
-from qswm_hybrid.training.loop import TrainingLog
-from qswm_hybrid.training.monitor import Monitor
+from qswm_hybrid.training.loop import Monitor, TrainingLog, assign, trainable
 from qswm_hybrid.training.objective import Objective, Sampler, error_of
 from qswm_hybrid.training.regression import calibration_steps
 from qswm_hybrid.training.subspace import Lagged, start_from
@@ -60,20 +58,14 @@ class Stage(NamedTuple):
     squares: torch.Tensor
 
 
+def best_of(path: Sequence[Stage]) -> Stage:
+    """Return the stage with the least held-out loss."""
+    return min(path, key=lambda stage: stage.loss)
+
+
 def weights_of(model: Steered) -> np.ndarray:
     """Return the weights that train, as one vector."""
-    trained = (weight for weight in model.parameters() if weight.requires_grad)
-    return parameters_to_vector(trained).detach().double().cpu().numpy()
-
-
-@torch.no_grad()
-def assign(model: Steered, values: np.ndarray) -> Steered:
-    """Give the model those weights, in place."""
-    trained = [weight for weight in model.parameters() if weight.requires_grad]
-    parts = torch.from_numpy(values).split([weight.numel() for weight in trained])
-    for weight, part in zip(trained, parts, strict=True):
-        weight.copy_(part.view_as(weight))
-    return model
+    return parameters_to_vector(trainable(model)).detach().double().cpu().numpy()
 
 
 def near(model: Steered, penalty: float) -> Prior:
@@ -82,16 +74,16 @@ def near(model: Steered, penalty: float) -> Prior:
     return Prior(centre, 2 * penalty * np.eye(len(centre)))
 
 
-def _instability(objective: Objective, slope: bool) -> tuple[float, np.ndarray]:
+def _instability(model: Steered, slope: bool) -> tuple[float, np.ndarray]:
     """Return the error whose square keeps the filter stable, and with `slope` its gradient.
 
     Stretches are too short to show a filter that grows slowly, and a long history would.
     """
     with torch.set_grad_enabled(slope):
-        error = _STIFFNESS * (objective.model.filter_radius() - _STABLE).clamp(min=0)
+        error = _STIFFNESS * (model.filter_radius() - _STABLE).clamp(min=0)
     if not (slope and error):
         return error.item(), np.zeros(1)
-    parts = torch.autograd.grad(error, objective.weights, materialize_grads=True)
+    parts = torch.autograd.grad(error, trainable(model), materialize_grads=True)
     return error.item(), torch.cat([part.flatten() for part in parts]).double().cpu().numpy()
 
 
@@ -99,12 +91,12 @@ def descend(objectives: Sequence[Objective], prior: Prior, iterations: int) -> n
     """Lower the sum of one model's losses, and leave it at the weights that are returned."""
     from qswm_hybrid.estimation.levenberg_marquardt import Quadratic, levenberg_marquardt
 
-    objective = objectives[0]
+    model = objectives[0].model
 
     def local_model(weights: np.ndarray) -> Quadratic:
         parts = zip(*(each.quadratic() for each in objectives), strict=True)
         loss, gradient, curvature = (np.sum(each, axis=0) for each in parts)
-        error, slope = _instability(objective, slope=True)
+        error, slope = _instability(model, slope=True)
         own = curvature.diagonal()
         rounding = np.diag(2e-7 * own)  # keeps a curvature from single precision positive
         return Quadratic(
@@ -115,11 +107,10 @@ def descend(objectives: Sequence[Objective], prior: Prior, iterations: int) -> n
         )
 
     def loss(weights: np.ndarray) -> float:
-        assign(objective.model, weights)
-        error, _ = _instability(objective, slope=False)
+        error, _ = _instability(assign(model, weights), slope=False)
         return sum(each.loss() for each in objectives) + error**2 + prior.penalty(weights)
 
-    weights = weights_of(objective.model)
+    weights = weights_of(model)
     stalled = 0
     with np.errstate(invalid="ignore"):  # a step from a model that runs away is NaN, and is refused
         steps = levenberg_marquardt(weights, local_model, np.add, loss, damping=0.1)
@@ -128,7 +119,7 @@ def descend(objectives: Sequence[Objective], prior: Prior, iterations: int) -> n
             stalled = stalled + 1 if accepted.gain < _STALLED else 0
             if stalled == 3:
                 break
-    assign(objective.model, weights)
+    assign(model, weights)
     return weights
 
 
@@ -237,17 +228,16 @@ class Folds:
                 break
         return stages
 
-    def best_stage(self, model: Steered) -> tuple[Stage, list[Stage]]:
-        """Return a new model's best stage and its path, and leave it with the best fold of that."""
+    def first_path(self, model: Steered) -> list[Stage]:
+        """Return a new model's path, and leave it with the best fold of its best stage."""
         penalties: Sequence[float] = _SHORT_PATH if self.is_small else _LONG_PATH
         penalties = penalties[:: 1 if self.effort >= 0.3 else 2]
         if model.encoder.network is None:
             penalties = [NO_PENALTY]
-        stages = self.path(model, list(map(partial(near, model), penalties)))
-        best = min(stages, key=lambda stage: stage.loss)
-        losses = [self.overall(assign(model, weights)) for weights in best.weights]
-        assign(model, best.weights[np.argmin(losses)])
-        return best, stages
+        stages = self.path(model, [near(model, penalty) for penalty in penalties])
+        by_fold = best_of(stages).weights
+        assign(model, min(by_fold, key=lambda weights: self.overall(assign(model, weights))))
+        return stages
 
     def finish(
         self,
@@ -300,7 +290,6 @@ class Curvature(Fitter):
             raise QSWMError("The curvature fitter is for a model with steered=True.")
         folds = Folds(train, validation, model.eval().lags, self)
         start = weights_of(model)
-        stage: Stage | None
         try:
             if len(model.encoder.information):
                 stage = self._remembered(model, folds, monitor.log)
@@ -308,7 +297,7 @@ class Curvature(Fitter):
                 if not self.trained:
                     linear = Lagged(model, train.data).reduced(model.encoder.order)
                     start_from(model, linear, folds.rng)
-                stage, _ = folds.best_stage(model)
+                stage = best_of(folds.first_path(model))
         except BaseException:
             assign(model, start)
             raise
@@ -327,7 +316,7 @@ class Curvature(Fitter):
         unchanged = folds.held_out(model)
         stages = folds.path(model, priors)
         assign(model, centre)
-        best = min(stages, key=lambda stage: stage.loss)
+        best = best_of(stages)
         if best.loss > unchanged - _BY_CHANCE / folds.rows:
             return None
         is_changed = error_of(unchanged) > _CHANGED * error_of(best.loss)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from itertools import chain, count, islice
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -19,11 +19,11 @@ from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.kernels import reference
 from qswm_hybrid.kernels.trace.vetting import traceable
 from qswm_hybrid.networks.optimiser import Optimiser
+from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.memory import require_memory
 from qswm_hybrid.support.randomness import seeded
 from qswm_hybrid.training.fitters.base import Fitter
-from qswm_hybrid.training.loop import DivergedError, TrainingLog
-from qswm_hybrid.training.monitor import Monitor
+from qswm_hybrid.training.loop import DivergedError, Monitor, TrainingLog, snapshot
 from qswm_hybrid.training.own_optimiser import OwnOptimiser
 
 _VALIDATION_WINDOWS = 20_000
@@ -97,6 +97,25 @@ class GradientDescent(Fitter):
         if lattice and not budget:  # sites are so many that one pass may be cut short
             batches = min(batches, math.ceil(updates * settings.effort))
         return epochs, batches, size
+
+
+class EquationFirst(GradientDescent):
+    """The equation by Levenberg-Marquardt, then the filter's gain and any heads by gradients."""
+
+    def fit(
+        self, model: WorldModel, train: Windows, validation: Windows | None, monitor: Monitor
+    ) -> TrainingLog:
+        backend = cast(Any, model.backend)
+        if not hasattr(backend, "identify"):
+            raise QSWMError("Only lindblad has an equation to identify.")
+        earlier = snapshot(backend)
+        batch = (validation or train).sample(1000, self.seed)[:]
+        with torch.no_grad():
+            before = model.eval().loss(batch) if self.trained else torch.inf
+            backend.identify(train.data, self.seed)
+            if model.eval().loss(batch) > before:
+                backend.load_state_dict(earlier)
+        return super().fit(model, train, validation, monitor)
 
 
 def _batch_size(windows: Windows, lattice: tuple[int, ...]) -> int:

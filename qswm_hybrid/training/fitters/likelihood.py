@@ -16,8 +16,7 @@ from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.training.descent import descend, slope_of
 from qswm_hybrid.training.fitters.base import Fitter
-from qswm_hybrid.training.loop import TrainingLog
-from qswm_hybrid.training.monitor import Monitor
+from qswm_hybrid.training.loop import Monitor, TrainingLog
 from qswm_hybrid.training.selection import Candidate, Selection, is_wide
 
 _SCOUTING_SYMBOLS = 8000

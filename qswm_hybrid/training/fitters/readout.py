@@ -14,8 +14,7 @@ from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.training.fitters.base import Fitter
 from qswm_hybrid.training.judging import in_pieces, judged, knowable
-from qswm_hybrid.training.loop import DivergedError, TrainingLog
-from qswm_hybrid.training.monitor import Monitor
+from qswm_hybrid.training.loop import DivergedError, Monitor, TrainingLog
 from qswm_hybrid.training.regression import PENALTIES, USUAL_PENALTY, Regression, calibration_steps
 from qswm_hybrid.training.selection import ROUNDS, Candidate, Selection
 
