@@ -42,6 +42,13 @@ def end_to_end(episodes: Any, name: str) -> tuple[Tensor, Tensor]:
     return torch.cat(arrays) if arrays else torch.empty(0), lengths
 
 
+def by_episode(values: Tensor, lengths: Tensor) -> Tensor | list[Tensor]:
+    """The inverse of `end_to_end`."""
+    if (lengths == lengths[0]).all():
+        return values.unflatten(0, (len(lengths), int(lengths[0])))
+    return list(values.split(lengths.tolist()))
+
+
 def require_lengths(lengths: Tensor, name: str, expected: Tensor, other: str) -> None:
     """Refuse episodes that aren't as many and as long as those of something `other`."""
     if len(lengths) != len(expected):

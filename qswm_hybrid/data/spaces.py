@@ -52,24 +52,16 @@ def children(space: Composite) -> dict[Any, Space]:
     )
 
 
-def _named(space: Space, path: tuple[str, ...]) -> list[tuple[str, Space]]:
-    if not isinstance(space, Composite):
-        return [(".".join(path), space)]
-    return [
-        each for key, child in children(space).items() for each in _named(child, (*path, str(key)))
-    ]
+def parts(space: Space, path: tuple[str, ...] = (), start: int = 0) -> list[Part]:
+    """The parts of a `Dict` or a `Tuple` in the order they are packed in, from column `start` on.
 
-
-def parts(space: Space) -> list[Part]:
-    """The parts of a `Dict` or a `Tuple` in the order they are packed in.
-
-    Any other space is one part with no name.
+    Any other space is one part, whose name is the `path` of keys that leads to it.
     """
-    found, start = [], 0
-    for name, inner in _named(space, ()):
-        end = start + math.prod(shape_of(inner))
-        found.append(Part(name, inner, slice(start, end)))
-        start = end
+    if not isinstance(space, Composite):
+        return [Part(".".join(path), space, slice(start, start + math.prod(shape_of(space))))]
+    found: list[Part] = []
+    for key, child in children(space).items():
+        found += parts(child, (*path, str(key)), found[-1].columns.stop if found else start)
     return found
 
 
@@ -154,17 +146,13 @@ def supported(space: Any, name: str) -> Space:
     """`space` as models work with it: itself, or for a `Box` of booleans the `MultiBinary` of that
     shape.
     """
-    if isinstance(space, Composite):
-        return _supported_inside(space, name)
-    if not isinstance(space, Box | Discrete | MultiBinary | MultiDiscrete):
+    if isinstance(space, Box | Discrete | MultiBinary | MultiDiscrete):
+        return _bits(shape_of(space)) if isinstance(space, Box) and space.dtype == bool else space
+    if not isinstance(space, Composite):
         raise QSWMError(
             f"{name} must be a Box, Discrete, MultiBinary or MultiDiscrete space, or a Dict or "
             f"Tuple of those, not {space!r}."
         )
-    return _bits(shape_of(space)) if isinstance(space, Box) and space.dtype == bool else space
-
-
-def _supported_inside(space: Composite, name: str) -> Space:
     if not len(space):
         raise QSWMError(f"{name} must have at least one part, and is {space!r}.")
     if isinstance(space, Dict) and not all(isinstance(key, str) for key in space.spaces):

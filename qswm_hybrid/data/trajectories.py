@@ -13,6 +13,7 @@ from torch import Tensor
 from qswm_hybrid.data.arrays import (
     Described,
     booleans,
+    by_episode,
     described,
     end_to_end,
     masked,
@@ -31,6 +32,8 @@ from qswm_hybrid.data.true_states import TrueStates
 from qswm_hybrid.quantum.processes import Process
 from qswm_hybrid.support.errors import QSWMError
 
+REWARD = Box(-np.inf, np.inf, ())
+
 
 def _ranges(starts: Tensor, lengths: Tensor) -> Tensor:
     """The indices start, ..., start + length - 1 of each pair, end to end."""
@@ -39,14 +42,10 @@ def _ranges(starts: Tensor, lengths: Tensor) -> Tensor:
     ).repeat_interleave(lengths)
 
 
-def _flags(terminated: Any, episodes: int) -> Tensor:
-    flags = as_tensor(terminated, "terminated").detach().cpu()
-    if flags.shape != (episodes,):
-        raise QSWMError(
-            f"terminated must hold one boolean an episode, shape ({episodes},), not "
-            f"{tuple(flags.shape)}."
-        )
-    return booleans(flags, "terminated")
+def _by_part(values: Tensor, lengths: Tensor, space: Space | None) -> Values:
+    if not isinstance(space, Composite):
+        return by_episode(values, lengths)
+    return nested((by_episode(typed(values, part), lengths) for part in parts_of(space)), space)
 
 
 class Goal(NamedTuple):
@@ -114,7 +113,7 @@ class Trajectories:
         self.env: str | None = None
         # for data from a table, its times and the labels of its series
         self.timeline: Timeline | None = None
-        # those in each episode's last row of a table; NaN where it has none
+        # those in each episode's last row of a table, if they can be read; NaN for an empty cell
         self.last_actions: Tensor | None = None
         self.notes: tuple[str, ...] = ()  # on how a file was read
         self.lengths = torch.empty(0, dtype=torch.long)
@@ -133,12 +132,17 @@ class Trajectories:
             raise QSWMError("An action_space was given, but no actions.")
         if rewards is not None:
             values = self._transitions(rewards, "rewards").double()
-            self.flat_rewards, _ = described(
-                values, self.lengths - 1, Box(-np.inf, np.inf, ()), "rewards"
+            self.flat_rewards, _ = described(values, self.lengths - 1, REWARD, "rewards")
+        self.terminated: Tensor | None = None
+        if terminated is not None:
+            self.terminated = booleans(
+                as_tensor(terminated, "terminated").detach().cpu(), "terminated"
             )
-        self.terminated: Tensor | None = (
-            None if terminated is None else _flags(terminated, len(self))
-        )
+            if self.terminated.shape != (len(self),):
+                raise QSWMError(
+                    f"terminated must hold one boolean an episode, shape ({len(self)},), not "
+                    f"{tuple(self.terminated.shape)}."
+                )
 
     @staticmethod
     def concatenate(parts: Sequence["Trajectories"]) -> "Trajectories":
@@ -212,18 +216,6 @@ class Trajectories:
             return values
         return values[_ranges(lengths.cumsum(0) - lengths, self.lengths - 1)]
 
-    def _by_episode(self, values: Tensor, lengths: Tensor) -> Tensor | list[Tensor]:
-        if (lengths == lengths[0]).all():
-            return values.unflatten(0, (len(lengths), int(lengths[0])))
-        return list(values.split(lengths.tolist()))
-
-    def _by_part(self, values: Tensor, lengths: Tensor, space: Space | None) -> Values:
-        if not isinstance(space, Composite):
-            return self._by_episode(values, lengths)
-        return nested(
-            (self._by_episode(typed(values, part), lengths) for part in parts_of(space)), space
-        )
-
     @property
     def observations(self) -> Values:
         """A tensor of shape (episodes, time, ...), or a list where the episodes differ in length.
@@ -231,22 +223,20 @@ class Trajectories:
         For a `Dict` or a `Tuple` it is a dict or a tuple of those. Symbols with gaps are floats, to
         hold the NaN.
         """
-        return self._by_part(self.flat_observations, self.lengths, self.observation_space)
+        return _by_part(self.flat_observations, self.lengths, self.observation_space)
 
     @property
     def actions(self) -> Values | None:
         """Like `observations`, with time - 1 entries an episode."""
         if self.flat_actions is None:
             return None
-        return self._by_part(self.flat_actions, self.lengths - 1, self.action_space)
+        return _by_part(self.flat_actions, self.lengths - 1, self.action_space)
 
     @property
     def rewards(self) -> Tensor | list[Tensor] | None:
         """Like `actions`, one number a step."""
         return (
-            None
-            if self.flat_rewards is None
-            else self._by_episode(self.flat_rewards, self.lengths - 1)
+            None if self.flat_rewards is None else by_episode(self.flat_rewards, self.lengths - 1)
         )
 
     @property

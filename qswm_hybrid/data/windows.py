@@ -48,8 +48,6 @@ class Batch(NamedTuple):
     shown: Tensor | None = None
 
     def to(self, device: torch.device) -> "Batch":
-        if all(part is None or part.device == device for part in self):
-            return self
         return self._replace(
             **{name: part.to(device) for name, part in self._asdict().items() if part is not None}
         )

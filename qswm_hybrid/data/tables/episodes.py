@@ -11,8 +11,6 @@ from qswm_hybrid.data.tables.time.calendars import MAX_GAP, Calendar, elapsed, w
 from qswm_hybrid.data.tables.time.days import DAY, ZONES
 from qswm_hybrid.support.errors import QSWMError
 
-MAX_FILLING = 10  # steps for each row, once absent rows are filled in
-_ALWAYS_FILLED = 10_000  # steps
 _REMEDY = (
     "Name an episode column that tells separate runs apart, or give time='' to take the rows in "
     "file order."
@@ -28,27 +26,6 @@ class Order(NamedTuple):
     steps: np.ndarray
     calendar: Calendar | None = None
     notes: tuple[str, ...] = ()
-
-
-class Layout(NamedTuple):
-    """Episodes that lie end to end.
-
-    Attributes:
-        bounds: where each episode starts among the ordered rows, and then where the last one ends.
-        absent: for each step that has no row, the position of the next ordered row.
-    """
-
-    bounds: np.ndarray
-    absent: np.ndarray
-
-    @property
-    def lengths(self) -> np.ndarray:
-        """The steps of each episode."""
-        return np.diff(self.bounds + self.absent.searchsorted(self.bounds))
-
-    def spread(self, ordered: np.ndarray, filling: float) -> np.ndarray:
-        """Give each absent step a place among the values of the ordered rows."""
-        return np.insert(ordered, self.absent, filling, axis=0) if len(self.absent) else ordered
 
 
 def pairs(rows: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -162,10 +139,9 @@ def in_time_order(
         return Order(rows, steps, known[0].on_days_of(instants) if known else None)
 
     def pair(index: int) -> list[str]:
-        rows = (before[index], after[index])
         return [
             f"{' '.join(str(each.iloc[row]) for each in columns)} in row {times.index[row]}"
-            for row in rows
+            for row in (before[index], after[index])
         ]
 
     name = ", ".join(repr(column.name) for column in columns)
@@ -176,10 +152,15 @@ def in_time_order(
             f"The time column {name} holds the same time twice: {twice}.{few} {_REMEDY}"
         )
     own = list(Calendar.candidates(instants, before, after))
+    # Working days would take weekly rows for holidays, so they need a table with short steps.
+    daily = any(
+        each.unit == "working day" or (each.unit == "second" and each.size < 5 * DAY)
+        for each in own
+    )
     # A few rows may not show the step, as Friday and Monday don't.
     for calendar in [*known, *own]:
         counts = calendar.steps(instants, before, after)
-        if counts.all() and (counts == 1).any() and _keeps_days(calendar, own):
+        if counts.all() and (counts == 1).any() and (daily or calendar.unit != "working day"):
             if known and str(calendar) != str(known[0]):
                 notes.append(
                     f"A step here is {calendar}, and in the training data it was {known[0]}."
@@ -191,32 +172,3 @@ def in_time_order(
         f"The time column {name} is uneven: from {earlier} to {later} is no whole number of the "
         f"usual step, {own[0]}. {_REMEDY}"
     )
-
-
-def _keeps_days(calendar: Calendar, own: list[Calendar]) -> bool:
-    """Working days would take weekly rows for holidays, so they need a table with no longer step of
-    its own.
-    """
-    return calendar.unit != "working day" or any(
-        each.unit == "working day" or (each.unit == "second" and each.size < 5 * DAY)
-        for each in own
-    )
-
-
-def lay_out(steps: np.ndarray, cuts: np.ndarray) -> Layout:
-    """Episodes that end with their series, at a long gap, or where `cuts` says.
-
-    Shorter gaps are left open.
-    """
-    ends = cuts | (steps == 0) | (steps > MAX_GAP + 1)
-    gaps = np.flatnonzero((steps > 1) & ~ends)
-    absent = np.repeat(gaps + 1, steps[gaps] - 1)
-    rows = len(steps) + 1
-    total = rows + len(absent)
-    if total > max(MAX_FILLING * rows, _ALWAYS_FILLED):
-        raise QSWMError(
-            f"The gaps would make {total:,} steps of {rows:,} rows, and the limit is "
-            f"{MAX_FILLING} steps a row. Resample the table, or give time='' to take the rows in "
-            "file order."
-        )
-    return Layout(np.concatenate([[0], np.flatnonzero(ends) + 1, [rows]]), absent)

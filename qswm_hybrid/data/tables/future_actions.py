@@ -5,13 +5,12 @@ import pandas as pd
 import torch
 
 from qswm_hybrid.data import spaces
-from qswm_hybrid.data.tables.elements import CellReader
 from qswm_hybrid.data.tables.episodes import Order
 from qswm_hybrid.data.tables.files.grid import Table
-from qswm_hybrid.data.tables.reading import order_of, read_role
+from qswm_hybrid.data.tables.reading import in_trained_space, order_of
 from qswm_hybrid.data.tables.roles import Roles, assign_roles
 from qswm_hybrid.data.tables.templates import TableOptions, Template
-from qswm_hybrid.data.tables.time.calendars import Calendar, spelled
+from qswm_hybrid.data.tables.time.calendars import spelled
 from qswm_hybrid.data.tables.time.steps import require_spacing
 from qswm_hybrid.data.tables.values import decimal_marks, is_missing, refuse
 from qswm_hybrid.data.trajectories import Trajectories
@@ -30,10 +29,10 @@ def to_actions(table: Table, like: Template) -> torch.Tensor:
     past = like if isinstance(like, Trajectories) and like.timeline is not None else None
     roles = _roles(table, options, like, marks, by_series=past is not None)
     order = order_of(table, roles, like)
-    if (order.steps > 1).any():
+    if (gaps := order.steps > 1).any():
         raise QSWMError(
             "Future actions need a row for each step, and one is absent after row "
-            f"{_first_gap(table, order)}."
+            f"{table.rows[order.rows[gaps.argmax()]]}."
         )
     if len(set(lengths := np.bincount(roles.series))) > 1:
         raise QSWMError(
@@ -58,11 +57,9 @@ def to_actions(table: Table, like: Template) -> torch.Tensor:
             "is a missing value. Every step needs its inputs.",
         )
         columns[name] = table[name].iloc[(rows if delay == 1 else used).flatten()]
-    inputs = read_role("actions", columns, CellReader(marks, ("",)), set(), like)
-    assert inputs is not None
+    inputs = in_trained_space("actions", columns, marks, ("",), like)
     plans = inputs.values.reshape(len(rows), -1, len(inputs.names))
-    if delay == 1 and options.actions:
-        assert past is not None
+    if past is not None and delay == 1 and options.actions:
         chosen = np.isin(inputs.names, options.actions)
         first = _last_actions(past, chosen)
         plans[..., chosen] = np.concatenate([first[:, None], plans[:, :-1, chosen]], 1)
@@ -107,14 +104,6 @@ def _sequence_of_each(past: Trajectories | None, roles: Roles) -> np.ndarray:
     return chosen
 
 
-def _last_times(like: Template) -> pd.Series | None:
-    """Return the time at which each series of a history ends, if it has times."""
-    if not isinstance(like, Trajectories) or like.timeline is None or like.timeline.times is None:
-        return None
-    ends = like.lengths.cumsum(0).numpy()[like.timeline.last_episodes] - 1
-    return pd.Series(like.timeline.times[ends])
-
-
 def _delay(
     like: Template, options: TableOptions, roles: Roles, order: Order, rows: np.ndarray
 ) -> int | None:
@@ -125,8 +114,11 @@ def _delay(
     calendar = like.columns.calendar if like.columns else None
     if roles.times is None or calendar is None:
         return None
-    starts, ends = roles.times.iloc[rows[:, 0]], _last_times(like)
-    delay = None
+    starts = roles.times.iloc[rows[:, 0]]
+    ends = delay = None
+    if isinstance(like, Trajectories) and like.timeline and like.timeline.times is not None:
+        last_rows = like.lengths.cumsum(0).numpy()[like.timeline.last_episodes] - 1
+        ends = pd.Series(like.timeline.times[last_rows])
     if ends is not None and ends.dtype.kind == starts.dtype.kind and calendar.suits(starts):
         starts = _on_clock_of(ends, starts)
         both = pd.concat([ends, starts], ignore_index=True)
@@ -141,7 +133,8 @@ def _delay(
             delay = 1
         elif adds and (both.array[after] == both.array[before]).all():
             delay = 0
-        elif not _counts_anew(starts, calendar):
+        # Numbered rows may count the steps ahead from 0 or 1, and not the history's time.
+        elif starts.dtype.kind != "f" or not starts.isin([0, 1, calendar.size]).all():
             end, start = spelled(both.iloc[follows.argmin() :: len(ends)])
             raise QSWMError(
                 f"The future inputs start at {start}, which isn't the step after the last "
@@ -176,15 +169,9 @@ def _on_clock_of(ends: pd.Series, starts: pd.Series) -> pd.Series:
     return starts.dt.tz_convert(ends.dt.tz)
 
 
-def _counts_anew(starts: pd.Series, calendar: Calendar) -> bool:
-    """Tell whether numbered rows count the steps ahead from 0 or 1, and not the history's time."""
-    return starts.dtype.kind == "f" and bool(starts.isin([0, 1, calendar.size]).all())
-
-
 def _last_actions(past: Trajectories, chosen: np.ndarray) -> np.ndarray:
     """Return the `chosen` inputs in the last row of each series, as (series, inputs)."""
-    assert past.timeline is not None
-    if past.last_actions is not None:
+    if past.timeline is not None and past.last_actions is not None:
         last = past.last_actions.reshape(len(past), -1).numpy()[past.timeline.last_episodes]
         if not np.isnan(last[:, chosen]).any():
             return last[:, chosen]
@@ -192,7 +179,3 @@ def _last_actions(past: Trajectories, chosen: np.ndarray) -> np.ndarray:
         "The first step ahead follows from the action at the time of the last observation, and the "
         "history doesn't hold it. Start the future inputs one row earlier, at that time."
     )
-
-
-def _first_gap(table: Table, order: Order) -> int:
-    return int(table.rows[order.rows[(order.steps > 1).argmax()]])

@@ -1,73 +1,182 @@
 """A table as trajectories: its rows in order, cut into episodes, with the inputs between them."""
 
-from typing import Any
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import torch
-from gymnasium.spaces import Box, MultiBinary, Space
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space
 
 from qswm_hybrid.data import spaces
-from qswm_hybrid.data.packing import nested
-from qswm_hybrid.data.tables.elements import CellReader, Elements
+from qswm_hybrid.data.arrays import by_episode
+from qswm_hybrid.data.packing import Values
 from qswm_hybrid.data.tables.episodes import (
-    Layout,
     Order,
     in_file_order,
     in_time_order,
-    lay_out,
     pairs,
 )
 from qswm_hybrid.data.tables.files.assembly import without_headers, without_sums
 from qswm_hybrid.data.tables.files.grid import Table, is_empty, selector
 from qswm_hybrid.data.tables.roles import Roles, assign_roles
-from qswm_hybrid.data.tables.templates import Columns, TableOptions, Template, as_wide_as, listed
+from qswm_hybrid.data.tables.templates import (
+    Columns,
+    Row,
+    TableOptions,
+    Template,
+    as_wide_as,
+    listed,
+)
 from qswm_hybrid.data.tables.time.calendars import MAX_GAP, Timeline
-from qswm_hybrid.data.tables.values import decimal_marks, to_readings
-from qswm_hybrid.data.trajectories import Trajectories
+from qswm_hybrid.data.tables.values import (
+    decimal_marks,
+    distinct_cells,
+    holds_text,
+    is_missing,
+    refuse,
+    refuse_marks,
+    refuse_slips,
+    to_codes,
+    to_readings,
+)
+from qswm_hybrid.data.trajectories import REWARD, Trajectories
 from qswm_hybrid.support.errors import QSWMError
 
-
-def _cut(values: np.ndarray, lengths: np.ndarray) -> torch.Tensor | list[torch.Tensor]:
-    """Cut rows into episodes. They are tensors, since `Trajectories` would copy an array."""
-    rows = torch.from_numpy(np.ascontiguousarray(values))
-    if (lengths == lengths[0]).all():
-        return rows.reshape(len(lengths), lengths[0], *rows.shape[1:])
-    return list(rows.split(lengths.tolist()))
+MAX_FILLING = 10  # steps for each row, once absent rows are filled in
+_ALWAYS_FILLED = 10_000  # steps
 
 
-def _episodes(values: np.ndarray, space: Space, lengths: np.ndarray) -> Any:
-    """Packed rows as `Trajectories` takes them. Symbols with gaps stay floats, to hold the NaN."""
+class Elements(NamedTuple):
+    """Float64 values (rows, columns) in the order that their space packs them, with NaN for a
+    missing one.
 
-    def typed(part: spaces.Part) -> np.ndarray:
-        own = part.of(values)
-        if isinstance(part.space, Box) or np.isnan(own).any():
-            return own
-        return own.astype(bool if isinstance(part.space, MultiBinary) else np.int64)
+    `names` are those of the columns, in that order.
+    """
 
-    return nested((_cut(typed(part), lengths) for part in spaces.parts(space)), space)
+    values: np.ndarray
+    names: list[str]
+    space: Space
+    categories: dict[str, tuple[str, ...]]
 
 
-def read_role(
+def _codes(
+    column: pd.Series, missing: Sequence[str], known: Sequence[str] | None = None
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    """As `to_codes`, with NaN for a missing value."""
+    cells, positions = distinct_cells(column)
+    present = ~is_missing(cells, missing)
+    codes = np.full(len(cells), np.nan)
+    codes[present], labels = to_codes(cells[present], known)
+    return codes[positions], labels
+
+
+def _numbers(column: pd.Series, marks: set[str], missing: Sequence[str]) -> np.ndarray:
+    numbers = to_readings(column, marks, missing)
+    if "" not in missing:
+        refuse_marks(column, numbers)
+    return numbers
+
+
+def _in_own_space(
     role: str,
     columns: dict[str, pd.Series],
-    reader: CellReader,
+    marks: set[str],
+    missing: Sequence[str],
     categorical: set[str],
-    like: Template | None,
-) -> Elements | None:
-    """The columns of the observations or the actions, in the space of `like` or else in one that
-    suits them.
+) -> Elements:
+    """Labels are discrete, columns of 0 and 1 binary, other numbers a Box, and labels beside those
+    a Dict.
     """
-    if like is None or like.observation_space is None:
-        return reader.choose(role, columns, categorical) if columns else None
+    values, categories, real = {}, {}, False
+    for name, column in columns.items():
+        declared = column.name in categorical
+        own, labels = (
+            _codes(column, missing) if declared or holds_text(column) else (np.zeros(0), ())
+        )
+        if len(labels) > spaces.MAX_CATEGORIES:
+            raise QSWMError(
+                f"The column {column.name!r} has {len(labels)} categories, and the limit is "
+                f"{spaces.MAX_CATEGORIES}."
+            )
+        if labels:
+            categories[name] = labels
+            if not declared:
+                refuse_slips(column[~np.isnan(own)], "list the column in categorical")
+        else:
+            own = _numbers(column, marks, missing)
+            # An input that stays at 0.0 or at 1.0 shows no sign of being a switch.
+            steady = role == "actions" and len(own) > 0 and bool((own == own[0]).all())
+            real |= steady and any(mark in str(column.iloc[0]) for mark in ".,")
+            real |= bool(((own != 0) & (own != 1) & ~np.isnan(own)).any())
+        values[name] = own
+    sizes = [len(categories.get(name, "01")) for name in columns]
+    space: Space
+    if real and categories:
+        numbers = dict.fromkeys(columns, Box(-np.inf, np.inf, (), np.float64))
+        space = Dict(numbers | {name: Discrete(len(each)) for name, each in categories.items()})
+    elif real:
+        space = Box(-np.inf, np.inf, (len(columns),), np.float64)
+    elif categories:
+        space = Discrete(sizes[0]) if len(sizes) == 1 else MultiDiscrete(sizes)
+    else:
+        space = MultiBinary(len(columns))
+    names = spaces.packed_names(list(columns), space)
+    return Elements(np.stack([values[name] for name in names], axis=-1), names, space, categories)
+
+
+def in_trained_space(
+    role: str,
+    columns: dict[str, pd.Series],
+    marks: set[str],
+    missing: Sequence[str],
+    like: Template,
+) -> Elements:
+    """The observations or the actions in the space that `like` has for them.
+
+    The columns stand for its own, position for position.
+    """
     space = like.observation_space if role == "observations" else like.action_space
-    if space is None and not columns:
-        return None
-    trained = getattr(like.columns, role, ())
-    return reader.read_in(
-        role, columns, space, trained, like.columns.categories if like.columns else {}
+    size = 0 if space is None else math.prod(spaces.shape_of(space))
+    if space is None or size != len(columns):
+        raise QSWMError(
+            f"The training data has {size} column(s) of {role}, and here they are {list(columns)}."
+        )
+    new_names = dict(zip(getattr(like.columns, role, ()), columns, strict=False))
+    known = like.columns.categories if like.columns else {}
+    categories = {name: known[old] for old, name in new_names.items() if old in known}
+    keys = spaces.element_names(space)
+    is_keyed = keys and set(keys) == set(new_names)
+    names = [new_names[key] for key in keys] if is_keyed else list(columns)
+    read = [
+        _codes(columns[name], missing, categories[name])[0]
+        if name in categories
+        else _numbers(columns[name], marks, missing)
+        for name in names
+    ]
+    for part in spaces.parts(space):
+        if not isinstance(part.space, Box):
+            starts, counts = (bound.flatten().tolist() for bound in spaces.categories(part.space))
+            for name, codes, start, count in zip(
+                names[part.columns], read[part.columns], starts, counts, strict=True
+            ):
+                outside = (codes < start) | (codes >= start + count) | (codes % 1 > 0)
+                rule = f"must be a whole number from {start} to {start + count - 1}"
+                refuse(columns[name], outside, f"{rule}, as in training.")
+    return Elements(np.stack(read, axis=-1), names, space, categories)
+
+
+def _episodes(values: np.ndarray, space: Space, lengths: np.ndarray) -> Values:
+    """Packed rows as `Trajectories` takes them. Symbols with gaps stay floats, to hold the NaN."""
+    rows = torch.from_numpy(np.ascontiguousarray(values)).reshape(
+        len(values), *spaces.shape_of(space)
     )
+    if not isinstance(space, Box | spaces.Composite) and not rows.isnan().any():
+        rows = rows.bool() if isinstance(space, MultiBinary) else rows.long()
+    return by_episode(rows, torch.from_numpy(lengths))
 
 
 def order_of(table: Table, roles: Roles, like: Template | None) -> Order:
@@ -81,43 +190,35 @@ def order_of(table: Table, roles: Roles, like: Template | None) -> Order:
     )
 
 
-def _inputs(
-    table: Table, columns: Columns, before: np.ndarray, after: np.ndarray
-) -> dict[str, pd.Series]:
-    """The cells that lead from some rows to the next ones.
+def _lay_out(steps: np.ndarray, cuts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Cut the ordered rows where a series ends, at a long gap, or where `cuts` says.
 
-    A known input stands in the later row.
+    Returns:
+        Where each episode starts among the rows, and then where the last one ends; and for each
+        step in a shorter gap, the position of the next row.
     """
-    return {
-        name: table[name].iloc[selector(after if name in columns.known else before)]
-        for name in columns.actions
-    }
+    ends = cuts | (steps == 0) | (steps > MAX_GAP + 1)
+    gaps = np.flatnonzero((steps > 1) & ~ends)
+    absent = np.repeat(gaps + 1, steps[gaps] - 1)
+    rows = len(steps) + 1
+    if (total := rows + len(absent)) > max(MAX_FILLING * rows, _ALWAYS_FILLED):
+        raise QSWMError(
+            f"The gaps would make {total:,} steps of {rows:,} rows, and the limit is "
+            f"{MAX_FILLING} steps a row. Resample the table, or give time='' to take the rows in "
+            "file order."
+        )
+    return np.concatenate([[0], np.flatnonzero(ends) + 1, [rows]]), absent
 
 
-def _timeline(roles: Roles, order: Order, layout: Layout) -> Timeline:
-    series = roles.labels[roles.series[order.rows[layout.bounds[:-1]]]]
+def _timeline(roles: Roles, order: Order, starts: np.ndarray, absent: np.ndarray) -> Timeline:
+    series = roles.labels[roles.series[order.rows[starts]]]
     if roles.times is None:
         return Timeline(series)
-    if len(layout.absent):
-        times = roles.times.array.take(layout.spread(order.rows, -1), allow_fill=True)
+    if len(absent):
+        times = roles.times.array.take(np.insert(order.rows, absent, -1), allow_fill=True)
     else:
         times = roles.times.array[selector(order.rows)]
     return Timeline(series, pd.Index(times, copy=False), order.calendar)
-
-
-def _last_actions(
-    table: Table, rows: np.ndarray, reader: CellReader, taken: Elements
-) -> torch.Tensor:
-    """The inputs in each episode's last row, which lead nowhere in the table.
-
-    Any that can't be read is NaN.
-    """
-    last = {name: table[name].iloc[selector(rows)] for name in taken.names}
-    try:
-        values = reader.read_in("actions", last, taken.space, taken.names, taken.categories).values
-    except QSWMError:
-        values = np.full((len(rows), len(last)), np.nan)
-    return torch.from_numpy(values).reshape(len(rows), *spaces.shape_of(taken.space))
 
 
 def _gap_notes(steps: np.ndarray, cuts: np.ndarray) -> list[str]:
@@ -158,21 +259,28 @@ def to_trajectories(
     columns, order = roles.columns, order_of(table, roles, like)
     if like is None and not order.steps.any():
         raise QSWMError("No episode has more than one row, so the table shows no step.")
-    reader = CellReader(marks, columns.missing or ())
+    missing = columns.missing or ()
     categorical = {table[each].name for each in options.categorical or ()}
-    observed = {each: table[each] for each in columns.observations}
-    seen = read_role("observations", observed, reader, categorical, like)
-    assert seen is not None
+
+    def read(role: str, cells: dict[str, pd.Series]) -> Elements:
+        if like is None or like.observation_space is None:
+            return _in_own_space(role, cells, marks, missing, categorical)
+        return in_trained_space(role, cells, marks, missing, like)
+
+    seen = read("observations", {each: table[each] for each in columns.observations})
 
     # Only observations may be missing, so an episode ends where an input or a reward is.
     links = order.steps == 1
     before, after = pairs(order.rows, links)
-    taken = read_role("actions", _inputs(table, columns, before, after), reader, categorical, like)
+    inputs = {
+        each: table[each].iloc[selector(after if each in columns.known else before)]
+        for each in columns.actions
+    }
+    trained_inputs = like is not None and like.action_space is not None
+    taken = read("actions", inputs) if inputs or trained_inputs else None
     between = [] if taken is None else [taken.values]
     if columns.rewards:
-        between.append(
-            to_readings(table[columns.rewards].iloc[before], marks, reader.missing)[:, None]
-        )
+        between.append(to_readings(table[columns.rewards].iloc[before], marks, missing)[:, None])
     whole = np.ones(len(before), dtype=bool)
     for values in between:
         whole &= ~np.isnan(values).any(1)
@@ -184,23 +292,31 @@ def to_trajectories(
             f"{', '.join([*columns.actions, *listed(columns.rewards)])}. Fill them in, or leave "
             "out the column that has none."
         )
-    layout = lay_out(order.steps, cuts)
+    bounds, absent = _lay_out(order.steps, cuts)
+    lengths = np.diff(bounds + absent.searchsorted(bounds))
 
-    observations = layout.spread(seen.values[selector(order.rows)], np.nan)
+    observations = seen.values[selector(order.rows)]
+    if len(absent):
+        observations = np.insert(observations, absent, np.nan, axis=0)
     kept = slice(None) if whole.all() else whole
     categories = seen.categories | (taken.categories if taken else {})
     data = Trajectories(
-        _episodes(observations, seen.space, layout.lengths),
-        None if taken is None else _episodes(taken.values[kept], taken.space, layout.lengths - 1),
-        _cut(between[-1][kept, 0], layout.lengths - 1) if columns.rewards else None,
+        _episodes(observations, seen.space, lengths),
+        None if taken is None else _episodes(taken.values[kept], taken.space, lengths - 1),
+        _episodes(between[-1][kept], REWARD, lengths - 1) if columns.rewards else None,
         observation_space=seen.space,
         action_space=None if taken is None else taken.space,
         columns=columns.model_copy(update={"categories": categories, "calendar": order.calendar}),
         name=name,
     )
-    data.timeline = _timeline(roles, order, layout)
+    data.timeline = _timeline(roles, order, bounds[:-1], absent)
     data.notes = (*table.notes, *order.notes, *_gap_notes(order.steps, cuts), *roles.notes)
     if taken is not None:
-        ends = order.rows[layout.bounds[1:] - 1]
-        data.last_actions = _last_actions(table, ends, reader, taken)
+        last = {each: table[each].iloc[order.rows[bounds[1:] - 1]] for each in taken.names}
+        own = Columns(observations=(), actions=taken.names, categories=taken.categories)
+        with suppress(QSWMError):  # These lead nowhere in the table, so they may be anything.
+            values = in_trained_space(
+                "actions", last, marks, missing, Row(own, None, taken.space)
+            ).values
+            data.last_actions = torch.from_numpy(values).reshape(-1, *spaces.shape_of(taken.space))
     return data

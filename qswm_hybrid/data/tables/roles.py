@@ -11,18 +11,15 @@ from qswm_hybrid.data.tables.episodes import past_midnight
 from qswm_hybrid.data.tables.files.grid import HEAD_ROWS, Table, fold, is_empty
 from qswm_hybrid.data.tables.templates import ROLES, Columns, Names, TableOptions, Template, listed
 from qswm_hybrid.data.tables.time.dates import clock_period, holds_clock_times, holds_dates
-from qswm_hybrid.data.tables.time.search import (
+from qswm_hybrid.data.tables.time.times import (
+    counts_rows,
+    direction_of,
     find_time,
+    may_count_rows,
+    read_time,
     refuse_times_across,
     refuse_unread_time,
     sounds_like_time,
-)
-from qswm_hybrid.data.tables.time.times import (
-    Times,
-    counts_rows,
-    direction_of,
-    may_count_rows,
-    read_time,
 )
 from qswm_hybrid.data.tables.values import holds_text, numbers_in, refuse_slips
 from qswm_hybrid.support.errors import QSWMError
@@ -41,6 +38,10 @@ class Roles(NamedTuple):
     series: np.ndarray
     labels: np.ndarray
     notes: list[str]
+
+
+def _sounds_like_count(column: pd.Series) -> bool:
+    return sounds_like_time(column.name) or bool(splitting.SERIES_WORD.search(fold(column.name)))
 
 
 class _Casting:
@@ -104,31 +105,27 @@ class _Casting:
             raise QSWMError(f"The column {twice[0]!r} is named twice. It can have one role.")
 
     def find_time(self) -> None:
+        """Without a header, the time may be a first column that alone rises evenly from 0."""
         candidates = self.candidates
         found = find_time(
             [each for each in candidates if fold(each.name) not in splitting.USUAL_NAMES],
             self.marks,
         )
+        first, *others = self.table.columns
         if (
             not found
+            and first.name == "0"
+            and len(first) >= 5
             and candidates
-            and candidates[0] is self.table.columns[0]
-            and self._starts_with_time()
+            and candidates[0] is first
         ):
-            found = candidates[:1]
+            numbers = numbers_in(first, self.marks)
+            rises = numbers is not None and counts_rows(numbers) and (np.diff(numbers) > 0).all()
+            alone = not any(may_count_rows(column, self.marks) for column in others)
+            if numbers is not None and rises and alone and 0 <= numbers[0] < 0.6 * numbers[1]:
+                found = [first]
         if found:
             self.roles["time"] = tuple(column.name for column in found)
-
-    def _starts_with_time(self) -> bool:
-        """Whether a table without a header starts with a column that rises evenly from 0, as no
-        other does.
-        """
-        first, *others = self.table.columns
-        numbers = numbers_in(first, self.marks) if first.name == "0" and len(first) >= 5 else None
-        if numbers is None or not counts_rows(numbers) or (np.diff(numbers) <= 0).any():
-            return False
-        from_zero = 0 <= numbers[0] < 0.6 * numbers[1]
-        return from_zero and not any(may_count_rows(column, self.marks) for column in others)
 
     def find_series(self, times: pd.Series | None) -> None:
         if names := splitting.find_series(self.candidates, times, self.marks):
@@ -153,26 +150,22 @@ class _Casting:
                 )
 
     def _may_be_a_count(self, column: pd.Series) -> bool:
-        if sounds_like_time(column.name) or splitting.SERIES_WORD.search(fold(column.name)):
-            return True
         numbers = numbers_in(column, self.marks) if column is self.table.columns[0] else None
-        return numbers is not None and not (numbers % 1).any()
+        return _sounds_like_count(column) or (numbers is not None and not (numbers % 1).any())
 
     def _is_no_observation(self, column: pd.Series) -> bool:
         """Whether a column is a second time, a count of the rows, a setting in one cell or one
         label throughout.
         """
-        numbers = numbers_in(column.iloc[:HEAD_ROWS], self.marks)
-        if numbers is None and (holds_dates(column) or holds_clock_times(column)):
+        head = numbers_in(column.iloc[:HEAD_ROWS], self.marks)
+        is_time = head is None and (holds_dates(column) or holds_clock_times(column))
+        if is_time or direction_of(column, self.marks):
             return True
-        if direction_of(column, self.marks):
+        counts = numbers_in(column, self.marks) if _sounds_like_count(column) else None
+        if counts is not None and (
+            column.nunique() == 1 or (column.is_unique and counts_rows(counts))
+        ):
             return True
-        if sounds_like_time(column.name) or splitting.SERIES_WORD.search(fold(column.name)):
-            whole = numbers_in(column, self.marks)
-            if whole is not None and (
-                column.nunique() == 1 or (column.is_unique and counts_rows(whole))
-            ):
-                return True
         lone = len(column) > 3 and (~is_empty(column)).sum() == 1
         return lone or (holds_text(column) and column.nunique() == 1)
 
@@ -214,7 +207,7 @@ def assign_roles(
         casting.find_time()
     habit = like.columns.dayfirst if like is not None and like.columns is not None else None
     time = casting.columns("time")
-    times, dayfirst = read_time(time, marks, options.dayfirst, habit) if time else Times(None)
+    times, dayfirst = read_time(time, marks, options.dayfirst, habit) if time else (None, None)
     if not casting.roles.get("observations"):
         refuse_times_across([column.name for column in casting.spare], timed=bool(time))
     if "episode" not in casting.roles:

@@ -10,8 +10,14 @@ import pandas as pd
 from qswm_hybrid.data.tables.episodes import neighbours
 from qswm_hybrid.data.tables.files.grid import HEAD_ROWS, Table, fold
 from qswm_hybrid.data.tables.time.calendars import elapsed
-from qswm_hybrid.data.tables.time.search import names_a_time, sounds_like_time
-from qswm_hybrid.data.tables.time.times import counts_rows, direction_of, may_count_rows, ranks_in
+from qswm_hybrid.data.tables.time.times import (
+    counts_rows,
+    direction_of,
+    may_count_rows,
+    names_a_time,
+    ranks_in,
+    sounds_like_time,
+)
 from qswm_hybrid.data.tables.values import holds_text, is_missing, numbers_in, to_codes
 from qswm_hybrid.support.errors import QSWMError
 
@@ -58,7 +64,7 @@ def _groupings(columns: Sequence[pd.Series], marks: set[str]) -> dict[str, np.nd
         head = numbers_in(column.iloc[:HEAD_ROWS], marks)
         if (
             column.dtype.kind in "Mm"
-            or names_a_time(column.name)
+            or names_a_time(column)
             or (head is not None and (head % 1).any())
         ):
             continue
@@ -105,22 +111,21 @@ def find_series(
     named = [column for column in columns if SERIES_WORD.search(fold(column.name))]
     groups = _groupings(columns if shared else named, marks)
     if times is None or not shared:
-        found = [[name] for name, codes in groups.items() if times is None or _in_blocks(codes)]
+        found = [name for name, codes in groups.items() if times is None or _in_blocks(codes)]
     else:
         seconds = elapsed(times)
-        found = [[name] for name, codes in groups.items() if _separates(codes, seconds)]
+        found = [name for name, codes in groups.items() if _separates(codes, seconds)]
         for first, second in combinations(list(groups)[:_MOST_PAIRED] if not found else (), 2):
             codes = pd.factorize(groups[first] * len(times) + groups[second])[0]
             if _separates(codes, seconds):
                 return [first, second]
-        found = [each for each in found if SERIES_WORD.search(fold(each[0]))] or found
-    if any((groups[other] != groups[found[0][0]]).any() for (other,) in found[1:]):
-        names = [name for (name,) in found]
+        found = [each for each in found if SERIES_WORD.search(fold(each))] or found
+    if any((groups[other] != groups[found[0]]).any() for other in found[1:]):
         raise QSWMError(
-            f"Any of the columns {', '.join(names)} could tell series apart. Name one or more as "
+            f"Any of the columns {', '.join(found)} could tell series apart. Name one or more as "
             "episode."
         )
-    return found[0] if found else []
+    return found[:1]
 
 
 def _take_turns(codes: np.ndarray) -> bool:

@@ -91,12 +91,11 @@ def _plain_signs(column: pd.Series) -> pd.Series:
     return column
 
 
-def _marks_shown(column: pd.Series) -> set[str]:
-    """The decimal marks that some cell proves, by being a number with that mark and not with the
-    other.
-    """
+def _proofs(column: pd.Series) -> dict[str, np.ndarray]:
+    """For each decimal mark that some cells prove, those that are numbers with it alone."""
     point, comma = (matches(column, _NUMBER[mark]) for mark in ".,")
-    return {mark for mark, proof in ((".", point & ~comma), (",", comma & ~point)) if proof.any()}
+    proofs = {".": point & ~comma, ",": comma & ~point}
+    return {mark: cells for mark, cells in proofs.items() if cells.any()}
 
 
 def decimal_marks(table: Table, given: str | None) -> set[str]:
@@ -107,7 +106,7 @@ def decimal_marks(table: Table, given: str | None) -> set[str]:
     if given:
         return {given}
     heads = [column.iloc[:HEAD_ROWS] for column in table.columns if column.dtype == TEXT]
-    return _marks_shown(_plain_signs(pd.concat(heads))) if heads else set()
+    return set(_proofs(_plain_signs(pd.concat(heads)))) if heads else set()
 
 
 def _decimal_mark(column: pd.Series, marks: set[str]) -> str:
@@ -115,15 +114,14 @@ def _decimal_mark(column: pd.Series, marks: set[str]) -> str:
     doubtful = column.str.contains("[.,]" if "," in marks else ",").to_numpy(dtype=bool)
     if not doubtful.any():
         return "."
-    shown = _marks_shown(column)
-    if len(shown) == 2:
-        commas = matches(column, _NUMBER[","]) & ~matches(column, _NUMBER["."])
+    proofs = _proofs(column)
+    if len(proofs) == 2:
         refuse(
             column,
-            commas,
+            proofs[","],
             "has a decimal comma, and other rows have a decimal point. Use one of them.",
         )
-    shown = shown or marks
+    shown = set(proofs) or marks
     if len(shown) != 1:
         refuse(
             column,

@@ -13,6 +13,7 @@ from qswm_hybrid.data.tables.values import to_readings
 from qswm_hybrid.support.errors import QSWMError
 
 _FOOTER_ROWS = 10
+_ROUNDING = 1e-3  # of a sum
 _SUMMARY = re.compile(
     r"(grand )?(total[se]?|totaal|sum|summe|somme|suma|gesamt|mean|average|mittelwert|moyenne|"
     r"median|min(imum)?|max(imum)?):?",
@@ -112,33 +113,26 @@ def _readings(column: pd.Series, marks: set[str]) -> np.ndarray | None:
     return None if np.isnan(numbers[-1]) else numbers[~np.isnan(numbers)]
 
 
-def _stands_out(numbers: np.ndarray) -> bool:
-    return len(np.unique(numbers)) > 5 and abs(numbers[-1]) > 2 * np.abs(numbers[:-1]).max()
-
-
-def _ends_in_sum(numbers: np.ndarray | None) -> bool:
-    """Whether the last number is the sum of the others, which may have been rounded."""
-    return (
-        numbers is not None
-        and abs(numbers[-1] - numbers[:-1].sum()) <= 1e-3 * np.abs(numbers[:-1]).sum()
-    )
-
-
 def without_sums(table: Table, marks: set[str]) -> Table:
     """The table without a last row whose every number is the sum of its column, however that row is
     labelled.
     """
     tails = [(column, _readings(column.iloc[-HEAD_ROWS:], marks)) for column in table.columns]
     numeric = [(column, tail) for column, tail in tails if tail is not None]
-    if not any(_stands_out(tail) for _, tail in numeric):  # small counts may add up by chance
+    # Small counts may add up by chance, so some sum must stand out.
+    if not any(
+        len(np.unique(tail)) > 5 and abs(tail[-1]) > 2 * np.abs(tail[:-1]).max()
+        for _, tail in numeric
+    ):
         return table
-    if not all(_ends_in_sum(_readings(column, marks)) for column, _ in numeric):
-        return table
-    return _without(
-        table,
-        table.rows[-1:],
-        f"Row {table.rows[-1]} holds the sums of the columns, and is left out.",
-    )
+    for numbers in (_readings(column, marks) for column, _ in numeric):
+        if (
+            numbers is None
+            or abs(numbers[-1] - numbers[:-1].sum()) > _ROUNDING * abs(numbers[:-1]).sum()
+        ):
+            return table
+    note = f"Row {table.rows[-1]} holds the sums of the columns, and is left out."
+    return _without(table, table.rows[-1:], note)
 
 
 def without_headers(table: Table) -> tuple[Table, pd.Index]:

@@ -48,15 +48,13 @@ def from_frame(frame: pd.DataFrame | pd.Series) -> Table:
         frame = frame.set_axis(
             joined([list(map(str, level)) for level in zip(*frame.columns, strict=True)]), axis=1
         )
-    levels = [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]
-    unnamed = [f"level_{level}" for level in range(len(levels))] if len(levels) > 1 else [""]
+    unnamed = "level_{}" if frame.index.nlevels > 1 else ""
     names = [
-        fallback if level.name is None else level.name
-        for level, fallback in zip(levels, unnamed, strict=True)
+        unnamed.format(n) if name is None else name for n, name in enumerate(frame.index.names)
     ]
     index = [
-        (name, level)
-        for name, level in zip(names, levels, strict=True)
+        (name, frame.index.get_level_values(level))
+        for level, name in enumerate(names)
         if name not in frame.columns
     ]
     rows = pd.RangeIndex(1, len(frame) + 1)
@@ -186,44 +184,24 @@ def _read_workbook(path: Path, wanted: Sequence[str]) -> Table:
         raise QSWMError(f"The file isn't a readable .xlsx workbook ({error}).") from None
 
 
-def _text_size(table: pa.Table) -> int:
-    """The bytes that columns of distinct texts and their codes take, once each cell holds its own
-    text.
-    """
-    import pyarrow.compute
-
-    chunks = [
-        chunk
-        for column in table.columns
-        if pa.types.is_dictionary(column.type)
-        for chunk in column.chunks
-    ]
-    texts = [chunk for chunk in chunks if chunk.dictionary.type in _PARQUET_TEXTS]
-    lengths = [
-        pyarrow.compute.binary_length(chunk.dictionary).take(chunk.indices) for chunk in texts
-    ]
-    return sum(each.sum().as_py() or 0 for each in lengths)
-
-
 def _read_parquet(path: Path, wanted: Sequence[str]) -> Table:
-    import pyarrow.parquet
+    from pyarrow import compute, parquet
 
     try:
-        metadata = pyarrow.parquet.read_metadata(path)
-        cells = 32 * metadata.num_rows * metadata.num_columns
-        stored = sum(
-            metadata.row_group(index).total_byte_size for index in range(metadata.num_row_groups)
-        )
-        require_memory(cells + stored, "This table", TOO_LARGE)
-        texts = [
-            field.name
-            for field in metadata.schema.to_arrow_schema()
-            if field.type in _PARQUET_TEXTS
-        ]
-        # a text that repeats is held once
-        with pyarrow.parquet.ParquetFile(path, read_dictionary=texts) as file:
+        metadata = parquet.read_metadata(path)
+        size = 32 * metadata.num_rows * metadata.num_columns
+        groups = map(metadata.row_group, range(metadata.num_row_groups))
+        require_memory(size + sum(each.total_byte_size for each in groups), "This table", TOO_LARGE)
+        schema = metadata.schema.to_arrow_schema()
+        texts = [field.name for field in schema if field.type in _PARQUET_TEXTS]
+        # A text that repeats is held once, until it is known that a copy for each cell will fit.
+        with parquet.ParquetFile(path, read_dictionary=texts) as file:
             table = file.read()
-        require_memory(cells + 3 * _text_size(table), "This table", TOO_LARGE)
+        for chunk in chain.from_iterable(column.chunks for column in table.columns):
+            if pa.types.is_dictionary(chunk.type) and chunk.dictionary.type in _PARQUET_TEXTS:
+                lengths = compute.binary_length(chunk.dictionary).take(chunk.indices)
+                size += 3 * (lengths.sum().as_py() or 0)
+        require_memory(size, "This table", TOO_LARGE)
         return from_frame(table.to_pandas())
     except pa.ArrowException as error:
         raise QSWMError(f"The file isn't readable Parquet ({error}).") from None

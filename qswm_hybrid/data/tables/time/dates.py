@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections.abc import Iterable
 from contextlib import suppress
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow as pa
 from pandas.tseries.api import guess_datetime_format
 
 from qswm_hybrid.data.tables.files.grid import TEXT, fold, is_empty
-from qswm_hybrid.data.tables.time.calendars import DAY
+from qswm_hybrid.data.tables.time.days import DAY
 from qswm_hybrid.data.tables.values import (
     cast,
     distinct_cells,
@@ -37,7 +38,13 @@ _RESTAMPINGS = (
     (r"(\d\d)[_ T]([012]\d)[-._]([0-5]\d)[-._]([0-5]\d)$", r"\1 \2:\3:\4"),
 )
 # Each rule takes a time of day nearer to hours, minutes and seconds with colons between them.
-_RECLOCKINGS = ((r"(\d),(\d)", r"\1.\2"), (_DOTTED_CLOCK, r"\1:\2:\3"), (_MINUTES, r"0:\1:\2"))
+_RECLOCKINGS = (
+    (r"(\d),(\d)", r"\1.\2"),
+    (_DOTTED_CLOCK, r"\1:\2:\3"),
+    (_MINUTES, r"0:\1:\2"),
+    (r" ?[ap]\.?m\.?", ""),
+    (r"^(\d+:\d\d)$", r"\1:00"),
+)
 # How months begin in Dutch, English, French, German, Italian, Portuguese and Spanish.
 _MONTHS = {
     "jan": "jan|jän|ene|gen", "feb": "feb|f[eé]v", "mar": "mar|mär|mrz|mrt|maart",
@@ -60,31 +67,29 @@ _RESPELLINGS = (
     ),
     (r"(\bw \d\d?)$", r"\1 1"),
 )
-_DAY_FIRST = ("%d %m %Y", "%d %m %y")
-_MONTH_FIRST = ("%m %d %Y", "%m %d %y")
 _YEAR_FIRST = "%y %m %d"
-_PLAIN = (
+_NEVER_DOTTED = ("%m %d %Y", "%m %d %y", _YEAR_FIRST)
+_FORMS = (
     "%Y %m %d", "%Y%m%d", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y",
-    "%Y %m", "%m %Y", "%b %Y", "%Y %b", "%b %y", "%Y m %m", "%G w %V %u",
+    "%Y %m", "%m %Y", "%b %Y", "%Y %b", "%b %y", "%Y m %m", "%G w %V %u", "%d %m %Y", "%d %m %y",
 )  # fmt: skip
+
+
+def _rewritten(text: pd.Series, rules: Iterable[tuple[str, str]]) -> pd.Series:
+    for pattern, replacement in rules:
+        text = text.str.replace(pattern, replacement, regex=True).str.strip()
+    return text
 
 
 def to_months(names: pd.Series) -> pd.Series:
     """The number of each month that is given by its name, and NaN for other text."""
-    codes, distinct = pd.factorize(names)
-
-    def number(name: str) -> float:
-        fits = (
-            re.fullmatch(rf"(?:{starts})[a-zçé]{{0,6}}\.?", fold(name))
-            for starts in _MONTHS.values()
-        )
-        return next((month for month, fit in enumerate(fits, 1) if fit), np.nan)
-
-    return pd.Series(
-        np.array([number(name) for name in distinct], dtype=float)[codes],
-        names.index,
-        name=names.name,
-    )
+    numbers = {
+        name: month
+        for name in names.unique()
+        for month, starts in enumerate(_MONTHS.values(), 1)
+        if re.fullmatch(rf"(?:{starts})[a-zçé]{{0,6}}\.?", fold(name))
+    }
+    return names.map(numbers).astype(float)
 
 
 def holds_clock_times(column: pd.Series) -> bool:
@@ -112,12 +117,9 @@ def to_clock_times(column: pd.Series) -> pd.Series:
         return column
     cells, positions = distinct_cells(column)
     text = cells.str.lower()
-    for pattern, replacement in _RECLOCKINGS:
-        text = text.str.replace(pattern, replacement, regex=True)
     afternoon = matches(text, ".*p.*")
     twelve = matches(text, r"12:.*[ap]\.?m.*")
-    text = text.str.replace(r" ?[ap]\.?m\.?", "", regex=True)
-    text = text.str.replace(r"^(\d+:\d\d)$", r"\1:00", regex=True)
+    text = _rewritten(text, _RECLOCKINGS)
     hours = 12 * afternoon - 12 * twelve
     times = pd.to_timedelta(text, errors="coerce") + pd.to_timedelta(hours, unit="h")
     refuse(cells, is_empty(times), "isn't a time like the others. Write times of day as 13:30:00.")
@@ -198,9 +200,8 @@ def _restamped(column: pd.Series) -> pd.Series:
     One zone's names for winter and summer are dropped, which leaves local times.
     """
     cells = sample_of(column)
-    for pattern, replacement in _RESTAMPINGS:
-        if any(re.search(pattern, cell) for cell in cells):
-            column = column.str.replace(pattern, replacement, regex=True)
+    needed = [rule for rule in _RESTAMPINGS if any(re.search(rule[0], cell) for cell in cells)]
+    column = _rewritten(column, needed)
     if any(re.search(_NAMED_ZONE, cell) for cell in cells):
         names = set(column.str.replace(f"^.*{_NAMED_ZONE}.*", r"\2", regex=True).unique())
         zones = {re.sub("[SD]T$", "T", name.replace("BST", "GMT")) for name in names}
@@ -224,12 +225,10 @@ def _readings(column: pd.Series) -> dict[str, pd.Series]:
         times = column.str.replace(r"^.*?[ T,_]+(\d+:)", r"\1", regex=True)
         clock = to_clock_times(times.where(days != column, "0:00"))
     codes, distinct = pd.factorize(days)
-    text = pd.Series(distinct).str.lower()
-    for pattern, replacement in _RESPELLINGS:
-        text = text.str.replace(pattern, replacement, regex=True).str.strip()
+    text = _rewritten(pd.Series(distinct).str.lower(), _RESPELLINGS)
     # Dates with dots are day first wherever they are written.
     dotted = matches(cells, r"\d\d?\. ?\d\d?\..*").any()
-    forms = (*_PLAIN, *_DAY_FIRST, *(() if dotted else (*_MONTH_FIRST, _YEAR_FIRST)))
+    forms = _FORMS if dotted else _FORMS + _NEVER_DOTTED
     some = sample_of(text)
     fitting = [
         form for form in forms if pd.to_datetime(some, format=form, errors="coerce").notna().any()
