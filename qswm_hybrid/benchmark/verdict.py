@@ -1,7 +1,8 @@
 """Which model is better on which task, in plain words."""
 
 from collections.abc import Iterator, Sequence
-from math import inf, isnan, nan
+from itertools import product
+from math import inf, isnan
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,7 +16,7 @@ from qswm_hybrid.benchmark.analysis.headlines import (
 )
 from qswm_hybrid.benchmark.analysis.scores import PERSISTENCE
 from qswm_hybrid.benchmark.analysis.statistics import Difference, by_stretch, holm, wanders
-from qswm_hybrid.benchmark.running.runs import RIDGE, STRETCH, TRIVIAL
+from qswm_hybrid.benchmark.running.runs import REGRESSIONS, STRETCH, TRIVIAL
 from qswm_hybrid.benchmark.running.specs import CONTROL
 from qswm_hybrid.support.errors import QSWMError
 
@@ -42,61 +43,64 @@ EXPLANATION = (
     'margin. "No difference shown" does not say that: the interval says how far apart the models '
     "may be."
 )
-_WANDERING = (
+WANDERING = (
     "no verdict: the errors wander, so the stretches of this record aren't independent, "
     "and it takes a longer record or eight episodes to tell"
 )
 
 
-def _stretch_scores(table: pd.DataFrame, judged: Headline) -> list[pd.DataFrame]:
-    """The `headline_scores` of each stretch in turn."""
-    found: list[pd.DataFrame] = []
-    while True:
-        scores = headline_scores(
-            table, judged._replace(metric=f"{judged.metric}[{STRETCH} {len(found) + 1}]")
-        )
-        if scores.isna().all(axis=None):
-            return found
-        found.append(scores)
+class Comparison(NamedTuple):
+    """A model and a baseline on one score of a task.
 
-
-class _Comparison(NamedTuple):
-    """Two models on one score of a task.
-
-    `pair` and each of `stretches` have a row a seed and a column for each.
+    Attributes:
+        pair: their scores, a row a seed. NaN marks a lost run.
+        scores, baseline: those of the seeds that both finished, of shape (seeds, stretches).
+        wanders: whether the stretches are too much alike for an interval.
+        beaten_by: on one record, the trivial predictor that scores better than the model, if any.
     """
 
     task: str
     judged: Headline
     pair: pd.DataFrame
-    stretches: list[pd.DataFrame]
-    persistence: np.ndarray
+    scores: np.ndarray
+    baseline: np.ndarray
+    wanders: bool
     beaten_by: str | None
 
-    def samples(self) -> tuple[np.ndarray, np.ndarray]:
-        """The scores of the model and of the baseline, (seeds, stretches), in the seeds that both
-        finished.
-        """
-        finished = self.pair.dropna()
-        wholes = finished.to_numpy().T
-        parts = np.array([each.loc[finished.index] for each in self.stretches]).T
-        # a row under a condition is not scored by stretch
-        if not parts.size or np.isnan(parts).any():
-            return wholes[0, :, None], wholes[1, :, None]
-        return by_stretch(wholes[0], parts[0]), by_stretch(wholes[1], parts[1])
 
-    def wanders(self) -> bool:
-        """Whether the stretches are too much alike for an interval, where seeds would allow one."""
-        scores, baseline = self.samples()
-        return len(scores) > 1 and wanders(scores, baseline, self.persistence)
+def comparisons(table: pd.DataFrame, judged: Headline, pairs: Pairs) -> Iterator[Comparison]:
+    """Yield each of the `pairs` that one task's table has."""
+    whole = headline_scores(table, judged)
+    prefix = f"{judged.metric}[{STRETCH} "
+    named = sorted(name for name in set(table["metric"]) if name.startswith(prefix))
+    parts = (headline_scores(table, judged._replace(metric=name)) for name in named)
+    stretches = [part for part in parts if part.notna().any(axis=None)]
+    persistence = headline_scores(table, judged._replace(metric=PERSISTENCE)).mean()
+    trivial = whole.mean().reindex(TRIVIAL).dropna()
+    for model, rival in pairs:
+        cannot_plan = judged.metric == "return" and rival in REGRESSIONS
+        if model not in whole or rival not in whole or cannot_plan:
+            continue
+        pair = whole[[model, rival]]
+        finished = pair.dropna()
+        both = finished.to_numpy().T[..., None]
+        by_part = np.array([part.loc[finished.index, pair.columns] for part in stretches]).T
+        if by_part.size and not np.isnan(by_part).any():  # a row under a condition has no stretches
+            both = np.array([*map(by_stretch, both[..., 0], by_part)])
+        scores, baseline = both
+        lasting = len(scores) > 1 and wanders(
+            scores, baseline, persistence[pair.columns].to_numpy()
+        )
+        beaten_by = trivial.idxmin() if stretches and trivial.min() < whole[model].mean() else None
+        yield Comparison(table["task"].iloc[0], judged, pair, scores, baseline, lasting, beaten_by)
 
 
 def _default_pairs(models: pd.Index) -> Pairs:
-    """Each listed model against the first, against `ridge`, and against its own controls."""
+    """Each listed model against the first, the regressions and its own controls."""
     trained = trained_rows(models)
     owners = {name: owner for name in trained if (owner := name.rpartition(CONTROL)[0]) in trained}
     listed = [name for name in trained if name not in owners]
-    rivals = [(model, listed[0]) for model in listed[1:]] + [(model, RIDGE) for model in listed]
+    rivals = [(model, listed[0]) for model in listed[1:]] + [*product(listed, REGRESSIONS)]
     return rivals + [(owner, name) for name, owner in owners.items()]
 
 
@@ -124,42 +128,15 @@ def _finding(found: Difference, pair: pd.DataFrame, judged: Headline, margin: fl
     return "no difference shown: the same score in every seed"
 
 
-def _words(found: Difference, comparison: _Comparison, margin: float | None) -> str:
-    pair = comparison.pair
-    margin = comparison.judged.margin(pair.iloc[:, 1].mean()) if margin is None else margin
-    wandering = comparison.wanders()
-    finding = _WANDERING if wandering else _finding(found, pair, comparison.judged, margin)
-    lost = [
-        f"{name} has no score in {n} of {len(pair)} seeds"
-        for name, n in pair.isna().sum().items()
-        if n
-    ]
-    beaten = (
-        [f"the {comparison.beaten_by} scores better than {pair.columns[0]}"]
-        if comparison.beaten_by
-        else []
-    )
-    return "; ".join([finding, *lost, *beaten])
-
-
-def _comparisons(task: str, table: pd.DataFrame, pairs: Pairs | None) -> Iterator[_Comparison]:
-    for judged in judged_on(table):
-        scores, stretches = headline_scores(table, judged), _stretch_scores(table, judged)
-        means = scores.mean()
-        persistence = headline_scores(table, judged._replace(metric=PERSISTENCE)).mean()
-        trivial = means.reindex(TRIVIAL).dropna()
-        for model, baseline in _default_pairs(scores.columns) if pairs is None else pairs:
-            if (
-                model not in scores
-                or baseline not in scores
-                or (baseline, judged.metric) == (RIDGE, "return")
-            ):
-                continue
-            beaten = stretches and trivial.min() < means[model]
-            parts = [each[[model, baseline]] for each in stretches]
-            lasting = persistence[[model, baseline]].to_numpy()
-            beaten_by = trivial.idxmin() if beaten else None
-            yield _Comparison(task, judged, scores[[model, baseline]], parts, lasting, beaten_by)
+def _words(found: Difference, comparison: Comparison, margin: float | None) -> str:
+    pair, judged = comparison.pair, comparison.judged
+    margin = judged.margin(pair.iloc[:, 1].mean()) if margin is None else margin
+    clauses = [WANDERING if comparison.wanders else _finding(found, pair, judged, margin)]
+    lost = pair.isna().sum().items()
+    clauses += [f"{name} has no score in {n} of {len(pair)} seeds" for name, n in lost if n]
+    if comparison.beaten_by:
+        clauses.append(f"the {comparison.beaten_by} scores better than {pair.columns[0]}")
+    return "; ".join(clauses)
 
 
 def verdicts(
@@ -188,32 +165,27 @@ def verdicts(
             f"margin must be a number of 0 or more, in the units of the metric, not {margin!r}."
         )
     pairs = table.attrs.get("pairs") if pairs is None else pairs
-    planned = [
-        each
-        for task, rows in table.groupby("task", sort=False)
-        for each in _comparisons(task, rows, pairs)
-    ]
+    planned: list[Comparison] = []
+    for _, own in table.groupby("task", sort=False):
+        chosen = _default_pairs(pd.Index(own["model"].unique())) if pairs is None else pairs
+        planned += [each for judged in judged_on(own) for each in comparisons(own, judged, chosen)]
     untestable = np.empty(0), np.empty(0)  # it counts in the correction, and is never shown
-    tested = [untestable if each.wanders() else each.samples() for each in planned]
+    tested = [untestable if each.wanders else (each.scores, each.baseline) for each in planned]
     rows = []
     for each, found in zip(planned, holm(tested), strict=True):
-        scores, baseline = each.samples()
-        if each.wanders():
-            mean = float((scores - baseline).mean())
-            found = Difference(mean, nan, nan, len(scores), shown=False)
-        numbers = found.mean, found.low, found.high, found.seeds, scores.shape[1]
-        rows.append(
-            (each.task, *each.pair, each.judged.name, *numbers, _words(found, each, margin))
-        )
+        mean = (each.scores - each.baseline).mean() if each.wanders else found.mean
+        numbers = mean, found.low, found.high, *each.scores.shape
+        words = _words(found, each, margin)
+        rows.append((each.task, *each.pair, each.judged.name, *numbers, words))
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
-def signed(number: float) -> str:
+def signed(number: float, digits: int = 3) -> str:
     """A difference for reading.
 
     Zero has no sign, as at the end of an interval that Holm's correction cuts off.
     """
-    return f"{number:+.3g}" if number else "0"
+    return f"{float(f'{number:.{digits}g}'):+g}" if number else "0"
 
 
 def as_text(found: pd.DataFrame) -> pd.DataFrame:

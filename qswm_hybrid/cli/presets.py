@@ -26,7 +26,7 @@ def suite(
     ] = None,
     seeds: Annotated[
         int | None,
-        Option(metavar="N", help="How many times each model is trained; by default up to 8."),
+        Option(metavar="N", help="The most seeds that an undecided cell gets; by default 16."),
     ] = None,
     data: Annotated[
         Path | None,
@@ -64,10 +64,10 @@ def suite(
 
 
 def _show_map(cells: "pd.DataFrame") -> None:
-    from qswm_hybrid.benchmark.standard.standings import DIRECTIONS, OPEN, as_grid
+    from qswm_hybrid.benchmark.standard.standings import KEY, OPEN, as_grid
 
     show_frame("Each family against the best classical rival", as_grid(cells))
-    print(DIRECTIONS)
+    print(KEY)
     if (cells["standing"] == OPEN).any():
         print(
             "Undecided means that these seeds show neither a difference nor a tie.\n"

@@ -8,6 +8,7 @@ import pytest
 
 from qswm_hybrid import compare, load_data
 from qswm_hybrid.benchmark.analysis.summary import summarise
+from qswm_hybrid.benchmark.report.names import ShortNames
 from qswm_hybrid.benchmark.results import COLUMNS
 from qswm_hybrid.support.spreadsheet import to_csv
 
@@ -56,3 +57,19 @@ def test_the_summary_gives_mean_and_spread_and_drops_no_seed():
     )
     assert summary["rmse"].to_list() == ["2.00 ± 1.00", "nan ± nan", "4.00"]
     assert summary["failed"].to_list() == ["0 of 3", "0 of 3", "1 of 2"]
+
+
+def test_a_model_is_named_in_full_only_once():
+    rows = {
+        "channel:dim=4,epochs=48": "channel",
+        "channel:dim=4,epochs=48 / no step": "channel / no step",
+        "channel:dim=4,epochs=48 under shots=64, noise=0": "channel under shots=64, noise=0",
+        "gru:hidden=(8, 8),dim=2": "gru:dim=2",
+        "gru:hidden=(8, 8),dim=4": "gru:dim=4",
+        "lstm:dim=2,epochs=1": "lstm:dim=2,epochs=1",
+        "lstm:epochs=1,dim=2": "lstm:epochs=1,dim=2",
+        "mine: the first": "mine: the first",
+    }
+    names = ShortNames([{"model": row} for row in rows])
+    assert [result["model"] for result in names.results] == list(rows.values())
+    assert names.key == "The model channel has dim=4, epochs=48. The model gru has hidden=(8, 8)."

@@ -6,10 +6,12 @@ import pytest
 
 from qswm_hybrid import QSWM, QSWMError, suite
 from qswm_hybrid.backends.classical.vectors import Linear
+from qswm_hybrid.benchmark import standard
 from qswm_hybrid.benchmark.results import tabulate
 from qswm_hybrid.benchmark.standard import running
 from qswm_hybrid.benchmark.standard.preset import plan, read_preset
 from qswm_hybrid.benchmark.standard.standings import standings, written
+from qswm_hybrid.benchmark.tasks.forecast import ForecastTask
 from qswm_hybrid.cli import main
 
 
@@ -42,7 +44,7 @@ def test_the_whole_preset_can_be_planned():
     assert len(planned.entries) == 9
     for entry in planned.entries:
         families = {row.name: row.family for row in entry.experiment.models}
-        assert [families[model] for model in entry.columns.values()] == [
+        assert [families[model] for model in entry.columns.values()][:3] == [
             "inspired",
             "hybrid",
             "native",
@@ -50,58 +52,87 @@ def test_the_whole_preset_can_be_planned():
         assert {families[rival] for rival in entry.rivals} == {"classical"}
 
 
-def permutations(own):
+def cells_of(entry, metric, scores):
+    """The map of one task, from each model's scores by seed, where None is a failed run."""
+    (task,) = entry.experiment.tasks
+    results = [
+        task.result(model, seed, scores={metric: x}, error="It diverged." if x is None else None)
+        for model, values in scores.items()
+        for seed, x in enumerate(values)
+    ]
+    return standings([entry], tabulate(results)).set_index("family")
+
+
+@pytest.fixture(scope="module")
+def entry():
     preset = read_preset(tasks=["permutations"])
-    preset["tasks"]["permutations"]["task"] = "permutations:episodes=10"
-    return plan(preset, None, own).entries[0]
-
-
-def test_the_map_holds_each_family_against_the_best_rival():
-    entry = permutations(["lstm"])
-    inspired, hybrid, native, _ = entry.columns.values()
-    levels = {
-        entry.rivals[0]: 0.1,
-        entry.rivals[1]: 0.6,
-        inspired: 0.9,
-        hybrid: 0.6,
-        native: 0.3,
-        "lstm": 0.6,
+    preset["tasks"]["permutations"] |= {
+        "task": "permutations:episodes=10",
+        "families": {"inspired": "density", "hybrid": "pennylane:dim=2", "native": "channel"},
+        "rivals": ["gru", "bilinear:dim=16"],
+        "controls": True,
+        "noisy": True,
     }
-    levels |= {f"{inspired} / no step": 0.1, f"{inspired} / dephased": 0.9}
-    rng, task = np.random.default_rng(0), entry.experiment.tasks[0]
-    records = [
-        task.result(
-            model,
-            seed,
-            scores={"goal_accuracy": level + rng.normal() * (0.2 if model == "lstm" else 0.001)},
-        )
-        for model, level in levels.items()
-        for seed in range(8)
-    ]
-    records = [record for record in records if record["model"] != "lstm" or record["seed"] < 2]
-    cells = standings([entry], tabulate(records))
-    assert cells["standing"].tolist() == ["wins", "ties", "loses", "undecided"]
+    return plan(preset, None, ["lstm"]).entries[0]
+
+
+def test_the_map_holds_each_family_against_the_best_rival(entry):
+    levels = {"gru": 0.1, "bilinear:dim=16": 0.6, "density": 0.9, "pennylane:dim=2": 0.6}
+    levels |= {"channel": 0.3, "noisy hybrid": 0.595, "density / no step": 0.1}
+    levels |= {"density / dephased": 0.9}
+    rng = np.random.default_rng(0)
+    scores = {model: rng.normal(level, 0.001, 8) for model, level in levels.items()}
+    cells = cells_of(entry, "goal_accuracy", scores | {"lstm": rng.normal(0.6, 0.2, 8)})
+    assert cells["standing"].tolist() == ["wins", "ties", "loses", "ties", "undecided"]
     assert set(cells["rival"]) == {"bilinear:dim=16"}
-    assert cells["ingredients"].tolist() == ["the step", "", "", ""]
+    assert cells["ingredients"].tolist() == ["the step", "", "", "", ""]
+    native = cells.loc["native"]
+    assert -0.305 < native.low < native.difference < native.high < -0.295
+    assert "differs from the rival's by -0.3 (" in native.verdict
 
 
-@pytest.mark.parametrize(("lost", "first"), [(False, "ties"), (True, "loses")])
-def test_a_shown_difference_within_the_margin_is_a_tie_unless_a_run_was_lost(lost, first):
-    entry = permutations([])
-    levels = dict(
-        zip([entry.rivals[0], *entry.columns.values()], [0.9, 0.899, 0.902, 0.88], strict=True)
-    )
-    rng, task = np.random.default_rng(0), entry.experiment.tasks[0]
-    records = [
-        task.result(model, seed, scores={"goal_accuracy": level + rng.normal() * 1e-5})
-        for model, level in levels.items()
-        for seed in range(8)
-    ]
-    if lost:
-        del records[8]
-    cells = standings([entry], tabulate(records))
-    assert cells["standing"].tolist() == [first, "ties", "loses"]
-    assert cells["verdict"][1] == "equal within 0.01, though better"
+def test_the_noisy_hybrid_is_trained_under_noise_and_has_no_controls(entry):
+    (noisy,) = (row for row in entry.experiment.models if "noisy" in row.name)
+    assert [float(noisy.settings[key]) for key in ("dim", "noise", "shots")] == [2, 0.001, 1000]
+
+
+def test_errors_are_judged_as_ratios_against_a_regression_too(entry):
+    spread = np.exp(np.random.default_rng(0).normal(0, 0.02, 8))
+    factors = {"gru": 3, "bilinear:dim=16": 2, "density": 1e-3, "pennylane:dim=2": 1.05}
+    factors |= {"channel": 1.3, "noisy hybrid": 1e4, "lstm": 0}
+    scores = {model: 0.02 * factor * spread for model, factor in factors.items()}
+    cells = cells_of(entry, "nrmse@free", scores | {"ridge": [0.02] * 8})
+    assert set(cells["rival"]) == {"ridge"}
+    assert cells["standing"].tolist() == ["wins", "ties", "loses", "loses", "wins"]
+    assert cells["difference"].tolist() == pytest.approx([1e-3, 1.05, 1.3, 1e4, 5e-5], rel=0.02)
+    assert (cells["low"] <= cells["high"]).all()
+
+
+def test_perfect_scores_tie_and_a_lost_run_leaves_only_a_loss(entry):
+    scores = {model: [1.0] * 8 for model in (*entry.columns.values(), *entry.rivals)}
+    scores["density"][3] = None
+    scores["channel"] = [None, *np.linspace(0.4, 0.5, 7)]
+    scores["lstm"] = [None] * 8
+    cells = cells_of(entry, "goal_accuracy", scores)
+    assert cells["standing"].tolist() == ["undecided", "ties", "loses", "ties", "undecided"]
+    assert cells["verdict"]["inspired"].endswith("has no score in 1 seed(s).")
+
+
+def test_only_undecided_cells_and_their_rivals_get_more_seeds(monkeypatch):
+    def scored(run):
+        level = {"complex": 0.5, "channel": 0.9 + 0.09 * (-1) ** run.seed}.get(run.model.name, 0.9)
+        accuracy = level + np.random.default_rng([run.seed, len(run.model.name)]).normal(0, 1e-3)
+        return [run.result(scores={"accuracy": accuracy, "bce": 1.0, "fit_seconds": 0.0})]
+
+    preset = tiny()
+    preset["tasks"]["Rule 110"] |= {"seeds": 16, "noisy": False}
+    monkeypatch.setattr(running, "read_preset", lambda *_: preset | {"sweeps": {}})
+    monkeypatch.setattr(ForecastTask, "train_and_score", lambda _, run: scored(run))
+    monkeypatch.setattr(standard.standings, "REGRESSIONS", ())
+    found = suite(workers=1, progress=False)
+    assert found.map["standing"].tolist() == ["loses", "ties", "undecided"]
+    runs = found.results.query("metric == 'fit_seconds'").groupby("model").size()
+    assert dict(runs) == {"complex": 4, "pennylane": 8, "channel": 16, "classical": 16}
 
 
 def test_scores_keep_three_digits_and_no_exponent():
@@ -187,7 +218,8 @@ def test_the_command_adds_found_data_and_own_models_and_resumes(tmp_path, monkey
         "wins, ties or loses",
         "the size of the memory",
         "Against the episodes",
-        "shots and noise leave",
+        "<h2>Rule 110",
+        "One seed of each model forecasts",
         "<h2>cascaded tanks",
         "EMPS",
     ]
@@ -201,14 +233,19 @@ def test_the_command_adds_found_data_and_own_models_and_resumes(tmp_path, monkey
         "inspired",
         "hybrid",
         "native",
+        "noisy hybrid",
         "gru",
-    ] * 2
+        "inspired",
+        "hybrid",
+        "native",
+        "gru",
+    ]
 
 
 def test_a_class_of_your_own_gets_a_column(monkeypatch):
     monkeypatch.setattr(running, "read_preset", tiny)
     found = suite(models=[{"backend": Linear, "name": "mine"}], workers=1, progress=False)
-    assert found.map["family"].tolist() == ["inspired", "hybrid", "native", "mine"]
+    assert found.map["family"].tolist() == ["inspired", "hybrid", "native", "noisy hybrid", "mine"]
 
 
 @pytest.mark.parametrize(

@@ -103,7 +103,7 @@ def test_the_report_shows_each_models_frames(tmp_path, monkeypatch):
     compare(data, ["complex:dim=4"], seeds=1, epochs=1, workers=1, progress=False, out=tmp_path)
     ((truth, rollouts, steps),) = films
     np.testing.assert_array_equal(truth, data.observations[8, [3 + step for step in steps]])
-    assert rollouts["complex:dim=4"].size == truth.size
+    assert rollouts["complex"].size == truth.size
 
 
 @pytest.mark.slow

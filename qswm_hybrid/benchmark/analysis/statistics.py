@@ -53,14 +53,19 @@ def wanders(scores: np.ndarray, baseline: np.ndarray, persistence: np.ndarray) -
     return bool(variances @ persistence > _MOST_PERSISTENCE * variances.sum())
 
 
-def _margin(means: np.ndarray, level: float) -> float:
-    """Half of Student's interval on the mean of independent values."""
-    count = len(means)
-    return (
-        float(stdtrit(count - 1, 1 - level / 2) * means.std(ddof=1)) / sqrt(count)
-        if count > 1
-        else 0.0
-    )
+def _student(values: np.ndarray, level: float, trim: float = 0) -> tuple[float, float]:
+    """The mean of independent values, and half of Student's interval on it.
+
+    With `trim`, that share at either end is left out of the mean, and counts in the spread as the
+    nearest value that is kept. That is Yuen's standard error of a trimmed mean.
+    """
+    cut = int(trim * len(values))
+    kept = np.sort(values)[cut : len(values) - cut]
+    if len(kept) == 1:
+        return float(kept[0]), 0.0
+    squares = len(values) * values.clip(kept[0], kept[-1]).var()
+    error = sqrt(squares / (len(kept) * (len(kept) - 1)))
+    return float(kept.mean()), float(stdtrit(len(kept) - 1, 1 - level / 2)) * error
 
 
 def _widening(means: np.ndarray) -> float:
@@ -76,6 +81,21 @@ def _widening(means: np.ndarray) -> float:
     return sqrt((1 + correlation) / (1 - correlation))
 
 
+def interval(differences: np.ndarray, level: float, trim: float = 0) -> Difference:
+    """The mean of differences (seeds, stretches), in an interval that fails with chance `level`.
+
+    The seeds' means and the stretches' means each have a margin, and the two add as the sides of a
+    right angle do. That is Banerjee's interval, which holds whichever of the two matters more.
+    """
+    if len(differences) < 2:
+        mean = float(differences.mean()) if len(differences) else nan
+        return Difference(mean, nan, nan, len(differences), shown=False)
+    mean, over_seeds = _student(differences.mean(1), level, trim)
+    stretches = differences.mean(0)
+    margin = hypot(over_seeds, _widening(stretches) * _student(stretches, level)[1])
+    return Difference(mean, mean - margin, mean + margin, len(differences), abs(mean) > margin)
+
+
 def paired_difference(scores: np.ndarray, baseline: np.ndarray, comparisons: int = 1) -> Difference:
     """Student's interval on d = scores - baseline, both finite and of shape (n,), one of m
     `comparisons`.
@@ -86,9 +106,7 @@ def paired_difference(scores: np.ndarray, baseline: np.ndarray, comparisons: int
     difference that is the same in every pair has no interval. It is shown only if the sign test
     shows it: 2^(1 - n) ≤ ALPHA / m.
 
-    Given (n, stretches), the seeds' means and the stretches' means each have such a margin, and the
-    two add as the sides of a right angle do. That is Banerjee's interval, which holds whichever of
-    the two matters more.
+    See `interval` for scores of shape (n, stretches).
     """
     seeds, level = len(scores), ALPHA / comparisons
     if not seeds:
@@ -99,11 +117,7 @@ def paired_difference(scores: np.ndarray, baseline: np.ndarray, comparisons: int
     if seeds == 1 or np.ptp(differences) <= rounding:
         mean = mean if abs(mean) > rounding else 0.0
         return Difference(mean, nan, nan, seeds, shown=mean != 0 and 2.0 ** (1 - seeds) <= level)
-    stretches = differences.mean(0)
-    margin = hypot(
-        _margin(differences.mean(1), level), _widening(stretches) * _margin(stretches, level)
-    )
-    return Difference(mean, mean - margin, mean + margin, seeds, shown=abs(mean) > margin)
+    return interval(differences, level)
 
 
 def holm(pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> list[Difference]:

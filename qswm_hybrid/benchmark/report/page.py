@@ -16,27 +16,27 @@ from qswm_hybrid.support.version import __version__
 
 @dataclass(frozen=True)
 class Section:
-    """A heading and a paragraph, over a picture, a table or both, with `notes` that a reader must
-    not miss.
+    """A heading and a paragraph, over `sentences` of findings, `notes`, a picture and a table.
 
-    `figure` may be a function that draws it. That is called as the page is made, under Matplotlib's
-    default settings, so that the caller's own, such as text.usetex, can't reinterpret names.
-    `numeric` aligns the table to the right.
+    A section without a title continues the one before it. `figure` is called as the page is made,
+    under Matplotlib's default settings, so that the caller's own, such as text.usetex, can't
+    reinterpret names. `numeric` aligns the table to the right.
     """
 
     title: str
     text: str
     table: pd.DataFrame | None = None
     numeric: bool = False
-    figure: Figure | Callable[[], Figure] | None = None
+    figure: Callable[[], Figure] | None = None
+    sentences: Sequence[str] = ()
     notes: Sequence[str] = ()
 
 
-def _png(figure: Figure | Callable[[], Figure]) -> str:
+def _png(figure: Callable[[], Figure]) -> str:
     return base64.b64encode(png(figure, dpi=150)).decode()
 
 
-def page(title: str, sections: Iterable[Section]) -> str:
+def page(title: str, sections: Iterable[Section], key: str = "") -> str:
     """One HTML page that needs no other file, in which every title, text and cell stays text."""
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
@@ -45,4 +45,6 @@ def page(title: str, sections: Iterable[Section]) -> str:
     template = environment.from_string(
         files(__package__).joinpath("report.html").read_text(encoding="utf-8")
     )
-    return template.render(title=title, sections=sections, trivial=UNTRAINED, version=__version__)
+    return template.render(
+        title=title, key=key, sections=sections, trivial=UNTRAINED, version=__version__
+    )

@@ -1,6 +1,6 @@
 """What the report shows of one task, for each kind of task."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -10,7 +10,6 @@ from matplotlib.figure import Figure
 
 from qswm_hybrid.benchmark.analysis.scores import COSTS, PLAN_SCORES, QUANTUM_SCORES
 from qswm_hybrid.benchmark.analysis.summary import main_metric, summarise, summarise_quantum
-from qswm_hybrid.benchmark.analysis.trivial import trivial_mark
 from qswm_hybrid.benchmark.report import figures
 from qswm_hybrid.benchmark.report.page import Section
 from qswm_hybrid.benchmark.report.sweep_sections import (
@@ -20,7 +19,7 @@ from qswm_hybrid.benchmark.report.sweep_sections import (
     errors_by_step,
     sweep_sections,
 )
-from qswm_hybrid.benchmark.results import failures, tabulate
+from qswm_hybrid.benchmark.results import failures, notes_on, tabulate
 from qswm_hybrid.benchmark.running.runs import (
     REFERENCE_SIMULATOR,
     TRIVIAL,
@@ -44,6 +43,33 @@ from qswm_hybrid.data import Trajectories
 from qswm_hybrid.data.images import is_image
 from qswm_hybrid.data.spaces import has_reals, packed_names
 from qswm_hybrid.pictures.frames import image_film
+
+_COSTS = (
+    "Seconds are on one thread. A circuit's qubits, depth and two-qubit gates are those of one "
+    "step. Its forecast columns count the whole circuit of the furthest forecast that is "
+    "scored, with its history and its measurement, after any routing."
+)
+_QUANTUM = (
+    "expectation_error is the mean absolute error of each site's X, Y and Z, against their "
+    "exact values, and divergence is that of Jensen and Shannon between those measurements' "
+    "outcomes, in nats. Only a physical model has a fidelity and a trace distance: any "
+    "other's latent state is fixed only up to a change of basis."
+)
+_PLANS = (
+    "Every planner plays the same episodes in the real env, and has only their observations. "
+    "With true dynamics, the same search has the exact rules and the hidden state, but no "
+    "value head to see past its depth."
+)
+_COUNTERFACTUALS = "After each of 100 histories, five copies of the env take other random actions."
+_PROBES = (
+    "A linear map from the latent state, on rows it wasn't fitted to: accuracy for classes, "
+    "else R squared."
+)
+_DRIFT = "The mean absolute change of a conserved quantity in imagined rollouts without control."
+_SHIFTS = (
+    "One step ahead, in envs whose initial states or constants differ from those of the "
+    "training data."
+)
 
 
 def _size(data: Trajectories) -> str:
@@ -84,82 +110,40 @@ def _forecast_text(task: ForecastTask, table: pd.DataFrame) -> str:
     return text
 
 
-def _scores(text: str, table: pd.DataFrame) -> Section:
-    summary = summarise(table).drop(columns=list(COSTS), errors="ignore")
-    return Section(
-        "Scores", text, summary, numeric=True, notes=[mark] if (mark := trivial_mark(table)) else []
-    )
+def _tables(task: Task, results: Sequence[Result], table: pd.DataFrame) -> Iterator[Section]:
+    """Yield the scores, any failed runs, and the costs."""
+    assert isinstance(task, LabTask | ForecastTask)
+    text = task.explanation() if isinstance(task, LabTask) else _forecast_text(task, table)
+    summary = summarise(table)
+    scores = summary.drop(columns=list(COSTS), errors="ignore")
+    yield Section("Scores", text, scores, numeric=True, notes=notes_on(table, task.name))
+    if failed := failures(results):
+        text = "These runs have no scores, so their models' means are over fewer seeds."
+        yield Section("Failed runs", text, pd.DataFrame(failed).drop(columns="task"))
+    costs = summary[~summary["model"].isin(UNTRAINED)].filter(["model", *COSTS])
+    yield Section("Costs", _COSTS, costs[(costs.iloc[:, 1:] != "-").any(axis=1)], numeric=True)
 
 
-def _costs(table: pd.DataFrame) -> Section:
-    summary = summarise(table[~table["model"].isin(UNTRAINED)])
-    costs = summary.filter(["model", *COSTS])
-    text = (
-        "Seconds are on one thread. A circuit's qubits, depth and two-qubit gates are those of one "
-        "step. Its forecast columns count the whole circuit of the furthest forecast that is "
-        "scored, with its history and its measurement, after any routing."
-    )
-    return Section("Costs", text, costs[(costs.iloc[:, 1:] != "-").any(axis=1)], numeric=True)
+def _colours(results: Sequence[Result]) -> dict[str, str]:
+    return figures.colours(list(dict.fromkeys(run["model"] for run in results if run["rollout"])))
 
 
-def _failures(results: Sequence[Result]) -> Section | None:
-    if not (failed := failures(results)):
-        return None
-    text = "These runs have no scores, so their models' means are over fewer seeds."
-    return Section("Failed runs", text, pd.DataFrame(failed).drop(columns="task"))
-
-
-def _horizon(task: ForecastTask, table: pd.DataFrame, colours: Mapping[str, str]) -> Section:
-    errors, name = errors_by_step(table)
-
-    def draw() -> Figure:
-        figure = figures.lines(errors, x=STEPS, y=name, by="model", colour=colours)
-        # One model that blows up would flatten all the others.
-        axes, trivial = figure.axes[0], errors.loc[errors["model"].isin(list(TRIVIAL)), name].max()
-        axes.set_ylim(0, min(axes.get_ylim()[1], 2 * trivial or np.inf))
-        return figure
-
-    starts = "the start of each test episode" if task.from_start else "all over the test data"
-    text = (
-        f"Rollouts from {starts}. A line is the mean over seeds, in a band from the best to the "
-        "worst."
-    )
-    return Section("Error over the horizon", text, figure=draw)
-
-
-def _quantum(table: pd.DataFrame, colours: Mapping[str, str]) -> Section | None:
-    if (rows := table[table["metric"].isin(list(QUANTUM_SCORES))]).empty:
-        return None
-    text = (
-        "expectation_error is the mean absolute error of each site's X, Y and Z, against their "
-        "exact values, and divergence is that of Jensen and Shannon between those measurements' "
-        "outcomes, in nats. Only a physical model has a fidelity and a trace distance: any "
-        "other's latent state is fixed only up to a change of basis."
-    )
-    figure = _against_horizon(STEPS, rows, colours)
-    summary = summarise_quantum(rows)
-    return Section("Distance from the true state", text, summary, numeric=True, figure=figure)
-
-
-def _rollouts(
-    task: ForecastTask, results: Sequence[Result], colours: Mapping[str, str]
-) -> Section | None:
+def rollout_sections(task: Task, results: Sequence[Result]) -> Iterator[Section]:
+    """Yield one seed's forecast of each model beside the truth, if the task has such forecasts."""
+    rollouts: dict[str, np.ndarray] = {}
+    for result in results:
+        if result["rollout"] and result["model"] not in TRIVIAL:
+            rollouts.setdefault(result["model"], np.array(result["rollout"]))
+    if not rollouts or not isinstance(task, ForecastTask):
+        return
     example = task.example()
     space, columns = task.train.observation_space, example.columns
     future = example.flat_observations[task.lead :]
     truth = pictured(space, future).numpy()
-    rollouts: dict[str, np.ndarray] = {}
-    for result in results:
-        if result["model"] not in TRIVIAL:
-            rollouts.setdefault(result["model"], np.array(result["rollout"]))
-    if not rollouts:
-        return None
-
     actions = "" if example.action_space is None else " and the actions"
-    given = f"the first {task.lead} observation(s){actions}"
     text = (
-        f"{len(future)} steps of the longest test episode, from {given} alone, for one seed of "
-        "each model."
+        f"One seed of each model forecasts {len(future)} steps of the longest test episode, from "
+        f"the first {task.lead} observation(s){actions} alone."
     )
     frames = pictured_steps(space, len(future))
     size = shown = future[0].numel()
@@ -177,30 +161,10 @@ def _rollouts(
         names = packed_names(columns.observations if columns else (), space) or numbered
         labels = None if has_reals(space) else columns.categories if columns else {}
         shown = figures.MAX_CHANNELS
-        figure = partial(figures.traces, truth, rollouts, colours, names, labels)
+        figure = partial(figures.traces, truth, rollouts, _colours(results), names, labels)
     if size > shown:
         text += f" Only the first {shown} of an observation's {size} values are shown."
-    return Section("Rollouts beside the truth", text, figure=figure)
-
-
-def task_sections(
-    task: Task, models: Sequence[ModelSpec], results: Sequence[Result]
-) -> list[Section]:
-    """Make one task's part of the report, without the sections that have nothing to show."""
-    assert isinstance(task, LabTask | ForecastTask)
-    table = tabulate(results)
-    text = task.explanation() if isinstance(task, LabTask) else _forecast_text(task, table)
-    sections = [_scores(text, table), _failures(results), _costs(table)]
-    sections += sweep_sections(models, table)
-    if isinstance(task, ForecastTask):
-        rolled = [result for result in results if result["rollout"]]
-        colours = figures.colours(list(dict.fromkeys(result["model"] for result in rolled)))
-        scores = tabulate(rolled)
-        sections += [_horizon(task, scores, colours), _quantum(scores, colours)]
-        sections.append(_rollouts(task, rolled, colours))
-    if isinstance(task, WorldTask):
-        sections += [*_world_sections(task, table), *ability_sections(models, table)]
-    return list(filter(None, sections))
+    yield Section("Rollouts beside the truth", text, figure=figure)
 
 
 def _against_horizon(
@@ -211,44 +175,57 @@ def _against_horizon(
     return partial(figures.lines, rows, x=x, y="value", by="model", panels="metric", colour=colours)
 
 
-def _by_step(title: str, text: str, x: str, rows: pd.DataFrame) -> Section | None:
-    return None if rows.empty else Section(title, text, figure=_against_horizon(x, rows))
+def _horizon_sections(task: ForecastTask, results: Sequence[Result]) -> Iterator[Section]:
+    """Yield the error against the steps ahead, and likewise any distances from the true state."""
+    table, colours = tabulate(run for run in results if run["rollout"]), _colours(results)
+    errors, name = errors_by_step(table)
+
+    def draw() -> Figure:
+        figure = figures.lines(errors, x=STEPS, y=name, by="model", colour=colours)
+        # One model that blows up would flatten all the others.
+        axes, trivial = figure.axes[0], errors.loc[errors["model"].isin(list(TRIVIAL)), name].max()
+        axes.set_ylim(0, min(axes.get_ylim()[1], 2 * trivial or np.inf))
+        return figure
+
+    starts = "the start of each test episode" if task.from_start else "all over the test data"
+    text = f"Rollouts from {starts}. A line is the mean over seeds, in a band from best to worst."
+    yield Section("Error over the horizon", text, figure=draw)
+    if len(rows := table[table["metric"].isin(list(QUANTUM_SCORES))]):
+        figure, summary = _against_horizon(STEPS, rows, colours), summarise_quantum(rows)
+        yield Section("Distance from the true state", _QUANTUM, summary, True, figure)
 
 
-def _means(title: str, text: str, rows: pd.DataFrame) -> Section | None:
-    means = rows.pivot_table("value", "model", "metric", sort=False).map(
-        "{:#.3g}".format, na_action="ignore"
-    )
-    return (
-        None if rows.empty else Section(title, text, means.fillna("-").reset_index(), numeric=True)
-    )
-
-
-def _world_sections(task: WorldTask, table: pd.DataFrame) -> list[Section | None]:
+def _world_sections(task: WorldTask, table: pd.DataFrame) -> Iterator[Section]:
+    """Yield what only an environment can test, as pictures and then as tables."""
     metric, main = table["metric"], main_metric(table)
-    plans = (
-        "Every planner plays the same episodes in the real env, and has only their observations. "
-        "With true dynamics, the same search has the exact rules and the hidden state, but no "
-        "value head to see past its depth."
-    )
-    others = "After each of 100 histories, five copies of the env take other random actions."
-    probes = (
-        "A linear map from the latent state, on rows it wasn't fitted to: accuracy for classes, "
-        "else R squared."
-    )
-    drift = "The mean absolute change of a conserved quantity in imagined rollouts without control."
-    shifts = (
-        "One step ahead, in envs whose initial states or constants differ from those of the "
-        "training data."
-    )
-    labelled = [main, *(f"{main}[{label}]" for label in task.shifted)]
-    shifted = metric.isin(labelled) & (table["horizon"] == 1)
-    return [
-        _by_step("Plans against their depth", plans, "depth", table[metric.isin(PLAN_SCORES)]),
-        _by_step("Counterfactuals", others, STEPS, table[metric == f"{main}[{COUNTERFACTUAL}]"]),
-        _means("Probes", probes, table[metric.str.startswith("probe_")]),
-        _by_step(
-            "Drift of conserved quantities", drift, STEPS, table[metric.str.endswith("_drift")]
-        ),
-        _means("Shifted worlds", shifts, table[shifted]) if task.shifted else None,
-    ]
+    for title, text, x, chosen in (
+        ("Plans against their depth", _PLANS, "depth", metric.isin(PLAN_SCORES)),
+        ("Counterfactuals", _COUNTERFACTUALS, STEPS, metric == f"{main}[{COUNTERFACTUAL}]"),
+        ("Drift of conserved quantities", _DRIFT, STEPS, metric.str.endswith("_drift")),
+    ):
+        if chosen.any():
+            yield Section(title, text, figure=_against_horizon(x, table[chosen]))
+    shifts = [main, *(f"{main}[{label}]" for label in task.shifted)] if task.shifted else []
+    for title, text, chosen in (
+        ("Probes", _PROBES, metric.str.startswith("probe_")),
+        ("Shifted worlds", _SHIFTS, metric.isin(shifts) & (table["horizon"] == 1)),
+    ):
+        if chosen.any():
+            means = table[chosen].pivot_table("value", "model", "metric", sort=False)
+            written = means.map("{:#.3g}".format, na_action="ignore").fillna("-")
+            yield Section(title, text, written.reset_index(), numeric=True)
+
+
+def task_sections(
+    task: Task, models: Sequence[ModelSpec], results: Sequence[Result]
+) -> Iterator[Section]:
+    """Yield one task's part of the report, which opens with its forecasts."""
+    table = tabulate(results)
+    yield from rollout_sections(task, results)
+    yield from _tables(task, results, table)
+    yield from sweep_sections(models, table)
+    if isinstance(task, ForecastTask):
+        yield from _horizon_sections(task, results)
+    if isinstance(task, WorldTask):
+        yield from _world_sections(task, table)
+        yield from ability_sections(models, table)

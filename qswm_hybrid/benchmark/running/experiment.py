@@ -12,7 +12,6 @@ from typing import Any, Self
 
 import pandas as pd
 
-from qswm_hybrid.benchmark.analysis.scores import ASKED
 from qswm_hybrid.benchmark.results import failures, tabulate
 from qswm_hybrid.benchmark.running.outputs import RESULTS, RUNS, require_output_folder
 from qswm_hybrid.benchmark.running.runner import execute_all
@@ -121,60 +120,31 @@ class Experiment:
 
 
 def run_experiments(
-    experiments: Sequence[Experiment],
-    out: Path | None = None,
-    pairs: Pairs | None = None,
-    *,
-    judge_horizons: bool = True,
+    experiments: Sequence[Experiment], out: Path | None = None, pairs: Pairs | None = None
 ) -> tuple[list[Result], pd.DataFrame]:
-    """Run a comparison or a preset, and give all its results and their table.
-
-    An experiment's results are in the order of its `runs`, before those of its untrained rows.
-    The table has the failed runs and each task's notes in its `attrs`. It is written to `out`
-    before any report is made, so that a fault in drawing can't lose the scores.
+    """Do all the runs, and give their results, then those of the untrained rows, and the table.
 
     Args:
         experiments: they share one set of workers, which the first one's protocol chooses.
         out: a folder for results.csv and the finished runs. Those that it holds aren't repeated.
         pairs: the names (model, baseline) that the table's verdicts compare.
-        judge_horizons: whether verdicts are on the protocols' `horizons`. Otherwise those only say
-            what to show, and each task is judged on its usual metric.
     """
+    untrained = begin(experiments, out)
+    results = finish([run for each in experiments for run in each.runs], out)
+    return results + untrained, conclude(experiments, results, untrained, out, pairs)
+
+
+def begin(experiments: Sequence[Experiment], out: Path | None) -> list[Result]:
+    """Score the untrained rows. Before any training, that refuses what can't be scored or kept."""
     if out is not None:
         require_output_folder(out)
-    # These come first because they take little time, and refuse test data that can't be scored.
-    untrained = [
-        [result for task in each.tasks for result in score_untrained(task, each.protocol)]
-        for each in experiments
-    ]
-    runs = [each.runs for each in experiments]
-    store = None if out is None else Store(out / RUNS)
-    finished = iter(_finish([run for own in runs for run in own], experiments[0].protocol, store))
-    trained = [[result for _ in own for result in next(finished)] for own in runs]
-    if all(result["error"] for results in trained for result in results):
-        raise QSWMError("Every run failed. {model}: {error}".format(**trained[0][0]))
-    results = [
-        result for ours, theirs in zip(trained, untrained, strict=True) for result in ours + theirs
-    ]
-    if not judge_horizons:
-        for result in results:
-            scores = result["scores"].items()
-            result["scores"] = {name: x for name, x in scores if not name.startswith(f"{ASKED}@")}
-    table = tabulate(results, pairs)
-    table.attrs["failures"] = failures(results)
-    table.attrs["notes"] = {task.name: task.notes for each in experiments for task in each.tasks}
-    if out is not None:
-        write_atomically(out / RESULTS, to_csv(table))
-    return results, table
+    tasks = [(task, each.protocol) for each in experiments for task in each.tasks]
+    return [result for task, protocol in tasks for result in score_untrained(task, protocol)]
 
 
-def announce(line: str, progress: bool) -> None:
-    """Print a line of progress, if that is wanted."""
-    if progress:
-        print(line if line.isprintable() else repr(line), file=sys.stderr, flush=True)
-
-
-def _finish(runs: Sequence[Run], protocol: Protocol, store: Store | None) -> list[list[Result]]:
+def finish(runs: Sequence[Run], out: Path | None) -> list[Result]:
+    """Give the runs' results in order, and train only those that `out` doesn't hold."""
+    protocol, store = runs[0].protocol, None if out is None else Store(out / RUNS)
     tell = partial(announce, progress=protocol.progress)
     finished = [(store and store.load(run)) or [] for run in runs]
     missing = [index for index, results in enumerate(finished) if not results]
@@ -185,24 +155,46 @@ def _finish(runs: Sequence[Run], protocol: Protocol, store: Store | None) -> lis
     try:
         with closing(executed):
             for count, (position, results) in enumerate(executed, 1):
-                run, first = runs[missing[position]], results[0]
+                run, scores = runs[missing[position]], results[0]["scores"]
                 finished[missing[position]] = results
                 if store:
                     store.save(run, results)
-                seconds = first["scores"].get("search_seconds", first["scores"].get("fit_seconds"))
-                outcome = "failed" if first["error"] else f"trained in {seconds:.1f} s"
-                tell(
-                    f"[{count}/{len(missing)}] {run.model.name} on {run.task.name}, seed "
-                    f"{run.seed}: {outcome}"
-                )
+                seconds = scores.get("search_seconds", scores.get("fit_seconds"))
+                outcome = "failed" if results[0]["error"] else f"trained in {seconds:.1f} s"
+                which = f"{run.model.name} on {run.task.name}, seed {run.seed}"
+                tell(f"[{count}/{len(missing)}] {which}: {outcome}")
     except KeyboardInterrupt:
         if store:
-            tell(
-                "Interrupted. Start it again to go on from the finished runs, which are in "
-                f"{store.folder}."
-            )
+            tell(f"Interrupted. Start it again to go on from the finished runs in {store.folder}.")
         raise
-    return finished
+    return [result for results in finished for result in results]
+
+
+def conclude(
+    experiments: Sequence[Experiment],
+    trained: list[Result],
+    untrained: list[Result],
+    out: Path | None,
+    pairs: Pairs | None = None,
+) -> pd.DataFrame:
+    """Make the table, with the failed runs and each task's notes in its `attrs`.
+
+    It is written to `out` before any report is made, so that a fault in drawing can't lose it.
+    """
+    if all(result["error"] for result in trained):
+        raise QSWMError("Every run failed. {model}: {error}".format(**trained[0]))
+    table = tabulate(trained + untrained, pairs)
+    table.attrs["failures"] = failures(trained)
+    table.attrs["notes"] = {task.name: task.notes for each in experiments for task in each.tasks}
+    if out is not None:
+        write_atomically(out / RESULTS, to_csv(table))
+    return table
+
+
+def announce(line: str, progress: bool) -> None:
+    """Print a line of progress, if that is wanted."""
+    if progress:
+        print(line if line.isprintable() else repr(line), file=sys.stderr, flush=True)
 
 
 def model_specs(

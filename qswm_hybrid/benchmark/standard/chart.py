@@ -1,57 +1,48 @@
 """The map as a picture."""
 
-from typing import Any
+from functools import partial
 
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from qswm_hybrid.benchmark.standard.standings import LOSES, OPEN, TIES, WINS, written
+from qswm_hybrid.benchmark.analysis.sequential import LOSES, OPEN, TIES, WINS
+from qswm_hybrid.benchmark.standard.standings import KEY, in_numbers, written
 from qswm_hybrid.pictures.drawing import GREY, INK, canvas
 
-_SHADES = {WINS: "#b9dcf2", TIES: "#c9ebdd", LOSES: "#f8d0b5", OPEN: "#eceef3"}
+_STYLES: dict[str, dict] = {
+    WINS: {"facecolor": "#a9d4f0"},
+    TIES: {"facecolor": "#e9eaed"},
+    LOSES: {"facecolor": "#f8c9a8"},
+    OPEN: {"facecolor": "white", "edgecolor": GREY, "linestyle": ":"},
+}
+_QUIET = {"color": "#4d5568", "fontsize": 8}
 
 
 def chart(cells: pd.DataFrame) -> Figure:
-    """Tasks down, families across, and last the rival that each was held against.
-
-    See `standings` for `cells`.
-    """
+    """Draw `standings`: tasks down, and across each task's rival and then the families."""
     tasks, families = list(cells["task"].unique()), list(cells["family"].unique())
-    figure = canvas(0.62 * len(tasks) + 0.6)
-    axes = figure.add_subplot()
-    axes.set(xlim=(-1, len(families) + 1), ylim=(len(tasks), -0.6))
+    figure = canvas(0.66 * len(tasks) + 0.9, max(10.5, 2.1 * len(families) + 2.8))
+    axes = figure.add_subplot(xlim=(-1.35, len(families)), ylim=(len(tasks) + 0.7, -0.5))
     axes.set_axis_off()
-
-    def write(column: int, row: float, text: str, quiet: str = "") -> None:
-        place: dict[str, Any] = {"ha": "center", "va": "center", "parse_math": False}
-        axes.text(
-            column + 0.5, row + (0.36 if quiet else 0.5), text, color=INK, fontsize=11, **place
-        )
-        axes.text(column + 0.5, row + 0.7, quiet, color="#4d5568", fontsize=8.5, **place)
-
-    for column, name in enumerate([*families, "best classical rival"]):
-        write(column, -0.8, name)
+    write = partial(axes.text, ha="center", va="center", color=INK, fontsize=10.5, parse_math=False)
+    for column, family in enumerate(families):
+        write(column + 0.5, -0.25, family, weight="bold")
+    write(-0.35, -0.25, "best classical", weight="bold")
+    for row, cell in enumerate(cells.drop_duplicates("task").itertuples()):
+        write(-1.35, row + 0.36, cell.task, ha="left", weight="bold")
+        write(-1.35, row + 0.66, cell.metric, ha="left", **_QUIET)
+        write(-0.35, row + 0.36, cell.rival.partition(":")[0])
+        write(-0.35, row + 0.66, written(cell.rival_score), **_QUIET)
     for cell in cells.itertuples():
         column, row = families.index(cell.family), tasks.index(cell.task)
-        axes.add_patch(
-            Rectangle(
-                (column, row),
-                1,
-                1,
-                facecolor=_SHADES[cell.standing],
-                edgecolor="white",
-                linewidth=3,
-            )
-        )
+        axes.add_patch(Rectangle((column + 0.01, row + 0.03), 0.98, 0.94, **_STYLES[cell.standing]))
+        difference, interval = in_numbers(cell)
+        credit = f", by {cell.ingredients}" if cell.ingredients else ""
+        write(column + 0.5, row + 0.24, cell.standing + credit, fontsize=8 if credit else 10.5)
+        write(column + 0.5, row + 0.53, f"{difference}  ({interval})", fontsize=8.5)
         write(
-            column,
-            row,
-            cell.standing,
-            written(cell.score) + f"; by {cell.ingredients}" * bool(cell.ingredients),
+            column + 0.5, row + 0.79, f"score {written(cell.score)}, {cell.seeds} seeds", **_QUIET
         )
-    for row, cell in enumerate(cells.drop_duplicates("task").itertuples()):
-        write(-1, row, cell.task, cell.metric)
-        write(len(families), row, cell.rival.partition(":")[0], written(cell.rival_score))
-    axes.axhline(0, color=GREY, linewidth=0.8)
+    write(-1.35, len(tasks) + 0.4, KEY, ha="left", **_QUIET)
     return figure

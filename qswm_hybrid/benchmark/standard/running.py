@@ -7,10 +7,13 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from qswm_hybrid.benchmark.running.experiment import announce, listed, run_experiments
+from qswm_hybrid.benchmark.analysis.scores import ASKED
+from qswm_hybrid.benchmark.analysis.sequential import FIRST_LOOK, OPEN, looks
+from qswm_hybrid.benchmark.running.experiment import announce, begin, conclude, finish, listed
 from qswm_hybrid.benchmark.running.outputs import write_report
+from qswm_hybrid.benchmark.running.runs import Result, Run
 from qswm_hybrid.benchmark.running.specs import Models
-from qswm_hybrid.benchmark.standard.preset import plan, read_preset
+from qswm_hybrid.benchmark.standard.preset import Entry, plan, read_preset
 from qswm_hybrid.benchmark.standard.standings import standings
 
 
@@ -18,8 +21,10 @@ class Outcome(NamedTuple):
     """What the suite found.
 
     Attributes:
-        map: a row for each task and family, with its `standing` against the best classical `rival`,
-            both scores, the `ingredients` that were shown to help, and the `verdict` in full.
+        map: a row for each task and family, with its `standing` against the best classical `rival`
+            and both median scores. `difference` has the interval `low` to `high`, and is a ratio
+            where `scale` says so. Then come the `seeds`, how many of them were `lost`, whether the
+            error `wanders`, the `ingredients` that were shown to help, and the `verdict` in words.
         results: every score of every run, as `compare` gives them.
         notes: on the files that weren't found, and the tasks that a model of yours can't take.
     """
@@ -46,11 +51,11 @@ def suite(
 
     Args:
         out: a folder for results.csv, report.html and each finished run. Runs that it holds aren't
-            repeated.
+            repeated. Both files are written again whenever seeds have been added to the map.
         quick: three tasks and three seeds, with less training, in a few minutes.
         tasks: the only tasks to run, by their names on the map. The sweeps are left out.
-        seeds: how many times each model of the map is trained. By default 8, or 5 on most recorded
-            data.
+        seeds: the most seeds that a cell of the map gets before it is left undecided. By default
+            16, or 8 on most recorded data.
         data: a folder to search for recorded systems and processors, which are then added.
         models: models of your own, written as for `compare`. Each gets a column of the map.
         workers: processes of one thread each; by default one a core.
@@ -65,11 +70,43 @@ def suite(
     experiments = [each.experiment for each in (*planned.entries, *planned.sweeps)]
     for note in planned.notes:
         announce(note, progress)
-    _, table = run_experiments(experiments, folder, judge_horizons=False)
-    cells = standings(planned.entries, table)
-    if folder is not None:
-        from qswm_hybrid.benchmark.report.page import page  # matplotlib is slow to import
-        from qswm_hybrid.benchmark.standard.sections import sections
+    untrained, trained = _unasked(begin(experiments, folder)), list[Result]()
+    runs = [
+        run for each in planned.entries for run in each.experiment.runs if run.seed < FIRST_LOOK
+    ]
+    runs += [run for sweep in planned.sweeps for run in sweep.experiment.runs]
+    while runs:
+        trained += _unasked(finish(runs, folder))
+        seen = {(result["task"], result["seed"]) for result in trained}
+        beside = [result for result in untrained if (result["task"], result["seed"]) in seen]
+        table = conclude(experiments, trained, beside, folder)
+        cells = standings(planned.entries, table)
+        if folder is not None:
+            from qswm_hybrid.benchmark.report.page import page  # matplotlib is slow to import
+            from qswm_hybrid.benchmark.standard.sections import sections
 
-        write_report(folder, page("The standard suite", sections(planned, table, cells)))
+            shown = sections(planned, trained + beside, cells)
+            write_report(folder, page("The standard suite", shown))
+        announce(f"{sum(cells['standing'] == OPEN)} of {len(cells)} cells are undecided.", progress)
+        runs = [run for entry in planned.entries for run in _further_runs(entry, cells, table)]
     return Outcome(cells, table, planned.notes)
+
+
+def _unasked(results: list[Result]) -> list[Result]:
+    """The preset's `horizons` say only what to show, so each task keeps its usual metric."""
+    for result in results:
+        scores = result["scores"].items()
+        result["scores"] = {name: x for name, x in scores if not name.startswith(f"{ASKED}@")}
+    return results
+
+
+def _further_runs(entry: Entry, cells: pd.DataFrame, table: pd.DataFrame) -> list[Run]:
+    """The runs that take a task's undecided cells, and its rivals, to their next look."""
+    budget, wanted = entry.experiment.protocol.seeds, dict[str, int]()
+    for cell in cells[cells["task"] == entry.name].itertuples():
+        if cell.standing == OPEN and cell.seeds < budget and not cell.wanders:
+            look = next(seeds for seeds in looks(budget) if seeds > cell.seeds)
+            wanted |= {row: max(look, wanted.get(row, 0)) for row in (cell.model, *entry.rivals)}
+    done = table[table["task"] == entry.name].groupby("model")["seed"].nunique()
+    runs = entry.experiment.runs
+    return [run for run in runs if done[run.model.name] <= run.seed < wanted.get(run.model.name, 0)]

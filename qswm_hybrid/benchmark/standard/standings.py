@@ -1,95 +1,99 @@
-"""The map: on each task, how each family stands against the best classical rival, and which
-ingredient mattered.
-"""
+"""The map: how each family stands on each task against the best classical rival."""
 
 from collections.abc import Sequence
+from math import isnan, log
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from qswm_hybrid.benchmark.analysis.headlines import headline, headline_scores
+from qswm_hybrid.benchmark.analysis.headlines import MARGINS, Headline, headline, headline_scores
+from qswm_hybrid.benchmark.analysis.sequential import LOSES, OPEN, TIES, WINS, decide
 from qswm_hybrid.benchmark.ingredients import credited
-from qswm_hybrid.benchmark.running.runs import RIDGE
+from qswm_hybrid.benchmark.running.runs import RANDOM_POLICY, REGRESSIONS
 from qswm_hybrid.benchmark.standard.preset import Entry
-from qswm_hybrid.benchmark.verdict import verdicts
+from qswm_hybrid.benchmark.verdict import WANDERING, comparisons, signed
 
-WINS, TIES, LOSES, OPEN = "wins", "ties", "loses", "undecided"
-DIRECTIONS = "A higher accuracy or return is better, and a lower value of any other metric."
-_RIVAL = "the best classical rival"
-
-
-def _standing(verdict: str) -> str:
-    same = "both are perfect" in verdict or "the same score" in verdict
-    if verdict.startswith("equal") or (same and "has no score" not in verdict):
-        return TIES
-    return WINS if verdict.startswith("better") else LOSES if verdict.startswith("worse") else OPEN
-
-
-def _words(found: pd.Series, table: pd.DataFrame, rival: str) -> str:
-    """A row of `verdicts` as the map says it: a difference that is shown, but is all within the
-    margin, is a tie.
-
-    Otherwise a model could lose by less than another ties, only because its seeds agree more
-    closely.
-    """
-    scores = headline_scores(table)
-    margin = headline(table).margin(scores[rival].mean())
-    farthest = np.nanmax(np.abs([found["difference"], found["low"], found["high"], 0]))
-    if (
-        found["verdict"].startswith(("better", "worse"))
-        and farthest < margin
-        and found["seeds"] == len(scores)
-    ):
-        return f"equal within {margin:.2g}, though {found['verdict']}"
-    return found["verdict"]
+TIMES = "\N{MULTIPLICATION SIGN}"
+# The margins of a tie: for an accuracy or nll, for a return as a share of the rival's gain over
+# random actions, and for any other error as a factor.
+MARGIN, RETURN_MARGIN, FACTOR = 0.03, 0.05, 1.5
+EXACT = 1e-6  # a smaller error is single precision's rounding, and counts as this
+KEY = (
+    f"{TIMES} marks an error over the rival's, and + or - a score less the rival's. "
+    "Intervals are 95%.\n"
+    "A higher accuracy or return is better, and a lower value of any other metric."
+)
+_VERBS = {WINS: "wins against", TIES: "ties with", LOSES: "loses to", OPEN: "is undecided against"}
 
 
-def best_rival(entry: Entry, table: pd.DataFrame) -> str:
-    """The classical row with the best mean score.
+def _logarithms(errors: np.ndarray) -> np.ndarray:
+    """The logarithm of each seed's error, about which its stretches keep their relative spread."""
+    whole = errors.mean(1, keepdims=True)
+    floored = np.maximum(whole, EXACT)
+    return np.log(floored) + (errors - whole) / floored
 
-    Choosing it on the test data can only make a win harder.
-    """
-    means = headline_scores(table).mean().reindex([*entry.rivals, RIDGE]).dropna()
-    if means.empty:
-        return entry.rivals[0]
-    return means.idxmax() if headline(table).higher_is_better else means.idxmin()
+
+def _cell(
+    rows: pd.DataFrame, judged: Headline, model: str, rival: str, budget: int, cells: int
+) -> dict[str, Any]:
+    """Judge a model against a rival, on all the seeds that the model has."""
+    look = rows.loc[rows["model"] == model, "seed"].max() + 1
+    rows = rows[rows["seed"] < look]
+    (paired,) = comparisons(rows, judged, [(model, rival)])
+    medians = headline_scores(rows, judged).median()
+    as_ratio = judged.metric not in (*MARGINS, "return")
+    differences, margin = paired.scores - paired.baseline, MARGIN
+    if as_ratio:
+        differences, margin = _logarithms(paired.scores) - _logarithms(paired.baseline), log(FACTOR)
+    elif judged.metric == "return":
+        margin = RETURN_MARGIN * abs(medians[rival] - medians[RANDOM_POLICY])
+    sign = 1 if judged.higher_is_better else -1
+    standing, lead = decide(sign * differences, margin, look, budget, cells)
+    # A lost run may have been the worst, so the side that lost it can't come out ahead or level.
+    model_lost, rival_lost = paired.pair.isna().any()
+    if paired.wanders or (model_lost and standing != LOSES) or (rival_lost and standing != WINS):
+        standing = OPEN
+    ends = [np.nan, np.nan] if paired.wanders else sorted([sign * lead.low, sign * lead.high])
+    numbers = np.array([sign * lead.mean, *ends])
+    difference, low, high = np.exp(numbers) if as_ratio else numbers
+    return {
+        "model": model,
+        "standing": standing,
+        "metric": judged.name,
+        "score": medians[model],
+        "rival": rival,
+        "rival_score": medians[rival],
+        "scale": "ratio" if as_ratio else "difference",
+        "difference": difference,
+        "low": low,
+        "high": high,
+        "seeds": look,
+        "lost": look - lead.seeds,
+        "wanders": paired.wanders,
+    }
+
+
+def _best_rival(entry: Entry, rows: pd.DataFrame, judged: Headline) -> str:
+    """The classical row with the best median. Choosing it on test data makes a win harder."""
+    medians = headline_scores(rows, judged).median().reindex([*entry.rivals, *REGRESSIONS])
+    return medians.sort_values(ascending=not judged.higher_is_better, kind="stable").index[0]
 
 
 def standings(entries: Sequence[Entry], table: pd.DataFrame) -> pd.DataFrame:
-    """A row for each cell of the map. Holm's correction covers all of them together."""
-    tasks = {entry.name: table[table["task"] == entry.name] for entry in entries}
-    rivals = {entry.name: best_rival(entry, tasks[entry.name]) for entry in entries}
-    columns = dict.fromkeys(column for entry in entries for column in entry.columns)
-    renamed = []
+    """A row for each cell of the map, judged on the seeds that `table` has."""
+    count, cells = sum(len(entry.columns) for entry in entries), []
     for entry in entries:
-        rows = tasks[entry.name]
-        # All rows have a say in which horizon is judged.
-        renamed.append(rows[~rows["model"].isin(list(columns))])
-        for column, model in (entry.columns | {_RIVAL: rivals[entry.name]}).items():
-            renamed.append(rows[rows["model"] == model].assign(model=column))
-    found = verdicts(pd.concat(renamed), [(column, _RIVAL) for column in columns])
-    found = found.set_index(["task", "model", "metric"])
-    cells = []
-    for entry in entries:
-        rows, rival = tasks[entry.name], rivals[entry.name]
-        metric, means = headline(rows).name, headline_scores(rows).mean()
-        helpful = credited(rows, entry.experiment.pairs)
-        for column, model in entry.columns.items():
-            words = _words(found.loc[(entry.name, column, metric), :], rows, rival)
-            cell = {
-                "task": entry.name,
-                "family": column,
-                "model": model,
-                "standing": _standing(words),
-                "metric": metric,
-                "score": means[model],
-                "rival": rival,
-                "rival_score": means[rival],
-                "ingredients": ", ".join(helpful.get(model, ())),
-                "verdict": words,
-            }
-            cells.append(cell)
-    return pd.DataFrame(cells)
+        rows = table[table["task"] == entry.name]
+        judged = headline(rows)
+        rival = _best_rival(entry, rows, judged)
+        helpful = credited(*entry.controlled(rows))
+        for family, model in entry.columns.items():
+            cell = _cell(rows, judged, model, rival, entry.experiment.protocol.seeds, count)
+            cell["ingredients"] = ", ".join(helpful.get(model, ()))
+            cells.append({"task": entry.name, "family": family} | cell)
+    found = pd.DataFrame(cells)
+    return found.assign(verdict=[sentence(cell) for cell in found.itertuples()])
 
 
 def written(score: float) -> str:
@@ -97,16 +101,36 @@ def written(score: float) -> str:
     return f"{score:,.0f}" if abs(score) >= 99.95 else f"{score:#.3g}"
 
 
+def in_numbers(cell: Any) -> tuple[str, str]:
+    """A cell's difference and its interval, for reading."""
+    as_ratio = cell.scale == "ratio"
+    mean, low, high = (
+        written(number) if as_ratio else signed(number, digits=2)
+        for number in (cell.difference, cell.low, cell.high)
+    )
+    interval = "no interval" if isnan(cell.low) else f"{low} to {high}"
+    return "-" if isnan(cell.difference) else TIMES * as_ratio + mean, interval
+
+
+def sentence(cell: Any) -> str:
+    """A cell in words."""
+    words = f"{cell.model} {_VERBS[cell.standing]} {cell.rival}, over {cell.seeds} seed(s)."
+    difference, interval = in_numbers(cell)
+    if cell.scale == "ratio":
+        words += f" Its {cell.metric} is {written(cell.difference)} times the rival's ({interval})."
+    else:
+        words += f" Its {cell.metric} differs from the rival's by {difference} ({interval})."
+    if cell.lost:
+        words += f" One of the two has no score in {cell.lost} seed(s)."
+    return f"{words} There is {WANDERING}." if cell.wanders else words
+
+
 def as_grid(cells: pd.DataFrame) -> pd.DataFrame:
-    """The map as text, a row a task."""
-    words = cells["standing"] + " " + cells["score"].map(written)
-    grid = cells.assign(words=words).pivot(index="task", columns="family", values="words")
-    grid = grid.reindex(index=cells["task"].unique(), columns=cells["family"].unique()).fillna("-")
-    first = cells.groupby("task", sort=False).first()
-    rivals = [
-        f"{rival.partition(':')[0]} {written(score)}"
-        for rival, score in first[["rival", "rival_score"]].to_numpy()
-    ]
-    grid.insert(0, "best classical", rivals)
-    grid.insert(0, "metric", first["metric"])
-    return grid.reset_index()
+    """The map as text, in three lines a task."""
+    blocks = []
+    for task, own in cells.groupby("task", sort=False):
+        rival = own["rival"].iloc[0].partition(":")[0]
+        block = {"task": [task, f"  {own['metric'].iloc[0]}", f"  against {rival}"]}
+        block |= {cell.family: [cell.standing, *in_numbers(cell)] for cell in own.itertuples()}
+        blocks.append(pd.DataFrame(block))
+    return pd.concat(blocks).fillna("")
