@@ -10,9 +10,14 @@ theme:
 
 nav:
   - Home: index.md
-  - getting-started.md
+  - Start:
+      - getting-started.md
+      - start-circuit.md
+      - start-device.md
+      - start-system.md
   - Concepts:
       - concepts.md
+      - glossary.md
       - backends.md
       - statistics.md
       - limits.md
@@ -24,12 +29,14 @@ nav:
       - lattices.md
       - spin-chains.md
       - planning.md
+      - control.md
       - own-parts.md
   - Study models:
       - experiments.md
       - suite.md
       - diagnostics.md
-      - simulators.md
+      - circuits.md
+      - hardware.md
   - Characterise a processor:
       - counts.md
       - records.md
