@@ -144,22 +144,24 @@ class Window(Encoder):
 
 
 class Direct(Encoder):
-    """One observation as it is, and then a 1, or a 0 where all of it is missing.
+    """One observation as it is, for a model that has no learned encoder.
 
-    A reservoir has no learned encoder.
+    Args:
+        flags: how many follow it, to say what is present: none, one for the whole observation, or
+            one for each element.
     """
 
     remembers = True
     takes_gaps = True
-    flags = 1
 
-    def __init__(self, observations: Codec, history: int) -> None:
+    def __init__(self, observations: Codec, history: int, flags: int) -> None:
         super().__init__()
         self.history = history
-        self.seen_width = observations.size + 1
+        self.flags = flags
+        self.seen_width = observations.size + flags
 
     def _flags(self, present: Tensor) -> Tensor:
-        return present.any(-1, keepdim=True)
+        return present.any(-1, keepdim=True) if self.flags == 1 else present
 
 
 class Stream(Encoder):

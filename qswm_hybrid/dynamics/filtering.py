@@ -11,10 +11,8 @@ from torch import Tensor, nn
 from qswm_hybrid.backends.sequence import Branches, Operators, SequenceBackend
 from qswm_hybrid.data import Batch, Trajectories, Windows
 from qswm_hybrid.dynamics.belief import Belief
-from qswm_hybrid.dynamics.encoders import Encoder
 from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.kernels.compiled.codes import LANES
-from qswm_hybrid.networks.codecs import Codec
 from qswm_hybrid.quantum.products import Products
 from qswm_hybrid.support.memory import require_memory
 
@@ -86,17 +84,6 @@ class Likelihood:
             1, owners, chances.log()
         )
         return totals.reshape(*start.shape[:-2], -1)
-
-
-class Outcomes(Encoder):
-    """Each outcome is its own evidence, one-hot. A missing one is all zeros, and tells nothing."""
-
-    remembers = True
-    takes_gaps = True
-
-    def __init__(self, observations: Codec) -> None:
-        super().__init__()
-        self.seen_width = observations.size
 
 
 class Logarithm(nn.Module):

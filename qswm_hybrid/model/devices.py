@@ -1,19 +1,15 @@
 """What a `QSWM` holds for a lab's measurements: a gate set for counts, or a system for records."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, cast
+from typing import Any, ClassVar
 
 from qswm_hybrid.data import Counts, Records
-from qswm_hybrid.model.fitted import Fitted, Row, Setting
-from qswm_hybrid.model.kinds.base import GIVEN
-from qswm_hybrid.model.recipe import LINDBLAD, Recipe
+from qswm_hybrid.model.architecture import LINDBLAD, Recipe
+from qswm_hybrid.model.kinds.base import GIVEN, Setting
+from qswm_hybrid.model.summary import Row
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.settings import checked
 from qswm_hybrid.training.loop import TrainingLog
-
-if TYPE_CHECKING:  # these take a while to import, and a forecaster needs neither
-    from qswm_hybrid.lindblad import System
-    from qswm_hybrid.tomography import GateSet
 
 # The backends that can model counts, with the gates that each has by default.
 _GATES = {"channel": "cptp", "instrument": "cptp", "hmm": "classical"}
@@ -21,20 +17,22 @@ _CHOSEN = ("terms", "noise", "hidden_levels", "environment", "extras")  # what r
 
 
 @dataclass(eq=False)
-class _FittedDevice(Fitted):
+class _FittedDevice:
     """A model of a device, which scores itself on one type of data."""
 
-    device: "GateSet | System"
+    module: Any
     recipe: Recipe
     data_type: ClassVar[type]
+    slot: ClassVar[str]
+    usage: ClassVar[str]
 
     @property
-    def module(self) -> Any:
-        return self.device
+    def learns_from(self) -> str:
+        return self.data_type.__name__.lower()
 
     @property
     def parameter_count(self) -> int:
-        return self.device.parameter_count
+        return self.module.parameter_count
 
     def evaluate(self, data: Any, **options: Any) -> dict[str, float]:
         if not isinstance(data, self.data_type):
@@ -46,7 +44,7 @@ class _FittedDevice(Fitted):
         return self.module.evaluate(data)
 
     def summary(self) -> tuple[str, list[Row]]:
-        row = Row(self.slot, type(self.device).__name__, self.parameter_count)
+        row = Row(self.slot, type(self.module).__name__, self.parameter_count)
         return f"fitted to {self.learns_from}", [row]
 
 
@@ -57,17 +55,19 @@ class FittedGateSet(_FittedDevice):
     gates: str | None
 
     slot = "gate_set"
-    learns_from = "counts"
     usage = "It forecasts with model.gate_set.probabilities(circuits)."
     data_type = Counts
 
     def settings(self) -> list[Setting]:
         usual = _GATES[self.recipe.label]
-        return [Setting("gates", self.gates or usual, GIVEN if self.gates else "the backend's own")]
+        return [("gates", self.gates or usual, GIVEN if self.gates else "the backend's own")]
 
     def description(self) -> dict[str, Any]:
-        gate_set = self.device.description()
-        return {"backend": self.recipe.name, "gates": self.gates, "gate_set": gate_set}
+        return {
+            "backend": self.recipe.name,
+            "gates": self.gates,
+            "gate_set": self.module.description(),
+        }
 
 
 @dataclass(eq=False)
@@ -77,30 +77,26 @@ class FittedSystem(_FittedDevice):
     seed: int
 
     slot = "system"
-    learns_from = "records"
     usage = "It forecasts with model.system.expectations(records)."
     data_type = Records
 
     def settings(self) -> list[Setting]:
-        structure = cast("System", self.device).structure
         chosen = "chosen on held-out rows"
         options = self.recipe.options
         rows = [
-            Setting(name, getattr(structure, name), GIVEN if name in options else chosen)
+            (name, getattr(self.module.structure, name), GIVEN if name in options else chosen)
             for name in _CHOSEN
         ]
-        rows += [Setting(name, options[name], GIVEN) for name in options if name not in _CHOSEN]
-        return [*rows, Setting("seed", self.seed, GIVEN if self.seed else "the default")]
+        rows += [(name, options[name], GIVEN) for name in options if name not in _CHOSEN]
+        return [*rows, ("seed", self.seed, GIVEN if self.seed else "the default")]
 
     def description(self) -> dict[str, Any]:
-        settings = _choices(self.recipe).model_dump(mode="json", exclude_defaults=True) | {
-            "seed": self.seed
-        }
-        return {"settings": settings, "system": self.device.description()}
+        settings = _choices(self.recipe).model_dump(mode="json", exclude_defaults=True)
+        return {"settings": settings | {"seed": self.seed}, "system": self.module.description()}
 
 
 def _choices(recipe: Recipe) -> Any:
-    from qswm_hybrid.lindblad import Choices
+    from qswm_hybrid.lindblad import Choices  # slow to import, and no forecaster needs it
 
     return Choices(**recipe.options)
 
@@ -116,7 +112,7 @@ def check_lindblad(recipe: Recipe, given: dict[str, Any]) -> None:
 @checked
 def fit_counts(
     model: Any, data: Counts, *, ideal: dict[str, Any] | None = None, progress: bool = True
-) -> tuple[Fitted, TrainingLog]:
+) -> tuple[FittedGateSet, TrainingLog]:
     """Fit a gate set to a device's counts, with the settings of a new `QSWM`."""
     from qswm_hybrid.tomography import GateSet
 
@@ -139,7 +135,7 @@ def fit_counts(
 @checked
 def fit_records(
     model: Any, data: Records, *, ideal: dict[str, Any] | None = None, progress: bool = True
-) -> tuple[Fitted, TrainingLog]:
+) -> tuple[FittedSystem, TrainingLog]:
     """Fit a system to a lab's records, with the settings of a `QSWM`."""
     from qswm_hybrid.lindblad import System
 

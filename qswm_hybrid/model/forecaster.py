@@ -15,13 +15,11 @@ from qswm_hybrid.data.spaces import covering, has_reals, space_to_json, supporte
 from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.evaluation import score
 from qswm_hybrid.evaluation.forecaster import Forecaster
-from qswm_hybrid.model.architecture import Architecture
-from qswm_hybrid.model.fitted import Fitted, Row, Setting, trained_weights
+from qswm_hybrid.model.architecture import Architecture, Recipe
 from qswm_hybrid.model.kinds import kind_for
-from qswm_hybrid.model.kinds.base import GIVEN, Kind
+from qswm_hybrid.model.kinds.base import GIVEN, Kind, Setting
 from qswm_hybrid.model.own_parts import describe_parts
-from qswm_hybrid.model.recipe import Recipe
-from qswm_hybrid.model.summary import circuit_rows, part_rows
+from qswm_hybrid.model.summary import Row, circuit_rows, part_rows, trained_weights
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.memory import within_memory
 from qswm_hybrid.support.randomness import seeded
@@ -33,7 +31,7 @@ _RESERVED = (*Architecture.model_fields, "backend", "observation_space", "action
 
 
 @dataclass(eq=False)
-class FittedForecaster(Fitted, Forecaster):
+class FittedForecaster(Forecaster):
     """What a `QSWM` holds for trajectories.
 
     Attributes:
@@ -163,14 +161,16 @@ class FittedForecaster(Fitted, Forecaster):
 
     def settings(self) -> list[Setting]:
         heeded = {*(rule.setting for rule in self.kind.rules), *self.kind.takes}
-        rows = [Setting("kind", self.kind.name, "follows from the backend, settings and data")]
+        rows: list[Setting] = [
+            ("kind", self.kind.name, "follows from the backend, settings and data")
+        ]
         rows += [
-            Setting(name, value, self.reasons.get(name, "the default"))
+            (name, value, self.reasons.get(name, "the default"))
             for name, value in self.architecture
             if name in heeded or (self.reasons.get(name) == GIVEN and self.kind.rules)
         ]
         return rows + [
-            Setting(name, value, self.reasons.get(name, "the backend's default for these spaces"))
+            (name, value, self.reasons.get(name, "the backend's default for these spaces"))
             for name, value in getattr(self.core.backend, "settings", {}).items()
         ]
 

@@ -16,6 +16,7 @@ from gymnasium.spaces import Discrete, Space
 from torch import Tensor, nn
 
 from qswm_hybrid.backends.base import Backend, HasDensityMatrix, Simulated, Truncates, conditions_of
+from qswm_hybrid.circuits.simulators.on_qiskit import OnSampler
 from qswm_hybrid.circuits.simulators.workload import Workload
 from qswm_hybrid.data import Batch, Counts, Data, Records, Trajectories
 from qswm_hybrid.data.profile import Profile
@@ -27,19 +28,19 @@ from qswm_hybrid.dynamics.loop import Watch
 from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.evaluation.forecaster import Forecaster
 from qswm_hybrid.evaluation.histories import Frame, as_data
-from qswm_hybrid.model import devices, loading, onnx_step, summary, workload
-from qswm_hybrid.model.architecture import Architecture
-from qswm_hybrid.model.fitted import Fitted, Row
+from qswm_hybrid.model import devices, onnx_step, summary
+from qswm_hybrid.model.architecture import LINDBLAD, Architecture, Recipe
+from qswm_hybrid.model.fitted import Fitted, keywords_of, restored
 from qswm_hybrid.model.fitting import Fit, Validation
 from qswm_hybrid.model.forecaster import FittedForecaster
 from qswm_hybrid.model.own_parts import ROLES
-from qswm_hybrid.model.recipe import LINDBLAD, Recipe
 from qswm_hybrid.quantum.first_order import refusing_transforms
 from qswm_hybrid.quantum.processes import Process
 from qswm_hybrid.support.checkpoint import read_checkpoint, write_checkpoint
-from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.support.errors import QSWMError, unknown
 from qswm_hybrid.support.migration import complete_state_dict
 from qswm_hybrid.support.parts import name_of
+from qswm_hybrid.support.randomness import seeded
 from qswm_hybrid.support.settings import require_known
 from qswm_hybrid.training.calibration import recalibrate
 from qswm_hybrid.training.loop import Training, TrainingLog
@@ -51,6 +52,11 @@ if TYPE_CHECKING:
 
 _SLOTS = ("core", "gate_set", "system")
 _ATTRIBUTES = ("recipe", "given", "gates", "fitted", "training")
+# The circuits that these methods run don't depend on any outcome, so `workload` can count them.
+_COUNTABLE = (
+    *("predict", "rollout", "sample", "quantiles", "outcomes"),
+    *("observe", "encode_latent", "evaluate", "loss"),
+)
 # What the constructors raise for a description that `save` didn't write.
 _MALFORMED = (
     *(ArithmeticError, AssertionError, AttributeError, LookupError),
@@ -104,7 +110,6 @@ class QSWM(nn.Module, Forecaster):
     core: WorldModel | None
     gate_set: "GateSet | None"
     system: "System | None"
-    _anchor: Tensor
 
     observation_space = _of_the_forecaster("observation_space")
     action_space = _of_the_forecaster("action_space")
@@ -132,7 +137,7 @@ class QSWM(nn.Module, Forecaster):
         else:
             self.recipe.check(self.given)
         # This follows .to() before there are any weights.
-        self.register_buffer("_anchor", torch.empty(0), persistent=False)
+        self._anchor: Tensor = nn.Buffer(torch.empty(0), persistent=False)
         self._hold(None)
         if observation_space is not None:
             self.build(observation_space, action_space)
@@ -347,7 +352,9 @@ class QSWM(nn.Module, Forecaster):
         >>> model.explain().set_index("setting").loc["history"].to_list()
         [2, 'given']
         """
-        return pd.DataFrame(self._contents.settings(), dtype=object)
+        return pd.DataFrame(
+            self._contents.settings(), columns=["setting", "value", "reason"], dtype=object
+        )
 
     def calibrate(self, data: Trajectories | Frame) -> Self:
         """Measure the errors of real-valued forecasts again, on the simulator that the model is on
@@ -506,7 +513,26 @@ class QSWM(nn.Module, Forecaster):
         >>> model.workload("rollout", [[0], [1]], horizon=3)
         Workload(jobs=3, circuits=6, shots=600, ...)
         """
-        return workload.count(self, method, args, kwargs)
+        if method == "fit":
+            raise QSWMError(
+                "How long fit runs depends on what is measured. workload('loss', batch) counts one "
+                "update, for a batch from model.batches(data)."
+            )
+        if method not in _COUNTABLE:
+            raise unknown("method", method, _COUNTABLE)
+        # a first loss sets the scaling of the data
+        model = copy.deepcopy(self) if method == "loss" else self
+        simulation = getattr(model.backend, "simulation", None)
+        if not isinstance(simulation, OnSampler):
+            raise QSWMError(
+                "This model sends no jobs. Count those of model.on(sampler), for a Qiskit "
+                "SamplerV2."
+            )
+        with simulation.counting() as workload, seeded(0):
+            result = getattr(model, method)(*args, **kwargs)
+            if method == "loss" and result.requires_grad:
+                result.backward()
+        return workload
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the weights, settings, spaces, scaling and column names to one file, atomically.
@@ -554,13 +580,13 @@ class QSWM(nn.Module, Forecaster):
         parts = {role: part for role, part in parts.items() if part is not None}
         tensors, description = read_checkpoint(path)
         try:
-            model = cls(**loading.keywords_of(description, backend, parts))
-            model._hold(loading.restored(model.recipe, model.given, tensors, description))
+            model = cls(**keywords_of(description, backend, parts))
+            model._hold(restored(model.recipe, model.given, tensors, description))
         except _MALFORMED as error:
             raise QSWMError(f"Can't load {path}: {error}") from error
         return model
 
-    def _summary(self) -> tuple[str, list[Row]]:
+    def _summary(self) -> tuple[str, list[summary.Row]]:
         settings = {}
         if self.core is None:  # its parts can't show them
             usual = Architecture()

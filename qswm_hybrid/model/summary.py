@@ -1,16 +1,32 @@
 """What a model shows of itself, as text and in a notebook."""
 
 from html import escape
+from typing import NamedTuple
+
+from torch import nn
 
 from qswm_hybrid.backends.base import Backend, HasCircuitCost
 from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.model.architecture import Architecture
-from qswm_hybrid.model.fitted import Row, trained_weights
 from qswm_hybrid.model.own_parts import own_parts
 from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.training.loop import trainable
 
 _MOST_CHARACTERS = 72
 _SIZES = ("dim", "sites", "bond", "depth", "ancillas")
+
+
+class Row(NamedTuple):
+    """A part of a model, what it is, and the weights in it that training changes."""
+
+    part: str
+    description: str
+    weights: int | None = None
+
+
+def trained_weights(module: nn.Module) -> int:
+    """Count the real numbers in a module that training changes."""
+    return sum(weight.numel() for weight in trainable(module))
 
 
 def as_text(title: str, rows: list[Row]) -> str:

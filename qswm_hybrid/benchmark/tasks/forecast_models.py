@@ -13,9 +13,8 @@ from qswm_hybrid.data import Trajectories
 from qswm_hybrid.data.profile import Profile
 from qswm_hybrid.data.spaces import has_reals
 from qswm_hybrid.model import QSWM
-from qswm_hybrid.model.architecture import Architecture
-from qswm_hybrid.model.kinds.physical import whole_episode
-from qswm_hybrid.model.recipe import Recipe
+from qswm_hybrid.model.architecture import Architecture, Recipe
+from qswm_hybrid.model.kinds.direct import whole_episode
 from qswm_hybrid.support.errors import unknown
 from qswm_hybrid.support.settings import require_known
 from qswm_hybrid.training.loop import Training

@@ -1,29 +1,19 @@
 """The kinds of world model. Nothing outside this package asks which kind a model is."""
 
 from qswm_hybrid.data.profile import Profile
-from qswm_hybrid.model.architecture import Architecture
-from qswm_hybrid.model.kinds import (
-    driven,
-    filter,
-    lattice,
-    physical,
-    recurrent,
-    reservoir,
-    steered,
-    window,
-)
+from qswm_hybrid.model.architecture import Architecture, Recipe
+from qswm_hybrid.model.kinds import direct, recurrent, reservoir, steered, window
 from qswm_hybrid.model.kinds.base import Kind
-from qswm_hybrid.model.recipe import Recipe
 
 # A model is of the first kind that suits it.
 KINDS: list[Kind] = [
-    driven.DrivenKind(),
+    direct.DrivenKind(),
     steered.SteeredKind(),
-    physical.PhysicalKind(),
+    direct.PhysicalKind(),
     reservoir.ReservoirKind(),
-    filter.FilterKind(),
+    direct.FilterKind(),
     recurrent.RecurrentKind(),
-    lattice.LatticeKind(),
+    window.LatticeKind(),
     window.WindowKind(),
 ]
 

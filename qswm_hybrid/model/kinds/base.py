@@ -5,16 +5,24 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import torch
+from gymnasium.spaces import Discrete
 
+from qswm_hybrid.backends.base import TaskShape
 from qswm_hybrid.data.profile import Profile
 from qswm_hybrid.dynamics.world_model import WorldModel
-from qswm_hybrid.model.architecture import Architecture
-from qswm_hybrid.model.recipe import Recipe
+from qswm_hybrid.model.architecture import Architecture, Recipe
+from qswm_hybrid.networks.choice import codec_for
 from qswm_hybrid.training.loop import Training
 from qswm_hybrid.training.search import Search
 
 GIVEN = "given"
 CHOSEN = "chosen on validation data"
+
+Setting = tuple[str, Any, str]
+"""A row of `model.explain()`: a setting, its value and the reason for that."""
+
+Spec = tuple[Architecture, dict[str, str]]
+"""A model's settings with every default resolved, and the reason for each value."""
 
 
 class Rule(NamedTuple):
@@ -31,11 +39,10 @@ class Rule(NamedTuple):
     value: Callable[[Architecture, Profile], Any]
 
 
-class Spec(NamedTuple):
-    """A model's settings with every default resolved, and the reason for each value."""
-
-    architecture: Architecture
-    reasons: dict[str, str]
+def task_for(profile: Profile, observed: int, **traits: Any) -> TaskShape:
+    """Return the task of a backend that observes so many numbers, under the profile's actions."""
+    actions = profile.action_space
+    return TaskShape(observed, codec_for(actions).size, isinstance(actions, Discrete), **traits)
 
 
 class Kind(ABC):
@@ -90,7 +97,7 @@ class Kind(ABC):
             if getattr(given, setting) is None:
                 given = given.completed(**{setting: value(given, profile)})
                 reasons[setting] = reason
-        return Spec(given, reasons)
+        return given, reasons
 
     def title(self, settings: Architecture) -> str:
         """Return what the `repr` calls a model of this kind."""

@@ -12,11 +12,10 @@ from qswm_hybrid.data.profile import LONG_SERIES, Profile
 from qswm_hybrid.data.spaces import Composite, is_real
 from qswm_hybrid.dynamics.encoders import Encoder, Network, Stream
 from qswm_hybrid.dynamics.world_model import WorldModel
-from qswm_hybrid.model.architecture import Architecture
+from qswm_hybrid.model.architecture import Architecture, Recipe
 from qswm_hybrid.model.kinds import networks
 from qswm_hybrid.model.kinds.base import Rule, Spec
 from qswm_hybrid.model.kinds.window import usual_window
-from qswm_hybrid.model.recipe import Recipe
 from qswm_hybrid.networks.codecs import Codec
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.training.search import Search, or_a_window, race_memories, train_once

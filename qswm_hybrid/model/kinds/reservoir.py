@@ -1,17 +1,15 @@
 """A model with fixed dynamics that take each observation as it is, and a linear head."""
 
-from gymnasium.spaces import Discrete
 from torch import nn
 
-from qswm_hybrid.backends.base import IsReservoir, TaskShape
+from qswm_hybrid.backends.base import IsReservoir
 from qswm_hybrid.data.profile import MOST_SERIES_ELEMENTS, Profile
 from qswm_hybrid.dynamics.encoders import Direct
 from qswm_hybrid.dynamics.world_model import WorldModel
-from qswm_hybrid.model.architecture import Architecture
+from qswm_hybrid.model.architecture import Architecture, Recipe
 from qswm_hybrid.model.kinds import recurrent
-from qswm_hybrid.model.kinds.base import Kind, Rule, Spec
-from qswm_hybrid.model.kinds.transforms import TRANSFORMS, baseline_for, open_transforms
-from qswm_hybrid.model.recipe import Recipe
+from qswm_hybrid.model.kinds.base import Kind, Rule, task_for
+from qswm_hybrid.model.kinds.networks import TRANSFORMS, baseline_for, open_transforms
 from qswm_hybrid.networks.choice import codec_for
 from qswm_hybrid.networks.layers import require_weights
 from qswm_hybrid.support.errors import QSWMError
@@ -43,28 +41,22 @@ class ReservoirKind(Kind):
     def suits(self, recipe: Recipe, given: Architecture, profile: Profile) -> bool:
         return recipe.is_a(IsReservoir)
 
-    def resolve(self, recipe: Recipe, given: Architecture, profile: Profile) -> Spec:
-        if given.recurrent is False:
+    def build(self, recipe: Recipe, settings: Architecture, profile: Profile) -> WorldModel:
+        if settings.recurrent is False:
             raise QSWMError(
                 "A reservoir carries its state from step to step, so it can't take recurrent=False."
             )
-        recurrent.refuse_radius(given)
-        return super().resolve(recipe, given, profile)
-
-    def build(self, recipe: Recipe, settings: Architecture, profile: Profile) -> WorldModel:
+        recurrent.refuse_radius(settings)
         observations = codec_for(
             profile.observation_space, horizon=settings.horizon or 1, centred=settings.centred
         )
-        actions = codec_for(profile.action_space)
-        discrete = isinstance(profile.action_space, Discrete)
-        task = TaskShape(observations.size, actions.size, discrete, multi_step=True, recurrent=True)
-        backend = recipe.make(task)
+        backend = recipe.make(task_for(profile, observations.size, multi_step=True, recurrent=True))
         require_weights(backend.feature_size, observations.size)
         return WorldModel(
             observations,
-            actions,
+            codec_for(profile.action_space),
             backend,
-            Direct(observations, settings.history or 1),
+            Direct(observations, settings.history or 1, flags=1),
             nn.Linear(backend.feature_size, observations.size),
             baseline=baseline_for(settings, observations),
             mode=settings.mode or "reencode",
