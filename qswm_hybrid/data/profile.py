@@ -46,10 +46,8 @@ def find_season(data: Trajectories) -> Season | None:
     later = np.where(np.arange(len(alike)) > fallen[0], alike, 0)
     steps = int(later.argmax())
     # by chance, a multiple of the season may come out a little ahead
-    for divisor in range(2, steps // 2 + 1):
-        if steps % divisor == 0 and later[divisor] >= 0.9 * later[steps]:
-            steps = divisor
-            break
+    divisors = (each for each in range(2, steps // 2 + 1) if steps % each == 0)
+    steps = next((each for each in divisors if later[each] >= 0.9 * later[steps]), steps)
     chance = 4.5 / np.sqrt(np.count_nonzero(changes.any(1)))
     return (
         Season(steps, float(later[steps]))

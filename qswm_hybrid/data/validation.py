@@ -18,8 +18,13 @@ def hold_out(
     the end of that one. With `borrow`, the end of a single record always takes its history from the
     rows before it.
     """
-    usual = None if borrow and len(data) == 1 else _usual(data, share, lead)
-    kept, held_out = usual or _by_targets(data, share, lead)
+    splits = data.lengths.sum() > 1 and not (borrow and len(data) == 1)
+    usual = [
+        part
+        for part in (data.split(1 - share) if splits else ())
+        if targets_after(part, lead).any()
+    ]
+    kept, held_out = usual if len(usual) == 2 else _by_targets(data, share, lead)
     held_out.name = f"the validation part of {data.name}"
     return kept, held_out
 
@@ -31,13 +36,6 @@ def targets_after(data: Trajectories, lead: int) -> Tensor:
     counts = data.value_counts
     times = torch.arange(len(counts)) - data.offsets.repeat_interleave(data.lengths)
     return counts * (times >= lead)
-
-
-def _usual(data: Trajectories, share: float, lead: int) -> tuple[Trajectories, Trajectories] | None:
-    if data.lengths.sum() < 2:
-        return None
-    parts = data.split(1 - share)
-    return parts if all(targets_after(part, lead).any() for part in parts) else None
 
 
 def _by_targets(data: Trajectories, share: float, lead: int) -> tuple[Trajectories, Trajectories]:

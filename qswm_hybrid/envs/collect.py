@@ -3,11 +3,10 @@
 import math
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Space
 from gymnasium.vector.utils import batch_space
 from pydantic import NonNegativeInt, PositiveInt
 
@@ -27,11 +26,8 @@ STEPS = 20_000
 KEYS = ("steps", "episodes", "seed")
 
 
-class _Recorded(NamedTuple):
-    observations: np.ndarray
-    actions: np.ndarray
-    rewards: np.ndarray
-    terminated: bool
+_Recorded = tuple[np.ndarray, np.ndarray, np.ndarray, bool]
+"""An episode's observations, actions and rewards, and whether it terminated."""
 
 
 @checked
@@ -77,10 +73,7 @@ def collect(
     if world and isinstance(env.unwrapped, WorldEnv) and policy is None:
         stream = _in_batches(world, steps, rng)
     else:
-        acting = (
-            _at_random(spaces["action_space"], rng) if policy is None else _unpacking(policy, env)
-        )
-        stream = _one_by_one(env, steps, acting, rng)
+        stream = _one_by_one(env, steps, _acting(env, policy, rng), rng)
     observations, actions, rewards, terminated = map(
         list, zip(*islice(stream, episodes), strict=True)
     )
@@ -104,8 +97,7 @@ def collect_named(source: str, policy: Policy | None = None) -> Trajectories:
     with make_env(base, settings) as env:
         if isinstance(episodes := amounts.get("episodes"), int) and (limit := time_limit(env)):
             amounts.setdefault("steps", max(episodes, 1) * limit)
-        data = collect(env, policy=policy, **amounts)
-    return data
+        return collect(env, policy=policy, **amounts)
 
 
 def _seed(rng: np.random.Generator) -> int:
@@ -113,13 +105,11 @@ def _seed(rng: np.random.Generator) -> int:
     return int(rng.integers(2**20, 2**31))
 
 
-def _at_random(space: Space, rng: np.random.Generator) -> Policy:
-    draw = random_actions(space, _seed(rng))
-    return lambda observations, actions: draw()
-
-
-def _unpacking(policy: Policy, env: gymnasium.Env) -> Policy:
-    """A user's policy as one of packed records."""
+def _acting(env: gymnasium.Env, policy: Policy | None, rng: np.random.Generator) -> Policy:
+    """The user's policy, or else random actions, as a policy of packed records."""
+    if policy is None:
+        draw = random_actions(spaces_of(env)["action_space"], _seed(rng))
+        return lambda seen, taken: draw()
     return lambda seen, taken: policy(
         to_numpy(seen, env.observation_space), to_numpy(taken, env.action_space)
     )
@@ -138,7 +128,7 @@ def _one_by_one(
         )
         seed = None
         steps -= len(episode.actions)
-        yield _Recorded(
+        yield (
             episode.observations.copy(),
             episode.actions.copy(),
             episode.rewards.copy(),
@@ -164,7 +154,7 @@ def _in_batches(world: World, steps: int, rng: np.random.Generator) -> Iterator[
         for row in range(count):
             time = min(int(ends[row].argmax()) + 1 if ended[row] else len(moves), steps)
             steps -= time
-            yield _Recorded(
+            yield (
                 observations[row, : time + 1],
                 actions[row, :time],
                 rewards[row, :time],

@@ -37,23 +37,18 @@ def migrated(
         qubits = len(tensors.get("weights/backend.upload_leaks", ()))  # of a recurrent circuit
         options = _default_readout(qubits)
         return tensors, description | {"format": version, "settled": settled, "options": options}
-    reasons = dict.fromkeys(description.get("settings", ()), "stored by an earlier release")
-    if description.get("backend") == "pennylane" and description["settings"].get("noise"):
-        # Its weights were trained under the noise of every gate as it is written.
-        description = description | {"settings": description["settings"] | {"simplify": False}}
-    return tensors, _with_all_words(description) | {"reasons": reasons}
-
-
-def _with_all_words(description: dict[str, Any]) -> dict[str, Any]:
-    """A recurrent circuit of format 2 reads every Pauli word, also where it has many qubits."""
     settings = description.get("settings", {})
-    if not (description.get("backend") == "pennylane" and settings.get("recurrent")):
-        return description
-    return description | {"settings": _default_readout(settings["dim"].bit_length() - 1) | settings}
+    changes = {"reasons": dict.fromkeys(settings, "stored by an earlier release")}
+    if description.get("backend") == "pennylane":
+        qubits = settings["dim"].bit_length() - 1 if settings.get("recurrent") else 0
+        # Its weights were trained under the noise of every gate as it is written.
+        as_written = {"simplify": False} if settings.get("noise") else {}
+        changes["settings"] = _default_readout(qubits) | settings | as_written
+    return tensors, description | changes
 
 
 def _default_readout(qubits: int) -> dict[str, Any]:
-    """That setting of a recurrent circuit in format 2, where today's default is another."""
+    """A recurrent circuit of format 2 reads every Pauli word, also where it has many qubits."""
     words = [{"".join(word): 1.0} for word in product("IXYZ", repeat=qubits)]
     return {"readout": words[1:]} if qubits > 3 else {}
 
@@ -105,11 +100,9 @@ def earlier_training(
         return hashlib.sha256(text.encode()).hexdigest() == description["training"]
 
     settings = course["settings"]
-    if defaults := description["options"].items():  # which the identity didn't name
-        stated = dict(pair for pair in (settings or {}).items() if pair not in defaults)
-        if is_of(stated):
-            return tensors
-    return tensors if is_of(settings) else None
+    defaults = description["options"].items()  # which the identity didn't name
+    stated = dict(pair for pair in (settings or {}).items() if pair not in defaults)
+    return tensors if is_of(settings) or is_of(stated) else None
 
 
 def complete_state_dict(tensors: Tensors, prefix: str, settings: Mapping[str, Any]) -> None:
@@ -137,11 +130,9 @@ def _training_from_format_1(
     architecture = dict(course["architecture"])
     if architecture["recurrent"] or architecture["stepless"]:
         return None
-    if architecture["radius"] is not None:  # format 1 left a lattice's absent heads open
-        candidates = [architecture, architecture | {"rewards": None, "termination": None}]
-    else:
-        candidates = [architecture]
-    if identity not in [_identity(course, each) for each in candidates]:
+    # Format 1 left a lattice's absent heads open.
+    heads = {} if architecture["radius"] is None else {"rewards": None, "termination": None}
+    if identity not in (_identity(course, architecture), _identity(course, architecture | heads)):
         return None
     if not (course["settings"] or {}).get("dephased") or not (basis := _basis(tensors, "weights/")):
         return tensors

@@ -2,10 +2,10 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -29,7 +29,6 @@ from qswm_hybrid.tasks.builtin import TASKS, generate, require_env
 Names = str | int | Sequence[str | int]
 """A column or several, by name or, in a table without a header, by position from 0."""
 
-Made = TypeVar("Made")
 
 _ARRAYS = (".npz", ".npy")
 
@@ -92,16 +91,27 @@ def load_data(
     >>> len(load_data("eca:rule=110,episodes=8").observations)
     8
     """
-    roles = {"observations": observations, "actions": actions, "known": known, "rewards": rewards}
-    layout = {"episode": episode, "time": time, "categorical": categorical}
-    spelling = {"missing": missing, "decimal": decimal, "dayfirst": dayfirst, "encoding": encoding}
-    given: dict[str, Any] = {**roles, **layout, **spelling}
-    options = TableOptions(**given)
+    options = TableOptions(
+        observations=observations,
+        actions=actions,
+        known=known,
+        rewards=rewards,
+        episode=episode,
+        time=time,
+        categorical=categorical,
+        missing=missing,
+        decimal=decimal,
+        dayfirst=dayfirst,
+        encoding=encoding,
+    )
     task = _TASK.fullmatch(source) if isinstance(source, str) else None
     if policy is not None:
         require_env(task[1] if task else None)
     if pulses is not None:
-        return _driven(source, pulses, options)
+        with _table_of(pulses, "pulses", options) as (table, _):
+            waveforms = Pulses(table, options.decimal)
+        with _table_of(source, "data", options) as (table, name):
+            return _from_table(table, options, like, name, waveforms)
     if isinstance(source, pd.DataFrame | pd.Series):
         return _from_table(from_frame(source), options, like, "data")
     if not isinstance(source, str | os.PathLike):
@@ -112,26 +122,21 @@ def load_data(
     if task and (task[1] in TASKS or not os.path.exists(source)):
         _refuse_table_options(options, task[0])
         return generate(task[0], task[1], task[2] or "", policy)
-    path = Path(source).expanduser()
-    with _reading(path):
+    with _reading(source) as path:
         return _read(path, options, like)
 
 
-def _driven(source: object, pulses: object, options: TableOptions) -> Records:
-    """Records with the waveforms that they play."""
-
-    def read(table: object, name: str, make: Callable[[Table, str], Made]) -> Made:
-        if isinstance(table, pd.DataFrame):
-            with located(name):
-                return make(from_frame(table), name)
-        if not isinstance(table, str | os.PathLike):
-            raise QSWMError(f"With pulses, {name} must be a path or a DataFrame.")
-        path = Path(table).expanduser()
-        with _reading(path):
-            return make(read_cells(path, (), options.encoding, options.decimal), path.name)
-
-    waveforms = read(pulses, "pulses", lambda table, _: Pulses(table, options.decimal))
-    return read(source, "data", lambda table, name: _records(table, options, name, waveforms))
+@contextmanager
+def _table_of(source: object, name: str, options: TableOptions) -> Iterator[tuple[Table, str]]:
+    """The table in a file or a DataFrame, and its name, which is put before any mistake."""
+    if isinstance(source, pd.DataFrame):
+        with located(name):
+            yield from_frame(source), name
+    elif isinstance(source, str | os.PathLike):
+        with _reading(source) as path:
+            yield read_cells(path, (), options.encoding, options.decimal), path.name
+    else:
+        raise QSWMError(f"With pulses, {name} must be a path or a DataFrame.")
 
 
 def load_actions(source: Path | pd.DataFrame | pd.Series, like: Template) -> torch.Tensor:
@@ -143,8 +148,7 @@ def load_actions(source: Path | pd.DataFrame | pd.Series, like: Template) -> tor
     if not isinstance(source, Path):
         return to_actions(from_frame(source), like)
     options = TableOptions().after(like)
-    path = source.expanduser()
-    with _reading(path):
+    with _reading(source) as path:
         if path.suffix.lower() not in _ARRAYS:
             return to_actions(
                 read_cells(path, options.names, options.encoding, options.decimal), like
@@ -158,11 +162,12 @@ def load_actions(source: Path | pd.DataFrame | pd.Series, like: Template) -> tor
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    """Names the file in whatever goes wrong."""
+def _reading(source: str | os.PathLike[str]) -> Iterator[Path]:
+    """The path of a file, which is named in whatever goes wrong."""
+    path = Path(source).expanduser()
     try:
         with located(path.name):
-            yield
+            yield path
     except FileNotFoundError:
         raise QSWMError(f"The file {path} doesn't exist.") from None
     except OSError as error:
@@ -194,19 +199,16 @@ def _read(path: Path, options: TableOptions, like: Template | None) -> Data:
 
 
 def _from_table(
-    table: Table, options: TableOptions, like: Template | None, name: str
+    table: Table,
+    options: TableOptions,
+    like: Template | None,
+    name: str,
+    pulses: Pulses | None = None,
 ) -> Trajectories | Records:
-    if options.observations or getattr(like, "columns", None) or not holds_records(table):
+    is_series = options.observations or getattr(like, "columns", None) or not holds_records(table)
+    if is_series and pulses is None:
         return to_trajectories(table, options, like, name)
-    return _records(table, options, name)
-
-
-def _records(
-    table: Table, options: TableOptions, name: str, pulses: Pulses | None = None
-) -> Records:
-    if given := [
-        option for option, value in options if value and option not in ("decimal", "encoding")
-    ]:
+    if given := [key for key, value in options if value and key not in ("decimal", "encoding")]:
         raise QSWMError(
             f"The columns of records have fixed names and meanings, so {given[0]} can't apply."
         )

@@ -22,7 +22,7 @@ TEXTS = st.recursive(
 
 
 def parsed(text):
-    return parse_circuit(text, GATES.index).word
+    return parse_circuit(text, GATES.index)[0]
 
 
 def written_out(word):
@@ -59,7 +59,7 @@ def test_fingerprints_are_equal_just_when_the_sequences_are(one, other):
 @given(st.lists(st.sampled_from([*"()[]{}^@:,;*29x-", "Gx", "Gy:0"]), max_size=10).map("".join))
 def test_any_text_is_refused_or_read_as_pygsti_reads_it(text):
     with suppress(QSWMError):
-        length = fingerprint(parse_circuit(text, lambda _: 0).word).length
+        length = fingerprint(parse_circuit(text, lambda _: 0)[0]).length
         assert length > 10**5 or length == len(pygsti_parse(text, create_subcircuits=False)[0])
 
 

@@ -81,6 +81,7 @@ def test_delays_are_merged_only_if_they_are_equally_long():
     assert counts.counts[:, 0].tolist() == [1001, 10010, 100]
 
 
+@pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")  # from within Qiskit
 @pytest.mark.parametrize(
     "operations",
     [

@@ -509,6 +509,7 @@ def test_a_table_of_several_chunks_keeps_every_value_and_names_a_late_fault(tmp_
         load_data(path, observations=["level", "mode"])
 
 
+@pytest.mark.slow
 def test_importing_the_data_package_leaves_slow_libraries_for_later():
     slow = {"scipy.signal", "scipy.io", "openpyxl"}
     modules = "qswm_hybrid.data, qswm_hybrid.data.profile, qswm_hybrid.data.tables.files.cells"

@@ -9,9 +9,19 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from qswm_hybrid.quantum.products import Repeat, Word, word_symbols
+from qswm_hybrid.quantum.products import Repeat, Word, word_length, word_symbols
 from qswm_hybrid.support.errors import QSWMError, located, unknown
 
+MAX_NESTING = 16
+MAX_GATES = 10**9
+
+_QUBIT = r"(?:[QTLAD][a-z0-9_]*|[a-z0-9_]+)"
+_GATE = rf"(?:G[a-z0-9_]+|\{{[a-z0-9_()]+\}})(?:;[a-z0-9_Q./-]+)*(?::{_QUBIT})*"
+_TOKEN = re.compile(
+    rf"(?:(?P<gate>{_GATE}|\[(?:{_GATE})*\])|(?P<close>\))|\{{\}})(?:\^(?P<times>[0-9]+))?|(?P<open>\()|[*~|]"
+)
+_REGISTER = re.compile(rf"\((\*|{_QUBIT}(?:,{_QUBIT})*)\)(?:@\w+)?")
+_ENDS = re.compile(rf"^rho0(?::{_QUBIT})*|Mdefault(?::{_QUBIT})*$")
 _PRIME, _BASE = 2**127 - 1, 0x2B7E151628AED2A6ABF7158809CF4F3C
 
 
@@ -70,35 +80,18 @@ def fingerprint(word: Word) -> Fingerprint:
     return whole
 
 
-MAX_NESTING = 16
-MAX_GATES = 10**9
-
-_QUBIT = r"(?:[QTLAD][a-z0-9_]*|[a-z0-9_]+)"
-_GATE = rf"(?:G[a-z0-9_]+|\{{[a-z0-9_()]+\}})(?:;[a-z0-9_Q./-]+)*(?::{_QUBIT})*"
-_TOKEN = re.compile(
-    rf"(?:(?P<gate>{_GATE}|\[(?:{_GATE})*\])|(?P<close>\))|\{{\}})(?:\^(?P<times>[0-9]+))?|(?P<open>\()|[*~|]"
-)
-_REGISTER = re.compile(rf"\((\*|{_QUBIT}(?:,{_QUBIT})*)\)(?:@\w+)?")
-_ENDS = re.compile(rf"^rho0(?::{_QUBIT})*|Mdefault(?::{_QUBIT})*$")
-
-
-class Circuit(NamedTuple):
-    """A word, and the qubits after its @ if it names any."""
-
-    word: Word
-    register: tuple[str, ...] | None
-
-
 def shortened(text: str) -> str:
     """`text` in quotes, cut to what a message can show."""
     return repr(text if len(text) <= 60 else f"{text[:57]}...")
 
 
-def parse_circuit(text: str, symbol: Callable[[str], int]) -> Circuit:
-    """Read one circuit. `symbol` numbers each gate or layer, given as it is written.
+def parse_circuit(text: str, symbol: Callable[[str], int]) -> tuple[Word, tuple[str, ...] | None]:
+    """Read a circuit's word, and the qubits after its @ if it names any.
+
+    `symbol` numbers each gate or layer, given as it is written.
 
     >>> parse_circuit("Gx(GyGx)^1@(0)", ["Gx", "Gy"].index)
-    Circuit(word=(0, 1, 0), register=('0',))
+    ((0, 1, 0), ('0',))
     """
     written, at, suffix = text.partition("@")
     register = _REGISTER.fullmatch(suffix)
@@ -109,7 +102,6 @@ def parse_circuit(text: str, symbol: Callable[[str], int]) -> Circuit:
         )
     body, position = _ENDS.sub("", written), 0
     groups: list[list[int | Repeat]] = [[]]
-    sizes = [0]
     while position < len(body):
         if not (token := _TOKEN.match(body, position)):
             raise QSWMError(
@@ -122,32 +114,22 @@ def parse_circuit(text: str, symbol: Callable[[str], int]) -> Circuit:
                     f"Brackets may nest {MAX_NESTING} deep, and go deeper in {shortened(text)}."
                 )
             groups.append([])
-            sizes.append(0)
+        elif token["close"] and len(groups) == 1:
+            raise QSWMError(f"A ) has no ( in {shortened(text)}.")
         elif token["gate"] or token["close"]:
-            if token["close"] and len(groups) == 1:
-                raise QSWMError(f"A ) has no ( in {shortened(text)}.")
-            items, size = (
-                (groups.pop(), sizes.pop()) if token["close"] else ([symbol(token["gate"])], 1)
-            )
-            times = float(token["times"] or 1)  # int() refuses thousands of digits
-            if times > MAX_GATES or sizes[-1] + size * times > MAX_GATES:
-                raise QSWMError(
-                    f"A circuit may have {MAX_GATES:,} gates, and {shortened(text)} repeats past "
-                    "that."
-                )
-            sizes[-1] += size * int(times)
-            groups[-1] += (
-                [Repeat(tuple(items), int(times))]
-                if times > 1 and items
-                else items
-                if times
-                else []
-            )
+            items = groups.pop() if token["close"] else [symbol(token["gate"])]
+            # int() refuses thousands of digits
+            times = int(min(float(token["times"] or 1), MAX_GATES + 1))
+            if times and items:
+                groups[-1] += [Repeat(tuple(items), times)] if times > 1 else items
     if len(groups) > 1:
         raise QSWMError(f"A ( is never closed in {shortened(text)}.")
-    return Circuit(
-        tuple(groups[0]), tuple(register[1].split(",")) if register and register[1] != "*" else None
-    )
+    word = tuple(groups[0])
+    if word_length(word) > MAX_GATES:
+        raise QSWMError(
+            f"A circuit may have {MAX_GATES:,} gates, and {shortened(text)} repeats past that."
+        )
+    return word, tuple(register[1].split(",")) if register and register[1] != "*" else None
 
 
 def written_parts(label: str) -> list[tuple[str, tuple[str, ...]]]:
@@ -165,10 +147,6 @@ def gate_parts(label: str, qubits: int = 1) -> list[tuple[str, tuple[int, ...]]]
     ([('Gxpi2', (0,)), ('Gypi2', (1,))], [('Gx', (0,))], [])
     """
     return [(name, tuple(map(int, named or range(qubits)))) for name, named in written_parts(label)]
-
-
-def _in_order(names: Sequence[str] | set[str]) -> tuple[str, ...]:
-    return tuple(sorted(names, key=lambda name: (len(name), name)))  # Q2 before Q10
 
 
 class Circuits:
@@ -208,9 +186,8 @@ class Circuits:
             self.words.append(word)
             self._first_places += [place] * (len(numbers) - len(self._first_places))
         self._parts = [written_parts(label) for label in numbers]
-        self.named = _in_order(
-            self.register or {q for parts in self._parts for _, named in parts for q in named}
-        )
+        named = self.register or {q for parts in self._parts for _, own in parts for q in own}
+        self.named = tuple(sorted(named, key=lambda name: (len(name), name)))  # Q2 before Q10
 
     def qubit_names(self, qubits: int) -> tuple[str, ...]:
         """The name of the qubit at each position of a register of this size."""

@@ -81,9 +81,7 @@ class Counts:
             raise QSWMError("No circuit has any shots.")
         measured = [words[row] for row in rows]
         self.gates = tuple(labels[symbol] for symbol in used_symbols(measured))
-        if self.gates != labels:
-            measured = renumbered(measured, labels, self.gates)
-        by_row = dict(zip(rows, measured, strict=True))
+        by_row = dict(zip(rows, renumbered(measured, labels, self.gates), strict=True))
 
         prints = {row: fingerprint(word) for row, word in by_row.items()}
         first = {key: row for row, key in reversed(prints.items())}

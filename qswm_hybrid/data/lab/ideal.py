@@ -64,9 +64,10 @@ _WITH_ANGLES: dict[str, tuple[int, Callable[..., np.ndarray]]] = {
         ),
     ),
 }
-# Where `Gix` is a gate, a name has a letter for each qubit, as in pyGSTi's std2Q_XXYYII, and `Gxx`
-# entangles nothing.
-_ON_ONE_OF_TWO = ("Gix", "Giy", "Giz", "Gxi", "Gyi", "Gzi")
+# Where `Gix` or its like is a gate, a name has a letter for each qubit, as in pyGSTi's
+# std2Q_XXYYII, and `Gxx` entangles nothing.
+_ON_ONE_OF_TWO = {"Gix", "Giy", "Giz", "Gxi", "Gyi", "Gzi"}
+_TURNS_OF_EACH = {f"G{a}{b}": f"{a}I(pi/2) I{b}(pi/2)" for a in "xyz" for b in "xyz"}
 _NUMBER = r"[0-9]{1,9}(?:\.[0-9]{1,20})?"
 _ROTATION = re.compile(
     rf"([IXYZ]{{1,5}})(?:\((-?)(?=[0-9P])({_NUMBER})?(\*?PI)?(?:/([1-9][0-9]{{0,8}}))?\))?"
@@ -90,7 +91,8 @@ def ideal_gates(
     given, keys = dict(ideal or {}), ideal_keys(labels, qubits)
     for key in given.keys() - keys:
         raise unknown("gate in ideal", key, sorted(keys))
-    given = _turns_of_each(labels) | given
+    if keys & _ON_ONE_OF_TWO:
+        given = {**_TURNS_OF_EACH, **given}
     unitaries = np.zeros((len(labels), 2**qubits, 2**qubits), complex)
     for index, label in enumerate(labels):
         with located(places[index]) if places else nullcontext():
@@ -112,20 +114,6 @@ def as_matrix(name: str, meant: ArrayLike) -> np.ndarray:
         raise QSWMError(
             f"ideal[{name!r}] must be a text or a matrix of numbers, got {meant!r}."
         ) from None
-
-
-def _turns_of_each(labels: Sequence[str]) -> dict[str, str | ArrayLike]:
-    """The unitaries of `Gxx` and its like where `Gix` or its like stands among the labels, and
-    otherwise none.
-    """
-    if not any(name in _ON_ONE_OF_TWO for label in labels for name, _ in gate_parts(label)):
-        return {}
-    turns = {axis: _from_text(axis, f"{axis}(pi/2)", 2) for axis in "xyz"}
-    return {
-        f"G{first}{second}": np.kron(turns[first], turns[second])
-        for first in turns
-        for second in turns
-    }
 
 
 def _placed(name: str, positions: tuple[int, ...]) -> str:

@@ -52,10 +52,8 @@ class Pulses:
         numbers = np.column_stack(
             [to_numbers(table[name], marks) for name in ["time", *self.drives]]
         )
-        names = np.full(len(numbers), ONLY_PULSE, object)
-        if self.is_named:
-            refuse(table["pulse"], is_empty(table["pulse"]), "must name a pulse.")
-            names = pulse_names(table["pulse"])
+        names = pulse_names(table.get("pulse", ONLY_PULSE))
+        refuse(table.get("pulse"), names == "", "must name a pulse.")
         times = pd.Series(numbers[:, 0])
         # A slip in a name would otherwise take a knot from its waveform.
         refuse(
@@ -85,7 +83,6 @@ class Pulses:
 def pulse_names(column: pd.Series) -> np.ndarray:
     """A column's cells as names, with "" for an empty one."""
     names, filled = np.full(len(column), "", object), ~is_empty(column)
-    if filled.any():
-        codes, labels = to_codes(column[filled])
-        names[filled] = np.array(labels, object)[codes]
+    codes, labels = to_codes(column[filled])
+    names[filled] = np.array(labels, object)[codes]
     return names

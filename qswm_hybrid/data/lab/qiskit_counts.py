@@ -12,26 +12,10 @@ from qswm_hybrid.support.errors import QSWMError, located
 # Any other gate is called G and its own name, which is also pyGSTi's for h, t, cz, swap, iswap and
 # ecr.
 _NAMES = {
-    **{
-        "id": "Gi",
-        "x": "Gxpi",
-        "y": "Gypi",
-        "z": "Gzpi",
-        "sx": "Gxpi2",
-        "sxdg": "Gxmpi2",
-        "cx": "Gcnot",
-    },
-    **{
-        "s": "Gp",
-        "sdg": "Gpdag",
-        "tdg": "Gtdag",
-        "rz": "Gzr",
-        "p": "Gzr",
-        "cp": "Gczr",
-        "u": "Gu3",
-        "u3": "Gu3",
-    },
-}
+    "id": "Gi", "x": "Gxpi", "y": "Gypi", "z": "Gzpi", "sx": "Gxpi2", "sxdg": "Gxmpi2",
+    "cx": "Gcnot", "s": "Gp", "sdg": "Gpdag", "tdg": "Gtdag", "rz": "Gzr", "p": "Gzr",
+    "cp": "Gczr", "u": "Gu3", "u3": "Gu3",
+}  # fmt: skip
 _LIKE_U3 = {"rx": [-math.pi / 2, math.pi / 2], "ry": [0.0, 0.0]}
 _TURNS = {"pi2": math.pi / 2, "mpi2": -math.pi / 2, "pi4": math.pi / 4, "pi": math.pi}
 _NANOSECONDS = {"s": 1e9, "ms": 1e6, "us": 1e3, "ns": 1.0, "ps": 1e-3}

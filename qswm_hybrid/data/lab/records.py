@@ -3,7 +3,8 @@
 import copy
 import hashlib
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from itertools import product
 from typing import Self
 
 import numpy as np
@@ -43,7 +44,21 @@ _MISNAMED = {
     ("error", "shots"): "err|error|stderr|std|sem|sigma|uncertainty",
     ("shots", "error"): "shot|n_?shot|num_shot",
 }
-_LARGEST_VALUE = 2  # correcting for readout errors can take a mean past 1, but not this far
+# The numbers that each column can't hold, and why.
+_LIMITS: dict[str, tuple[Callable[[np.ndarray], np.ndarray], str]] = {
+    "time": (
+        lambda time: time < 0,
+        "is negative. A time is how long the system evolves after its preparation and gates.",
+    ),
+    # Correcting for readout errors can take a mean past 1, but not this far.
+    "value": (
+        lambda mean: abs(mean) > 2,
+        "isn't the mean of a Pauli word, which lies between -1 and 1.",
+    ),
+    "error": (lambda error: error < 0, "is negative, and must be a standard error."),
+    "shots": (lambda shots: shots < 1, "must be a number of shots, 1 or more."),
+    "count": (lambda count: (count < 0) | (count % 1 > 0), "must be a whole number of shots."),
+}
 
 
 def _holds_only(column: pd.Series, pattern: str) -> bool:
@@ -129,22 +144,17 @@ class Records:
             raise QSWMError("pulses must be a DataFrame. For a file, call load_data.")
         self.name = name
         self.notes = list(table.notes)
-        self.rows = table["prepare"].index.to_numpy()
-        if "observable" in table:
-            self.observable = _observables(table["observable"])
-        else:
-            lengths = table["prepare"].astype(TEXT).fillna("").str.removeprefix("'").str.len()
-            self.observable = _observables(
-                pd.Series("Z" * max(lengths.max(), 1), self.rows, name="prepare")
-            )
+        self.rows = table.rows.to_numpy()
+        width = table["prepare"].astype(TEXT).fillna("").str.removeprefix("'").str.len().max()
+        self.observable = _observables(table.get("observable", "Z" * max(width, 1)))
         self.qubits = len(self.observable[0])
         self.prepare = _preparations(table["prepare"], self.qubits)
         self.bloch = _BLOCH[
             [[STATES.index(state) for state in row] for row in self.prepare]
         ].astype(float)
         marks = decimal_marks(table, decimal)
-        self.time = _times(table["time"], marks) if "time" in table else np.zeros(len(self))
-        self.value = _values(table["value"], marks) if "value" in table else None
+        self.time = _numbers(table, "time", marks) if "time" in table else np.zeros(len(self))
+        self.value = _numbers(table, "value", marks) if "value" in table else None
         self._read_gates(table)
         self._read_pulses(table, Pulses(pulses) if isinstance(pulses, pd.DataFrame) else pulses)
         self.outcome: np.ndarray | None = None
@@ -155,9 +165,7 @@ class Records:
             self._read_outcomes(table, marks)
 
     def _read_pulses(self, table: Table, pulses: Pulses | None) -> None:
-        self.pulses, self.pulse = pulses, np.full(len(self), "", object)
-        if "pulse" in table:
-            self.pulse = pulse_names(table["pulse"])
+        self.pulses, self.pulse = pulses, pulse_names(table.get("pulse"))
         if pulses is None:
             if self.pulse.any():
                 raise QSWMError(
@@ -172,9 +180,11 @@ class Records:
         elif "pulse" not in table:
             raise QSWMError("The rows need a column 'pulse', which says which waveform each plays.")
         lengths = {"": 0} | {name: knots[-1, 0] for name, knots in pulses.knots.items()}
-        if "pulse" in table:
-            absent = np.array([name not in lengths for name in self.pulse])
-            refuse(table["pulse"], absent, "is not in the table of pulses.")
+        refuse(
+            table.get("pulse"),
+            ~np.isin(self.pulse, list(lengths)),
+            "is not in the table of pulses.",
+        )
         self.duration = self.duration + [lengths[name] for name in self.pulse]
 
     def _read_outcomes(self, table: Table, marks: set[str]) -> None:
@@ -193,8 +203,7 @@ class Records:
         self.outcome = bits.to_numpy(dtype=str)
         if "count" not in table:
             return
-        counts = to_numbers(table["count"], marks)
-        refuse(table["count"], (counts < 0) | (counts % 1 > 0), "must be a whole number of shots.")
+        counts = _numbers(table, "count", marks)
         first = np.unique(self.experiment, return_index=True)[1]
         places = self.experiment, np.array([int(outcome, 2) for outcome in self.outcome])
         totals, listed = np.zeros((2, len(first), 2**self.qubits))
@@ -222,7 +231,13 @@ class Records:
     def _read_others(self, table: Table, marks: set[str], has_outcomes: bool) -> None:
         read = {*COLUMNS} - (set() if has_outcomes else {"outcome", "count"})
         others = [name for name in table.names if name.casefold() not in read]
-        _refuse_misnamed(table, others)
+        for (meant, start), name in product(_MISNAMED.items(), others):
+            is_alike = re.match(f"({start})s?(?![a-z0-9])", name.casefold())
+            if is_alike and not any(each in table for each in meant):
+                raise QSWMError(
+                    f"The column {name!r} would be ignored, and there is no column {meant[0]!r}. "
+                    f"Rename it to {meant[0]!r} if it is that, and otherwise leave it out."
+                )
         self.columns: dict[str, np.ndarray] = {}
         self._ignored: dict[str, str] = {}  # why each of the rest can't be a drive
         for name in others:
@@ -280,11 +295,8 @@ class Records:
     def largest(self, drive: str) -> float:
         """The largest size that a drive has in any row, or an error if it is never on."""
         played = [self.knots(name, [drive])[:, 1] for name in set(self.pulse)]
-        if not (
-            size := abs(np.concatenate([self.held([drive])[self.time > 0, 0], *played])).max(
-                initial=0
-            )
-        ):
+        size = abs(np.concatenate([self.held([drive])[self.time > 0, 0], *played])).max(initial=0)
+        if not size:
             known = [*self.columns, *(self.pulses.drives if self.pulses else ())]
             raise QSWMError(
                 f"The drive {drive!r} is never on in {self.name}. A drive is a column of numbers "
@@ -336,35 +348,27 @@ class Records:
                 )
 
     def _read_gates(self, table: Table) -> None:
-        texts = np.full(len(self), "{}", object)
-        if "gates" in table:
-            column = table["gates"]
-            filled = ~is_empty(column)
-            texts[filled] = column[filled].astype(str).tolist()
-        which, distinct = pd.factorize(texts)
+        column = table.get("gates")
+        self.circuits = np.where(is_empty(column), "{}", column.astype(str).to_numpy(dtype=object))
+        which, distinct = pd.factorize(self.circuits)
         first = np.unique(which, return_index=True)[1]
         circuits = Circuits(list(distinct), self.rows[first].tolist(), "Row")
         self.gates, words = circuits.over_positions(self.qubits)
         lengths = np.array([word_length(word) for word in words])[which]
-        if "gates" in table:
-            refuse(
-                column,
-                lengths > MAX_GATES,
-                f"has more than {MAX_GATES:,} gates. Write a long idle as a time.",
-            )
-        self.circuits = texts
+        refuse(
+            column,
+            lengths > MAX_GATES,
+            f"has more than {MAX_GATES:,} gates. Write a long idle as a time.",
+        )
         self.words = [words[index] for index in which]
         self.duration = lengths + self.time
 
     def _read_errors(self, table: Table, marks: set[str]) -> None:
         self.error = self.shots = None
         if "error" in table:
-            error = to_numbers(table["error"], marks)
-            refuse(table["error"], error < 0, "is negative, and must be a standard error.")
+            error = _numbers(table, "error", marks)
             refuse(
-                table["error"],
-                np.full(len(self), not error.any()),
-                "is 0, as all are. Leave the column out.",
+                table["error"], ~error.any(keepdims=True), "is 0, as all are. Leave the column out."
             )
             self.error = np.where(error > 0, error, error[error > 0].min())
             if zeros := (error == 0).sum():
@@ -372,8 +376,7 @@ class Records:
             if "shots" in table:
                 self.notes.append("Ignored the shots, as the errors are given.")
         elif "shots" in table:
-            self.shots = to_numbers(table["shots"], marks)
-            refuse(table["shots"], self.shots < 1, "must be a number of shots, 1 or more.")
+            self.shots = _numbers(table, "shots", marks)
             self.error = None if self.value is None else self.errors_at(self.value)
 
     def __len__(self) -> int:
@@ -472,18 +475,6 @@ def _numbered(table: pd.DataFrame) -> np.ndarray:
     return table.groupby(list(table), sort=False, dropna=False).ngroup().to_numpy()
 
 
-def _refuse_misnamed(table: Table, ignored: list[str]) -> None:
-    for columns, start in _MISNAMED.items():
-        for name in ignored:
-            if re.match(f"({start})s?(?![a-z0-9])", name.casefold()) and not any(
-                each in table for each in columns
-            ):
-                raise QSWMError(
-                    f"The column {name!r} would be ignored, and there is no column {columns[0]!r}. "
-                    f"Rename it to {columns[0]!r} if it is that, and otherwise leave it out."
-                )
-
-
 def _observables(column: pd.Series) -> np.ndarray:
     words = column.astype(TEXT).fillna("").str.upper()
     refuse(
@@ -524,26 +515,11 @@ def _preparations(column: pd.Series, qubits: int) -> np.ndarray:
     return states.to_numpy(dtype=str)
 
 
-def _times(column: pd.Series, marks: set[str]) -> np.ndarray:
-    refuse(
-        column,
-        np.full(len(column), column.dtype.kind in "Mm"),
-        "must be a plain number, in a unit of your choice.",
-    )
-    times = to_numbers(column, marks)
-    refuse(
-        column,
-        times < 0,
-        "is negative. A time is how long the system evolves after its preparation and gates.",
-    )
-    return times
-
-
-def _values(column: pd.Series, marks: set[str]) -> np.ndarray:
-    values = to_numbers(column, marks)
-    refuse(
-        column,
-        abs(values) > _LARGEST_VALUE,
-        "isn't the mean of a Pauli word, which lies between -1 and 1.",
-    )
-    return values
+def _numbers(table: Table, name: str, marks: set[str]) -> np.ndarray:
+    column = table[name]
+    is_dated = np.array([column.dtype.kind in "Mm"])
+    refuse(column, is_dated, "must be a plain number, in a unit of your choice.")
+    numbers = to_numbers(column, marks)
+    is_wrong, problem = _LIMITS[name]
+    refuse(column, is_wrong(numbers), problem)
+    return numbers

@@ -188,13 +188,9 @@ def as_wide_as(names: Sequence[str], options: TableOptions, like: Template) -> T
         [name for name in spare if _unnumbered(name) == first] if set(others) <= {first} else []
     )
     # where the numbers gave the cells' order, the order of the columns doesn't
-    for falling in (False, True):
-        if (
-            tuple(sorted(known.observations, key=_number_order, reverse=falling))
-            == known.observations
-        ):
-            numbered.sort(key=_number_order, reverse=falling)
-            break
+    rising = tuple(sorted(known.observations, key=_number_order))
+    if known.observations in (rising, rising[::-1]):
+        numbered.sort(key=_number_order, reverse=known.observations != rising)
     cells = tuple(options.observations or numbered)
     if len(cells) in (0, len(known.observations)):
         return like

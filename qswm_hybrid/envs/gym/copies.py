@@ -33,16 +33,13 @@ class UncopyableError(QSWMError):
     """An env holds something, such as a physics engine's handle, of which there can be no copy."""
 
 
-def copy_env(env: gymnasium.Env) -> gymnasium.Env:
+def copy_env(env: gymnasium.Env, copies: dict[int, Any] | None = None) -> gymnasium.Env:
     """A copy with every attribute as it is now.
 
-    `deepcopy` alone would construct an `EzPickle` env afresh.
+    `deepcopy` alone would construct an `EzPickle` env afresh. `copies` is filled with the copy of
+    each object that the env holds, by the original's id.
     """
-    return _copy(env, {})
-
-
-def _copy(env: gymnasium.Env, copies: dict[int, Any]) -> gymnasium.Env:
-    """`copies` is filled with the copy of each object that the env holds, by the original's id."""
+    copies = {} if copies is None else copies
     rebuilt = [layer for layer in (*wrappers(env), env.unwrapped) if isinstance(layer, EzPickle)]
     copies.update({id(layer): object.__new__(type(layer)) for layer in rebuilt})
     try:
@@ -68,7 +65,7 @@ def remembers(env: gymnasium.Env, episode: Callable[[gymnasium.Env], object]) ->
     for copies in rounds:
         episode(probe)
         probe.reset(seed=0)
-        snapshots.append(_copy(probe, copies))
+        snapshots.append(copy_env(probe, copies))
     first, second = rounds
     owned = {
         id(vars(each).get("_np_random"))
@@ -76,13 +73,10 @@ def remembers(env: gymnasium.Env, episode: Callable[[gymnasium.Env], object]) ->
         if isinstance(each, gymnasium.Space)
     }
     for key in first.keys() & second.keys():
-        before, after = first[key], second[key]
-        if not isinstance(after, _GENERATORS):
-            continue
-        if id(after) not in owned and after is not snapshots[1].unwrapped._np_random:
-            return True
-        if pickle.dumps(before) != pickle.dumps(after):
-            return True
+        if isinstance(after := second[key], _GENERATORS):
+            is_private = id(after) not in owned and after is not snapshots[1].unwrapped._np_random
+            if is_private or pickle.dumps(first[key]) != pickle.dumps(after):
+                return True
     return not _equal(_attributes(snapshots[0]), _attributes(snapshots[1]), _DEPTH)
 
 

@@ -69,12 +69,9 @@ def name_of(env: gymnasium.Env) -> str | None:
     settings = {
         key: value
         for key, value in spec.kwargs.items()
-        if value is not None and key != "render_mode"
-    }
-    settings = {
-        key: value
-        for key, value in settings.items()
-        if repr(value) != repr(registered.kwargs.get(key))
+        if value is not None
+        and key != "render_mode"
+        and repr(value) != repr(registered.kwargs.get(key))
     }
     for wrapper in wrappers(env):
         settings |= wrapper.settings if isinstance(wrapper, Adjusted) else {}
@@ -96,13 +93,9 @@ def name_of(env: gymnasium.Env) -> str | None:
         if settings
         else base
     )
-    try:
-        rebuilt = make_env(name)
-    except QSWMError:
-        return None
-    with rebuilt:
-        faithful = same_env(env, rebuilt)
-    return name if faithful else None
+    with suppress(QSWMError), make_env(name) as rebuilt:
+        return name if same_env(env, rebuilt) else None
+    return None
 
 
 def keys_of(name: str) -> list[str]:

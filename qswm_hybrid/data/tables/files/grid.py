@@ -94,6 +94,10 @@ class Table:
             )
         return found[0]
 
+    def get(self, name: str, filling: str = "") -> pd.Series:
+        """The column of this name, or else one that holds `filling` in every row."""
+        return self[name] if name in self else pd.Series(filling, self.rows, TEXT, name)
+
 
 def is_empty(column: pd.Series) -> np.ndarray:
     return (column == "" if column.dtype == TEXT else column.isna()).to_numpy(dtype=bool)
