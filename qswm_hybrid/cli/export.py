@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from qswm_hybrid.model import QSWM
 
 
+@options.taking(reading=options.only(options.LAYOUT, "decimal"))
 def export(
     model_file: options.ModelFile,
     out: Annotated[
@@ -37,7 +38,8 @@ def export(
             "--free", help="Leave the angles that depend on the data or the actions as parameters."
         ),
     ] = False,
-    decimal: options.Decimal = None,
+    *,
+    reading: dict[str, Any],
     json: options.Json = False,
 ) -> None:
     """Write a model's circuit as OpenQASM 3, with a diagram and a description."""
@@ -49,7 +51,7 @@ def export(
         raise QSWMError(f"--out must be a folder, but {out} is a file.")
     for name in exporting.FILES:
         refuse_overwriting(out / name, data, str(model_file))
-    history, past = (None, None) if data is None else _last_episode(model, data, decimal)
+    history, past = (None, None) if data is None else _last_episode(model, data, reading)
     planned = _planned(model, actions)
     description = exporting.export(
         model, out, history, planned, steps, past_actions=past, free=free
@@ -66,17 +68,14 @@ def export(
     )
 
 
-def _last_episode(model: "QSWM", source: str, decimal: str | None) -> tuple[Any, Any]:
-    import torch
+def _last_episode(model: "QSWM", source: str, reading: dict[str, Any]) -> tuple[Any, Any]:
 
     from qswm_hybrid.data import Trajectories
 
-    data = load(source, None, None, like=model, decimal=decimal)
+    data = load(source, like=model, **reading)
     if not isinstance(data, Trajectories):
         raise QSWMError(f"--data must hold trajectories, and {source} holds none.")
-    last = model.conformed(data).pieces(
-        torch.tensor([len(data) - 1]), torch.tensor([0]), data.lengths[-1:]
-    )
+    last = model.conformed(data)[len(data) - 1]
     return last.observations, last.actions
 
 

@@ -1,21 +1,21 @@
 """The commands on one model: fit, evaluate and predict."""
 
-import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Option
 
 from qswm_hybrid.cli import options
 from qswm_hybrid.cli.kinds import commands_for
-from qswm_hybrid.cli.options import given, ideal_gates
+from qswm_hybrid.cli.options import LAYOUT, MODEL, NEW_ROLES, ROLES, SIMULATION, given, taking
 from qswm_hybrid.cli.sources import load, load_model, refuse_overwriting
-from qswm_hybrid.cli.terminal import show_json, show_table, tell
+from qswm_hybrid.cli.terminal import show_csv, show_json, show_table, tell
 
 if TYPE_CHECKING:
     from qswm_hybrid.model.fitted import Fitted
 
 
+@taking(reading=NEW_ROLES | LAYOUT, settings=MODEL | SIMULATION)
 def fit(
     data: options.Data,
     out: Annotated[Path, Option(metavar="MODEL", help="The file to save the model to.")],
@@ -33,38 +33,9 @@ def fit(
     seed: Annotated[
         int, Option(metavar="N", help="Fixes the starting weights and the order of batches.")
     ] = 0,
-    observations: options.Observations = None,
-    actions: options.Actions = None,
-    known: options.Known = None,
-    rewards: options.Rewards = None,
-    episode: options.Episode = None,
-    time: options.Time = None,
-    categorical: options.Categorical = None,
-    missing: options.Missing = None,
-    decimal: options.Decimal = None,
-    dayfirst: options.DayFirst = None,
-    encoding: options.Encoding = None,
-    ideal: options.Ideal = None,
-    pulses: options.Pulses = None,
-    drives: options.Drives = None,
-    levels: options.Levels = None,
-    guess: options.Guess = None,
-    fixed: options.Fixed = None,
-    dim: options.Dim = None,
-    recurrent: options.Recurrent = None,
-    history: options.History = None,
-    season: options.Season = None,
-    mode: options.Mode = None,
-    radius: options.Radius = None,
-    boundary: options.Boundary = None,
-    physical: options.Physical = None,
-    effort: options.Effort = None,
-    epochs: options.Epochs = None,
-    batch_size: options.BatchSize = None,
-    learning_rate: options.LearningRate = None,
-    simulator: options.Simulator = None,
-    shots: options.Shots = None,
-    noise: options.Noise = None,
+    *,
+    reading: dict[str, Any],
+    settings: dict[str, Any],
     device: options.Device = "cpu",
     json: options.Json = False,
 ) -> None:
@@ -73,23 +44,8 @@ def fit(
     from qswm_hybrid.support.checkpoint import require_place
 
     out = out.expanduser()
-    refuse_overwriting(out, data, pulses)
-    budget = given(effort=effort, epochs=epochs, batch_size=batch_size, learning_rate=learning_rate)
-    settings = given(dim=dim, history=history, mode=mode, ideal=ideal_gates(ideal)) | budget
-    settings |= given(recurrent=recurrent, season=season, radius=radius, boundary=boundary)
-    settings |= given(physical=physical, simulator=simulator, shots=shots, noise=noise)
-    settings |= options.physics(drives, levels, guess, fixed)
-    roles = given(observations=observations, actions=actions, known=known, rewards=rewards)
-    layout = given(
-        episode=episode,
-        time=time,
-        missing=missing,
-        decimal=decimal,
-        dayfirst=dayfirst,
-        encoding=encoding,
-        pulses=pulses,
-    )
-    train = load(data, describe=True, categorical=categorical, **roles, **layout)
+    refuse_overwriting(out, data, reading.get("pulses"))
+    train = load(data, describe=True, **reading)
     require_place(out)  # now, and not after the training
     commands = commands_for(type(train).__name__.lower())
     spec = ModelSpec.parse(backend or commands.BACKEND, settings)
@@ -101,40 +57,19 @@ def fit(
     tell(f"Wrote {out}")
 
 
+@taking(reading=ROLES | LAYOUT, simulation=SIMULATION)
 def evaluate(
     model: options.ModelFile,
     data: options.Data,
-    observations: options.Observations = None,
-    actions: options.Actions = None,
-    known: options.Known = None,
-    rewards: options.Rewards = None,
-    episode: options.Episode = None,
-    time: options.Time = None,
-    missing: options.Missing = None,
-    decimal: options.Decimal = None,
-    dayfirst: options.DayFirst = None,
-    encoding: options.Encoding = None,
-    pulses: options.Pulses = None,
-    simulator: options.Simulator = None,
-    shots: options.Shots = None,
-    noise: options.Noise = None,
+    reading: dict[str, Any],
+    simulation: dict[str, Any],
     device: options.Device = "cpu",
     json: options.Json = False,
 ) -> None:
     """Score a saved model. Columns default to those it was trained on."""
-    saved = load_model(model, device, simulator=simulator, shots=shots, noise=noise)
+    saved = load_model(model, device, **simulation)
     like = None if saved.observation_space is None else saved
-    roles = given(observations=observations, actions=actions, known=known, rewards=rewards)
-    layout = given(
-        episode=episode,
-        time=time,
-        missing=missing,
-        decimal=decimal,
-        dayfirst=dayfirst,
-        encoding=encoding,
-        pulses=pulses,
-    )
-    test = load(data, like=like, **roles, **layout)
+    test = load(data, like=like, **reading)
     metrics = saved.evaluate(test)
     if json:
         show_json(metrics)
@@ -148,6 +83,7 @@ def _rounded(name: str, value: float) -> str:
     return f"{value:,.0f}" if whole else f"{value:.4g}"
 
 
+@taking(reading=ROLES | LAYOUT, simulation=SIMULATION)
 def predict(
     model: options.ModelFile,
     data: options.Data,
@@ -166,43 +102,17 @@ def predict(
             ),
         ),
     ] = None,
-    observations: options.Observations = None,
-    actions: options.Actions = None,
-    known: options.Known = None,
-    rewards: options.Rewards = None,
-    episode: options.Episode = None,
-    time: options.Time = None,
-    missing: options.Missing = None,
-    decimal: options.Decimal = None,
-    dayfirst: options.DayFirst = None,
-    encoding: options.Encoding = None,
-    pulses: options.Pulses = None,
-    simulator: options.Simulator = None,
-    shots: options.Shots = None,
-    noise: options.Noise = None,
+    *,
+    reading: dict[str, Any],
+    simulation: dict[str, Any],
     device: options.Device = "cpu",
     json: options.Json = False,
 ) -> None:
     """Print as CSV the forecast of each series, the outcome probabilities of circuits, or the means
     of records.
     """
-    from qswm_hybrid.support.spreadsheet import to_csv
 
-    saved = load_model(model, device, simulator=simulator, shots=shots, noise=noise)
-    roles = given(observations=observations, actions=actions, known=known, rewards=rewards)
-    layout = given(
-        episode=episode,
-        time=time,
-        missing=missing,
-        decimal=decimal,
-        dayfirst=dayfirst,
-        encoding=encoding,
-        pulses=pulses,
-    )
+    saved = load_model(model, device, **simulation)
     ahead = given(horizon=horizon, future_actions=future_actions)
     commands = commands_for(cast("Fitted", saved.fitted).learns_from)
-    table = commands.predict(saved, data, roles | layout, ahead)
-    if json:
-        show_json({"columns": list(table), "rows": table.astype(object).to_numpy().tolist()})
-    else:
-        sys.stdout.buffer.write(to_csv(table))
+    show_csv(commands.predict(saved, data, reading, ahead), json)

@@ -50,7 +50,9 @@ def plan(
             help="With --rounds, the earlier data; by default random steps in ENV.",
         ),
     ] = None,
-    epochs: options.Epochs = None,
+    epochs: Annotated[
+        int | None, Option(metavar="N", help="With --rounds, the passes over the data in each.")
+    ] = None,
     out: Annotated[
         Path | None, Option(metavar="MODEL", help="With --rounds, where the trained model goes.")
     ] = None,

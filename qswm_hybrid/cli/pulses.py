@@ -1,7 +1,6 @@
 """The commands on a model of a driven device: design and suggest."""
 
 import io
-import sys
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from qswm_hybrid.cli import options
-from qswm_hybrid.cli.options import given, pairs
+from qswm_hybrid.cli.options import pairs
 from qswm_hybrid.cli.sources import load, load_model, refuse_overwriting
-from qswm_hybrid.cli.terminal import show_json, tell
+from qswm_hybrid.cli.terminal import show_csv, show_json, tell
 from qswm_hybrid.support.errors import QSWMError
 
 if TYPE_CHECKING:
@@ -84,28 +83,23 @@ def design(
     tell(f"Wrote {out}")
 
 
+@options.taking(reading=options.only(options.LAYOUT, "pulses", "decimal", "encoding"))
 def suggest(
     model: options.ModelFile,
     data: Annotated[str, Argument(metavar="CANDIDATES", help="Records that could be measured.")],
     count: Annotated[int, Option(metavar="N", help="How many rows to pick.")] = 20,
-    pulses: options.Pulses = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = None,
+    *,
+    reading: dict[str, Any],
     json: options.Json = False,
 ) -> None:
     """Print as CSV the rows that would teach a model of records the most."""
     from qswm_hybrid.data import Records
-    from qswm_hybrid.support.spreadsheet import to_csv
 
     system = _system(model)
-    rows = load(data, **given(pulses=pulses, decimal=decimal, encoding=encoding))
+    rows = load(data, **reading)
     if not isinstance(rows, Records):
         raise QSWMError(f"The candidates must be records, and {rows.name} holds none.")
-    table = system.suggest(rows, count)
-    if json:
-        show_json({"columns": list(table), "rows": table.astype(object).to_numpy().tolist()})
-    else:
-        sys.stdout.buffer.write(to_csv(table))
+    show_csv(system.suggest(rows, count), json)
 
 
 def _system(path: Path) -> "System":

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import qswm_hybrid
-from qswm_hybrid.cli.options import given, names
 from qswm_hybrid.cli.terminal import tell
 from qswm_hybrid.support.errors import QSWMError
 
@@ -15,24 +14,9 @@ if TYPE_CHECKING:
     from qswm_hybrid.model import QSWM
 
 
-def load(
-    source: str,
-    observations: list[str] | None = None,
-    actions: list[str] | None = None,
-    *,
-    known: list[str] | None = None,
-    categorical: list[str] | None = None,
-    describe: bool = False,
-    **rest: Any,
-) -> "Data":
-    """The data, once any notes on how it was read have been printed.
-
-    To `describe` a file is to print all of that.
-    """
-    rest |= {"known": names(known), "categorical": names(categorical)}
-    data = qswm_hybrid.load_data(
-        source, observations=names(observations), actions=names(actions), **rest
-    )
+def load(source: str, *, describe: bool = False, **reading: Any) -> "Data":
+    """Load data, and print any notes on how it was read, or to `describe` a file all of that."""
+    data = qswm_hybrid.load_data(source, **reading)
     if (
         describe
         and isinstance(data, qswm_hybrid.Trajectories)
@@ -45,12 +29,12 @@ def load(
     return data
 
 
-def load_model(path: Path, device: str = "cpu", **condition: Any) -> "QSWM":
+def load_model(path: Path, device: str = "cpu", **simulation: Any) -> "QSWM":
     """A saved model on `device`, with any `simulator`, `shots` and `noise` that were typed."""
     from qswm_hybrid.support.hardware import torch_device
 
     model = qswm_hybrid.QSWM.load(path.expanduser()).to(torch_device(device))
-    return model.on(**typed) if (typed := given(**condition)) else model
+    return model.on(**simulation) if simulation else model
 
 
 def same_file(first: str | Path, second: str | Path) -> bool:

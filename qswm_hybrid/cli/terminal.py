@@ -107,3 +107,13 @@ def _finite(value: Any) -> Any:
 def show_json(result: dict[str, Any]) -> None:
     """Print one JSON object. JSON has no NaN or infinity, so those are null."""
     print(json.dumps(_finite(result)))
+
+
+def show_csv(table: "pd.DataFrame", as_json: bool) -> None:
+    """Print a table as CSV, or as the `columns` and `rows` of one JSON object."""
+    from qswm_hybrid.support.spreadsheet import to_csv
+
+    if as_json:
+        show_json({"columns": list(table), "rows": table.astype(object).to_numpy().tolist()})
+    else:
+        sys.stdout.buffer.write(to_csv(table))
