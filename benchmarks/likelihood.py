@@ -4,14 +4,13 @@ python benchmarks/likelihood.py
 """
 
 import time
-import tracemalloc
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from qswm_hybrid.quantum.channels import kraus_operators, transfer_matrix
-from qswm_hybrid.quantum.products import Products
+from qswm_hybrid.quantum.products import SequenceProducts
 from qswm_hybrid.quantum.states import to_complex
 
 TRACE = torch.eye(2, dtype=torch.float64).flatten()
@@ -33,7 +32,7 @@ def by_loop(sequences: Tensor) -> Likelihood:
 
 
 def by_products(sequences: Tensor) -> Likelihood:
-    plan = Products.of_sequences(list(sequences))
+    plan = SequenceProducts(list(sequences))
 
     def likelihood(matrices: Tensor) -> Tensor:
         scaled, log_scale = plan(matrices)
@@ -57,15 +56,6 @@ def milliseconds(work: Callable[..., object], *arguments: object) -> float:
     return 1000 * min(times)
 
 
-def peak_megabytes(likelihood: Likelihood, weights: Tensor) -> float:
-    """The most that the engine's arrays, which are NumPy's, hold during one gradient."""
-    tracemalloc.start()
-    gradient(likelihood, weights)
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    return peak / 1e6
-
-
 def main() -> None:
     torch.set_num_threads(1)
     torch.manual_seed(0)
@@ -79,8 +69,7 @@ def main() -> None:
             taken = milliseconds(gradient, ours, weights)
             line = (
                 f"{symbols} symbols, 20 x {steps:>6,}: plan "
-                f"{milliseconds(by_products, sequences):5.1f} ms, products {taken:5.1f} ms, peak "
-                f"{peak_megabytes(ours, weights):5.1f} MB"
+                f"{milliseconds(by_products, sequences):5.1f} ms, products {taken:5.1f} ms"
             )
             if steps == 3_000:
                 loop = by_loop(sequences)

@@ -13,7 +13,7 @@ from qswm_hybrid.data import Batch, Trajectories, Windows
 from qswm_hybrid.dynamics.belief import Belief
 from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.kernels.compiled.codes import LANES
-from qswm_hybrid.quantum.products import Products
+from qswm_hybrid.quantum.products import SequenceProducts
 from qswm_hybrid.support.memory import require_memory
 
 # Multiplying matrices takes n^3 operations for each distinct sub-word, and stepping a state n^2 for
@@ -56,7 +56,7 @@ class Likelihood:
     def __init__(self, words: Sequence[Tensor], size: int) -> None:
         self.words, self.symbols = words, sum(map(len, words))
         self.size = size
-        self.products = Products.of_sequences(words) if size <= _LARGEST_MULTIPLIED else None
+        self.products = SequenceProducts(words) if size <= _LARGEST_MULTIPLIED else None
 
     def require_room(self) -> None:
         """Refuse now, if there would be no memory for a gradient."""

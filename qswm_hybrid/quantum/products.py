@@ -2,14 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from qswm_hybrid.quantum.first_order import first_order
-from qswm_hybrid.quantum.stacks import add_at, multiply, take, zeros
 from qswm_hybrid.support.errors import QSWMError
 
 
@@ -46,44 +44,14 @@ class Products:
     log T batched products. Node 0 is the identity, node 1 + s is symbol s, and each level appends
     one node for each of its pairs.
 
-    >>> plan = Products.of_words([(0, Repeat((1, 0), 1000))])
-    >>> scaled, log_scale = plan(torch.rand(2, 4, 4))
+    >>> Products.of_words([(Repeat((1, 0), 1024),)]).nodes
+    14
     """
 
     symbols: int
     # the nodes that act first, and those that act second
     levels: tuple[tuple[np.ndarray, np.ndarray], ...]
     roots: np.ndarray  # the node of each word
-
-    @classmethod
-    def of_sequences(cls, sequences: Sequence[np.ndarray | Tensor]) -> "Products":
-        """Plan for one-dimensional arrays of symbols, of any lengths."""
-        lengths = np.array([len(sequence) for sequence in sequences], dtype=np.int64)
-        nodes = (
-            np.concatenate(
-                [np.zeros(0, np.int64), *(np.asarray(each, np.int64) for each in sequences)]
-            )
-            + 1
-        )
-        if nodes.min(initial=1) < 1:
-            raise QSWMError(f"Symbols must be 0 or more, got {nodes.min() - 1}.")
-        symbols = int(nodes.max(initial=0))
-        roots, unfinished = np.zeros(len(lengths), np.int64), np.arange(len(lengths))
-        levels: list[tuple[np.ndarray, np.ndarray]] = []
-        size = symbols + 1
-        while True:
-            single = lengths == 1
-            roots[unfinished[single]] = nodes[lengths.cumsum()[single] - 1]
-            longer = lengths > 1
-            if not longer.any():
-                return cls(symbols, tuple(levels), roots)
-            nodes = nodes[longer.repeat(lengths)]
-            lengths = lengths[longer]
-            unfinished = unfinished[longer]
-            nodes = np.insert(nodes, lengths.cumsum()[lengths % 2 == 1], 0)
-            pairs, which = np.unique(nodes[::2] * size + nodes[1::2], return_inverse=True)
-            levels.append(np.divmod(pairs, size))
-            nodes, lengths, size = size + which, (lengths + 1) // 2, size + len(pairs)
 
     @classmethod
     def of_words(cls, words: Iterable[Word]) -> "Products":
@@ -111,71 +79,11 @@ class Products:
         """How many matrices an evaluation holds."""
         return 1 + self.symbols + sum(len(first) for first, _ in self.levels)
 
-    def __call__(self, matrices: Tensor) -> tuple[Tensor, Tensor]:
-        """`scaled` (..., words, n, n) and `log_scale` (..., words) for real `matrices` (...,
-        symbols, n, n).
-
-        A word's product is `scaled * exp(log_scale)`, and a product of zero has `log_scale` minus
-        infinity. The scale is held constant under differentiation, so the whole derivative of the
-        product flows through `scaled`. There are first derivatives only.
-        """
-        if matrices.shape[-3] < self.symbols:
-            raise QSWMError(
-                f"The words use {self.symbols} symbols, and matrices has only {matrices.shape[-3]}."
-            )
-        scaled, log_scale = _Multiply.apply(matrices.movedim(-3, 0)[: self.symbols].cpu(), self)
-        return scaled.movedim(0, -3).to(matrices.device), log_scale.movedim(0, -1).to(
-            matrices.device
-        )
-
     def steps(self) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
         """Give each level's nodes, those that act first in them, and those that act second."""
         start = 1 + self.symbols
         for first, second in self.levels:
             yield slice(start, start := start + len(first)), first, second
-
-
-class _Multiply(torch.autograd.Function):
-    """A plan, run forward and back over one pool of nodes.
-
-    Autograd would copy the pool at every level.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, leaves: Tensor, plan: Products) -> tuple[Tensor, Tensor]:
-        matrices = leaves.detach().numpy()
-        pool = zeros((plan.nodes, *matrices.shape[1:]), matrices.dtype)
-        scales, logs = np.zeros((2, *pool.shape[:-2]), pool.dtype)
-
-        def store(nodes: slice, products: np.ndarray) -> None:
-            peak = abs(products).max((-2, -1))
-            scales[nodes] = np.where(peak > 0, peak, 1)
-            np.divide(products, scales[nodes, ..., None, None], out=pool[nodes])
-            with np.errstate(divide="ignore"):
-                logs[nodes] = np.log(peak)
-
-        pool[0] = np.eye(pool.shape[-1])
-        store(slice(1, 1 + plan.symbols), matrices)
-        for new, first, second in plan.steps():
-            store(new, multiply(take(pool, second), take(pool, first)))
-            logs[new] += logs.take(first, 0) + logs.take(second, 0)
-        log_scale = torch.from_numpy(logs[plan.roots])
-        ctx.plan = plan
-        ctx.save_for_backward(torch.from_numpy(pool), torch.from_numpy(scales))
-        ctx.mark_non_differentiable(log_scale)
-        return torch.from_numpy(np.ascontiguousarray(take(pool, plan.roots))), log_scale
-
-    @staticmethod
-    @first_order
-    def backward(ctx: Any, gradient: Tensor, _: Tensor) -> tuple[Tensor, None]:
-        plan, (pool, scales) = ctx.plan, (tensor.numpy() for tensor in ctx.saved_tensors)
-        slopes, divisors = zeros(pool.shape, pool.dtype), scales[..., None, None]
-        add_at(slopes, plan.roots, gradient.numpy())
-        for new, first, second in reversed(list(plan.steps())):
-            slope = np.divide(slopes[new], divisors[new], out=slopes[new])
-            add_at(slopes, first, multiply(take(pool, second).mT, slope))
-            add_at(slopes, second, multiply(slope, take(pool, first).mT))
-        return torch.from_numpy(slopes[1 : 1 + plan.symbols] / divisors[1 : 1 + plan.symbols]), None
 
 
 class _Graph:
@@ -211,3 +119,52 @@ class _Graph:
             self.pairs[first, second] = len(self.depths)
             self.depths.append(1 + max(self.depths[first], self.depths[second]))
         return self.pairs[first, second]
+
+
+class SequenceProducts:
+    """The products M[s_T] ... M[s_1] along some sequences of symbols, for any matrices M.
+
+    Neighbours are paired level by level, so T steps take log T batched products. Each level has a
+    table of its distinct pairs, whose first entry is the identity.
+
+    >>> scaled, log_scale = SequenceProducts([torch.tensor([0, 1, 0, 1])])(torch.rand(2, 4, 4))
+    """
+
+    def __init__(self, sequences: Sequence[np.ndarray | Tensor]) -> None:
+        lengths = np.array([len(sequence) for sequence in sequences])
+        entries = np.concatenate(sequences).astype(np.int64) + 1
+        if entries.min() < 1 or lengths.min() < 1:
+            raise QSWMError("Each sequence needs a symbol or more, and symbols count from 0.")
+        self.symbols = int(entries.max())
+        size = self.symbols + 1
+        # The first level pairs each symbol with the identity, which only scales it.
+        self._levels = [torch.tensor([[*range(size)], [0] * size])]
+        while lengths.max() > 1:
+            entries = np.insert(entries, lengths.cumsum()[lengths % 2 == 1], 0)
+            codes = np.append(0, entries[::2] * size + entries[1::2])
+            pairs, places = np.unique(codes, return_inverse=True)
+            self._levels.append(torch.from_numpy(np.stack(np.divmod(pairs, size))))
+            entries, lengths, size = places[1:], (lengths + 1) // 2, len(pairs)
+        self._roots = torch.from_numpy(entries)
+
+    def __call__(self, matrices: Tensor) -> tuple[Tensor, Tensor]:
+        """Return `scaled` (..., sequences, n, n) and `log_scale` (..., sequences).
+
+        `matrices` is (..., symbols, n, n). A product is `scaled * exp(log_scale)`, and one of zero
+        has a `log_scale` of minus infinity. Its whole derivative flows through `scaled`.
+        """
+        if matrices.shape[-3] < self.symbols:
+            raise QSWMError(
+                f"The words use {self.symbols} symbols, and matrices has only {matrices.shape[-3]}."
+            )
+        leaves = matrices.movedim(-3, 0)
+        identity = torch.eye(leaves.shape[-1]).to(leaves).expand_as(leaves[:1])
+        table = torch.cat([identity, leaves])
+        logs = table.new_zeros(table.shape[:-2])
+        for level in self._levels:
+            first, second = level.to(table.device)
+            table = table.index_select(0, second) @ table.index_select(0, first)
+            peak = table.detach().abs().amax((-2, -1))
+            table = table / peak.where(peak > 0, 1)[..., None, None]
+            logs = logs.index_select(0, first) + logs.index_select(0, second) + peak.log()
+        return table[self._roots].movedim(0, -3), logs[self._roots].movedim(0, -1)
