@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,14 +21,14 @@ def jacobian(outputs: Tensor, weights: Sequence[Tensor]) -> Tensor:
         weights: the matrices and biases of linear layers within its step, each of which acts on one
             vector a row.
     """
-    call = outputs.grad_fn
-    if not hasattr(call, "kept"):  # it ran in torch
+    node: Any = outputs.grad_fn
+    if not hasattr(node, "kept"):  # it ran in torch
         return _by_autograd(outputs, weights)
     from qswm_hybrid.kernels.compiled.launch import registers, spread  # numba is slow to import
     from qswm_hybrid.kernels.compiled.sensitivities import TILE, run_sensitivities
 
-    (step, *_), program, flat, tape = call.kept  # type: ignore[union-attr]
-    traced = call.saved_tensors[-len(step.weights) :]  # type: ignore[union-attr]
+    step, (program, flat, tape) = node.call[0], node.kept
+    traced = node.saved_tensors[-len(step.weights) :]
     *firsts, columns = accumulate((each.numel() for each in weights), initial=0)
     column_of = {each.data_ptr(): first for each, first in zip(weights, firsts, strict=True)}
     offsets = accumulate((size for size, _ in step.weights), initial=0)

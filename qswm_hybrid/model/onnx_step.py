@@ -82,8 +82,7 @@ def _exportable(stage: Any, dtype: torch.dtype) -> Any:
         raise UntraceableError  # ONNX has no complex numbers
     if isinstance(stage, Blend):  # the exporter would round Python's numbers to single precision
         return Blend(*(cast(float, torch.tensor(each, dtype=dtype)) for each in astuple(stage)))
-    table = getattr(stage, "table", stage)
-    return _Gathered(table) if isinstance(table, Table) else stage
+    return _Gathered(stage) if isinstance(stage, Table) else stage
 
 
 def _encoder_for(codec: Codec) -> Callable[[Tensor], Tensor]:

@@ -182,7 +182,7 @@ def test_a_tape_that_is_formed_again_gives_the_same_first_and_second_derivatives
         tapes.append(shape[1] if len(shape) == 3 else 1)
         return make(*shape, dtype=dtype)
 
-    monkeypatch.setattr("qswm_hybrid.kernels.trace.recall._LARGEST_TAPE", 1)
+    monkeypatch.setattr(launch, "_LARGEST_TAPE", 1)
     monkeypatch.setattr(launch, "registers", registers)
     torch.testing.assert_close(derivatives(), expected)
     assert max(tapes) == 1  # step

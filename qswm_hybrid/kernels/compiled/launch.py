@@ -13,12 +13,14 @@ from torch import Tensor
 from qswm_hybrid.kernels.compiled.codes import LANES
 from qswm_hybrid.kernels.compiled.machine import run_backward, run_forward
 from qswm_hybrid.kernels.trace.program import Program, Step, assemble
+from qswm_hybrid.kernels.trace.stages import UntraceableError
 from qswm_hybrid.support.memory import require_working_memory
 
 Result = TypeVar("Result")
 Call = tuple[Step, bool, list[int], list[int]]
 """A step, whether to keep a tape, and the widths of the parts of its carry and of its inputs."""
 
+_LARGEST_TAPE = 2**29  # bytes
 _ALIGNMENT = 64  # bytes: a register that straddles two lines of the cache takes twice as long
 _SLOPES_KEPT = 2**13  # registers
 _ALWAYS_PAYS = 2**20  # products in a step, below which torch spends its time dispatching
@@ -37,10 +39,8 @@ def _array(tensor: Tensor) -> np.ndarray:
     return np.ascontiguousarray(tensor.detach().numpy())
 
 
-def _joined(parts: Sequence[np.ndarray], rows: int, dtype: np.dtype) -> np.ndarray:
+def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
     """Side by side, in the order of memory that the kernels read."""
-    if not parts:
-        return np.empty((rows, 0), dtype)
     return np.ascontiguousarray(parts[0] if len(parts) == 1 else np.concatenate(parts, -1))
 
 
@@ -61,18 +61,16 @@ def spread(task: Callable[[tuple[int, int]], Result], blocks: int, work: int) ->
         return [task(first), *rest]
 
 
-def pays(step: Step, inputs: Tensor, keep: bool) -> bool:
+def _pays(step: Step, program: Program, rows: int, steps: int, keep: bool) -> bool:
     """Whether the kernels should be quicker than torch, by a count in nanoseconds of what each does
     for a step.
 
     They lose where most lanes of a wide network are empty, and where many rows move in and out for
-    little work. `inputs` is any one of the step's.
+    little work.
     """
-    rows, steps = inputs.shape[0], math.prod(inputs.shape[1:-1])
     weights = sum(size for size, _ in step.weights)
     if rows * weights < _ALWAYS_PAYS and weights < _ALWAYS_PAYS // LANES:
         return True
-    program = assemble(step, inputs.detach().numpy().dtype)
     entries = program.work - weights
     if 4 * entries > weights:  # torch keeps up only in matrix products
         return True
@@ -84,48 +82,58 @@ def pays(step: Step, inputs: Tensor, keep: bool) -> bool:
     )
 
 
+def run(
+    step: Step, carry: Sequence[Tensor], inputs: Sequence[Tensor], weights: Sequence[Tensor]
+) -> tuple[Tensor, Tensor]:
+    """Return the last carry, and the outputs of all steps.
+
+    A rollout whose tape would be too long goes span by span, and keeps only the carry between them.
+
+    Raises:
+        UntraceableError: torch would be quicker.
+    """
+    held, widths = ([each.shape[-1] for each in parts] for parts in (carry, inputs))
+    tensors = *carry, *inputs, *weights
+    keep = torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
+    dtype = inputs[0].numpy(force=True).dtype
+    program = assemble(step, dtype)
+    rows, steps = len(inputs[0]), math.prod(inputs[0].shape[1:-1])
+    if not _pays(step, program, rows, steps, keep):
+        raise UntraceableError
+    step_bytes = math.ceil(rows / LANES) * LANES * program.width * dtype.itemsize
+    span = max(1, _LARGEST_TAPE // step_bytes)
+    if not keep or steps <= span:
+        return Compiled.apply((step, keep, held, widths), *tensors)
+    outputs = []
+    for part in zip(*(each.split(span, 1) for each in inputs), strict=True):
+        last, shown = Compiled.apply((step, False, held, widths), *carry, *part, *weights)
+        carry = last.split(held, 1) if held else ()
+        outputs.append(shown)
+    return last, torch.cat(outputs, 1)
+
+
 class Compiled(torch.autograd.Function):
-    """(the parts of the carry, those of the inputs, weights) -> the last carry and the outputs of
-    all steps.
+    """From the parts of the carry, those of the inputs and the weights, to what `run` returns.
 
     The parts are joined here, as each operation outside would add a node to torch's graph. Inputs
-    without an axis of time are one step.
+    without an axis of time are one step. A tape that wasn't kept is formed again for the gradient.
     """
 
     @staticmethod
-    def forward(ctx: Any, call: Call, *tensors: Tensor) -> tuple[Tensor, ...]:
-        step, keep, _, _ = call
-        carry, inputs, weights = _grouped(call, [tensor.numpy(force=True) for tensor in tensors])
-        dtype, leading = inputs[0].dtype, inputs[0].shape[:-1]
-        rows, steps = leading[0], math.prod(leading[1:])
-        start = _joined(carry, rows, dtype)
-        given = _joined(inputs, rows, dtype).reshape(rows, steps, step.given)
-        program = assemble(step, dtype)
-        flat = np.concatenate([np.empty(0, dtype), *weights], axis=None)
-        blocks = -(-rows // LANES)
-        tape = registers(blocks, steps, program.width, dtype=dtype) if keep else None
-        last, outputs = np.empty_like(start), np.empty((rows, steps, program.shown), dtype)
-
-        def task(some: tuple[int, int]) -> None:
-            memory = (
-                registers(1, min(2, steps), program.width, dtype=dtype) if tape is None else tape
-            )
-            run_forward(some, program.arrays, flat, memory, start, given, last, outputs)
-
-        spread(task, blocks, steps * program.work)
-        ctx.kept = call, program, flat, tape
+    def forward(ctx: Any, call: Call, *tensors: Tensor) -> tuple[Tensor, Tensor]:
+        ctx.call = call
+        results, ctx.kept = _forward(call, tensors, keep=call[1])
         ctx.save_for_backward(*tensors)
-        return torch.from_numpy(last), torch.from_numpy(outputs.reshape(*leading, program.shown))
+        return results
 
     @staticmethod
     def backward(ctx: Any, last: Tensor, outputs: Tensor) -> tuple[Tensor | None, ...]:
-        call, program, flat, tape = ctx.kept
-        step, _, held, widths = call
+        step, keep, held, widths = call = ctx.call
         tensors = ctx.saved_tensors
-        if torch.is_grad_enabled() or any(
-            map(torch._C._functorch.is_legacy_batchedtensor, (last, outputs))
-        ):
+        batched = any(map(torch._C._functorch.is_legacy_batchedtensor, (last, outputs)))
+        if torch.is_grad_enabled() or batched:
             return None, *_differentiable(call, tensors, (last, outputs))
+        program, flat, tape = ctx.kept if keep else _forward(call, tensors, keep=True)[1]
         shown = _array(outputs).reshape(last.shape[0], tape.shape[1], program.shown)
         carry, inputs, gradient = _slopes(step, program, flat, tape, _array(last), shown)
         sizes = [size for size, _ in step.weights]
@@ -135,6 +143,31 @@ class Compiled(torch.autograd.Function):
             torch.from_numpy(slope.reshape(of.shape)) if learns else None
             for slope, of, learns in wanted
         ]
+
+
+def _forward(
+    call: Call, tensors: Sequence[Tensor], keep: bool
+) -> tuple[tuple[Tensor, Tensor], tuple[Program, np.ndarray, Any]]:
+    """Return the results, and for the backward pass the program, its weights and any tape."""
+    step = call[0]
+    carry, inputs, weights = _grouped(call, [tensor.numpy(force=True) for tensor in tensors])
+    dtype, leading = inputs[0].dtype, inputs[0].shape[:-1]
+    rows, steps = leading[0], math.prod(leading[1:])
+    start = _joined([np.empty((rows, 0), dtype), *carry])
+    given = _joined(inputs).reshape(rows, steps, step.given)
+    program = assemble(step, dtype)
+    flat = np.concatenate([np.empty(0, dtype), *weights], axis=None)
+    blocks = -(-rows // LANES)
+    tape = registers(blocks, steps, program.width, dtype=dtype) if keep else None
+    last, outputs = np.empty_like(start), np.empty((rows, steps, program.shown), dtype)
+
+    def task(some: tuple[int, int]) -> None:
+        memory = registers(1, min(2, steps), program.width, dtype=dtype) if tape is None else tape
+        run_forward(some, program.arrays, flat, memory, start, given, last, outputs)
+
+    spread(task, blocks, steps * program.work)
+    shown = outputs.reshape(*leading, program.shown)
+    return (torch.from_numpy(last), torch.from_numpy(shown)), (program, flat, tape)
 
 
 def _grouped(call: Call, parts: list[Result]) -> tuple[list[Result], list[Result], list[Result]]:

@@ -74,10 +74,6 @@ class Program(NamedTuple):
 @lru_cache(maxsize=256)
 def assemble(step: Step, dtype: np.dtype) -> Program:
     """Give each value its registers, and each stage its instruction."""
-    if sum(stop - start for _, start, stop in step.carried) != step.held:
-        raise ValueError(
-            f"A step must carry out as many numbers as it carries in, which is {step.held}."
-        )
     firsts, width, work = [0], step.held + step.given, 0
     places = [0, *accumulate(size for size, _ in step.weights)]
     ops: list[np.ndarray] = []

@@ -83,13 +83,15 @@ def suits_the_kernels(tensors: Sequence[Any]) -> bool:
     """Whether these are real tensors of one precision on the CPU, and nothing asks for the
     reference.
     """
-    for each in tensors:
-        if not (isinstance(each, Tensor) and each.is_cpu and each.dtype == tensors[0].dtype):
-            return False
+    first = tensors[0]
+    if not all(
+        isinstance(each, Tensor) and each.is_cpu and each.dtype == first.dtype for each in tensors
+    ):
+        return False
     transformed = (
         torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
     )
-    usable = tensors[0].dtype in (torch.float32, torch.float64) and tensors[0].shape[0] > 0
+    usable = first.dtype in (torch.float32, torch.float64) and len(first) > 0
     return usable and _compiling.get() and not transformed and not torch.compiler.is_compiling()
 
 
@@ -101,21 +103,22 @@ def _compiled(
     Inputs of two `axes` have none for time. They make a single step, whose outputs have none
     either.
     """
-    from qswm_hybrid.kernels.compiled.launch import Compiled, pays  # numba takes a while to import
-    from qswm_hybrid.kernels.trace import recall
+    from qswm_hybrid.kernels.compiled.launch import run  # numba takes a while to import
 
     given = [each for each in inputs if each is not None]
-    held, widths = _widths(carry, given, axes)
-    learning = torch.is_grad_enabled()
-    inputs_learn = learning and any(each.requires_grad for each in given)
+    leading = given[0].shape[:-1]
+    inputs_agree = all(each.shape[:-1] == leading for each in given)
+    carry_agrees = all(each.shape[:-1] == leading[:1] for each in carry)
+    if len(leading) != axes - 1 or 0 in leading or not (inputs_agree and carry_agrees):
+        raise ValueError(
+            f"A carry of {[tuple(each.shape) for each in carry]} doesn't go with inputs of "
+            f"{[tuple(each.shape) for each in given]}."
+        )
+    held = [each.shape[-1] for each in carry]
     slots = [None if each is None else each.shape[-1] for each in inputs]
+    inputs_learn = torch.is_grad_enabled() and any(each.requires_grad for each in given)
     step, weights = stages_of(body, held, slots, given[0].dtype, inputs_learn)
-    tensors = *carry, *given, *weights
-    keep = learning and any(each.requires_grad for each in tensors)
-    if not pays(step, given[0], keep):
-        raise UntraceableError
-    run = recall.with_short_tapes if keep and axes == 3 else Compiled.apply
-    last, outputs = run((step, keep, held, widths), *tensors)
+    last, outputs = run(step, carry, given, weights)
     return _apart(last, held), _apart(outputs, [stop - first for _, first, stop in step.shown])
 
 
@@ -154,22 +157,6 @@ def stages_of(
     learning = torch.is_grad_enabled()
     sizes = tuple([(each.numel(), learning and each.requires_grad) for each in weights])
     return Step(sum(held), sum(widths), entries, carried, shown, sizes, inputs_learn), weights
-
-
-def _widths(
-    carry: Sequence[Tensor], given: Sequence[Tensor], axes: int
-) -> tuple[list[int], list[int]]:
-    """Of each part of the carry and of the inputs, which must agree in all other sizes."""
-    held, shapes = [each.shape for each in carry], [each.shape for each in given]
-    leading = shapes[0][:-1]
-    agree = all(shape[:-1] == leading for shape in shapes) and all(
-        shape[:-1] == leading[:1] for shape in held
-    )
-    if len(leading) != axes - 1 or 0 in leading or not agree:
-        raise ValueError(
-            f"A carry of {[*map(tuple, held)]} doesn't go with inputs of {[*map(tuple, shapes)]}."
-        )
-    return [shape[-1] for shape in held], [shape[-1] for shape in shapes]
 
 
 def _apart(whole: Tensor, widths: list[int]) -> Sequence[Tensor]:

@@ -6,8 +6,7 @@ Each says in plain torch what it computes, and what the kernels are to be told.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from itertools import product
+from functools import lru_cache
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -280,107 +279,55 @@ def products(x: Tensor, z: Tensor, table: Table) -> Tensor:
     return table(x, z)
 
 
-class _Tabulated(Stage):
-    """A bilinear stage that torch computes by matrix products, and the kernels by a table."""
-
-    operands = (2,)
-
-    @property
-    @abstractmethod
-    def count(self) -> int:
-        """The number of terms."""
-
-    @property
-    @abstractmethod
-    def table(self) -> Table: ...
-
-    def width(self, *widths: int) -> int:
-        if self.count > _MOST_TERMS:
-            raise UntraceableError
-        require([width - 1 for width in widths] == self.table.reach, self, widths)
-        return self.table.size
-
-    def code(self) -> Code:
-        return self.table.code()
-
-
-@dataclass(frozen=True)
-class _Mix(_Tabulated):
-    groups: int
-    choices: int
-    length: int
-
-    def reference(self, x: Tensor, amounts: Tensor) -> Tensor:
-        return (
-            (x.unflatten(1, (self.groups, self.choices, -1)) * amounts[:, None, :, None])
-            .sum(2)
-            .flatten(1)
-        )
-
-    @property
-    def count(self) -> int:
-        return self.groups * self.choices * self.length
-
-    @cached_property
-    def table(self) -> Table:
-        places = enumerate(product(range(self.groups), range(self.choices), range(self.length)))
-        terms = [
-            (group * self.length + entry, place, choice, 1.0)
-            for place, (group, choice, entry) in places
-        ]
-        return Table(terms, self.groups * self.length)
-
-
-@dataclass(frozen=True)
-class _Outer(_Tabulated):
-    dim: int
-    rank: int
-    parts: int
-    by_column: bool
-
-    def reference(self, x: Tensor, _: Tensor) -> Tensor:
-        shape = (self.rank, self.dim) if self.by_column else (self.dim, self.rank)
-        factor = states.to_complex(x.unflatten(1, (*shape, self.parts)))
-        return states.to_coordinates(states.mixture(factor.mT if self.by_column else factor))
-
-    @property
-    def count(self) -> int:
-        return self.dim**2 * self.rank * self.parts**2
-
-    @cached_property
-    def table(self) -> Table:
-        """Re + Im of (a + ib)(c - id) is ac + bd + bc - ad."""
-        shape = (self.rank, self.dim) if self.by_column else (self.dim, self.rank)
-        places = np.arange(self.dim * self.rank * self.parts).reshape(*shape, self.parts)
-        places = places.swapaxes(0, 1) if self.by_column else places
-        terms = [
-            (
-                row * self.dim + column,
-                places[row, k, left],
-                places[column, k, right],
-                -1.0 if left < right else 1.0,
-            )
-            for row, column, k in product(range(self.dim), range(self.dim), range(self.rank))
-            for left, right in product(range(self.parts), repeat=2)
-            if row != column or left == right
-        ]
-        return Table(terms, self.dim**2)
-
-
-_mix = lru_cache(maxsize=64)(_Mix)
-_outer = lru_cache(maxsize=64)(_Outer)
-
-
 def mix(x: Tensor, amounts: Tensor, groups: int = 1) -> Tensor:
-    """The sum of vectors that lie side by side in x, each times its entry of `amounts`; for each of
-    some `groups`.
-    """
+    """In each of some `groups`, sum the vectors that lie side by side in x, times `amounts`."""
     choices = amounts.shape[1]
-    return _mix(groups, choices, x.shape[1] // (groups * choices))(x, amounts)
+    if isinstance(x, Tensor) and isinstance(amounts, Tensor):
+        return (x.unflatten(1, (groups, choices, -1)) * amounts[:, None, :, None]).sum(2).flatten(1)
+    length, rest = divmod(x.shape[1], groups * choices)
+    require(not rest, "A mixture", [x.shape[1], choices])
+    return _mixing(groups, choices, length)(x, amounts)
+
+
+@lru_cache(maxsize=64)
+def _mixing(groups: int, choices: int, length: int) -> Table:
+    if groups * choices * length > _MOST_TERMS:
+        raise UntraceableError
+    places = enumerate(np.ndindex(groups, choices, length))
+    terms = [(group * length + entry, at, choice, 1.0) for at, (group, choice, entry) in places]
+    return Table(terms, groups * length)
 
 
 def outer(factor: Tensor, dim: int, parts: int, *, by_column: bool = False) -> Tensor:
-    """The coordinates of V V^H, for V as real numbers (dim, rank, parts), or `by_column` as (rank,
-    dim, parts).
+    """Return the coordinates of V V^H.
+
+    V is given as real numbers (dim, rank, parts), or `by_column` as (rank, dim, parts).
     """
-    return _outer(dim, factor.shape[1] // (dim * parts), parts, by_column)(factor, factor)
+    rank, rest = divmod(factor.shape[1], dim * parts)
+    require(not rest, "An outer product", [factor.shape[1]])
+    shape = (rank, dim, parts) if by_column else (dim, rank, parts)
+    if not isinstance(factor, Tensor):
+        return _squaring(shape, by_column)(factor, factor)
+    matrix = states.to_complex(factor.unflatten(1, shape))
+    return states.to_coordinates(states.mixture(matrix.mT if by_column else matrix))
+
+
+@lru_cache(maxsize=64)
+def _squaring(shape: tuple[int, int, int], by_column: bool) -> Table:
+    """Re + Im of (a + ib)(c - id) is ac + bd + bc - ad."""
+    places = np.arange(np.prod(shape)).reshape(shape)
+    places = places.swapaxes(0, 1) if by_column else places
+    dim, rank, parts = places.shape
+    if dim**2 * rank * parts**2 > _MOST_TERMS:
+        raise UntraceableError
+    terms = [
+        (
+            row * dim + column,
+            places[row, k, left],
+            places[column, k, right],
+            -1 if left < right else 1,
+        )
+        for row, column, k, left, right in np.ndindex(dim, dim, rank, parts, parts)
+        if row != column or left == right
+    ]
+    return Table(terms, dim**2)

@@ -1,6 +1,7 @@
 """Running a step on stand-ins for its rows, to get its list of stages."""
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, NoReturn
 
 import torch
@@ -24,7 +25,6 @@ _TANH, _SIGMOID, _SILU, _RELU, _ROOT, _INVERSE, _POSITIVE = map(
 )
 _ADD, _SUBTRACT, _MULTIPLY, _CONSTANT = Blend(1, 1), Blend(1, -1), Multiply(), Constant()
 _ALL = slice(None)
-_CPU = torch.device("cpu")
 
 
 class Columns(NamedTuple):
@@ -90,8 +90,6 @@ def _refuse(*_: Any, **__: Any) -> NoReturn:
 class StandIn:
     """Refuses every method, operator and conversion with `UntraceableError`, not `TypeError`."""
 
-    __slots__ = ()
-
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _refuse
     __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _refuse
     __pow__ = __rpow__ = __neg__ = __pos__ = __abs__ = __invert__ = _refuse
@@ -101,9 +99,7 @@ class StandIn:
     __eq__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
     __bool__ = __int__ = __float__ = __index__ = __array__ = _refuse
     __len__ = __iter__ = __setitem__ = _refuse
-
-    def __getitem__(self, index: Any) -> Any:
-        raise UntraceableError
+    __getitem__: Callable[..., Any] = _refuse
 
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(name) if name.startswith("__") else UntraceableError(name)
@@ -129,23 +125,13 @@ class Traced(StandIn):
     Whatever it has no stage for raises `UntraceableError`.
     """
 
-    __slots__ = ("place", "recorder")
+    device = torch.device("cpu")
 
     def __init__(self, recorder: Recorder, place: Columns) -> None:
         self.recorder = recorder
         self.place = place
-
-    @property
-    def shape(self) -> tuple[Any, int]:
-        return self.recorder.batch, self.place.stop - self.place.start
-
-    @property
-    def dtype(self) -> torch.dtype:
-        return self.recorder.dtype
-
-    @property
-    def device(self) -> torch.device:
-        return _CPU
+        self.shape: tuple[Any, int] = recorder.batch, place.stop - place.start
+        self.dtype = recorder.dtype
 
     def __getitem__(self, index: Any) -> "Traced":
         if not (isinstance(index, tuple) and len(index) == 2 and isinstance(index[1], slice)):
@@ -161,11 +147,7 @@ class Traced(StandIn):
     def split(self, sizes: int | Sequence[int], dim: int = 0) -> list["Traced"]:
         if dim not in (1, -1) or isinstance(sizes, int) or sum(sizes) != self.shape[1]:
             raise UntraceableError
-        parts, start = [], 0
-        for size in sizes:
-            parts.append(self[:, start : start + size])
-            start += size
-        return parts
+        return [self[:, start:stop] for start, stop in pairwise(accumulate(sizes, initial=0))]
 
     def unflatten(self, dim: int, sizes: Sequence[int]) -> "_Folded":
         return _Folded(self) if dim in (1, -1) else _refuse()
