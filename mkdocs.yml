@@ -37,7 +37,7 @@ nav:
       - diagnostics.md
       - circuits.md
       - hardware.md
-  - Characterise a processor:
+  - Characterise a device:
       - counts.md
       - records.md
       - driven.md
