@@ -117,10 +117,11 @@ def closed_loop(model, plant, reference, limits, *, gain=1.0, knows_the_plant=Fa
         known = None if plant.known is None else weather[now + 1 :][:HORIZON]
         start = time.process_time()
         if knows_the_plant:
-            aim = planner.tracking.aim(belief, target, belief.action[:, :1], HORIZON)
             cost = Cost(
                 planner.tracking,
-                aim,
+                belief,
+                target,
+                belief.action[:, :1],
                 lambda _, plans, now=now: torch.tensor(outputs(now, plans[0, ..., 0].numpy().T).T),
             )
             actions[now] = planner.search.decide(cost.returns, 1, cost.refined)[0, 0].item()

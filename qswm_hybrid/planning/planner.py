@@ -1,17 +1,17 @@
 """Model-predictive control in a model's latent space."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any, cast
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box, Dict, Space, Tuple
+from gymnasium.spaces import Box, Space
 from torch import Tensor
 
 from qswm_hybrid.data import Trajectories
 from qswm_hybrid.data.packing import Values, pack, unpack
-from qswm_hybrid.data.spaces import Composite, children, parts, supported
+from qswm_hybrid.data.spaces import Composite, parts, supported
 from qswm_hybrid.data.tensors import as_tensor
 from qswm_hybrid.dynamics.belief import Belief
 from qswm_hybrid.dynamics.disturbance import can_track, disturbed_forecasts
@@ -51,31 +51,6 @@ def _obstacle(model: QSWM) -> str | None:
                 "can't know its effect. Train on data in which every action occurs."
             )
     return None
-
-
-def _bounded(space: Space, recorded: Box | None) -> Space:
-    """`space`, with the range of the recorded actions wherever it has no bound of its own."""
-    if recorded is None:
-        return space
-    if isinstance(space, Composite):
-        ranges = [
-            Box(part.of(recorded.low), part.of(recorded.high), dtype=np.float64)
-            for part in parts(space)
-        ]
-        return _rebuilt(space, map(_bounded, [part.space for part in parts(space)], ranges))
-    if not isinstance(space, Box) or space.is_bounded():
-        return space
-    low = np.where(space.bounded_below, space.low, np.minimum(recorded.low, space.high))
-    high = np.where(space.bounded_above, space.high, np.maximum(recorded.high, space.low))
-    return Box(low.astype(space.dtype), high.astype(space.dtype), dtype=np.dtype(space.dtype).type)
-
-
-def _rebuilt(space: Space, each: Iterator[Space]) -> Space:
-    """A space nested like this one, with other parts."""
-    if not isinstance(space, Composite):
-        return next(each)
-    inner = {key: _rebuilt(child, each) for key, child in children(space).items()}
-    return Dict(inner) if isinstance(space, Dict) else Tuple(inner.values())
 
 
 def _without_bounds(space: Space) -> list[tuple[str, Any]]:
@@ -163,8 +138,9 @@ class Planner:
             raise QSWMError(f"The model's actions are {own}, so it can't plan in {space}.")
         if horizon is None:
             horizon = min(model.architecture.horizon or 15, 15) + self.core.encoder.delay
-        space = _bounded(space, self.inputs.action_range)
-        self.search = Search(space, SearchSettings(horizon=horizon, **settings))
+        self.search = Search(
+            space, SearchSettings(horizon=horizon, **settings), self.inputs.action_range
+        )
         costs = (move_penalty, limits, weights, margin)
         self.only_tracks = any(each is not None for each in costs)
         self.tracking = None
@@ -174,7 +150,7 @@ class Planner:
                 "with a reward. Leave out one or the other."
             )
         if self.only_tracks or (reward is None and can_track(self.core)):
-            self.tracking = Tracking(model, space, *costs)
+            self.tracking = Tracking(model, self.search, *costs)
         elif reward is None and not _has_rewards(model):
             raise QSWMError(_NO_REWARD)
 
@@ -215,12 +191,12 @@ class Planner:
         if past_actions is not None and len(past_actions):
             past = _batched(past_actions, cast(Space, model.action_space), "past_actions")
         history = as_data(history, model)
-        belief = self._belief(history, past, reference)
-        if len(belief) != 1:
+        if len(history) != 1:
             raise QSWMError(
-                f"act takes one episode, but the belief has {len(belief)}. Use plan for a batch."
+                f"act takes one episode, but the history or belief has {len(history)}. Use plan for a batch."
             )
-        return unpack(self._decide(belief, history, known, reference)[0, 0], self.search.space)
+        plans = self.packed_plan(history, past, known=known, reference=reference)
+        return unpack(plans[0, 0], self.search.space)
 
     def plan(
         self, history: Any, past_actions: Any = None, *, known: Any = None, reference: Any = None
@@ -238,45 +214,36 @@ class Planner:
         self, history: Any, past_actions: Any = None, *, known: Any = None, reference: Any = None
     ) -> Tensor:
         """As `plan`, with each action of a `Dict` or a `Tuple` space as one vector."""
-        history = as_data(history, self.model)
-        belief = self._belief(history, past_actions, reference)
-        return self._decide(belief, history, known, reference)
-
-    def _belief(self, history: Any, past_actions: Any, reference: Any) -> Belief:
-        model = self.model
-        with model.inference() as core:
-            if reference is not None and not isinstance(history, Belief):
-                # Only `observe` estimates the disturbance.
-                history, past_actions = model.observe(history, past_actions), None
-            belief = model.belief_after(history, past_actions, least=self.least_history)
-            return core.settle(belief) if reference is None else belief
-
-    def _decide(self, belief: Belief, history: Any, known: Any, reference: Any) -> Tensor:
-        search, delay = self.search, self.core.encoder.delay
+        model, search, delay = self.model, self.search, self.core.encoder.delay
         by_forecasts = reference is not None or self.reward is not None
         if by_forecasts and search.settings.horizon <= delay:
             raise QSWMError(
                 f"The model has a dead time of {delay} steps, so no action shows within a horizon "
                 f"of {search.settings.horizon}. Give a longer horizon, or leave it out."
             )
-        with self.model.inference():
+        history = as_data(history, model)
+        with model.inference() as core:
+            # Only `observe` estimates the disturbance.
+            observes = reference is not None and not isinstance(history, Belief)
+            past = (
+                (model.observe(history, past_actions), None)
+                if observes
+                else (history, past_actions)
+            )
+            belief = model.belief_after(*past, least=self.least_history)
             future = self.inputs.future(known, history, len(belief), search.settings.horizon)
             if reference is not None:
                 cost = self._cost(belief, future, reference)
                 return search.decide(cost.returns, len(belief), cost.refined)
             if self.only_tracks:
                 raise QSWMError("This planner follows a reference, so give it one as reference=.")
-            if self.reward is None and not _has_rewards(self.model):
+            if self.reward is None and not _has_rewards(model):
                 raise QSWMError(_NO_REWARD)
-            score = partial(self._returns, belief, future)
-
-            def refine(row: Tensor, plan: Tensor) -> Tensor:
-                return refined(lambda plans: score(row[None], plans[None])[0], plan, search.space)
-
+            score = partial(self._returns, core.settle(belief), future)
             # A user's reward is exact. A closer search of a learned one would find the head's
             # errors.
             refines = self.reward is not None and search.method == "cem"
-            return search.decide(score, len(belief), refine if refines else None)
+            return search.decide(score, len(belief), partial(refined, score) if refines else None)
 
     def _cost(self, belief: Belief, known: Tensor | None, reference: Any) -> Cost:
         if self.tracking is None:
@@ -284,11 +251,11 @@ class Planner:
                 "To follow a reference, a planner must have no reward function, and its model must "
                 "observe real values alone, on the fused simulator without shots or noise."
             )
-        previous = None if belief.action is None else self.inputs.chosen_in(belief.action)
-        aim = self.tracking.aim(belief, reference, previous, self.search.settings.horizon)
         return Cost(
             self.tracking,
-            aim,
+            belief,
+            reference,
+            None if belief.action is None else self.inputs.chosen_in(belief.action),
             lambda rows, plans: disturbed_forecasts(belief, *self._inputs(known, rows, plans)),
         )
 

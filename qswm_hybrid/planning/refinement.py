@@ -8,11 +8,8 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box, Space
 from scipy.optimize import minimize, nnls
 from torch import Tensor
-
-from qswm_hybrid.data.spaces import parts
 
 _PROBE = 1e-3  # of an action's range, which is well above the rounding of single precision
 _BATCHES = 30
@@ -21,24 +18,22 @@ _CONVERGED = 1e-3  # of an action's range, and of the cost
 _DAMPING = 1e-6  # of the greatest curvature, so that an action without any effect stays as it is
 
 
-class _Shares:
-    """The real actions of one packed plan, each as a share of its range. The others stay fixed."""
+class Shares:
+    """The free actions of one packed plan, each as a share of its range. The others stay fixed.
 
-    def __init__(self, plan: Tensor, space: Space) -> None:
-        self.plan = plan
-        self.steps = plan.reshape(len(plan), -1).double().numpy()
-        low, high = self.steps.copy(), self.steps.copy()
-        for part in parts(space):
-            if isinstance(part.space, Box):
-                low[:, part.columns] = part.space.low.flatten()
-                high[:, part.columns] = part.space.high.flatten()
-        self.free = high > low
-        self.low, self.high = low[self.free], high[self.free]
-        self.start = (self.steps[self.free] - self.low) / (self.high - self.low)
+    A column is free where its `high` lies above its `low`.
+    """
+
+    def __init__(self, plan: Tensor, low: np.ndarray, high: np.ndarray) -> None:
+        self.plan, self.free = plan, np.tile(high > low, len(plan))
+        self.low, self.high = np.tile([low, high], len(plan))[:, self.free]
+        self.start = (plan.flatten().double().numpy()[self.free] - self.low) / (
+            self.high - self.low
+        )
 
     def plans(self, shares: np.ndarray) -> Tensor:
         """Return the plan for each row of shares."""
-        plans = np.repeat(self.steps[None], len(shares), 0)
+        plans = np.tile(self.plan.flatten().double().numpy(), (len(shares), 1))
         plans[:, self.free] = np.minimum(self.low + shares * (self.high - self.low), self.high)
         return torch.from_numpy(plans).reshape(-1, *self.plan.shape).to(self.plan.dtype)
 
@@ -53,15 +48,14 @@ class _Shares:
         return values[0], (higher - lower).T / (above - below).diagonal()
 
 
-def refined(score: Callable[[Tensor], Tensor], plan: Tensor, space: Space) -> Tensor:
-    """Raise the `score` of one packed plan by L-BFGS-B, within the bounds of its real actions."""
-    reals = _Shares(plan, space)
-    if not len(reals.start):
-        return plan
+def refined(score: Callable[[Tensor, Tensor], Tensor], row: Tensor, reals: Shares) -> Tensor:
+    """Raise the `score` of one episode's plan by L-BFGS-B, within its real actions' bounds."""
     # The reward has any unit, so only the budget or a failed line search ends the climb.
     options = {"maxfun": _BATCHES, "maxls": 5, "ftol": 0, "gtol": 0}
     found = minimize(
-        lambda shares: reals.slopes(lambda plans: -score(plans).double().numpy(), shares),
+        lambda shares: reals.slopes(
+            lambda plans: -score(row, plans[None])[0].double().numpy(), shares
+        ),
         reals.start,
         jac=True,
         method="L-BFGS-B",
@@ -77,15 +71,12 @@ def sum_of_squares(terms: np.ndarray, one_sided: np.ndarray) -> np.ndarray:
 
 
 def refined_squares(
-    terms: Callable[[Tensor], np.ndarray], one_sided: np.ndarray, plan: Tensor, space: Space
+    terms: Callable[[Tensor], np.ndarray], one_sided: np.ndarray, reals: Shares
 ) -> Tensor:
     """Lower the `sum_of_squares` of one packed plan's terms by Gauss-Newton steps.
 
     A linear model needs one step.
     """
-    reals = _Shares(plan, space)
-    if not len(reals.start):
-        return plan
     shares, best, least, length = reals.start, reals.start, np.inf, 1.0
     for _ in range(_GAUSS_NEWTON_STEPS):
         values, slopes = reals.slopes(terms, shares)

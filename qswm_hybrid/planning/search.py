@@ -3,15 +3,16 @@
 import math
 from collections.abc import Callable
 from itertools import product
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
 import torch
-from gymnasium.spaces import Space
+from gymnasium.spaces import Box, Space
 from pydantic import Field, PositiveFloat
 from torch import Tensor
 
 from qswm_hybrid.data.spaces import categories, has_reals, parts, shape_of, supported
-from qswm_hybrid.planning.proposals import proposal_for
+from qswm_hybrid.planning.proposals import Proposal
+from qswm_hybrid.planning.refinement import Shares
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.memory import require_memory
 from qswm_hybrid.support.settings import Settings
@@ -21,8 +22,8 @@ MAX_PLANS = 100_000
 # From the episodes' indices and their plans, (episodes, candidates, horizon, ...), to returns,
 # (episodes, candidates).
 Score = Callable[[Tensor, Tensor], Tensor]
-# From one episode's index and its plan to a better plan nearby.
-Refine = Callable[[Tensor, Tensor], Tensor]
+# From one episode's index, (1,), and its plan to a better plan nearby.
+Refine = Callable[[Tensor, Shares], Tensor]
 
 _ROWS = 4096  # rollouts at a time, which keeps states in the processor's cache
 
@@ -61,12 +62,12 @@ def _choices(space: Space) -> list[range]:
 class Search:
     """A search that starts each decision from what is left of the last one's plan.
 
-    Its actions are packed.
+    Its actions are packed, and stay within the `recorded` range wherever `space` has no bound.
     """
 
-    def __init__(self, space: Space, settings: SearchSettings) -> None:
+    def __init__(self, space: Space, settings: SearchSettings, recorded: Box | None = None) -> None:
         self.space, self.settings = supported(space, "The action space to plan in"), settings
-        self.proposal = proposal_for(space, torch.Generator().manual_seed(settings.seed))
+        self.proposal = Proposal(self.space, recorded, settings.seed)
         self.plan: Tensor | None = None
         choices = [] if has_reals(space) else _choices(space) * settings.horizon
         plans = math.prod(map(len, choices)) if choices else math.inf
@@ -91,12 +92,13 @@ class Search:
 
         `refine` then takes each to a local optimum, if it has real actions.
         """
-        refine = refine if has_reals(self.space) else None
+        low, high = self.proposal.low, self.proposal.high
+        refine = refine if (high > low).any() else None
         settings, earlier = self.settings, None
         if self.plan is not None and len(self.plan) == episodes:
             earlier = torch.cat([self.plan[:, 1:], self.plan[:, -1:]], 1)
         count = len(self.every) if self.method == "exhaustive" else settings.candidates
-        entries = settings.horizon * math.prod(shape_of(self.space))
+        entries = settings.horizon * len(low)
         probes = 2 * entries if refine else 0
         size = 64 * max(count, probes) * entries
         require_memory(size, "This search", "Lower candidates or the horizon.")
@@ -105,7 +107,8 @@ class Search:
             [self._best(score, rows, None if earlier is None else earlier[rows]) for rows in groups]
         )
         if refine:
-            plans = torch.stack(list(map(refine, torch.arange(episodes), plans)))
+            each = zip(torch.arange(episodes)[:, None], plans, strict=True)
+            plans = torch.stack([refine(row, Shares(plan, low, high)) for row, plan in each])
         self.plan = plans
         return plans
 
@@ -131,5 +134,4 @@ class Search:
                     plans, torch.zeros_like(returns).scatter(1, elites, 1 / elites.shape[1]), True
                 )
                 best = plans[torch.arange(len(rows)), elites[:, 0]]
-        assert best is not None
-        return best
+        return cast(Tensor, best)

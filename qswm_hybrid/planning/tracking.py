@@ -1,23 +1,22 @@
 """The cost of predictive control: errors from a reference, moves of the actions, and limits."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
 import torch
-from gymnasium.spaces import Box, Space
+from gymnasium.spaces import Space
 from torch import Tensor
 
-from qswm_hybrid.data.spaces import packed_names, parts, shape_of
+from qswm_hybrid.data.spaces import packed_names
 from qswm_hybrid.data.tensors import as_tensor
 from qswm_hybrid.dynamics.belief import Belief
 from qswm_hybrid.dynamics.disturbance import can_track
 from qswm_hybrid.model import QSWM
 from qswm_hybrid.networks.reals import Reals
-from qswm_hybrid.planning.refinement import refined_squares, sum_of_squares
+from qswm_hybrid.planning.refinement import Shares, refined_squares, sum_of_squares
+from qswm_hybrid.planning.search import Search
 from qswm_hybrid.support.errors import QSWMError
 
 # An error of so many spreads pulls a plan through its whole margin. Stiffer limits would answer the
@@ -28,24 +27,6 @@ _LEAST_MARGIN = 1e-3  # of an observation's spread, since even a stiff limit giv
 Forecast = Callable[[Tensor, Tensor], Tensor]
 """From episodes and their plans, as for a `Score`, to (episodes * candidates, horizon, observed).
 """
-
-
-class Aim(NamedTuple):
-    """What one decision is about. All but the last are (episodes, horizon, observed).
-
-    Attributes:
-        reference: NaN where an observation is free.
-        low, high: the limits, with their margins.
-        below, above: the square root of the weight of passing each.
-        previous: (episodes, actions), the last action, or NaN if there was none.
-    """
-
-    reference: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
-    below: np.ndarray
-    above: np.ndarray
-    previous: np.ndarray
 
 
 class _Columns(NamedTuple):
@@ -75,16 +56,16 @@ class Tracking:
     """
 
     def __init__(
-        self, model: QSWM, space: Space, move_penalty: Any, limits: Any, weights: Any, margin: Any
+        self, model: QSWM, search: Search, move_penalty: Any, limits: Any, weights: Any, margin: Any
     ) -> None:
         if not can_track(model.built):
             raise QSWMError(
                 "To follow a reference, a model must observe real values alone, on the fused "
                 "simulator, and without shots, noise, images, a radius or physical=True."
             )
-        self.model, self.space = model, space
+        self.model, self.horizon = model, search.settings.horizon
         self.codec = cast(Reals, model.built.observations)
-        acted = math.prod(shape_of(space))
+        acted = len(search.proposal.low)
         observed, chosen = _Columns(self.codec.size), _Columns(acted)
         if columns := model.columns:
             inputs = packed_names(columns.actions, cast(Space, model.action_space))
@@ -106,35 +87,16 @@ class Tracking:
             )
 
         # A change of a discrete action is one move, whatever the codes are.
-        self.longest_move, widths = np.ones(acted), np.ones(acted)
-        for part in parts(space):
-            if isinstance(part.space, Box):
-                self.longest_move[part.columns] = np.inf
-                widths[part.columns] = (part.space.high - part.space.low).flatten()
+        widths = search.proposal.high - search.proposal.low
+        self.longest_move = np.where(np.isnan(widths), 1, np.inf)
+        widths = np.nan_to_num(widths, nan=1)
         spread = self.codec.moments[1].numpy(force=True)
         self.spread = np.where(spread > 0, spread, 1)
         self.usual_cost = max(*self.weights * self.spread**2, *self.move_penalty * widths**2) or 1
 
-    def aim(self, belief: Belief, reference: Any, previous: Tensor | None, horizon: int) -> Aim:
-        """Check a user's `reference=`, and draw in the limits by the errors to be expected."""
-        target = self._checked(reference, len(belief), horizon).clip(self.low, self.high)
-        ahead = belief.unseen[:, None] + torch.arange(horizon, device=belief.unseen.device)
-        limits = torch.from_numpy(np.stack([self.low, self.high])).to(ahead.device)
-        if limits.isfinite().any():
-            self.model.built.require_intervals()
-        levels = self.codec.level(self.codec.encode(limits[:, None], torch.float64))
-        # A margin that widened as its step came nearer would undo the plans made for it.
-        errors = self.codec.deviation(ahead).cummax(1).values * levels[:, None]
-        margins = (self.margin * errors.numpy(force=True)).clip(min=_LEAST_MARGIN)
-        stiffness = np.sqrt(_STIFFNESS * self.usual_cost / margins.clip(max=1)) / self.spread
-        below, above = self.spread * margins
-        last = np.full((len(belief), len(self.move_penalty)), np.nan)
-        if previous is not None:
-            last[:] = previous.numpy(force=True)
-        return Aim(target, self.low + below, self.high - above, stiffness[0], stiffness[1], last)
-
-    def _checked(self, reference: Any, episodes: int, horizon: int) -> np.ndarray:
-        observed = self.observed.size
+    def target(self, reference: Any, episodes: int) -> np.ndarray:
+        """Check a user's `reference=`, and give it (episodes, horizon, observed) in the limits."""
+        horizon, observed = self.horizon, self.observed.size
         reference = self.observed.in_order(reference, "reference")
         given = as_tensor(reference, "reference").double().numpy(force=True)
         values = given[:, None] if given.ndim == observed == 1 else given
@@ -151,43 +113,65 @@ class Tracking:
             )
         if np.isinf(target).any():
             raise QSWMError("reference must be finite, or NaN where an observation is free.")
-        return target
+        return target.clip(self.low, self.high)
 
 
-@dataclass(frozen=True)
 class Cost:
-    """The cost of plans for one decision, as a sum of squares."""
+    """The cost of plans for one decision, as a sum of squares.
 
-    settings: Tracking
-    aim: Aim
-    forecast: Forecast
+    The limits are drawn in by the errors to be expected.
+
+    Args:
+        reference: A user's `reference=`.
+        previous: Each episode's last action, if there was one.
+    """
+
+    def __init__(
+        self,
+        settings: Tracking,
+        belief: Belief,
+        reference: Any,
+        previous: Tensor | None,
+        forecast: Forecast,
+    ) -> None:
+        self.settings, self.forecast, codec = settings, forecast, settings.codec
+        target = settings.target(reference, len(belief))
+        ahead = belief.unseen[:, None] + torch.arange(settings.horizon, device=belief.unseen.device)
+        limits = torch.from_numpy(np.stack([settings.low, settings.high])).to(ahead.device)
+        if limits.isfinite().any():
+            settings.model.built.require_intervals()
+        levels = codec.level(codec.encode(limits[:, None], torch.float64))
+        # A margin that widened as its step came nearer would undo the plans made for it.
+        errors = codec.deviation(ahead).cummax(1).values * levels[:, None]
+        margins = (settings.margin * errors.numpy(force=True)).clip(min=_LEAST_MARGIN)
+        stiffness = (
+            np.sqrt(_STIFFNESS * settings.usual_cost / margins.clip(max=1)) / settings.spread
+        )
+        below, above = settings.spread * margins
+        last = np.full((len(belief), len(settings.move_penalty)), np.nan)
+        if previous is not None:
+            last[:] = previous.numpy(force=True)
+        self._by_episode = target, settings.low + below, settings.high - above, *stiffness, last
+        # Of each step's terms, those of the limits come last.
+        plain = len(settings.weights) + len(settings.move_penalty)
+        terms = np.arange(plain + int(limits.isfinite().sum()))
+        self._one_sided = np.tile(terms >= plain, settings.horizon)
 
     def returns(self, rows: Tensor, plans: Tensor) -> Tensor:
         """The `Score` of a search."""
         return torch.from_numpy(-sum_of_squares(self._terms(rows, plans), self._one_sided))
 
-    def refined(self, row: Tensor, plan: Tensor) -> Tensor:
+    def refined(self, row: Tensor, plan: Shares) -> Tensor:
         """Return the nearest plan of least cost, for one episode."""
         return refined_squares(
-            lambda plans: self._terms(row[None], plans[None])[0],
-            self._one_sided,
-            plan,
-            self.settings.space,
+            lambda plans: self._terms(row, plans[None])[0], self._one_sided, plan
         )
-
-    @property
-    def _one_sided(self) -> np.ndarray:
-        """Mark the terms that belong to limits."""
-        settings, horizon = self.settings, self.aim.reference.shape[1]
-        plain = len(settings.weights) + len(settings.move_penalty)
-        limits = np.isfinite([settings.low, settings.high]).sum()
-        return np.tile(np.arange(plain + limits) >= plain, horizon)
 
     def _terms(self, rows: Tensor, plans: Tensor) -> np.ndarray:
         """Return (episodes, candidates, terms): each step's errors, moves and excesses."""
         settings = self.settings
         reference, low, high, below, above, previous = (
-            each[rows.numpy(), None] for each in self.aim
+            each[rows.numpy(), None] for each in self._by_episode
         )
         actions = plans.reshape(*plans.shape[:3], -1).double().numpy()
         seen = self.forecast(rows, plans).numpy(force=True).reshape(*plans.shape[:3], -1)

@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 
 from qswm_hybrid import QSWM, load_data
 from qswm_hybrid.planning import Planner
-from qswm_hybrid.planning.refinement import refined_squares, sum_of_squares
+from qswm_hybrid.planning.refinement import Shares, refined_squares, sum_of_squares
 from qswm_hybrid.support.errors import QSWMError
 
 pytestmark = pytest.mark.slow
@@ -197,8 +197,8 @@ def test_the_quadratic_program_agrees_with_scipy(seed):
     def cost(plan):
         return sum_of_squares(terms(plan), one_sided).item()
 
-    space = Box(-0.1, 0.3, (1,), np.float64)
-    found = refined_squares(terms, one_sided, torch.zeros(6, 1).double(), space)
+    start = Shares(torch.zeros(6, 1).double(), np.array([-0.1]), np.array([0.3]))
+    found = refined_squares(terms, one_sided, start)
     best = minimize(cost, np.zeros(6), bounds=[(-0.1, 0.3)] * 6, tol=1e-12)
     assert found.flatten().numpy() == pytest.approx(best.x, abs=1e-4)
 
