@@ -34,13 +34,14 @@ from qswm_hybrid import load_data
 from qswm_hybrid.data import Records
 from qswm_hybrid.envs.physics.shots import estimated
 from qswm_hybrid.envs.transmon import Transmon, random_pulses
-from qswm_hybrid.lindblad import Choices, System, control
+from qswm_hybrid.lindblad import Choices, System
 from qswm_hybrid.lindblad.choices import smallest
 from qswm_hybrid.lindblad.generators import conjugation, site_basis, transfer
 from qswm_hybrid.lindblad.known import FLIPS, Known
 from qswm_hybrid.lindblad.plan import time_unit
 from qswm_hybrid.lindblad.stepping import Stepper
 from qswm_hybrid.lindblad.system import SystemDescription
+from qswm_hybrid.lindblad.waveforms import Programs
 from qswm_hybrid.quantum.named import AXIS_STATES, CNOT
 from qswm_hybrid.quantum.paulis import pauli_matrix
 
@@ -182,16 +183,15 @@ def gates(trials: int) -> Iterator[dict[str, Any]]:
 def playing(system: System) -> Callable[[pd.DataFrame], np.ndarray]:
     """A function from a table of knots to the map that it makes on a stated system."""
     estimates, structure = system._estimates, system.structure
-    stepper = Stepper(structure.whole_block())
-    devices = control._Devices(structure, stepper, estimates.entries[None])
+    block, entries = structure.whole_block, estimates.entries
     scales = [estimates.unit, *(drive.scale for drive in structure.drives)]
 
     def play(table: Any) -> np.ndarray:
-        programs = devices.programs(np.asarray(table) / scales)
-        grid = stepper.grid(programs, devices.timing, devices.maps[1], 1e-2)
-        weights = grid.weights(*grid.signals(devices.timing, programs))
-        jobs = devices.jobs(grid.firsts, grid.counts, stepper.size)
-        return stepper.run(devices.maps, weights, jobs, np.eye(stepper.size))[0].T
+        waveform = np.asarray(table) / scales
+        programs = Programs.of([waveform], 0 * waveform[:1, 1:], np.zeros(1))
+        stepper = Stepper(structure, block, programs, 1e-2, entries)
+        states = np.eye(stepper.size)[None]
+        return stepper.run(stepper.weights(entries), np.zeros(1, int), states).ends[0].T
 
     return play
 

@@ -96,13 +96,13 @@ def own_fit(
     """The same, by one descent on all rows. Building the model is counted."""
     unit = time_unit(records)
     structure = Structure(qubits=records.qubits, terms=terms, noise=("damping", "dephasing"))
-    data = Measured(Plan.of(records, {}, unit), records.value, records.error)
+    data = Measured(Plan(records, {}, unit), records.value, records.error)
     own, weights = start[len(terms) :].reshape(6, -1), structure.weights(np.zeros(structure.size))
     weights |= {"terms": start[: len(terms)] * unit, "noise": own[:2] * unit, "phases": own[2:3]}
     weights["flips"] = np.stack([1 - own[3:], own[3:]])
     stage = ladder(structure, data, blocks_of(structure, data.plan))[-1]
-    parts, _ = stage.descend(structure.parts(weights), Stop())
-    return stage.squares(stage.predict(parts)).sum(), parts[0].entries / unit
+    best = stage.descend(structure.parts(weights), Stop())
+    return stage.squares(best.predicted).sum(), best.parts[0].entries / unit
 
 
 def speed() -> None:

@@ -1,6 +1,7 @@
 """The search among structures for the smallest that held-out rows support."""
 
 import math
+from functools import cache
 
 import numpy as np
 from scipy.special import chdtri
@@ -48,8 +49,9 @@ class Search:
         shuffled, folds = self.rng.permutation(len(first)), np.empty(len(first), int)
         by_duration = shuffled[data.plan.duration[first[shuffled]].argsort(kind="stable")]
         folds[by_duration] = np.arange(len(first)) % FOLDS
-        self._folds = folds[self._experiment]
-        self._held_out: dict[Fit, np.ndarray] = {}
+        row_folds = folds[self._experiment]
+        # The refits are repeated only once a fit has another best optimum.
+        self._held_out = cache(lambda fit, best: fit.held_out(row_folds))
         self.skipped: list[Structure] = []
 
         options = open_extras(choices, least)
@@ -95,7 +97,6 @@ class Search:
         if (rival := self.supported(self._memoryless + hidden)) in hidden:
             for fit in self._memoryless:
                 fit.borrow(rival, self.rng)
-                self._held_out.pop(fit, None)
             self._with_extras(self.supported(self._memoryless))
         self.kept = self.supported(self._memoryless + hidden)
 
@@ -127,7 +128,6 @@ class Search:
                 fit.keep(found)
                 fit.run(self.rng, least=LEAST_AFTER_EXTRAS)
             fit.succeed(start, self.rng)
-            self._held_out.pop(fit, None)
             self.fits = [each for each in self.fits if each.structure != fit.structure] + [fit]
         return fit
 
@@ -206,9 +206,7 @@ class Search:
 
         The folds are the same for every fit.
         """
-        if fit not in self._held_out:
-            self._held_out[fit] = fit.held_out(self._folds)
-        return self._held_out[fit]
+        return self._held_out(fit, fit.best)
 
     def supported(self, fits: list[Fit]) -> Fit:
         """The fit with the fewest parameters that no other beats on held-out rows."""

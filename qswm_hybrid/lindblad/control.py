@@ -4,7 +4,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import product
 from typing import Annotated, Any, NamedTuple, TypeAlias
 
@@ -82,38 +82,32 @@ def design_pulse(
     if not structure.drives or structure.qubits > 2:
         raise QSWMError("A pulse is designed on a model that has drives, and one or two qubits.")
     goal, limits = _goal(target, structure), _limits(bounds, structure)
+    scales = np.array([drive.scale for drive in structure.drives])
     times = np.linspace(0, duration / model.unit, knots or KNOTS_A_SITE * structure.qubits + 1)
-    stepper, rng = Stepper(structure.whole_block()), np.random.default_rng(seed)
-
-    def search(entries: np.ndarray) -> _Search:
-        return _Search(_Devices(structure, stepper, entries), goal, times, limits)
-
-    values = search(model.entries[None]).best_of_starts(rng)
+    devices, rng = partial(_Devices, structure, goal), np.random.default_rng(seed)
+    values = _Search(devices(model.entries[None]), times, limits / scales).best_of_starts(rng)
     is_certain = not model.root.any() and not len(model.rivals)
     if robust and not is_certain:
-        values = search(_draws(model, DESIGN_DRAWS, rng)).descend(values)[1]
+        draws = _draws(model, DESIGN_DRAWS, rng)
+        values = _Search(devices(draws), times, limits / scales).descend(values)[1]
     # These draws are fresh, as the pulse has been fitted to the earlier ones.
     draws = model.entries[None] if is_certain else _draws(model, INTERVAL_DRAWS, rng)
     waveform = np.column_stack([times, values])
-    fidelities = _Devices(structure, stepper, draws).means(waveform, goal, 100 * FINE).sum(1)
+    fidelities = devices(draws).means(waveform, 100 * FINE).sum(1)
     low, middle, high = np.quantile(1 - fidelities, [0.025, 0.5, 0.975]).clip(0, 1).tolist()
-    centres = _Devices(structure, stepper, np.vstack([model.entries, model.rivals]))
-    at_best, *at_rivals = 1 - centres.means(waveform, goal, 100 * FINE).sum(1)
+    centres = devices(np.vstack([model.entries, model.rivals]))
+    at_best, *at_rivals = 1 - centres.means(waveform, 100 * FINE).sum(1)
     if (worst := float(max(at_rivals, default=0))) > at_best + _POOR:
         # The median would be that of whichever answer the search happened to find more often.
         middle, high = worst, max(high, worst)
     for caution in _cautions(model, values, at_best, worst):
         warnings.warn(caution, stacklevel=1)
     table = pd.DataFrame(
-        {"time": np.linspace(0, duration, len(times))}
-        | {
-            drive.name: own * drive.scale
-            for drive, own in zip(structure.drives, values.T, strict=True)
-        }
+        # Rounding must not take a knot past its bound.
+        np.column_stack([np.linspace(0, duration, len(times)), (values * scales).clip(*limits)]),
+        columns=["time", *(drive.name for drive in structure.drives)],
     )
-    for name, bound in (bounds or {}).items():  # rounding must not take a knot past its bound
-        table[name] = table[name].clip(*(bound if isinstance(bound, tuple) else (-bound, bound)))
-    return Pulse(table, middle, low, high, _populations(model, stepper, waveform))
+    return Pulse(table, middle, low, high, _populations(model, waveform))
 
 
 def _cautions(model: Estimates, values: np.ndarray, at_best: float, worst: float) -> Iterator[str]:
@@ -171,7 +165,7 @@ def _goal(target: Any, structure: Structure) -> _Goal:
 
 
 def _limits(bounds: Bounds | None, structure: Structure) -> np.ndarray:
-    """Each drive's lowest and highest value as a share of its scale, (2, drives)."""
+    """Each drive's lowest and highest value, (2, drives)."""
     scales = {drive.name: drive.scale for drive in structure.drives}
     limits = dict.fromkeys(scales, (0.0, 0.0))
     for name, bound in (bounds or scales).items():
@@ -183,7 +177,7 @@ def _limits(bounds: Bounds | None, structure: Structure) -> np.ndarray:
                 f"The bounds of {name!r} are (lowest, highest), and must hold 0, as a pulse begins "
                 f"and ends there. They are {bound}."
             )
-        limits[name] = low / scales[name], high / scales[name]
+        limits[name] = low, high
     return np.transpose(list(limits.values()))
 
 
@@ -201,80 +195,62 @@ def _draws(model: Estimates, count: int, rng: np.random.Generator) -> np.ndarray
 
 
 class _Devices:
-    """Several sets of entries, (devices, entries), which all play the same waveform."""
+    """Several sets of entries, (devices, entries), which all play the same waveform for a goal."""
 
-    def __init__(self, structure: Structure, stepper: Stepper, entries: np.ndarray) -> None:
-        self.structure, self.stepper, self.entries = structure, stepper, entries
-        mixing = structure.mixing(entries)
-        self.maps = stepper.maps(mixing.reshape(-1, *mixing.shape[2:]))
+    def __init__(self, structure: Structure, goal: _Goal, entries: np.ndarray) -> None:
+        self.structure, self.entries, self.each = structure, entries.copy(), np.arange(len(entries))
         # The time that a measurement adds is no part of a pulse.
-        self.timing = structure.timing(entries)._replace(lead=entries[:, :0])
-
-    def programs(self, waveform: np.ndarray) -> Programs:
-        one = Programs.of([waveform], 0 * waveform[:1, 1:], np.zeros(1))
-        return one.select(np.zeros(len(self.entries), int))
-
-    def vectors(self, goal: _Goal) -> tuple[np.ndarray, np.ndarray]:
-        """The first states and the effects of the jobs: devices, variants and matrices in turn."""
-        structure, digits, qubits = self.structure, self.stepper.block.digits, self.structure.qubits
+        structure.weights(self.entries)["lead"][:] = 0
+        digits, qubits = structure.whole_block.digits, structure.qubits
         basis = reduce(np.kron, [site_basis(structure.levels)] * qubits)
         own = basis[np.ravel_multi_index(tuple(digits[:qubits]), structure.sites.shape[:qubits])]
         starts, effects = (np.einsum("pij,bji->pb", matrices, own).real for matrices in goal)
-        starts = starts * structure.hidden_states(self.entries, digits)[..., None, None, :]
-        effects = (
-            effects * ~digits[qubits:].any(0) / len(basis[0]) * structure.variants[2][:, None, None]
+        hidden = np.broadcast_to(structure.hidden_states(entries, digits), (len(entries), len(own)))
+        self.starts = starts * hidden[:, None]
+        self.effects = np.broadcast_to(
+            effects * ~digits[qubits:].any(0) / len(basis[0]), self.starts.shape
         )
-        shape = len(self.entries), *effects.shape
-        starts, effects = (
-            np.broadcast_to(each, shape).reshape(-1, len(own)) for each in (starts, effects)
-        )
-        return starts, effects
 
-    def jobs(self, firsts: np.ndarray, counts: np.ndarray, matrices: int) -> np.ndarray:
-        variant = np.arange(len(self.maps[0])).repeat(matrices)
-        device = variant // len(self.structure.variants[2])
-        return np.column_stack([firsts[device], counts[device], variant, firsts[device]])
+    def programs(self, waveform: np.ndarray) -> Programs:
+        return Programs.of([waveform], 0 * waveform[:1, 1:], np.zeros(1)).select(0 * self.each)
+
+    def stepper(self, programs: Programs, tolerance: float) -> Stepper:
+        structure = self.structure
+        return Stepper(structure, structure.whole_block, programs, tolerance, self.entries)
 
     def means(
-        self, waveform: np.ndarray, goal: _Goal, tolerance: float, ends: np.ndarray | None = None
+        self, waveform: np.ndarray, tolerance: float, ends: np.ndarray | None = None
     ) -> np.ndarray:
         """Each effect's mean (devices, effects), at the waveform's end or at each device's own."""
         programs = self.programs(waveform)
-        programs = programs if ends is None else replace(programs, ends=ends)
-        grid = self.stepper.grid(programs, self.timing, self.maps[1], tolerance)
-        weights = grid.weights(*grid.signals(self.timing, programs))
-        (starts, effects) = self.vectors(goal)
-        jobs = self.jobs(grid.firsts, grid.counts, len(goal.starts))
-        means = (effects * self.stepper.run(self.maps, weights, jobs, starts)[0]).sum(1)
-        return means.reshape(len(self.entries), -1, len(goal.starts)).sum(1)
+        stepper = self.stepper(
+            programs if ends is None else replace(programs, ends=ends), tolerance
+        )
+        run = stepper.run(stepper.weights(self.entries), self.each, self.starts)
+        return (self.effects * run.ends).sum(-1)
 
 
 class _Search:
     """The mean infidelity of some devices as a function of the knots, and the descent on it."""
 
-    def __init__(
-        self, devices: _Devices, goal: _Goal, times: np.ndarray, limits: np.ndarray
-    ) -> None:
+    def __init__(self, devices: _Devices, times: np.ndarray, limits: np.ndarray) -> None:
         self.devices, self.times, self.limits = devices, times, limits
         roughest = np.column_stack([times, limits[np.arange(len(times)) % 2]])
-        self.grid = grid = devices.stepper.grid(
-            devices.programs(roughest), devices.timing, devices.maps[1], _SEARCH_TOLERANCE
-        )
+        self.stepper = devices.stepper(devices.programs(roughest), _SEARCH_TOLERANCE)
+        self.grid = grid = self.stepper.grid
         # The drives at the Gauss points are linear in the inner knots: (drives, steps, 2, knots).
         answers = [
             grid.signals(
-                devices.timing, devices.programs(np.column_stack([times, *[knot] * grid.drives]))
+                grid.timing, devices.programs(np.column_stack([times, *[knot] * grid.drives]))
             )
             for knot in np.eye(len(times))[1:-1]
         ]
         self.lengths = answers[0][0]
         answer = np.stack([drives for _, drives in answers], -1).transpose(2, 0, 1, 3)
         self.answer = answer.reshape(grid.drives, -1, len(times) - 2).copy()
-        self.starts, self.effects = devices.vectors(goal)
-        self.jobs = devices.jobs(grid.firsts, grid.counts, len(goal.starts))
         # What a delay or a filter holds back at the end would turn the qubits afterwards.
-        arrived = np.einsum("s,dsgk->dk", self.lengths, answer) / 2 / len(devices.entries)
-        self.tails = (times[1] - arrived) * devices.maps[1][1 : 1 + grid.drives, None] / 2
+        arrived = np.einsum("s,dsgk->dk", self.lengths, answer) / 2 / len(devices.each)
+        self.tails = (times[1] - arrived) * self.stepper.norms[1 : 1 + grid.drives, None] / 2
 
     def loss(self, inner: np.ndarray) -> tuple[float, np.ndarray]:
         """The logarithm of the mean infidelity, and its gradient by the inner knots."""
@@ -282,20 +258,16 @@ class _Search:
         inner = inner.reshape(count, -1)
         drives = (self.answer @ inner[..., None]).reshape(count, -1, 2).transpose(1, 2, 0)
         weights = self.grid.weights(self.lengths, drives)
-        ends, slopes = devices.stepper.run(
-            devices.maps, weights, self.jobs, self.starts, self.effects
-        )
+        run = self.stepper.run(weights, devices.each, devices.starts, devices.effects)
         by_channel = (
-            MAGNUS @ slopes.by_weights.reshape(len(drives), 2, -1) * self.lengths[:, None, None]
+            MAGNUS @ run.by_weights.reshape(len(drives), 2, -1) * self.lengths[:, None, None]
         )
         by_drive = by_channel[..., 1 : 1 + count]
         if self.grid.has_squares:
             by_drive = by_drive + 2 * drives * by_channel[..., 1 + count :]
-        gradient = -(by_drive.reshape(-1, count).T[:, None] @ self.answer)[:, 0] / len(
-            devices.entries
-        )
+        gradient = -(by_drive.reshape(-1, count).T[:, None] @ self.answer)[:, 0] / len(devices.each)
         turns = (self.tails * inner).sum(1)
-        infidelity = 1 - np.vdot(self.effects, ends) / len(devices.entries) + turns @ turns
+        infidelity = 1 - np.vdot(devices.effects, run.ends) / len(devices.each) + turns @ turns
         total = max(infidelity, 0) + _NEGLIGIBLE
         return np.log(total), (gradient + 2 * turns[:, None] * self.tails).ravel() / total
 
@@ -334,11 +306,11 @@ class _Search:
         return min(found, key=lambda each: each[0])[1]
 
 
-def _populations(model: Estimates, stepper: Stepper, waveform: np.ndarray) -> pd.DataFrame:
+def _populations(model: Estimates, waveform: np.ndarray) -> pd.DataFrame:
     structure, times = model.structure, np.linspace(0, waveform[-1, 0], 61)
     levels = list(map("".join, product("012"[: structure.levels], repeat=structure.qubits)))
     effects = np.array([np.diag(row) for row in np.eye(len(levels))])
     goal = _Goal(effects[[0] * len(levels)], effects)
-    devices = _Devices(structure, stepper, np.tile(model.entries, (len(times), 1)))
-    chances = devices.means(waveform, goal, 1000 * FINE, times).clip(0, 1)
+    devices = _Devices(structure, goal, np.tile(model.entries, (len(times), 1)))
+    chances = devices.means(waveform, 1000 * FINE, times).clip(0, 1)
     return pd.DataFrame({"time": times * model.unit} | dict(zip(levels, chances.T, strict=True)))

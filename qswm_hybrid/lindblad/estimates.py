@@ -1,7 +1,8 @@
 """What a fitted master equation says of the system, as tables in the records' unit of time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -17,9 +18,40 @@ _VAGUE_SHARE, _VAGUE_EFFECT = 0.1, 0.5
 _APART = 5  # the standard errors beyond which a rival is another answer, and no part of the same
 _REACHES = {"delays": 1, "filters": 1, "spreads": 10}  # of entries that are no frequency or rate
 _SIZES = ("jumps", "delays", "filters", "spreads", "broadenings")  # which can't be negative
-_HIDDEN_LABELS = {"switching": "switching rate", "exchanges": "exchange", "detunings": "own Z"}
+# The label and the least value of each of a hidden system's own weights.
+_OF_HIDDEN = {
+    "switching": ("switching rate", 0),
+    "exchanges": ("exchange", -np.inf),
+    "detunings": ("own Z", -np.inf),
+}
+_TURNS = {
+    "phases": [f"preparation's turn about {axis}" for axis in "ZXY"],
+    "tilts": [f"readout's turn about {axis}" for axis in "XY"],
+}
 
-Quantities = dict[tuple[int, str], np.ndarray]  # by qubit and name
+
+class Quantity(NamedTuple):
+    """A row of a table, before it has an interval.
+
+    Attributes:
+        labels: Its first cells.
+        value: It has the leading axes of the entries that it was computed from.
+        reach: This times the value is its effect on a mean.
+        bounds: Those that its interval stays within.
+    """
+
+    labels: tuple[int | str, ...]
+    value: np.ndarray
+    reach: float
+    bounds: tuple[float, float] = (-np.inf, np.inf)
+
+
+Quantities: TypeAlias = Callable[["Estimates", np.ndarray], Iterator[Quantity]]
+
+
+def _table(*headings: str) -> Callable[[Quantities], Callable[["Estimates"], pd.DataFrame]]:
+    """Turn a method that yields quantities for any entries into one that gives their table."""
+    return lambda quantities: lambda self: self.table(quantities, headings)
 
 
 @dataclass(frozen=True)
@@ -40,8 +72,35 @@ class Estimates:
     unit: float
     longest: float
 
+    def table(self, quantities: Quantities, headings: Sequence[str]) -> pd.DataFrame:
+        """The quantities with errors by the delta method, widened over the rivals."""
+
+        def values(entries: np.ndarray) -> np.ndarray:
+            return np.array([quantity.value for quantity in quantities(self, entries)])
+
+        slopes = differentiated(values, self.entries)
+        rivals = [values(rival) for rival in self.rivals]
+        rows = []
+        for place, quantity in enumerate(quantities(self, self.entries)):
+            error = float(np.linalg.norm(slopes[place] @ self.root))
+            rows.append(_row(quantity, error, np.array([rival[place] for rival in rivals])))
+        return pd.DataFrame(rows, columns=[*headings, *COLUMNS]).astype(
+            dict.fromkeys(COLUMNS[:4], float)
+        )
+
+    def _named(self, entries: np.ndarray, weights: tuple[str, ...]) -> Iterator[Quantity]:
+        """The quantities that are each a multiple of an entry in these weights."""
+        for label, (weight, place, factor) in named(self.structure, self.unit).items():
+            if weight in weights:
+                value = entries[..., place] / factor
+                if weight in ("spreads", "broadenings"):  # whose sign means nothing
+                    value = value * np.copysign(1, value.real)
+                reach = _REACHES.get(weight, self.longest / self.unit) * factor
+                yield Quantity((label,), value, reach, (0 if weight in _SIZES else -np.inf, np.inf))
+
     def terms(self) -> pd.DataFrame:
-        structure, table = self.structure, self._labelled(OF_HAMILTONIAN, "term")
+        structure = self.structure
+        table = self.table(lambda _, entries: self._named(entries, OF_HAMILTONIAN), ["term"])
         splittings = [2] * len(structure.terms) + [1] * structure.shapes["anharmonicities"][0]
         splittings += [
             np.ptp(np.linalg.eigvalsh(own.matrix(structure.qubits, structure.levels)))
@@ -49,184 +108,102 @@ class Estimates:
         ]
         return table.assign(frequency=table["estimate"] * splittings / (2 * np.pi))
 
-    def drives(self) -> pd.DataFrame:
-        return self._labelled(OF_DRIVES, "quantity")
+    @_table("quantity")
+    def drives(self, entries: np.ndarray) -> Iterator[Quantity]:
+        return self._named(entries, OF_DRIVES)
 
-    def jumps(self) -> pd.DataFrame:
-        return self._labelled(("jumps",), "jump")
+    @_table("jump")
+    def jumps(self, entries: np.ndarray) -> Iterator[Quantity]:
+        return self._named(entries, ("jumps",))
 
-    def _labelled(self, weights: tuple[str, ...], heading: str) -> pd.DataFrame:
-        """The rows of the quantities that are each a multiple of an entry in these weights."""
-        rows = []
-        for label, (weight, place, factor) in named(self.structure, self.unit).items():
-            if weight in weights:
-                values = np.append(self.entries[place], self.rivals[:, place]) / factor
-                values = abs(values) if weight in ("spreads", "broadenings") else values
-                reach = _REACHES.get(weight, self.longest / self.unit) * factor
-                error = float(np.linalg.norm(self.root[place])) / factor
-                value, error, low, high, open_ = _row(values[0], error, values[1:], reach)
-                rows.append(
-                    (label, value, error, max(low, 0) if weight in _SIZES else low, high, open_)
-                )
-        return pd.DataFrame(rows, columns=[heading, *COLUMNS])
-
-    def strengths(self) -> pd.DataFrame:
+    @_table("qubit", "quantity")
+    def strengths(self, entries: np.ndarray) -> Iterator[Quantity]:
         """The root sum of squares of each qubit's own terms, where it has several."""
-        return self._named(self._strengths, self.longest)
-
-    def _strengths(self, entries: np.ndarray) -> Quantities:
-        terms, found = self.structure.weights(entries)["terms"] / self.unit, {}
+        words, terms = self.structure.terms, self.structure.weights(entries)["terms"] / self.unit
         for qubit in range(self.structure.qubits):
-            own = {
-                word: index
-                for index, word in enumerate(self.structure.terms)
-                if support(word) == (qubit,)
-            }
+            own = [place for place, word in enumerate(words) if support(word) == (qubit,)]
             if len(own) > 1:
-                found[qubit, ", ".join(own)] = np.sqrt(
-                    (terms[..., list(own.values())] ** 2).sum(-1)
+                label = ", ".join(words[place] for place in own)
+                yield Quantity(
+                    (qubit, label), np.sqrt((terms[..., own] ** 2).sum(-1)), self.longest
                 )
-        return found
 
-    def decays(self) -> pd.DataFrame:
-        rates = self._named(self._rates, self.longest)
-        estimate, error, low, high = (rates[name].clip(lower=0) for name in COLUMNS[:4])
-        times = {
-            "estimate": 1 / estimate,
-            "error": error / estimate**2,
-            "low": 1 / high,
-            "high": 1 / low,
-        }
-        return rates.assign(**times, open=np.where(low > 0, rates["open"], "value"))
-
-    def hidden(self) -> pd.DataFrame:
-        tables = [
-            self._named(self._frequencies, self.longest),
-            self._named(self._populations, reach=4, most=1),
-        ]
-        table = pd.concat(tables).sort_values("qubit", kind="stable", ignore_index=True)
-        is_rate = table["quantity"] == "switching rate"
-        return table.assign(low=table["low"].mask(is_rate, table["low"].clip(lower=0)))
-
-    def ends(self) -> pd.DataFrame:
-        tables = [self._named(self._flips, reach=4, most=1), self._named(self._angles, reach=1)]
-        if "contrast" in self.structure.extras:
-            tables.append(self._named(self._contrasts, reach=4))
-        if "timing" in self.structure.extras:
-            tables.append(self._named(self._lead, reach=1 / self.unit))
-        return pd.concat(tables).sort_values("qubit", kind="stable", ignore_index=True)
-
-    def _rates(self, entries: np.ndarray) -> Quantities:
+    @_table("qubit", "quantity")
+    def _rates(self, entries: np.ndarray) -> Iterator[Quantity]:
         noise = self.structure.weights(entries)["noise"] / self.unit
-        found = {}
         for qubit in range(self.structure.qubits):
-            rates = dict(
-                zip(self.structure.noise, np.moveaxis(noise[..., qubit], -1, 0), strict=True)
-            )
+            rates = dict(zip(self.structure.noise, noise[..., qubit].T, strict=True))
             relaxing = rates.get("damping", 0) + rates.get("excitation", 0)
             if rates.keys() - {"dephasing"}:
-                found[qubit, "T1"] = relaxing
+                yield Quantity((qubit, "T1"), relaxing, self.longest)
             if rates:
-                found[qubit, "T2"] = relaxing / 2 + rates.get("dephasing", 0)
-        return found
+                yield Quantity(
+                    (qubit, "T2"), relaxing / 2 + rates.get("dephasing", 0), self.longest
+                )
 
-    def _levels(self, entries: np.ndarray, qubit: int) -> np.ndarray:
-        """A qubit's hidden levels in order.
-
-        Classical ones have no order of their own, so they go by their shifts.
-        """
-        if self.structure.environment == "quantum":
-            return np.arange(self.structure.hidden_levels)
-        own = [support(word) == (qubit,) for word in self.structure.shifted]
-        offsets = self.structure.offsets(entries.real.reshape(-1, len(self.entries))[0])[:, own]
-        return offsets[:, np.ptp(offsets, axis=0).argmax()].argsort()
-
-    def _frequencies(self, entries: np.ndarray) -> Quantities:
-        if self.structure.hidden_levels == 1:
-            return {}
-        weights = self.structure.weights(entries)
-        offsets = self.structure.offsets(entries)
-        found = {}
-        for index, word in enumerate(self.structure.shifted):
-            (qubit,) = support(word)
-            for place, level in enumerate(self._levels(entries, qubit)):
-                found[qubit, f"shift of {word} in level {place}"] = offsets[..., level, index]
-        for name, label in _HIDDEN_LABELS.items():
-            found |= {
-                (qubit, label): weights[name][..., qubit]
-                for qubit in range(weights[name].shape[-1])
-            }
-        return {name: value / self.unit for name, value in found.items()}
-
-    def _populations(self, entries: np.ndarray) -> Quantities:
-        chances = self.structure.weights(entries)["populations"]
-        return {
-            (qubit, f"population of level {place}"): chances[..., level, qubit]
-            for qubit in range(chances.shape[-1])
-            for place, level in enumerate(self._levels(entries, qubit))
-        }
-
-    def _flips(self, entries: np.ndarray) -> Quantities:
-        weights = self.structure.weights(entries)
-        failures = self._by_qubit(["left in 0"], weights["failures"][..., None, :])
-        return self._by_qubit(list(FLIPS), weights["flips"][..., 1, :, :]) | failures
-
-    def _contrasts(self, entries: np.ndarray) -> Quantities:
-        """What a true mean of 1 is multiplied by, and what is added to it."""
-        roles = np.repeat([[2], [1]], self.structure.qubits, 0) * np.tile(
-            np.eye(self.structure.qubits, dtype=int), (2, 1)
-        )
-        factors = self.structure.readout(entries, roles).reshape(*entries.shape[:-1], 2, -1)
-        return self._by_qubit(["contrast", "offset"], factors)
-
-    def _lead(self, entries: np.ndarray) -> Quantities:
-        lead = self.structure.weights(entries)["lead"][..., 0] * self.unit
-        return {(qubit, "time added to each row"): lead for qubit in range(self.structure.qubits)}
-
-    def _angles(self, entries: np.ndarray) -> Quantities:
-        weights = self.structure.weights(entries)
-        prepared = self._by_qubit(
-            [f"preparation's turn about {axis}" for axis in "ZXY"], weights["phases"]
-        )
-        return prepared | self._by_qubit(
-            [f"readout's turn about {axis}" for axis in "XY"], weights["tilts"]
+    def decays(self) -> pd.DataFrame:
+        rates = self._rates()
+        estimate, error, low, high = (rates[name].clip(lower=0) for name in COLUMNS[:4])
+        return rates.assign(
+            estimate=1 / estimate,
+            error=error / estimate**2,
+            low=1 / high,
+            high=1 / low,
+            open=np.where(low > 0, rates["open"], "value"),
         )
 
-    @staticmethod
-    def _by_qubit(names: list[str], values: np.ndarray) -> Quantities:
-        return {
-            (qubit, names[row]): values[..., row, qubit]
-            for row, qubit in np.ndindex(values.shape[-2:])
-        }
+    @_table("qubit", "quantity")
+    def hidden(self, entries: np.ndarray) -> Iterator[Quantity]:
+        structure, weights = self.structure, self.structure.weights(entries)
+        for qubit in range(structure.hidden_systems):
+            own = [support(word) == (qubit,) for word in structure.shifted]
+            offsets = structure.offsets(entries)[..., own] / self.unit
+            levels = np.arange(structure.hidden_levels)
+            if structure.environment != "quantum":
+                # Classical levels have no order of their own, so they go by their shifts.
+                shifts = offsets.real.reshape(-1, *offsets.shape[-2:])[0]
+                levels = shifts[:, np.ptp(shifts, axis=0).argmax()].argsort()
+            for place, word in enumerate(np.compress(own, structure.shifted)):
+                labels = [f"shift of {word} in level {level}" for level in range(len(levels))]
+                yield from _each(qubit, labels, offsets[..., levels, place], self.longest)
+            for name, (label, least) in _OF_HIDDEN.items():
+                value = weights[name][..., qubit : qubit + 1] / self.unit  # which may be empty
+                yield from _each(qubit, [label], value, self.longest, (least, np.inf))
+            if structure.environment != "static":
+                labels = [f"population of level {level}" for level in range(len(levels))]
+                yield from _each(
+                    qubit, labels, weights["populations"][..., levels, qubit], 4, (0, 1)
+                )
 
-    def _named(
-        self,
-        quantities: Callable[[np.ndarray], Quantities],
-        reach: float,
-        most: float | None = None,
-    ) -> pd.DataFrame:
-        """The rows of some quantities. With `most`, they lie between 0 and that."""
-        names = pd.DataFrame(list(quantities(self.entries)), columns=["qubit", "quantity"])
-        if names.empty:
-            return names.join(pd.DataFrame(columns=COLUMNS, dtype=float))
-        table = self._rows(lambda entries: np.stack(list(quantities(entries).values()), -1), reach)
-        if most is not None:
-            table[["low", "high"]] = table[["low", "high"]].clip(0, most)
-        return names.join(table)
+    @_table("qubit", "quantity")
+    def ends(self, entries: np.ndarray) -> Iterator[Quantity]:
+        structure, weights = self.structure, self.structure.weights(entries)
+        for qubit, alone in enumerate(np.eye(structure.qubits, dtype=int)):
+            chances = (
+                weights["flips"][..., 1, :, qubit],
+                weights["failures"][..., qubit : qubit + 1],
+            )
+            yield from _each(qubit, [*FLIPS, "left in 0"], np.concatenate(chances, -1), 4, (0, 1))
+            for name, labels in _TURNS.items():
+                yield from _each(qubit, labels, weights[name][..., qubit], 1)
+            if "contrast" in structure.extras:
+                # what a true mean of 1 is multiplied by, and what is added to it
+                factors = structure.readout(entries, np.array([2 * alone, alone]))
+                yield from _each(qubit, ["contrast", "offset"], factors, 4)
+            lead = weights["lead"] * self.unit
+            yield from _each(qubit, ["time added to each row"], lead, 1 / self.unit)
 
-    def _rows(self, function: Callable[[np.ndarray], np.ndarray], reach: float) -> pd.DataFrame:
-        """Errors by the delta method, widened over the rivals.
 
-        `reach` times a quantity is its effect on a mean.
-        """
-        values = function(self.entries)
-        errors = np.linalg.norm(differentiated(function, self.entries).T @ self.root, axis=1)
-        others = np.reshape(
-            [function(rival) for rival in self.rivals], (len(self.rivals), len(values))
-        ).T
-        return pd.DataFrame(
-            [_row(*row, reach) for row in zip(values, errors, others, strict=True)], columns=COLUMNS
-        )
+def _each(
+    qubit: int,
+    labels: Sequence[str],
+    values: np.ndarray,
+    reach: float,
+    bounds: tuple[float, float] = (-np.inf, np.inf),
+) -> Iterator[Quantity]:
+    """A qubit's quantities along the last axis of `values`, which may lack the last labels."""
+    for label, value in zip(labels, values.T, strict=False):
+        yield Quantity((qubit, label), value, reach, bounds)
 
 
 def is_vague(value: float, error: float, reach: float) -> bool:
@@ -234,15 +211,15 @@ def is_vague(value: float, error: float, reach: float) -> bool:
     return error > max(_VAGUE_SHARE * abs(value), _VAGUE_EFFECT / reach)
 
 
-def _row(
-    value: float, error: float, rivals: np.ndarray, reach: float
-) -> tuple[float, float, float, float, str]:
-    """A row of `COLUMNS`. If only the sign is in doubt, the interval has the best fit's sign."""
+def _row(quantity: Quantity, error: float, rivals: np.ndarray) -> tuple[object, ...]:
+    """The labels and `COLUMNS`. If only the sign is in doubt, the interval has the best fit's."""
+    value, reach = float(quantity.value), quantity.reach
     size = Estimate.normal(abs(value), error)
     wide = covering(size, [size._replace(estimate=abs(rival)) for rival in rivals])
-    low, high = sorted(np.copysign(1, value) * np.array([wide.low, wide.high]))
+    ends = np.sort(np.copysign(1, value) * np.array([wide.low, wide.high])).clip(*quantity.bounds)
+    cells = (*quantity.labels, value, wide.error, *ends)
     apart = abs(abs(rivals) - abs(value)).max(initial=0)
     if is_vague(value, wide.error, reach) or apart > max(_APART * error, _VAGUE_EFFECT / reach):
-        return value, wide.error, low, high, "value"
+        return (*cells, "value")
     unsigned = wide.low > 0 and (rivals * value < 0).any()
-    return value, wide.error, low, high, "sign" if unsigned else ""
+    return (*cells, "sign" if unsigned else "")

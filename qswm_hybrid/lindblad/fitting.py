@@ -8,8 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from qswm_hybrid.estimation.covariance import covariance_roots
-from qswm_hybrid.estimation.restarts import MARGIN, Restarts
-from qswm_hybrid.estimation.stages import Optimum, Stop
+from qswm_hybrid.estimation.stages import MARGIN, Restarts, Solution, Stop
 from qswm_hybrid.lindblad.design import work_of
 from qswm_hybrid.lindblad.generators import Block
 from qswm_hybrid.lindblad.images import upright
@@ -47,14 +46,12 @@ class Fit(Restarts[RecordStage]):
             ladder(structure, data, blocks, early),
             early=Stop(tolerance=3, patience=1, steps=15),
             final=Stop(tolerance=0.3, patience=2, steps=40),
-            implausible=self._is_implausible,
         )
         self.structure, self.data, self.blocks = structure, data, blocks
         self.work = work_of(structure, blocks, data.plan)
         self._guess = data.known.start(structure)
-        self._predicted: tuple[Optimum, np.ndarray] | None = None
 
-    def _is_implausible(self, optimum: Optimum) -> bool:
+    def is_implausible(self, optimum: Solution) -> bool:
         """Whether it has a faster alias of a frequency, or a drive with the other sign than stated.
 
         Evenly spaced times can't tell the first, and rows of Z alone can't tell the second.
@@ -65,13 +62,6 @@ class Fit(Restarts[RecordStage]):
         return bool(is_reversed or (is_alias and not self.data.plan.has_pulses))
 
     @property
-    def predicted(self) -> np.ndarray:
-        """The means at the best weights."""
-        if self._predicted is None or self._predicted[0] is not self.best:
-            self._predicted = self.best, self.whole.predict(self.best.parts)
-        return self._predicted[1]
-
-    @property
     def weights(self) -> Weights:
         """A fresh copy of the best weights."""
         return self.structure.weights(self.best.entries)
@@ -79,7 +69,7 @@ class Fit(Restarts[RecordStage]):
     @property
     def squares(self) -> float:
         """The weighted sum of squared residuals: chi-square, where there are errors."""
-        return float(self.whole.squares(self.predicted).sum())
+        return float(self.whole.squares(self.best.predicted).sum())
 
     @property
     def freedom(self) -> float:
@@ -95,8 +85,8 @@ class Fit(Restarts[RecordStage]):
         if self.data.errors_at is not None:
             # Where an outcome is rare, errors at either the measured or the fitted means inflate
             # chi-square, and those halfway don't.
-            errors = self.data.errors_at((values + self.predicted) / 2)
-            squares = float((((values - self.predicted) / errors) ** 2).sum())
+            errors = self.data.errors_at((values + self.best.predicted) / 2)
+            squares = float((((values - self.best.predicted) / errors) ** 2).sum())
         return squares - self.freedom < ALARM * math.sqrt(2 * self.freedom)
 
     @property
@@ -109,7 +99,7 @@ class Fit(Restarts[RecordStage]):
             return True
         if self.data.errors is not None and self.squares > UNDERSTATED * self.freedom:
             return False
-        residuals = (self.data.values - self.predicted) * np.sqrt(self.data.precisions)
+        residuals = (self.data.values - self.best.predicted) * np.sqrt(self.data.precisions)
         earlier, later = self.data.plan.neighbours()
         products = residuals[earlier] @ residuals[later]
         return bool(products <= ALARM * math.sqrt(len(earlier)) * np.mean(residuals**2))
@@ -149,7 +139,7 @@ class Fit(Restarts[RecordStage]):
             self.follow(smaller, smaller.best, rng)
         self._refine()
 
-    def follow(self, other: "Fit", optimum: Optimum, rng: np.random.Generator) -> None:
+    def follow(self, other: "Fit", optimum: Solution, rng: np.random.Generator) -> None:
         """Descend on all rows from an optimum of another structure."""
         weights = self._random(rng, inherited=None, scale=0.1 / self.whole.length)
         self.finish(self.whole.parts(self._inherit(weights, other.structure, optimum)))
@@ -161,7 +151,7 @@ class Fit(Restarts[RecordStage]):
                 self.follow(other, rival, rng)
         self._refine()
 
-    def differs(self, optimum: Optimum) -> bool:
+    def differs(self, optimum: Solution) -> bool:
         """Whether an optimum has other terms than the best, as far as the rows' times can show."""
         terms = self.structure.weights(optimum.entries)["terms"]
         return bool((abs(terms - self.weights["terms"]) * self.whole.length > 0.1).any())
@@ -185,7 +175,7 @@ class Fit(Restarts[RecordStage]):
         for weights in self.whole.slips(self.weights, SLIPS[:4]):
             self._try(weights)
         self._mirror()
-        if self.structure.drives and self._is_implausible(self.best):
+        if self.structure.drives and self.is_implausible(self.best):
             self._turn_upright()
         self.keep(self.whole.descend(self.optima.pop(0).parts, Stop()))
 
@@ -196,7 +186,7 @@ class Fit(Restarts[RecordStage]):
             entries = optimum.entries
             if optimum.deviance < found[0].deviance + MARGIN:
                 entries = upright(self.whole, entries, self._guess)
-            self.keep(optimum._replace(parts=self.whole.parts(self.structure.weights(entries))))
+            self.keep(replace(optimum, parts=self.whole.parts(self.structure.weights(entries))))
 
     def _random(
         self,
@@ -218,15 +208,18 @@ class Fit(Restarts[RecordStage]):
             scale=min(scale, 2 / length), size=structure.shapes["shifts"]
         )
         weights["exchanges"] /= 3
-        weights["noise"][:] = weights["switching"][:] = weights["jumps"][:] = 0.2 / length
-        for name in ("phases", "tilts", "contrasts", "lead", "failures", "crosstalk"):
-            weights[name][:] = 0
-        weights["populations"][:] = 1
-        weights["flips"][0], weights["flips"][1] = 0.99, 0.01
-        weights["delays"][:] = weights["filters"][:] = 0.3
-        # At zero these have no gradient where the rows can't tell their sign.
-        weights["spreads"][:] = 0.02
-        weights["broadenings"][:] = weights["stark"][:] = 0.4 / length
+        usual = {
+            **dict.fromkeys(("noise", "switching", "jumps"), 0.2 / length),
+            **dict.fromkeys(("phases", "tilts", "contrasts", "lead", "failures", "crosstalk"), 0),
+            **dict.fromkeys(("delays", "filters"), 0.3),
+            "populations": 1,
+            "flips": [[[0.99]], [[0.01]]],
+            # At zero these have no gradient where the rows can't tell their sign.
+            **dict.fromkeys(("broadenings", "stark"), 0.4 / length),
+            "spreads": 0.02,
+        }
+        for name, value in usual.items():
+            weights[name][:] = value
         stated = stated_gains(structure, self.data.plan.unit)
         is_stated = (stated < FASTEST_STATED) & (stated * length > 0.1)
         if not any_gains:
@@ -244,7 +237,7 @@ class Fit(Restarts[RecordStage]):
             return weights
         return self._inherit(weights, inherited.structure, inherited.best)
 
-    def _inherit(self, weights: Weights, old: Structure, optimum: Optimum) -> Weights:
+    def _inherit(self, weights: Weights, old: Structure, optimum: Solution) -> Weights:
         """`weights`, with all that an optimum of another structure has in common with them."""
         known = old.weights(optimum.entries)
         for name in ("terms", "noise"):
@@ -255,7 +248,7 @@ class Fit(Restarts[RecordStage]):
         shapes = self.structure.shapes
         return weights | {name: each for name, each in known.items() if each.shape == shapes[name]}
 
-    def exchanges(self) -> list[Optimum]:
+    def exchanges(self) -> list[Solution]:
         """The best optimum, and those where two terms that share a qubit have changed places.
 
         Curves that show only the sizes of a + b and a - b can't tell which of the two is a.
@@ -287,10 +280,10 @@ class Fit(Restarts[RecordStage]):
                     turning *= -1
             self._try(weights)
 
-    def _try(self, weights: Weights) -> list[Optimum]:
+    def _try(self, weights: Weights) -> list[Solution]:
         """Descend from `weights` and keep the optimum, unless the rows plainly rule them out."""
         parts = self.whole.parts(weights)
-        if self.whole.deviance_at(parts) >= self.best.deviance + 300:
+        if self.whole.at(parts).deviance >= self.best.deviance + 300:
             return []
         optimum = self.whole.descend(parts, Stop(tolerance=0.3, patience=1, steps=10))
         self.keep(optimum)
@@ -301,15 +294,15 @@ class Fit(Restarts[RecordStage]):
         stage, squares = self.whole, np.zeros(len(folds))
         for fold in np.unique(folds):
             rest = replace(stage, precisions=stage.precisions * (folds != fold))
-            parts, _ = rest.descend(self.best.parts, Stop(tolerance=0.5, patience=1, steps=10))
-            squares[folds == fold] = stage.squares(stage.predict(parts))[folds == fold]
+            refit = rest.descend(self.best.parts, Stop(tolerance=0.5, patience=1, steps=10))
+            squares[folds == fold] = stage.squares(refit.predicted)[folds == fold]
         return squares
 
     def reweight(self, errors: np.ndarray | None) -> None:
         """Repeat the best fit, and score the others, with these errors."""
         self.data = self.data._replace(errors=errors)
         self.ladder[-1] = replace(self.whole, precisions=self.data.precisions)
-        others = [Optimum(parts, self.whole.deviance_at(parts)) for parts, _ in self.optima[1:]]
+        others = [self.whole.at(other.parts) for other in self.optima[1:]]
         self.optima = [self.whole.descend(self.best.parts, Stop()), *others]
 
     def root(self) -> np.ndarray:

@@ -47,15 +47,6 @@ def transfer(action: Callable[[np.ndarray], np.ndarray], levels: Sequence[int]) 
     return sparse.csr_array(np.where(abs(matrix) > 1e-13, matrix, 0))
 
 
-def commutator(hamiltonian: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    return lambda rho: -1j * (hamiltonian @ rho - rho @ hamiltonian)
-
-
-def dissipator(*jumps: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    loss = sum(jump.conj().T @ jump for jump in jumps) / 2
-    return lambda rho: sum(jump @ rho @ jump.conj().T for jump in jumps) - loss @ rho - rho @ loss
-
-
 def conjugation(unitary: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     return lambda rho: unitary @ rho @ unitary.conj().T
 
@@ -75,21 +66,16 @@ class Process(NamedTuple):
     is_jump: bool = False
 
 
-class Block(NamedTuple):
-    """Expectation values that depend on no others, with the maps that act on them."""
-
-    codes: np.ndarray
-    digits: np.ndarray
-    active: np.ndarray  # the generators that aren't zero here
-    generators: sparse.csr_array  # those, one above the other
-    summing: sparse.csr_array  # from their coefficients to the flattened generator
-    gates: sparse.csr_array
-
-
 @lru_cache(maxsize=1024)
 def _generator(content: bytes, is_jump: bool, levels: tuple[int, ...]) -> sparse.csr_array:
     matrices = np.frombuffer(content, complex).reshape(-1, *[math.prod(levels)] * 2)
-    return transfer(dissipator(*matrices) if is_jump else commutator(matrices[0]), levels)
+    if not is_jump:
+        return transfer(lambda rho: -1j * (matrices[0] @ rho - rho @ matrices[0]), levels)
+    loss = sum(jump.conj().T @ jump for jump in matrices) / 2
+    return transfer(
+        lambda rho: sum(jump @ rho @ jump.conj().T for jump in matrices) - loss @ rho - rho @ loss,
+        levels,
+    )
 
 
 class Sites:
@@ -103,16 +89,6 @@ class Sites:
         content = np.array(process.matrices, complex).tobytes()
         levels = tuple(self.levels[site] for site in process.sites)
         return Local(process.sites, _generator(content, process.is_jump, levels))
-
-    def block(self, codes: np.ndarray, generators: list[Local], gates: list[Local]) -> Block:
-        """The block of a closure."""
-        flat = self.stacked(codes, generators).reshape((len(generators), len(codes) ** 2)).tocsr()
-        active = np.flatnonzero(np.diff(flat.indptr))
-        stacked = flat[active].reshape((len(active) * len(codes), len(codes))).tocsr()
-        summing = flat[active].T.tocsr()
-        return Block(
-            codes, self.digits(codes), active, stacked, summing, self.stacked(codes, gates)
-        )
 
     def digits(self, codes: np.ndarray) -> np.ndarray:
         """Which basis matrix each site has in each product, (sites, codes)."""
@@ -157,3 +133,33 @@ class Sites:
         sources = digits[:, rows]
         sources[sites] = np.unravel_index(matrix.indices[places], shape)
         return rows, np.ravel_multi_index(tuple(sources), self.shape), matrix.data[places]
+
+
+class Block:
+    """The expectation values of a closure, which depend on no others, and the maps on them.
+
+    Attributes:
+        active: The generators that aren't zero here.
+        generators: Those, one above the other.
+        places: Where any of them isn't zero, in a flattened matrix.
+        basis: Their entries there, (active, places).
+        gates: The matrix of each gate, one above the other.
+    """
+
+    def __init__(
+        self, sites: Sites, codes: np.ndarray, generators: list[Local], gates: Sequence[Local] = ()
+    ) -> None:
+        self.codes, self.digits, size = codes, sites.digits(codes), len(codes)
+        flat = sites.stacked(codes, generators).reshape((len(generators), size**2)).tocsr()
+        self.active = np.flatnonzero(np.diff(flat.indptr))
+        self.generators = flat[self.active].reshape((len(self.active) * size, size)).tocsr()
+        self.places = np.unique(flat.indices).astype(int)
+        self.basis = flat[self.active][:, self.places].toarray()
+        self.gates = sites.stacked(codes, gates)
+
+    def matrices(self, coefficients: np.ndarray) -> np.ndarray:
+        """The sums (..., size, size) of the generators with `coefficients` (..., generators)."""
+        lead, size = coefficients.shape[:-1], len(self.codes)
+        flat = np.zeros((*lead, size**2))
+        flat[..., self.places] = coefficients[..., self.active] @ self.basis
+        return flat.reshape(*lead, size, size)

@@ -34,7 +34,7 @@ def upright(stage: RecordStage, entries: np.ndarray, guess: np.ndarray) -> np.nd
     for image in sorted((entries * signs for signs in _signs(structure)), key=reversals):
         if reversals(image) >= reversals(entries):
             break
-        if stage.deviance_at(stage.parts(structure.weights(image))) < limit:
+        if stage.at(stage.parts(structure.weights(image))).deviance < limit:
             return image
     return entries
 

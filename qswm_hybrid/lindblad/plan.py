@@ -1,8 +1,8 @@
 """What was done in each row of some records, as numbers."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -18,9 +18,9 @@ from qswm_hybrid.quantum.products import Repeat, Word
 from qswm_hybrid.support.errors import QSWMError
 
 _UNITS_A_PULSE = 40  # in the longest, where no curve has shorter steps
+_BY_ROW = ("prepared", "word", "letters", "time", "duration", "outcomes", "program", "curve")
 
 
-@dataclass(frozen=True)
 class Plan:
     """What was done in each row, as numbers.
 
@@ -32,51 +32,43 @@ class Plan:
         letters: of each observable, (rows, qubits).
         outcomes: 1 where a row is the chance that a qubit reads 0, 2 where it is to read 1, and 0
             in the rows of means.
-        programs: the distinct drives over time, if the model has any. `program` has indices into
-            them.
+        programs: the distinct drives over time, as shares of their scales, if the model has any.
+            `program` has indices into them.
         curve: the same for rows that differ only in their time, or only in their pulse.
         time: in units of `unit`, which is also what the model's weights are per.
     """
 
-    preparations: np.ndarray
-    words: list[np.ndarray]
-    gates: list[Local]
-    unit: float
-    prepared: np.ndarray
-    word: np.ndarray
-    letters: np.ndarray
-    time: np.ndarray
-    duration: np.ndarray
-    outcomes: np.ndarray
-    programs: Programs | None
-    program: np.ndarray
-    curve: np.ndarray
-
-    @classmethod
-    def of(
-        cls, records: Records, ideal: Ideal, unit: float, drives: tuple[Operator, ...] = ()
-    ) -> Self:
-        records.require_used([drive.name for drive in drives])
+    def __init__(
+        self, records: Records, ideal: Ideal, unit: float, drives: tuple[Operator, ...] = ()
+    ) -> None:
+        names = [drive.name for drive in drives]
+        records.require_used(names)
         if drives and records.first_rows():
             raise QSWMError("A model with drives takes no gates. Give each gate as its pulse.")
         unitaries, qubits = unitaries_of(records, ideal), tuple(range(records.qubits))
-        gates = [
+        self.gates = [
             Local(qubits, transfer(conjugation(each), [2] * len(qubits)))
             for each in unitaries.values()
         ]
-        numbers = np.cumsum(np.isin(range(len(records.gates)), list(unitaries))) - 1
-        distinct: dict[Word, int] = {}
-        word = np.array([distinct.setdefault(each, len(distinct)) for each in records.words])
-        words = [numbers[written_out(each)] for each in distinct]
-        preparations, prepared = np.unique(records.bloch, axis=0, return_inverse=True)
-        letters = _digits(records.observable, LETTERS)
-        outcomes = 0 * letters if records.outcome is None else 1 + _digits(records.outcome, "01")
-        time, duration = records.time / unit, records.duration / unit
-        programs, program = programs_of(records, drives, unit)
-        holds = records.held([drive.name for drive in drives])
-        curve = _numbered(np.column_stack([prepared, word, letters, outcomes, holds]))
-        rows = prepared, word, letters, time, duration, outcomes
-        return cls(preparations, words, gates, unit, *rows, programs, program, curve)
+        self.word, words = pd.factorize(pd.Series(records.words))
+        self.words = [np.searchsorted(list(unitaries), written_out(word)) for word in words]
+        self.preparations, self.prepared = np.unique(records.bloch, axis=0, return_inverse=True)
+        self.letters = _digits(records.observable, LETTERS)
+        self.outcomes = (
+            0 * self.letters if records.outcome is None else 1 + _digits(records.outcome, "01")
+        )
+        self.unit = unit
+        self.time, self.duration = records.time / unit, records.duration / unit
+        holds, (pulse, played) = records.held(names), pd.factorize(records.pulse)
+        self.curve = _numbered(self.prepared, self.word, self.letters, self.outcomes, holds)
+        self.program = _numbered(pulse, records.time, holds)
+        self.programs: Programs | None = None
+        if drives:
+            scales = np.array([drive.scale for drive in drives])
+            first = np.unique(self.program, return_index=True)[1]
+            knots = [records.knots(name, names) / [unit, *scales] for name in played]
+            own = [knots[index] for index in pulse[first]]
+            self.programs = Programs.of(own, holds[first] / scales, self.time[first])
 
     @property
     def has_pulses(self) -> bool:
@@ -89,27 +81,13 @@ class Plan:
         return order[:-1][same], order[1:][same]
 
     def select(self, rows: np.ndarray) -> Self:
-        names = ("prepared", "word", "letters", "time", "duration", "outcomes", "program", "curve")
-        return replace(self, **{name: getattr(self, name)[rows] for name in names})
+        part = copy.copy(self)
+        vars(part).update({name: getattr(self, name)[rows] for name in _BY_ROW})
+        return part
 
 
-def programs_of(
-    records: Records, drives: tuple[Operator, ...], unit: float
-) -> tuple[Programs | None, np.ndarray]:
-    """The distinct programs, with each drive as a share of its scale, and that of each row."""
-    if not drives:
-        return None, np.zeros(len(records), int)
-    names, scales = [drive.name for drive in drives], np.array([drive.scale for drive in drives])
-    holds, (pulse, played) = records.held(names), pd.factorize(records.pulse)
-    program = _numbered(np.column_stack([pulse, records.time, holds]))
-    first = np.unique(program, return_index=True)[1]
-    knots = [records.knots(name, names) / [unit, *scales] for name in played]
-    own = [knots[index] for index in pulse[first]]
-    return Programs.of(own, holds[first] / scales, records.time[first] / unit), program
-
-
-def _numbered(rows: np.ndarray) -> np.ndarray:
-    return np.unique(rows, axis=0, return_inverse=True)[1]
+def _numbered(*columns: np.ndarray) -> np.ndarray:
+    return np.unique(np.column_stack(columns), axis=0, return_inverse=True)[1]
 
 
 def unitaries_of(records: Records, ideal: Ideal) -> dict[int, np.ndarray]:

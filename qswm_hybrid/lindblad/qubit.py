@@ -92,8 +92,15 @@ class DrivenQubit(TensorBackend, Measured):
         system = System.fit(_as_records(data, names, seed), seed=seed, **self.choices.model_dump())
         stored = json.dumps([system.description(), [each.tolist() for each in system.buffers()]])
         self.stored = self.stored.new_tensor(list(stored.encode()))
-        steady, driven = _generators(system)
-        self.maps.copy_(torch.from_numpy(np.array([steady, *(driven[name] for name in names)])))
+        # These act on (1, X, Y, Z) over a step: the steady map, and that of a unit of each action.
+        structure = system.structure
+        mixing = structure.mixing(system.entries.numpy())[0] / system.description()["unit"]
+        steady, *driven = structure.whole_block.matrices(mixing)
+        by_name = {
+            drive.name: own / drive.scale
+            for drive, own in zip(structure.drives, driven, strict=True)
+        }
+        self.maps.copy_(torch.from_numpy(np.array([steady, *(by_name[name] for name in names)])))
 
     def initial(self, batch: int) -> Tensor:
         return self.maps.new_tensor([0, 0, 0, _UNKNOWN]).expand(batch, 4)
@@ -115,18 +122,6 @@ class DrivenQubit(TensorBackend, Measured):
 
     def readout(self, state: Tensor) -> Tensor:
         return state[:, :3]
-
-
-def _generators(system: System) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """The maps of (1, X, Y, Z) over a unit of time: the steady one, and that of a unit of each
-    drive.
-    """
-    structure, unit = system.structure, system.description()["unit"]
-    maps = [local.matrix.toarray() for local in structure.generators()]
-    steady, *driven = np.tensordot(structure.mixing(system.entries.numpy())[0] / unit, maps, 1)
-    return steady, {
-        drive.name: own / drive.scale for drive, own in zip(structure.drives, driven, strict=True)
-    }
 
 
 def _as_records(data: Trajectories, names: list[str], seed: int) -> Records:

@@ -10,8 +10,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from qswm_hybrid.estimation.intervals import Z95
-from qswm_hybrid.estimation.restarts import MARGIN
-from qswm_hybrid.estimation.stages import Optimum, Stop
+from qswm_hybrid.estimation.stages import MARGIN, Solution, Stop
 from qswm_hybrid.lindblad.estimates import is_vague
 from qswm_hybrid.lindblad.fitting import Fit
 
@@ -21,7 +20,7 @@ _REJECTED = 0.01  # the chance of refusing to set terms to zero that truly are
 _EXCHANGE_MARGIN = 25
 
 
-def rivals_of(fit: Fit, root: np.ndarray, exchanges: list[Optimum]) -> np.ndarray:
+def rivals_of(fit: Fit, root: np.ndarray, exchanges: list[Solution]) -> np.ndarray:
     """The entries of each rival, for a fit whose best entries have the covariance root root^T."""
     stage, terms = fit.whole, fit.weights["terms"]
     found = [rival.entries for rival in fit.rivals()]
@@ -45,7 +44,7 @@ def rivals_of(fit: Fit, root: np.ndarray, exchanges: list[Optimum]) -> np.ndarra
     return np.array(found)
 
 
-def _without(fit: Fit, doubtful: list[int]) -> tuple[Optimum, list[int]]:
+def _without(fit: Fit, doubtful: list[int]) -> tuple[Solution, list[int]]:
     """The optimum with as many of these terms at zero as the rows allow, and those terms."""
     plainest, dropped = fit.best, list[int]()
     for more in [doubtful, *([place] for place in doubtful if len(doubtful) > 1)]:

@@ -1,28 +1,34 @@
-"""The likelihood of records, and the stages of ever longer times that a fit goes through."""
+"""The likelihood of records, and the stages of ever longer times that a fit goes through.
+
+Across a gap in the times, a fit can count a whole turn too many or too few, so a stage tries both.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import linalg
 
 from qswm_hybrid.estimation.parts import Part, entries_of
-from qswm_hybrid.estimation.stages import Stage
+from qswm_hybrid.estimation.stages import Solution, Stage
 from qswm_hybrid.lindblad.design import RecordDesign
-from qswm_hybrid.lindblad.gaps import gap_ends, turns
 from qswm_hybrid.lindblad.generators import Block, TooLargeError
 from qswm_hybrid.lindblad.known import Known, named
 from qswm_hybrid.lindblad.plan import Plan
 from qswm_hybrid.lindblad.stepping import COARSE, FINE
-from qswm_hybrid.lindblad.structure import Structure, Weights
+from qswm_hybrid.lindblad.structure import Structure, Weights, support
 
 GROWTH = 1.8  # of the longest time, from stage to stage
 SLIPS = (1, -1, 2, -2, 3, -3, 5, -5, 8, -8, 13, -13)  # the whole turns that are tried across a gap
 FASTEST_STATED = 30  # a drive that would turn further in a unit of time has a unit of its own
 EXACT = 1e-7  # residuals below this are taken for rounding
+_GAP_STEPS = 3  # a gap is longer than so many of the steps that follow it,
+_GAP_SHARE = 0.4  # and than this share of the time at its end
 
 
 class Measured(NamedTuple):
@@ -69,6 +75,7 @@ class RecordStage(Stage):
     """
 
     design: RecordDesign
+    length: float
     values: np.ndarray
     precisions: np.ndarray
     floor: float
@@ -78,10 +85,10 @@ class RecordStage(Stage):
     typical: float
     limits: np.ndarray
 
-    def predict(self, parts: Sequence[Part]) -> np.ndarray:
-        if (abs(entries_of(parts)) <= self.limits).all():
+    def predict(self, entries: np.ndarray) -> np.ndarray:
+        if (abs(entries) <= self.limits).all():
             with suppress(TooLargeError):
-                return super().predict(parts)
+                return self.design.predict(entries)
         return np.full(len(self.values), np.inf)  # a wild step, which the descent then refuses
 
     @property
@@ -109,20 +116,22 @@ class RecordStage(Stage):
     def deviance(self, predicted: np.ndarray) -> float:
         return self.count * math.log(self._variance(predicted))
 
-    def linearised(
-        self, parts: Sequence[Part], predicted: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        roots = np.sqrt(self.precisions / self._variance(predicted))
-        jacobian = roots[:, None] * self.jacobian(entries_of(parts))
-        local = linalg.block_diag(*(part.jacobian for part in parts))
-        gradient = roots * (predicted - self.values) @ jacobian
+    def linearised(self, solution: Solution) -> tuple[np.ndarray, np.ndarray]:
+        roots = np.sqrt(self.precisions / self._variance(solution.predicted))
+        jacobian = roots[:, None] * self.jacobian(solution.entries)
+        local = linalg.block_diag(*(part.jacobian for part in solution.parts))
+        gradient = roots * (solution.predicted - self.values) @ jacobian
         return gradient, local.T @ (jacobian.T @ jacobian) @ local
 
-    def stiffness(self, parts: Sequence[Part], predicted: np.ndarray) -> np.ndarray:
+    def stiffness(self, solution: Solution) -> np.ndarray:
         powers = [
             {"frequencies": 2, "rates": 1}.get(group, 0) for group in self.design.structure.groups
         ]
-        return self.precisions.sum() / self._variance(predicted) * self.typical ** np.array(powers)
+        return (
+            self.precisions.sum()
+            / self._variance(solution.predicted)
+            * self.typical ** np.array(powers)
+        )
 
     def start_from(self, parts: list[Part]) -> list[Part]:
         """The revived parts, with the number of turns across a gap that suits these rows best."""
@@ -132,7 +141,7 @@ class RecordStage(Stage):
             weights["noise"] = weights["noise"].clip(max=1 / self.beyond)
             for counts in (SLIPS, *[SLIPS[:2]] * 2 * len(weights["terms"])):
                 options = [weights, *self.slips(weights, counts)]
-                best = min(options, key=lambda each: self.deviance_at(self.revived(each)))
+                best = min(options, key=lambda each: self.at(self.revived(each)).deviance)
                 if best is weights:
                     break
                 weights = best
@@ -140,7 +149,7 @@ class RecordStage(Stage):
 
     def slips(self, weights: Weights, counts: Sequence[int]) -> Iterator[Weights]:
         """Yield weights that differ by whole turns across the gap, which no descent leads to."""
-        for turn in turns(self.design.structure.terms, weights["terms"]) if self.beyond else ():
+        for turn in _turns(self.design.structure.terms, weights["terms"]) if self.beyond else ():
             for count in counts:
                 terms = weights["terms"] + count * turn / self.beyond
                 if not aliased(terms):
@@ -151,19 +160,20 @@ class RecordStage(Stage):
 
         At zero a rate has no gradient.
         """
-        weights = dict(weights)
         # Short pulses say little of a decay, and a fast one would leave nothing of the later rows.
         fastest = min(1, 1 / self.length) if self.design.structure.drives else 1
-        for name in ("noise", "switching", "jumps"):
-            weights[name] = weights[name].clip(0.003 / self.length, fastest)
-        for name, least in {"delays": 0.01, "filters": 0.01, "spreads": 0.005}.items():
-            weights[name] = np.copysign(abs(weights[name]).clip(least), weights[name])
+        bounds = {
+            **dict.fromkeys(("noise", "switching", "jumps"), (0.003 / self.length, fastest)),
+            **dict.fromkeys(("delays", "filters"), (0.01, np.inf)),
+            "populations": (0.05, np.inf),
+            "failures": (0.003, 0.5),
+        }
+        weights = weights | {name: weights[name].clip(*ends) for name, ends in bounds.items()}
+        weights["spreads"] = np.copysign(abs(weights["spreads"]).clip(0.005), weights["spreads"])
         wrong = weights["flips"][1].clip(0.001, 0.25)
         weights["flips"] = np.stack([1 - wrong, wrong])
-        weights["populations"] = weights["populations"].clip(0.05)
         for name in ("phases", "tilts"):
             weights[name] = np.angle(np.exp(1j * weights[name])).clip(-0.5, 0.5)
-        weights["failures"] = weights["failures"].clip(0.003, 0.5)
         return self.parts(weights)
 
 
@@ -176,7 +186,7 @@ def ladder(
     structure: Structure, data: Measured, blocks: list[Block], early: bool = True
 ) -> list[RecordStage]:
     """Stages of ever longer times, ending with all. Without `early`, there is only that last."""
-    ends = np.zeros(0) if structure.drives else gap_ends(data.plan)
+    ends = np.zeros(0) if structure.drives else _gap_ends(data.plan)
     # A few rows can be fitted exactly, so an early stage stops at a likely level of noise.
     early_floor = 1e-4 if data.errors is None else 1.0
     tolerance = FINE if data.errors is None else np.clip(3 * data.errors.min(), FINE, COARSE)
@@ -249,3 +259,34 @@ def _limits(durations: np.ndarray, ends: np.ndarray) -> Iterator[float]:
         while 0 < idle + (limit - idle) * 1.3 < durations[-1] and limit < following:
             yield limit
             limit = max(origin + (limit - origin) * GROWTH, durations[durations > limit][0])
+
+
+def _gap_ends(plan: Plan) -> np.ndarray:
+    """The durations at which some curve begins late, or goes on after a gap, in order."""
+    ends = []
+    for _, durations in pd.Series(plan.duration).groupby([plan.prepared, *plan.letters.T]):
+        times = np.union1d(durations, [0])
+        steps = np.diff(times)
+        for index in np.flatnonzero(steps[:-1] > _GAP_SHARE * times[1:-1]):
+            if steps[index] > _GAP_STEPS * np.median(steps[index + 1 : index + 6]):
+                ends.append(times[index + 1])
+    return np.unique(ends)
+
+
+def _turns(words: tuple[str, ...], terms: np.ndarray) -> np.ndarray:
+    """Changes of the `terms` that add one turn a unit of time to some of the frequencies.
+
+    >>> (_turns(("ZI", "ZZ"), np.ones(2)) / np.pi).tolist()
+    [[1.0, 0.0], [0.0, 1.0], [0.5, 0.5], [0.5, -0.5]]
+    """
+    unit, changes = np.eye(len(words)), []
+    supports = [support(word) for word in words]
+    for qubits in dict.fromkeys(supports):  # the terms on the same qubits keep their axis
+        own = np.array([each == qubits for each in supports]) * terms
+        changes.append(own / max(np.linalg.norm(own), 1e-300))
+    diagonal = [index for index, word in enumerate(words) if not set(word) - set("IZ")]
+    # a qubit's frequency for one state of its neighbour
+    for first, second in combinations(diagonal, 2):
+        if set(supports[first]) & set(supports[second]):
+            changes += [(unit[first] + unit[second]) / 2, (unit[first] - unit[second]) / 2]
+    return np.pi * np.reshape(changes, (len(changes), len(words)))

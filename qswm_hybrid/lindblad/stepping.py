@@ -1,93 +1,141 @@
 """States that follow waveforms in the compiled kernel, with the derivatives of what they end in."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from qswm_hybrid.kernels.compiled.exponentials import propagate
 from qswm_hybrid.lindblad.generators import Block
-from qswm_hybrid.lindblad.waveforms import Grid, Programs, Timing
+from qswm_hybrid.lindblad.structure import Structure, differentiated
+from qswm_hybrid.lindblad.waveforms import Grid, Programs
 from qswm_hybrid.support.memory import require_working_memory
 
 # Tolerances of a grid. They bound errors that mostly cancel, so the true ones are 100 or more
 # times smaller.
 FINE, COARSE = 1e-5, 0.1
+_NUDGE = 1e-6  # of a delay or a filter, for the derivative of the steps' weights
 
 
-class Slopes(NamedTuple):
-    """The derivatives of each job's effect . final state.
+class Run(NamedTuple):
+    """Some final states, and the derivatives of effect . final state, if there were effects.
 
     Attributes:
-        by_state: by its first state.
-        by_mixing: by the coefficient of each generator in each channel.
-        by_weights: by the weights of the exponentials, summed over the jobs that share a slot.
+        ends: The final states, as means over the static spreads.
+        by_state: The derivatives by the first states.
+        by_maps: Those by each channel's entries, for each run, variant and state in turn.
+        by_weights: Those by the weights of each run's exponentials, summed over its states.
     """
 
+    ends: np.ndarray
     by_state: np.ndarray
-    by_mixing: np.ndarray
+    by_maps: np.ndarray
     by_weights: np.ndarray
 
 
 class Stepper:
-    """The generators of a block, in the form that the kernel takes."""
+    """The steps of some programs on a block, under one set of `entries` or one for each program."""
 
-    def __init__(self, block: Block) -> None:
-        self.block, self.size = block, len(block.codes)
-        self._places = np.flatnonzero(np.diff(block.summing.indptr))
-        self._basis = sparse.csr_array(block.summing[self._places]).toarray()
-        rows, self._columns = np.divmod(self._places, self.size)
-        self._rows = rows.searchsorted(np.arange(self.size + 1))
+    def __init__(
+        self,
+        structure: Structure,
+        block: Block,
+        programs: Programs,
+        tolerance: float,
+        entries: np.ndarray,
+    ) -> None:
+        self.structure, self.size = structure, len(block.codes)
+        rows, columns = np.divmod(block.places, self.size)
+        self._pattern = rows.searchsorted(np.arange(self.size + 1)), columns
+        mixing = structure.mixing(entries)
+        mixing = mixing.reshape(-1, *mixing.shape[-2:])
+        self._maps = mixing[..., block.active] @ block.basis
+        self.norms = np.linalg.norm(block.matrices(mixing), 2, (2, 3)).max(0)
+        self.grid = Grid(
+            programs, structure.timing(entries), self.norms, tolerance, 2 * self.size**2
+        )
 
-    def maps(self, mixing: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The maps of `mixing` (variants, channels, generators), and each channel's norm."""
-        maps = mixing[..., self.block.active] @ self._basis.T
-        dense = np.zeros((*maps.shape[:2], self.size**2))
-        dense[..., self._places] = maps
-        dense = dense.reshape(*maps.shape[:2], self.size, self.size)
-        return maps, np.linalg.norm(dense, 2, (2, 3)).max(0)
-
-    def grid(self, programs: Programs, timing: Timing, norms: np.ndarray, tolerance: float) -> Grid:
-        return Grid(programs, timing, norms, tolerance, squared_above=2 * self.size**2)
+    def weights(self, entries: np.ndarray) -> np.ndarray:
+        """The weights of the grid's exponentials, at the stepper's own entries or near them."""
+        grid = self.grid
+        return grid.weights(*grid.signals(self.structure.timing(entries), grid.programs))
 
     def run(
         self,
-        maps: tuple[np.ndarray, np.ndarray],
         weights: np.ndarray,
-        jobs: np.ndarray,
+        program: np.ndarray,
         states: np.ndarray,
         effects: np.ndarray | None = None,
-    ) -> tuple[np.ndarray, Slopes]:
-        """The final states and, where there are `effects`, the derivatives.
+    ) -> Run:
+        """Take `states` (runs, states, size) through each run's `program`, and any `effects` back.
 
-        A job is its first exponential, how many it has, its variant and its slot in `by_weights`.
+        Each variant of each state is a job of the kernel.
         """
-        entries, norms = maps
-        order = jobs[:, 1].argsort(kind="stable")
+        chances, counts = self.structure.variants[2], self.grid.counts[program, None]
+        variants = np.arange(len(self._maps)).reshape(-1, len(chances))
+        columns = self.grid.firsts[program, None], counts, variants, counts.cumsum(0) - counts
+        jobs = np.stack(np.broadcast_arrays(*columns), -1).reshape(-1, 4).repeat(states.shape[1], 0)
         count = 0 if effects is None else len(jobs)
         require_working_memory(
-            8 * count * entries[0].size + 128 * self.size * (50 * self.size + jobs[:, 1].max()),
+            8 * count * self._maps[0].size + 128 * self.size * (50 * self.size + counts.max()),
             "Stepping these waveforms",
             "Use fewer rows, levels or knots.",
         )
-        ends = np.ascontiguousarray(states[order], float)
-        starts = ends[:0] if effects is None else np.ascontiguousarray(effects[order], float)
-        by_maps = np.zeros((count, *entries.shape[1:]))
-        by_weights = np.zeros(((jobs[:, 3] + jobs[:, 1]).max() if count else 0, len(norms)))
-        sizes = abs(weights) @ norms
-        propagate(
-            self._rows,
-            self._columns,
-            entries,
-            weights,
-            sizes,
-            jobs[order],
-            ends,
-            starts,
-            by_maps,
+        order = jobs[:, 1].argsort(kind="stable")
+        ends = states.repeat(len(chances), 0).reshape(-1, self.size)[order]
+        starts = ends[:0]
+        if effects is not None:
+            starts = (effects[:, None] * chances[:, None, None]).reshape(ends.shape)[order]
+        by_maps = np.zeros((count, *self._maps.shape[1:]))
+        by_weights = np.zeros((counts.sum() if count else 0, len(self.norms)))
+        steps = weights, abs(weights) @ self.norms, jobs[order]
+        propagate(*self._pattern, self._maps, *steps, ends, starts, by_maps, by_weights)
+        back, shape = order.argsort(), (-1, len(chances), *states.shape[1:])
+        return Run(
+            np.einsum("v,rvsi->rsi", chances, ends[back].reshape(shape)),
+            starts[back[:count]].reshape(shape).sum(1),
+            by_maps[back[:count]],
             by_weights,
         )
-        back = order.argsort()
-        return ends[back], Slopes(
-            starts[back[:count]], (by_maps @ self._basis)[back[:count]], by_weights
-        )
+
+
+class Driven:
+    """The dynamics of rows that each play a `program`, stepped to within `tolerance`.
+
+    Its methods are those of `Steady`.
+    """
+
+    def __init__(
+        self,
+        structure: Structure,
+        block: Block,
+        programs: Programs,
+        program: np.ndarray,
+        tolerance: float,
+    ) -> None:
+        self.structure, self.block = structure, block
+        used, self.program = np.unique(program, return_inverse=True)
+        self._stepper = partial(Stepper, structure, block, programs.select(used), tolerance)
+
+    def forward(self, entries: np.ndarray, states: np.ndarray) -> np.ndarray:
+        stepper = self._stepper(entries)
+        return stepper.run(stepper.weights(entries), self.program, states[:, None]).ends[:, 0]
+
+    def linearised(
+        self, entries: np.ndarray, states: np.ndarray, effects: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        stepper = self._stepper(entries)
+        weights = stepper.weights(entries)
+        run = stepper.run(weights, self.program, states[:, None], effects[:, None])
+        mixing = differentiated(self.structure.mixing, entries)[..., self.block.active]
+        by_mixing = (run.by_maps @ self.block.basis.T).reshape(len(states), -1)
+        jacobian = by_mixing @ mixing.reshape(len(entries), -1).T
+        firsts, counts = stepper.grid.firsts[self.program], stepper.grid.counts[self.program]
+        row = np.arange(len(states)).repeat(counts)
+        steps = np.arange(len(row)) + (firsts + counts - counts.cumsum())[row]
+        places = np.arange(len(entries))
+        for place in np.concatenate(self.structure.timing(places)):
+            changes = stepper.weights(entries + _NUDGE * (places == place)) - weights
+            by_step = np.einsum("sc,sc->s", run.by_weights, changes.take(steps, 0))
+            jacobian[:, place] = np.bincount(row, by_step, len(states)) / _NUDGE
+        return run.ends[:, 0], run.by_state[:, 0], jacobian

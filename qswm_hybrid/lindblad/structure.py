@@ -223,20 +223,20 @@ class Structure(Settings):
         down, z = lowering(self.levels), word_matrix("Z", self.levels)
         # With these jump operators, the rates of damping and of dephasing are 1 / T1 and 1 / Tphi.
         jumps = {"damping": down, "dephasing": z / np.sqrt(2), "excitation": down.T}
-        found = [
-            Process(support(word), (word_matrix(word.replace("I", ""), self.levels),))
-            for word in self.terms
+        return [
+            *(
+                Process(support(word), (word_matrix(word.replace("I", ""), self.levels),))
+                for word in self.terms
+            ),
+            *(Process((qubit,), (jumps[kind],), True) for kind in self.noise for qubit in qubits),
+            *self._hidden_processes(),
+            *(Process((qubit,), (np.diag([0, 0, 1]),)) for qubit in qubits if self.levels == 3),
+            *(
+                Process(everywhere, (self._matrix(own) / self.norms[own],), own in self.jumps)
+                for own in (*self.operators, *self.jumps, *self.drives)
+            ),
+            *(Process((qubit,), (z,)) for qubit in qubits if self.drives),
         ]
-        found += [
-            Process((qubit,), (jumps[kind],), True) for kind in self.noise for qubit in qubits
-        ]
-        found += self._hidden_processes()
-        found += [Process((qubit,), (np.diag([0, 0, 1]),)) for qubit in qubits if self.levels == 3]
-        found += [
-            Process(everywhere, (self._matrix(own) / self.norms[own],), own in self.jumps)
-            for own in (*self.operators, *self.jumps, *self.drives)
-        ]
-        return found + [Process((qubit,), (z,)) for qubit in qubits if self.drives]
 
     def _hidden_processes(self) -> list[Process]:
         unit, found = np.eye(self.hidden_levels), []
@@ -263,11 +263,12 @@ class Structure(Settings):
         """The maps G_k of the equation dx/dt = sum_k c_k G_k x, in the order of `coefficients`."""
         return [self.sites.generator(process) for process in self.processes()]
 
+    @cached_property
     def whole_block(self) -> Block:
         """The block that holds all that can be known of the qubits."""
         sites, generators = self.sites, self.generators()
         codes = np.arange(self.levels ** (2 * self.qubits)) * math.prod(sites.shape[self.qubits :])
-        return sites.block(sites.closure(codes, generators), generators, [])
+        return Block(sites, sites.closure(codes, generators), generators)
 
     def tilts(self) -> list[Local]:
         """Maps that reach whatever `effects` mixes into a word."""
@@ -363,10 +364,8 @@ class Structure(Settings):
         """What the hidden systems multiply each product's first mean by, (..., codes)."""
         chances = self._populations(self.weights(entries))
         hidden = site_basis(self.hidden_levels).diagonal(0, 1, 2).real @ chances
-        factors = np.ones(digits.shape[1])
-        for qubit, own in enumerate(digits[self.qubits :]):
-            factors = factors * hidden[..., own, qubit]
-        return factors
+        each = (hidden[..., own, qubit] for qubit, own in enumerate(digits[self.qubits :]))
+        return math.prod(each, start=np.ones(digits.shape[1]))
 
     def effects(self, entries: np.ndarray, words: np.ndarray, digits: np.ndarray) -> np.ndarray:
         """The share (..., words, codes) of each product in the true mean of each word.

@@ -119,7 +119,7 @@ class System(PhysicalModel):
         """
         chosen, ideal = Choices(**choices), dict(ideal or {})
         least = smallest(chosen, records)
-        plan = Plan.of(records, ideal, time_unit(records, chosen.drives), least.drives)
+        plan = Plan(records, ideal, time_unit(records, chosen.drives), least.drives)
         stored = {name: _stored(name, meant) for name, meant in ideal.items()}
         errors_at = None if records.shots is None else records.shot_errors
         known = Known(plan.unit, chosen.guess, chosen.fixed)
@@ -137,7 +137,7 @@ class System(PhysicalModel):
         candidates = [_candidate(each, search) for each in search.fits]
         # errors from the measured values would favour those that strayed towards 1
         if errors_at is not None:
-            fit.reweight(errors_at(fit.predicted))
+            fit.reweight(errors_at(fit.best.predicted))
         exchanges = fit.exchanges()
         root = fit.root()
         rivals = rivals_of(fit, root, exchanges)
@@ -396,7 +396,7 @@ class System(PhysicalModel):
                 f"{records.qubits}."
             )
         ideal = {name: _restored(meant) for name, meant in self._description.ideal.items()}
-        plan = Plan.of(records, ideal, self._description.unit, self.structure.drives)
+        plan = Plan(records, ideal, self._description.unit, self.structure.drives)
         return RecordDesign(self.structure, plan, blocks_of(self.structure, plan))
 
 

@@ -1,9 +1,8 @@
 """Outcome probabilities of a fixed list of circuits, and their analytic Jacobian."""
 
-import copy
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -47,20 +46,6 @@ class CircuitDesign:
             steps = max(len(rows[member]) for member in members)
             padded = [rows[member] + [gates] * (steps - len(rows[member])) for member in members]
             self._groups.append((np.array(members), np.array(padded, np.int64).T.copy()))
-
-    def first(self, circuits: int) -> Self:
-        """The design of the first so many circuits, with only the repeats that they use."""
-        part = copy.copy(self)
-        part.circuits = circuits
-        part._groups = [
-            (members[members < circuits], blocks[:, members < circuits])
-            for members, blocks in self._groups
-            if members[0] < circuits
-        ]
-        repeats = max(blocks.max(initial=self.gates) for _, blocks in part._groups) - self.gates
-        part._repeats = dict(list(self._repeats.items())[:repeats])
-        part._plan = Products.of_words((repeat,) for repeat in part._repeats)
-        return part
 
     def _blocks(self, word: Word) -> list[int]:
         row = []

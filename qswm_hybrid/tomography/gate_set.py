@@ -14,19 +14,16 @@ from qswm_hybrid.data.lab.counts import MAX_QUBITS, Counts, outcomes_of
 from qswm_hybrid.data.lab.ideal import Ideal, ideal_gates
 from qswm_hybrid.estimation.intervals import Z95, Estimate, covering
 from qswm_hybrid.estimation.physical_model import PhysicalModel
-from qswm_hybrid.estimation.restarts import Restarts
-from qswm_hybrid.estimation.stages import Stop
+from qswm_hybrid.estimation.stages import Restarts, Stop
 from qswm_hybrid.quantum.paulis import pauli_words
 from qswm_hybrid.quantum.products import Word
 from qswm_hybrid.support.errors import QSWMError, unknown
 from qswm_hybrid.support.settings import Settings, checked
 from qswm_hybrid.tomography.design import CircuitDesign
-from qswm_hybrid.tomography.deviance import LEAST_PROBABILITY, deviances, expected_deviances
 from qswm_hybrid.tomography.gauge import GateReport, gauged
 from qswm_hybrid.tomography.kinds import KINDS
-from qswm_hybrid.tomography.rivals import mirror_starts
-from qswm_hybrid.tomography.spectra import spectrum
-from qswm_hybrid.tomography.stages import ladder
+from qswm_hybrid.tomography.spectra import mirror_starts, spectrum
+from qswm_hybrid.tomography.stages import LEAST_PROBABILITY, deviances, expected_deviances, ladder
 
 _COLUMNS = ["ideal_angle", *Estimate._fields]  # of a gate set's `estimates`
 
@@ -109,12 +106,12 @@ class GateSet(PhysicalModel):
         restarts = Restarts(stages, early=Stop(tolerance=20, patience=1), final=Stop())
         for start in starts:
             restarts.climb(start)
-        whole, first = restarts.whole, restarts.best.parts
+        whole, first = restarts.whole, restarts.best
         roots, determined = whole.uncertainty(first)
-        for start in mirror_starts(first, unitaries, roots, whole):
+        for start in mirror_starts(first.parts, unitaries, roots, whole):
             restarts.finish(start)
-        if restarts.best.parts is not first:
-            roots, determined = whole.uncertainty(restarts.best.parts)
+        if restarts.best is not first:
+            roots, determined = whole.uncertainty(restarts.best)
         operators = whole.design.operators(restarts.best.entries)
         fits = [restarts.best, *restarts.rivals()]
         quantities, estimates = [], []
@@ -130,7 +127,7 @@ class GateSet(PhysicalModel):
                 qubits=counts.qubits,
                 labels=tuple(labels),
                 parameter_count=determined,
-                absorbed_deviance=whole.absorbed_deviance(restarts.best.parts),
+                absorbed_deviance=whole.absorbed_deviance(restarts.best),
                 fitted_to=_digest(counts),
                 quantities=tuple(quantities),
                 reports=reports,

@@ -4,13 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 from qswm_hybrid.estimation.covariance import covariance_roots
-from qswm_hybrid.estimation.parts import Part, entries_of, gradient_and_curvature, split
-from qswm_hybrid.estimation.stages import Stage
+from qswm_hybrid.estimation.parts import gradient_and_curvature, split
+from qswm_hybrid.estimation.stages import Solution, Stage
 from qswm_hybrid.quantum.products import Word
 from qswm_hybrid.tomography.design import CircuitDesign
-from qswm_hybrid.tomography.deviance import LEAST_PROBABILITY, deviances
+
+# Keeps the deviance finite where rounding takes a probability to zero or below.
+LEAST_PROBABILITY = 1e-12
 
 
 @dataclass(frozen=True)
@@ -21,51 +24,55 @@ class CountStage(Stage):
     """
 
     design: CircuitDesign
+    length: float
     counts: np.ndarray
+
+    def predict(self, entries: np.ndarray) -> np.ndarray:
+        return self.design.predict(entries)
 
     def deviance(self, predicted: np.ndarray) -> float:
         return float(deviances(self.counts, predicted).sum())
 
     def linearised(
-        self, parts: Sequence[Part], predicted: np.ndarray, expected: float = 0.2
+        self, solution: Solution, expected: float = 0.2
     ) -> tuple[np.ndarray, np.ndarray]:
         """The share `expected` of the information is Fisher's, and the rest is the observed.
 
         The observed converges faster, and Fisher's keeps a weight on outcomes that were never seen.
         """
-        jacobian = self.design.jacobian(entries_of(parts))
-        probabilities = predicted.clip(LEAST_PROBABILITY)
+        jacobian = self.design.jacobian(solution.entries)
+        probabilities = solution.predicted.clip(LEAST_PROBABILITY)
         ratios = self.counts / probabilities
         gradient = np.tensordot(ratios[:, -1:] - ratios[:, :-1], jacobian, 2)
         shots = self.counts.sum(1, keepdims=True)
         weights = ((1 - expected) * ratios + expected * shots) / probabilities
-        return gradient, information(jacobian, [part.jacobian for part in parts], weights)
+        return gradient, information(jacobian, [part.jacobian for part in solution.parts], weights)
 
-    def stiffness(self, parts: Sequence[Part], predicted: np.ndarray) -> np.ndarray:
+    def stiffness(self, solution: Solution) -> np.ndarray:
         """A gate weighs as often as it is used, and each of the two ends once."""
-        uses = [1 + self.length / len(parts)] * self.design.gates
+        uses = [1 + self.length / len(solution.parts)] * self.design.gates
         return self.counts.sum() * np.array([*uses, 1, 1])
 
-    def uncertainty(self, parts: Sequence[Part]) -> tuple[list[np.ndarray], int]:
+    def uncertainty(self, fit: Solution) -> tuple[list[np.ndarray], int]:
         """The `covariance_roots` of a fit, and how many parameters the circuits determine."""
-        spans = [part.span() for part in parts]
+        spans = [part.span() for part in fit.parts]
         shots = self.counts.sum(1, keepdims=True)
         # An outcome that was never seen is not known to be rarer than about one in the shots.
-        weights = shots / np.maximum(self.predict(parts), 0.5 / (shots + 1))
-        fisher = information(self.design.jacobian(entries_of(parts)), spans, weights)
+        weights = shots / np.maximum(fit.predicted, 0.5 / (shots + 1))
+        fisher = information(self.design.jacobian(fit.entries), spans, weights)
         values = np.linalg.eigvalsh(fisher)
         determined = (values > max(1e-3, 1e-14 * values[-1])).sum()
-        return covariance_roots(parts, spans, fisher), int(determined)
+        return covariance_roots(fit.parts, spans, fisher), int(determined)
 
-    def absorbed_deviance(self, parts: Sequence[Part]) -> float:
+    def absorbed_deviance(self, fit: Solution) -> float:
         """How much of the deviance of shot noise a fit has taken up.
 
         A free parameter takes up one. One that positivity holds at a boundary takes up less, as the
         fit follows only a share s of the noise along it. The shares are the eigenvalues of
         (information + curvature)^-1 information.
         """
-        gradient, observed = self.linearised(parts, self.predict(parts), expected=1e-6)
-        _, curvature = gradient_and_curvature(parts, gradient)
+        gradient, observed = self.linearised(fit, expected=1e-6)
+        _, curvature = gradient_and_curvature(fit.parts, gradient)
         ridge = (1e-3 + 1e-14 * observed.trace()) * np.eye(len(observed))
         shares = np.linalg.solve(observed + curvature + ridge, observed)
         # The mean is s where the truth is at a corner of the boundary, and 2s - s^2 where the
@@ -77,16 +84,18 @@ def ladder(
     words: Sequence[Word], lengths: np.ndarray, counts: np.ndarray, gates: int, size: int
 ) -> list[CountStage]:
     """Stages whose longest circuit doubles from each to the next, ending with all."""
+    limits = [max(8, lengths.min())]
+    while limits[-1] * 1.5 < lengths.max():
+        limits.append(2 * limits[-1])
+    ends = {len(words), *((lengths <= limit).sum() for limit in limits[:-1])}
     order = lengths.argsort(kind="stable")
-    design = CircuitDesign([words[row] for row in order], gates, size)
-    lengths = lengths[order]
-    counts = counts[order]
-    ends, limit = {len(words)}, max(8, lengths[0])
-    while limit * 1.5 < lengths[-1]:
-        ends.add(int(lengths.searchsorted(limit, "right")))
-        limit *= 2
     return [
-        CountStage(design.first(end), lengths[:end].mean(), counts[:end]) for end in sorted(ends)
+        CountStage(
+            CircuitDesign([words[row] for row in rows], gates, size),
+            lengths[rows].mean(),
+            counts[rows],
+        )
+        for rows in (order[:end] for end in sorted(ends))
     ]
 
 
@@ -106,3 +115,27 @@ def information(
     mixing = roots[:, :, None] * np.eye(roots.shape[1]) + shared[:, :, None]
     rows = np.einsum("cij,cjp->cip", mixing, rows.reshape(*roots.shape, -1)).reshape(rows.shape)
     return rows.T @ rows
+
+
+def deviances(counts: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """2 sum_k n_k log(n_k / (N p_k)) for each circuit, from arrays (circuits, outcomes)."""
+    means = counts.sum(1, keepdims=True) * probabilities.clip(LEAST_PROBABILITY)
+    return 2 * special.kl_div(counts, means).sum(1)
+
+
+def expected_deviances(shots: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """The mean of `deviances` over counts drawn from `probabilities`.
+
+    It tends to outcomes - 1, but differs where an outcome is rare, so there the binomial
+    distribution is summed.
+    """
+    chances = probabilities.clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
+    totals = np.broadcast_to(shots.round().clip(1)[:, None], chances.shape)
+    terms = 1 - chances + (1 - chances**2) / (6 * totals * chances)
+    rare = totals * chances < 20
+    total, chance, seen = totals[rare, None], chances[rare, None], np.arange(1, 64)
+    ratios = (total - seen + 1).clip(0) / seen * chance / (1 - chance)
+    with np.errstate(divide="ignore"):
+        masses = np.exp(total * np.log1p(-chance) + np.log(ratios).cumsum(1))
+    terms[rare] = 2 * (masses * seen * np.log(seen / (total * chance))).sum(1)
+    return terms.sum(1)

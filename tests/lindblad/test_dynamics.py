@@ -59,7 +59,7 @@ def random_case(name):
 
 
 def design_of(structure, records):
-    plan = Plan.of(records, {}, 1)
+    plan = Plan(records, {}, 1)
     return RecordDesign(structure, plan, blocks_of(structure, plan))
 
 

@@ -62,7 +62,7 @@ def case(name, tolerance=FINE):
         extras=extras,
     )
     structure = smallest(choices, records)
-    plan = Plan.of(records, {}, 0.7, structure.drives)
+    plan = Plan(records, {}, 0.7, structure.drives)
     entries = np.nan_to_num(Known(0.7, values).start(structure))
     return RecordDesign(structure, plan, blocks_of(structure, plan), tolerance), entries
 
@@ -167,7 +167,7 @@ def test_a_fit_to_rows_of_z_ends_at_the_mirror_image_with_positive_gains(levels,
     rows = random_pulses(30, longest=8)
     choices = Choices(drives=Transmon.DRIVES, levels=levels, extras="crosstalk+shift")
     structure = smallest(choices, rows)
-    plan = Plan.of(rows, {}, 1, structure.drives)
+    plan = Plan(rows, {}, 1, structure.drives)
     blocks = blocks_of(structure, plan)
     values = TRUTH | {"anharmonicity": -1.3, "crosstalk": 0.1, "shift": 0.2}
     truth, image = (

@@ -126,7 +126,7 @@ def test_an_interval_reaches_over_the_turns_that_a_gap_leaves_open():
 def test_a_fit_without_a_hidden_system_takes_over_a_better_frequency():
     records = noisy({("+", "X"): np.cos(2 * TIME), ("+", "Y"): np.sin(2 * TIME)})
     rng = np.random.default_rng(0)
-    data = Measured(Plan.of(records, {}, time_unit(records)), records.value, records.error)
+    data = Measured(Plan(records, {}, time_unit(records)), records.value, records.error)
     structures = [Structure(qubits=1, terms=("Z",), noise=(), hidden_levels=n) for n in (1, 2)]
     plain, hidden = (Fit(each, data, blocks_of(each, data.plan)) for each in structures)
     plain.run(rng)

@@ -5,7 +5,7 @@ import torch
 from qswm_hybrid.estimation.parts import Stochastic
 from qswm_hybrid.quantum.products import Repeat
 from qswm_hybrid.tomography.design import CircuitDesign, Operators
-from qswm_hybrid.tomography.parts import Kraus, Mixture
+from qswm_hybrid.tomography.kinds import Kraus, Mixture
 from qswm_hybrid.tomography.stages import information
 
 WORDS = [
@@ -39,7 +39,7 @@ def test_probabilities_and_jacobian_match_the_loop(size, outcomes, circuits):
 
     tensors = tuple(map(torch.tensor, operators))
     entries = np.concatenate([array.ravel() for array in operators])
-    design = CircuitDesign(WORDS, 3, size).first(circuits)
+    design = CircuitDesign(WORDS[:circuits], 3, size)
     expected = torch.cat(
         [part.flatten(2) for part in torch.autograd.functional.jacobian(predict, tensors)], 2
     )

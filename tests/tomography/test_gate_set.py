@@ -12,7 +12,7 @@ from qswm_hybrid.data.lab.counts_file import read_counts
 from qswm_hybrid.quantum.states import from_coordinates, to_coordinates
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.tomography import KINDS, GateSet
-from qswm_hybrid.tomography.deviance import expected_deviances
+from qswm_hybrid.tomography.stages import expected_deviances
 
 X, Y = np.array([[0, 1], [1, 0]]), np.array([[0, -1j], [1j, 0]])
 FIDUCIALS = ["", "x", "y", "xx", "xxx", "yyy"]

@@ -14,7 +14,7 @@ from qswm_hybrid.data.lab.circuits import parse_circuits
 from qswm_hybrid.support.errors import located, unknown
 from qswm_hybrid.support.settings import require_known
 from qswm_hybrid.tomography import KINDS
-from qswm_hybrid.tomography.deviance import deviances
+from qswm_hybrid.tomography.stages import deviances
 
 DEFAULT_MODELS = ("channel", "unitary", "depolarised", "classical")
 
