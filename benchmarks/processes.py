@@ -8,19 +8,36 @@ likelihood.
 
 The model is `instrument:dim=2` or another, such as `pennylane:measured=true`. With 0 restarts
 hmmlearn is left out.
+
+The second table sets a qutrit against classical models on `renewal`. Each seed draws a million
+steps, of which a tenth validates, and that tenth chooses among hidden Markov models of 4 to 32
+states. A cell is the mean error in the chance of a tick over some ages.
+
+    OMP_NUM_THREADS=1 python benchmarks/processes.py renewal [SEEDS] [EPISODES] [FIRST_SEED]
 """
 
 import math
 import sys
 import time
 
+import pandas as pd
 import torch
 from hmmlearn.hmm import CategoricalHMM
 
 from qswm_hybrid import QSWM, Trajectories, load_data
 from qswm_hybrid.benchmark.running.specs import ModelSpec
+from qswm_hybrid.evaluation import Constant
+from qswm_hybrid.evaluation.ages import tick_errors
+from qswm_hybrid.model.count_table import CountTable
 
 STATES = (2, 4, 8)
+# The candidates of each row on `renewal`. Eight stretches of an episode cover about half of it.
+CLOCKS = {
+    "instrument:dim=3": ["instrument:dim=3"],
+    "best hmm": [f"hmm:dim={states}" for states in (4, 8, 16, 32)],
+    "bilinear": ["bilinear:dim=9,windows=8"],
+    "gru": ["gru:windows=8"],
+}
 
 
 def score(log_likelihood: float, test: Trajectories) -> float:
@@ -73,5 +90,44 @@ def main(seeds: int = 20, restarts: int = 5, qubit: str = "instrument:dim=2") ->
         )
 
 
+def validated(candidates: list[str], train: Trajectories, seed: int) -> tuple[str, QSWM]:
+    models, losses = {}, {}
+    for name in candidates:
+        spec = ModelSpec.parse(name, {})
+        models[name] = QSWM(**spec.settings, seed=seed)
+        losses[name] = models[name].fit(train, progress=False, **spec.training).best_loss
+    best = min(losses, key=losses.__getitem__)
+    return best, models[best]
+
+
+def renewal(seeds: int = 5, episodes: int = 1000, first_seed: int = 0) -> None:
+    torch.set_num_threads(1)
+    rows = []
+    for seed in range(first_seed, first_seed + seeds):
+        train = load_data(f"renewal:episodes={episodes},steps=1000,seed={seed}")
+        true_model = QSWM.from_process(train.truth)
+        for name in (*CLOCKS, "count table", "constant"):
+            start = time.process_time()
+            if name in CLOCKS:
+                chosen, model = validated(CLOCKS[name], train, seed)
+            else:
+                chosen, model = "", (Constant if name == "constant" else CountTable)(train, 1)
+            row = {"model": name, "seed": seed, "chosen": chosen}
+            rows.append(
+                row | tick_errors(model, true_model) | {"CPU s": time.process_time() - start}
+            )
+            print(rows[-1], file=sys.stderr, flush=True)
+    table = pd.DataFrame(rows)
+    digits = {"float_format": "{:.3f}".format}
+    print(table.to_string(index=False, **digits))
+    close = (table["tick_error[10-19]"] <= 0.06).groupby(table["model"]).sum()
+    medians = table.drop(columns=["seed", "chosen"]).groupby("model", sort=False).median()
+    print(f"Medians of {seeds} seed(s)")
+    print(medians.assign(**{"seeds within 0.06 at ages 10-19": close}).to_string(**digits))
+
+
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:3]), *sys.argv[3:])
+    if sys.argv[1:2] == ["renewal"]:
+        renewal(*map(int, sys.argv[2:]))
+    else:
+        main(*map(int, sys.argv[1:3]), *sys.argv[3:])

@@ -168,4 +168,4 @@ def _evidence(label: str, row: Any) -> str:
     )
     if _is(row, "no verdict"):
         return row.verdict
-    return f'{row.metric} {signed(row.difference)} against "{label}", {interval}'
+    return f'a difference of {signed(row.difference)} in {row.metric} from "{label}", {interval}'

@@ -1,13 +1,15 @@
 """States that hold the last observations as they are, for the rivals that forecast from lags."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping
+from itertools import combinations_with_replacement
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import relu
 
 from qswm_hybrid.backends.rows import TensorBackend
-from qswm_hybrid.kernels import linear, mix
+from qswm_hybrid.kernels import Table, linear, mix, products
 
 
 class Guess(TensorBackend):
@@ -83,14 +85,70 @@ class SeasonAgo(_Lagged):
         return torch.lerp(latest, line[:, -self.width :], known[:, -1:])
 
 
+class FromFirst(Guess):
+    """A guess at each of so many `steps` from an episode's first observation, and then the last.
+
+    Args:
+        forecast: from first observations (batch, size) to those guesses, (batch, steps * size).
+    """
+
+    def __init__(self, mean: Tensor, forecast: Callable[[Tensor], Tensor], steps: int) -> None:
+        super().__init__(mean, 1.0, 1 + steps * len(mean))
+        self.forecast = forecast
+
+    def step(self, state: Tensor, action: Tensor) -> Tensor:
+        size = self.feature_size
+        latest, begun, coming = state.split([size, 1, self.memory - 1], 1)
+        if not begun.all():
+            coming = torch.lerp(self.forecast(latest), coming, begun)
+        later = [coming[:, size:], coming[:, -size:]]
+        return torch.cat([coming[:, :size], torch.ones_like(begun), *later], 1)
+
+
+class Monomials:
+    """All products of up to `degree` entries of a line. Those of a shorter line come first.
+
+    Where there are products, each entry is first held between `low` and `high`, as a polynomial
+    that is fed its own forecasts would run off to infinity.
+    """
+
+    def __init__(self, degree: int, low: Tensor, high: Tensor) -> None:
+        self.degree = degree
+        self.low = low
+        self.high = high
+        self.tables: list[Table] = []
+        # A product is the places of its factors in a line that starts with a 1.
+        shorter = [(place,) for place in range(len(low) + 1)]
+        for count in range(2, degree + 1):
+            longer = sorted(combinations_with_replacement(range(len(low) + 1), count), key=max)
+            places = {factors: place for place, factors in enumerate(shorter)}
+            terms = [(at, places[each[:-1]], each[-1], 1.0) for at, each in enumerate(longer)]
+            self.tables.append(Table(terms, len(terms)))
+            shorter = longer
+
+    def held(self, entries: Tensor) -> Tensor:
+        """Clamp the first entries of a line, by operations that the kernels have."""
+        low, high = self.low[: entries.shape[1]], self.high[: entries.shape[1]]
+        return relu(entries - low) - relu(entries - high) + low
+
+    def __call__(self, line: Tensor) -> Tensor:
+        if not self.tables:
+            return line
+        result = factors = nn.functional.pad(self.held(line), (1, 0), value=1.0)
+        for table in self.tables:
+            result = products(result, factors, table)
+        return result[:, 1:]
+
+
 class Autoregression(_Lagged):
-    """A linear function of the last observations and actions: of several, the one with the most
-    lags that are known.
+    """A linear function of the last observations and actions, or of their products: of several, the
+    one with the most lags that are known.
 
     Args:
         mean: the guess before anything is seen.
-        solutions: a matrix and a bias for each number of lags, from 1 upwards. They take the line's
-            first entries.
+        solutions: a matrix and a bias by the number of lags, from 1 upwards. They take the first
+            of the `features`.
+        features: those of the longest line.
         axes: (components, size), the directions of a large observation that are regressed; None for
             all of it.
         changes: whether the solutions give the change from the latest observation, rather than the
@@ -100,22 +158,22 @@ class Autoregression(_Lagged):
     def __init__(
         self,
         mean: Tensor,
-        solutions: Sequence[tuple[Tensor, Tensor]],
+        solutions: Mapping[int, tuple[Tensor, Tensor]],
+        features: Monomials,
         axes: Tensor | None,
         changes: bool,
     ) -> None:
-        width = solutions[0][0].shape[1]
-        orders = [matrix.shape[1] // width for matrix, _ in solutions]
-        super().__init__(mean, orders[-1], width)
+        lags = max(solutions)
+        super().__init__(mean, lags, len(features.low) // lags)
+        self.monomials = features
         self.axes = axes
         self.changes = changes
-        padded = [
-            nn.functional.pad(matrix, (0, self.lags * width - matrix.shape[1]))
-            for matrix, _ in solutions
-        ]
+        matrices, biases = zip(*solutions.values(), strict=True)
+        widest = matrices[-1].shape[1]
+        padded = [nn.functional.pad(each, (0, widest - each.shape[1])) for each in matrices]
         self.matrix = torch.cat(padded)
-        self.bias = torch.cat([bias for _, bias in solutions])
-        reached = torch.eye(self.lags, dtype=mean.dtype)[[order - 1 for order in orders]]
+        self.bias = torch.cat(biases)
+        reached = torch.eye(self.lags, dtype=mean.dtype)[[order - 1 for order in solutions]]
         # this order is reached, the next not
         self.chooser = reached - nn.functional.pad(reached[1:], (0, 0, 0, 1))
 
@@ -123,6 +181,8 @@ class Autoregression(_Lagged):
         return torch.cat([latest if self.axes is None else linear(latest, self.axes), action], 1)
 
     def _next(self, latest: Tensor, line: Tensor, known: Tensor) -> Tensor:
-        result = mix(linear(line, self.matrix, self.bias), linear(known, self.chooser))
+        forecasts = linear(self.monomials(line), self.matrix, self.bias)
+        result = mix(forecasts, linear(known, self.chooser))
         result = result if self.axes is None else linear(result, self.axes.T)
-        return result + (latest if self.changes else self.mean)
+        result = result + (latest if self.changes else self.mean)
+        return result if self.monomials.degree == 1 else self.monomials.held(result)

@@ -1,5 +1,7 @@
 """Predictors that learn no dynamics, as world models, so that they are scored as any other is."""
 
+from contextlib import suppress
+
 import torch
 from torch import Tensor, nn
 
@@ -7,6 +9,7 @@ from qswm_hybrid.data import Trajectories, Windows
 from qswm_hybrid.data.profile import find_season
 from qswm_hybrid.data.sites import on_lattice, to_sites
 from qswm_hybrid.data.spaces import has_reals
+from qswm_hybrid.data.validation import hold_out
 from qswm_hybrid.dynamics.encoders import Encoder
 from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.evaluation.forecaster import Forecaster
@@ -16,7 +19,28 @@ from qswm_hybrid.networks.codecs import Codec
 from qswm_hybrid.support.errors import QSWMError
 
 
-class _Latest(Encoder):
+class UnsuitedError(QSWMError):
+    """Data that a rival is not made for, so that a comparison goes without it."""
+
+
+def validation_parts(
+    train: Trajectories, validation: float | Trajectories, history: int, axes: int
+) -> tuple[Trajectories, Trajectories | None]:
+    """Return the data that a rival is fitted to, and that which validates, if enough is there."""
+    if isinstance(validation, Trajectories):
+        return train, validation
+    if not (isinstance(validation, float) and 0 < validation < 1):
+        raise QSWMError(
+            f"validation must be a share between 0 and 1, or Trajectories, not {validation!r}."
+        )
+    with suppress(QSWMError):
+        kept, held_out = hold_out(train, validation, history)
+        kept.require_values(axes)
+        return kept, held_out
+    return train, None
+
+
+class Latest(Encoder):
     """The latest observation and its flags, as they are.
 
     Only a guess that `remembers` needs those before it.
@@ -71,7 +95,7 @@ class Guessing(Forecaster):
         encoded = (self._encode(part[None]) for part in train.flat_observations.split(4096))
         totals, counts = torch.stack([torch.stack(part).sum((1, 2)) for part in encoded]).sum(0)
         remembers = bool(self.share) and (gaps or train.has_gaps)
-        encoder = _Latest(codec, history, lattice_axes, remembers)
+        encoder = Latest(codec, history, lattice_axes, remembers)
         head = _Hedged(codec, self._doubt(train))
         self._model = WorldModel(
             codec, codec_for(self.action_space), Guess(totals / counts, self.share), encoder, head
@@ -88,6 +112,16 @@ class Guessing(Forecaster):
         return self._codec.encode(sites, torch.float64), self._codec.entries(
             self._codec.present(sites)
         )
+
+    def _actions(self, data: Trajectories) -> Tensor:
+        """The encoded action after each observation, with zeros after an episode's last."""
+        codec = self.built.actions
+        actions = torch.zeros(len(data.flat_observations), codec.size, dtype=torch.float64)
+        if data.flat_actions is not None:
+            followed = torch.ones(len(actions), dtype=torch.bool)
+            followed[data.offsets + data.lengths - 1] = False
+            actions[followed] = codec.encode(data.flat_actions[None], torch.float64)[0]
+        return actions
 
     def _doubt(self, train: Trajectories) -> Tensor:
         return torch.zeros(self._codec.size, dtype=torch.float64)

@@ -1,19 +1,20 @@
-"""The linear rival: a ridge regression on lags, as a world model that is scored as any other is."""
+"""The rivals on real values: ridge regressions, as world models that are scored as any other is."""
 
-from contextlib import suppress
+import math
 from functools import cache
+from itertools import product
 
 import pandas as pd
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from qswm_hybrid.data import Trajectories
+from qswm_hybrid.data import Trajectories, Windows
 from qswm_hybrid.data.profile import find_season
 from qswm_hybrid.data.sites import on_lattice, to_sites
 from qswm_hybrid.data.spaces import has_reals
-from qswm_hybrid.data.validation import hold_out
-from qswm_hybrid.evaluation.lagged import Autoregression
-from qswm_hybrid.evaluation.trivial import Guessing
+from qswm_hybrid.evaluation.lagged import Autoregression, FromFirst, Monomials
+from qswm_hybrid.evaluation.trivial import Guessing, UnsuitedError, validation_parts
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.randomness import seeded
 from qswm_hybrid.training.calibration import calibrate_errors
@@ -26,6 +27,10 @@ MOST_COMPONENTS = 64
 _MOST_FEATURES = 512
 _MOST_VALUES = 2**23  # of the table that one regression is fitted to
 _HORIZON = 50
+_MOST_PREPARATIONS = 500
+# The weight of a factor from a site itself, and the share of it that is left one site further.
+_LOCALITIES = list(product((0.03, 0.1, 0.3), (0.1, 0.3, 1.0)))
+_MARGIN = 0.25  # of an entry's range in training: how far beyond that its products are trusted
 
 
 class Ridge(Guessing):
@@ -47,8 +52,8 @@ class Ridge(Guessing):
             held out, it takes at most 4 lags and a small penalty.
 
     Attributes:
-        lags, penalty, changes: what was chosen. `changes` is true where it shrinks towards the last
-            value.
+        lags, penalty, degree, changes: what was chosen. `degree` is that of the products, and
+            `changes` is true where it shrinks towards the last value.
 
     >>> wave = Trajectories(torch.sin(torch.arange(200.0) / 3)[None])
     >>> forecast = Ridge(wave).rollout(wave.observations[:, :20], horizon=30)
@@ -57,6 +62,7 @@ class Ridge(Guessing):
     """
 
     share = 1.0
+    _forms = ((1, True), (1, False))  # each `degree` and `changes` that is tried
 
     @torch.no_grad()
     def __init__(
@@ -72,7 +78,7 @@ class Ridge(Guessing):
                 "A ridge regression needs Trajectories with real-valued observations, not "
                 f"{train!r}."
             )
-        kept, held_out = _parts(train, validation, history, lattice_axes)
+        kept, held_out = validation_parts(train, validation, history, lattice_axes)
         sites = _as_episodes(kept, lattice_axes)
         super().__init__(sites, history, gaps=True)
         self._fit(sites, held_out and self.conformed(_as_episodes(held_out, lattice_axes)))
@@ -87,29 +93,43 @@ class Ridge(Guessing):
             core.actions.calibrate(data.flat_actions)
         values, present = (each[0] for each in self._encode(data.flat_observations[None]))
         lines = _Lines(data, values, present, self._actions(data), core.backend.initial(1)[0])
-        orders = lines.orders()
-        regression = cache(lines.regression)
+        orders = {degree: lines.orders(degree) for degree, _ in self._forms}
+        features, regression = cache(lines.features), cache(lines.regression)
 
         def take(candidate: Candidate) -> None:
-            self.lags, self.penalty, self.changes = candidate.settings.values()
-            used = [lags for lags in orders if lags <= self.lags]
-            solutions = [regression(lags, self.changes).solved(self.penalty) for lags in used]
-            core.backend = Autoregression(lines.mean, solutions, lines.axes, self.changes)
+            self.lags, self.penalty, self.degree, self.changes = candidate.settings.values()
+            solutions = {
+                lags: regression(features(lags, self.degree), self.changes).solved(self.penalty)
+                for lags in orders[self.degree]
+                if lags <= self.lags
+            }
+            longest = features(self.lags, self.degree)
+            core.backend = Autoregression(lines.mean, solutions, longest, lines.axes, self.changes)
 
         def trial(candidate: Candidate) -> tuple[float, None]:
             take(candidate)
             return judged(core, data, validation or data, _HORIZON), None
 
-        chosen = Candidate({"lags": orders[:4][-1], "penalty": USUAL_PENALTY, "changes": True})
+        starts = [
+            Candidate({"lags": orders[degree][:4][-1], "penalty": USUAL_PENALTY}).changed(
+                degree=degree, changes=changes
+            )
+            for degree, changes in self._forms
+            if orders[degree]
+        ]
+        if not starts:
+            raise UnsuitedError(f"{data.name} has too many values a step to take their products.")
+        chosen = starts[0]
         if validation is not None:
             # The first few forecasts of a precise system would outweigh all the others.
             if len(validation) == 1:
-                warm_up = min(orders[-1], int(validation.lengths[0]) // 4)
+                warm_up = min(orders[self._forms[0][0]][-1], int(validation.lengths[0]) // 4)
                 core.encoder.history = max(self.history, warm_up)
             selection = Selection(trial)
-            options = {"lags": orders, "penalty": PENALTIES}
-            starts = [chosen, chosen.changed(changes=False)]
-            ends = [selection.descend(start, options)[-1] for start in starts]
+            ends = []
+            for start in starts:
+                options = {"lags": orders[start.settings["degree"]], "penalty": PENALTIES}
+                ends.append(selection.descend(start, options)[-1])
             chosen = min(ends, key=selection.score)
         take(chosen)
         calibrate_errors(core, data, validation, calibration_steps(data), 0)
@@ -118,16 +138,98 @@ class Ridge(Guessing):
         """A regression on indicators may reach 0 or 1, and no symbol is that sure."""
         return super()._doubt(train) + 0.01
 
-    def _actions(self, data: Trajectories) -> Tensor:
-        """The encoded action after each observation, with zeros after an episode's last."""
-        codec = self.built.actions
-        actions = torch.zeros(len(data.flat_observations), codec.size, dtype=torch.float64)
-        if data.flat_actions is not None:
-            followed = torch.ones(len(actions), dtype=torch.bool).index_fill(
-                0, data.offsets + data.lengths - 1, False
-            )
-            actions[followed] = codec.encode(data.flat_actions[None], torch.float64)[0]
-        return actions
+
+class LiftedRidge(Ridge):
+    """A `Ridge` on all products of up to two or three of the last observations and actions.
+
+    Validation data chooses that degree too. There are at most 512 products, so a step may have up
+    to 30 values and actions.
+
+    >>> from qswm_hybrid import load_data
+    >>> train, test = load_data("henon:steps=300").split(0.8)
+    >>> forecast = LiftedRidge(train).rollout(test.observations[:, :2], horizon=5)
+    >>> torch.allclose(forecast, test.observations[:, 2:7], atol=1e-3)
+    True
+    """
+
+    _forms = ((2, True), (3, True))
+
+
+class PreparedRidge(Guessing):
+    """The lifted ridge of a chain of spins, which is told what a physical model is.
+
+    An episode's first observation is its prepared product state, so every later one is linear in
+    the products of 1, x, y or z from each site. Each site and step has a regression on all of them,
+    solved in its dual form, where their inner product is that of (1 + weight r . r') over sites.
+    Validation data chooses for each step the penalty, the weights, how they fall with distance, and
+    whether shot noise is first filtered out along time.
+
+    Args:
+        train: episodes without actions, of (sites, 3) local expectations.
+        history: the fewest observations that a forecast starts from.
+        validation: the share of `train` to hold out, or other trajectories.
+    """
+
+    share = 1.0
+
+    @torch.no_grad()
+    def __init__(
+        self, train: Trajectories, history: int = 1, *, validation: float | Trajectories = 0.1
+    ) -> None:
+        kept, held_out = validation_parts(train, validation, history, 0)
+        super().__init__(kept, history, gaps=True)
+        steps = int(kept.lengths.max()) - 1
+        self._prepared, targets = self._episodes(kept, steps)
+        checked, wanted = self._episodes(held_out or kept, steps)
+        self._centre = targets.nanmean(0).nan_to_num()
+        targets = (targets - self._centre).nan_to_num()
+        variants = targets, _denoised(targets)
+        self._duals = targets.new_zeros(len(_LOCALITIES), *targets.shape)
+        least = targets.new_full((steps,), torch.inf)
+        for place, locality in enumerate(_LOCALITIES):
+            variances, axes = torch.linalg.eigh(self._kernel(self._prepared, *locality))
+            turned = [torch.einsum("snk,ntsc->sktc", axes, each) for each in variants]
+            across = self._kernel(checked, *locality)
+            for along, penalty in product(turned, PENALTIES):
+                damped = variances.clamp(min=0) + penalty * variances.sum(1, keepdim=True)
+                duals = torch.einsum("snk,sktc->ntsc", axes, along / damped[..., None, None])
+                misses = torch.einsum("sbn,ntsc->btsc", across, duals) + self._centre - wanted
+                losses = misses.square().nansum((0, 2, 3))
+                better = losses < least
+                least = least.minimum(losses)
+                self._duals[:, :, better] = 0
+                self._duals[place][:, better] = duals[:, better]
+        self.built.backend = FromFirst(self.built.backend.initial(1)[0], self._forecast, steps)
+        self.built.from_start = True
+        calibrate_errors(self.built, kept, held_out, 0, 0)
+
+    def _episodes(self, data: Trajectories, steps: int) -> tuple[Tensor, Tensor]:
+        """Return first observations, and the later as (episodes, steps, sites, 3) with NaN gaps."""
+        batch = Windows(data, 1, steps, first=True)[:_MOST_PREPARATIONS]
+        later, present = self._encode(batch.targets)
+        later = later.where(present & batch.mask[..., None], torch.nan)
+        later = pad(later, (0, 0, 0, steps - later.shape[1]), value=torch.nan)
+        return self._encode(batch.history)[0][:, 0], later.unflatten(-1, (-1, 3))
+
+    def _kernel(self, first: Tensor, weight: float, decay: float) -> Tensor:
+        """Return the inner products with those of training, for each site that is forecast."""
+        spins = (each.unflatten(1, (-1, 3)) for each in (first, self._prepared))
+        overlaps = torch.einsum("bsc,nsc->sbn", *spins)
+        sites = torch.arange(len(overlaps)).double()
+        weights = weight * decay ** (sites[:, None] - sites).abs()
+        return torch.stack([(1 + own[:, None, None] * overlaps).prod(0) for own in weights])
+
+    def _forecast(self, first: Tensor) -> Tensor:
+        kernels = torch.stack([self._kernel(first, *locality) for locality in _LOCALITIES])
+        return (torch.einsum("lsbn,lntsc->btsc", kernels, self._duals) + self._centre).flatten(1)
+
+
+def _denoised(curves: Tensor) -> Tensor:
+    """Apply Wiener's filter along axis 1, taking the weakest principal shape for noise."""
+    rows = curves.movedim(1, -1)
+    powers, shapes = torch.linalg.eigh(rows.flatten(0, -2).T @ rows.flatten(0, -2))
+    powers = powers.clamp(min=1e-30)
+    return (rows @ (shapes * (1 - powers[0] / powers)) @ shapes.T).movedim(-1, 1)
 
 
 class _Lines:
@@ -161,31 +263,36 @@ class _Lines:
     def _targets(self, lags: int) -> Tensor:
         return ((self.times >= lags) & self.present.any(1)).nonzero()[:, 0]
 
-    def orders(self) -> list[int]:
+    def _count(self, lags: int, degree: int) -> int:
+        """Count the products of a line of so many lags."""
+        return math.comb(lags * self.entries.shape[1] + degree, degree) - 1
+
+    def orders(self, degree: int) -> list[int]:
         """The numbers of lags worth trying: those that leave a good part of the targets, and that a
         season suggests.
         """
         season = find_season(self.data)
         wanted = {*LAGS, *((season.steps + 1, 2 * season.steps + 1) if season else ())}
-        most, targets = _MOST_FEATURES // self.entries.shape[1], len(self._targets(1))
-        return [
-            1,
-            *(
-                lags
-                for lags in sorted(wanted)
-                if 1 < lags <= most and 2 * len(self._targets(lags)) > targets
-            ),
-        ]
+        small = [lags for lags in sorted(wanted) if self._count(lags, degree) <= _MOST_FEATURES]
+        targets = len(self._targets(1))
+        found = [lags for lags in small if lags == 1 or 2 * len(self._targets(lags)) > targets]
+        return found or ([1] if degree == 1 else [])
 
-    def regression(self, lags: int, changes: bool) -> Regression:
+    def features(self, lags: int, degree: int) -> Monomials:
+        low, high = (bound.repeat(lags) for bound in self.entries.aminmax(dim=0))
+        margin = _MARGIN * (high - low)
+        return Monomials(degree, low - margin, high + margin)
+
+    def regression(self, features: Monomials, changes: bool) -> Regression:
+        lags = len(features.low) // self.entries.shape[1]
         rows = self._targets(lags)
-        count = min(len(rows), _MOST_VALUES // (lags * self.entries.shape[1]))
+        count = min(len(rows), _MOST_VALUES // self._count(lags, features.degree))
         rows = rows[torch.arange(count) * len(rows) // max(count, 1)]
         line = self.entries[rows[:, None] - torch.arange(1, lags + 1)].flatten(1)
         targets = self.values[rows] - (
             self.values[rows - 1] if changes else self._regressed(self.mean)
         )
-        return Regression(line, targets.where(self.present[rows], torch.nan), targets)
+        return Regression(features(line), targets.where(self.present[rows], torch.nan), targets)
 
 
 def _principal_axes(centred: Tensor) -> Tensor | None:
@@ -197,22 +304,6 @@ def _principal_axes(centred: Tensor) -> Tensor | None:
     rows = centred[:: max(1, centred.numel() // _MOST_VALUES)]
     with seeded(0):
         return torch.svd_lowrank(rows, min(MOST_COMPONENTS, len(rows)), niter=4)[2].T
-
-
-def _parts(
-    train: Trajectories, validation: float | Trajectories, history: int, axes: int
-) -> tuple[Trajectories, Trajectories | None]:
-    if isinstance(validation, Trajectories):
-        return train, validation
-    if not (isinstance(validation, float) and 0 < validation < 1):
-        raise QSWMError(
-            f"validation must be a share between 0 and 1, or Trajectories, not {validation!r}."
-        )
-    with suppress(QSWMError):
-        kept, held_out = hold_out(train, validation, history)
-        kept.require_values(axes)
-        return kept, held_out
-    return train, None
 
 
 def _as_episodes(data: Trajectories, axes: int) -> Trajectories:

@@ -51,6 +51,10 @@ TASKS = {
         processes.clock,
         "The probability clock: one qubit, but no finite HMM (episodes, steps, seed)",
     ),
+    "renewal": Task(
+        processes.renewal,
+        "Runs of ticks that a qutrit follows to any age, but no finite HMM (episodes, steps, seed)",
+    ),
     "four-symbol": Task(
         processes.four_symbol, "A qubit measured along Z or X at random (episodes, steps, seed)"
     ),

@@ -1,13 +1,15 @@
 import numpy as np
 import pytest
 
-from qswm_hybrid import Trajectories, compare
+from qswm_hybrid import QSWMError, Trajectories, compare, load_data
 from qswm_hybrid.benchmark.analysis.summary import summarise
 from qswm_hybrid.benchmark.analysis.trivial import trivial_mark
 from qswm_hybrid.benchmark.results import read_results
 from qswm_hybrid.benchmark.running.experiment import SEARCHED_RATES, Experiment
+from qswm_hybrid.benchmark.running.experiment_file import plan_experiment
 from qswm_hybrid.benchmark.running.specs import Protocol
 from qswm_hybrid.benchmark.verdict import verdicts
+from qswm_hybrid.evaluation import Constant, score
 
 TIME = np.arange(1000)
 WEEKLY = 5 * (TIME % 7 > 4) + np.random.default_rng(0).normal(0, 0.3, 1000)
@@ -96,3 +98,26 @@ def test_a_fit_that_races_gets_only_the_search_that_was_asked_for(options, setti
         DATA, None, ["linear"], settings, Protocol(controls=True, **options)
     )
     assert {run.learning_rates for run in experiment.runs} == {rates}
+
+
+@pytest.mark.slow
+def test_beside_a_physical_model_the_lifted_ridge_is_given_the_preparation():
+    options = {"epochs": 1, "horizons": [1], "reference": False, "workers": 1, "progress": False}
+    table = compare("ising:sites=2,episodes=40,steps=4", ["channel:physical=true"], 1, **options)
+    assert value(table, "lifted ridge", "nrmse", "free") < 1e-6
+    assert "lifted ridge" in set(verdicts(table)["baseline"])
+
+
+def test_each_seed_may_draw_its_own_task():
+    source = "permutations:group=cube,episodes=10,test_moves=20"
+    task = {"data": source, "redraw": ["model"]}
+    experiment = plan_experiment({"tasks": [task], "models": ["gru"], "seeds": 2, "horizons": [1]})
+    results = experiment.tasks[0].untrained(experiment.protocol)
+    found = [each["scores"]["nll"] for each in results if each["model"] == "constant"]
+    for seed, loss in enumerate(found):
+        train, test = load_data(f"{source},model={seed}").split(0.8)
+        assert loss == pytest.approx(score(Constant(train, 1), test, [1])["nll"])
+    assert found[0] != found[1]
+    for wrong in ({"redraw": ["modl"]}, {"redraw": ["group"]}, {"test": f"{source},seed=1"}):
+        with pytest.raises(QSWMError, match=r"modl|group twice|redraw applies"):
+            plan_experiment({"tasks": [task | wrong], "models": ["gru"]})

@@ -3,9 +3,10 @@ import pytest
 import torch
 from scipy.signal import lfilter
 
-from qswm_hybrid import QSWMError, Trajectories
+from qswm_hybrid import QSWMError, Trajectories, load_data
 from qswm_hybrid.evaluation import LastSeason, LastValue, score
 from qswm_hybrid.model import Ridge
+from qswm_hybrid.model.ridge import LiftedRidge, PreparedRidge
 from qswm_hybrid.training.regression import Regression
 
 NOISE = 0.1
@@ -114,3 +115,31 @@ def test_what_has_no_answer_is_refused():
         Ridge(record(np.arange(20) % 3))
     with pytest.raises(QSWMError, match="validation must"):
         Ridge(noise, validation=1.5)
+
+
+def test_products_of_lags_and_actions_give_a_polynomial_system_exactly():
+    inputs = np.random.default_rng(0).uniform(-1, 1, 300)
+    values = np.zeros(300)
+    for time in range(2, 300):
+        before = values[time - 1]
+        values[time] = 0.5 * before * inputs[time - 2] - 0.3 * before**3 + 0.8 * inputs[time - 1]
+    train, test = record(values, inputs).split(0.8)
+    rival = LiftedRidge(train, 2)
+    assert rival.degree == 3
+    assert score(rival, test, [1])["rmse@free"] < 1e-4
+    # Far from the training data, a cubic that is fed its own forecasts would overflow.
+    far = rival.rollout(np.full((1, 2), 50.0), actions=np.ones((1, 99)), past_actions=[[1.0]])
+    assert far.abs().max() < 2 * np.abs(values).max()
+
+
+def test_too_many_values_have_no_lifted_ridge():
+    with pytest.raises(QSWMError, match="too many values"):
+        LiftedRidge(record(np.random.default_rng(0).normal(size=(40, 31))))
+
+
+def test_products_of_a_preparation_give_a_spin_chain_exactly_and_average_its_shots():
+    chain = "ising:sites=2,damping=0.05,steps=8,episodes=60"
+    test = load_data(f"{chain},seed=1")
+    assert score(PreparedRidge(load_data(chain)), test, [1])["rmse@free"] < 1e-6
+    noisy = PreparedRidge(load_data(f"{chain},shots=400"))
+    assert score(noisy, test, [1])["rmse@free"] < 0.6 / 400**0.5

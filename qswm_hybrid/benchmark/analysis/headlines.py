@@ -8,6 +8,7 @@ import pandas as pd
 from qswm_hybrid.benchmark.analysis.scores import ASKED, GOAL
 from qswm_hybrid.benchmark.running.runs import CONSTANT, REFERENCE_SIMULATOR, STRETCH, UNTRAINED
 from qswm_hybrid.benchmark.running.specs import UNDER
+from qswm_hybrid.evaluation.ages import TICK_ERROR
 
 NEAR_ACCURACY = 0.01
 NEAR_SHARE = 0.1
@@ -43,6 +44,8 @@ def _usual(table: pd.DataFrame) -> Headline:
     returns = table[table["metric"] == "return"]
     if not returns["model"].isin(UNTRAINED).all():
         return Headline("return", int(returns["horizon"].max()), higher_is_better=True)
+    if TICK_ERROR in metrics:
+        return Headline(TICK_ERROR, None)
     if GOAL in metrics:
         return Headline(GOAL, None, higher_is_better=True)
     if "nrmse" in metrics:

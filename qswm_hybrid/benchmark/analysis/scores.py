@@ -2,8 +2,11 @@
 
 import re
 
+from qswm_hybrid.evaluation.ages import BANDS
+
 FAILED = "failed"
 GOAL = "goal_accuracy"
+TICK_SCORES = dict.fromkeys(BANDS, ".3f")
 ASKED = "asked"  # is 1 at each horizon asked for, so that results.csv says what to judge
 PERSISTENCE = "persistence"  # the correlation between errors that are a stretch apart
 COUNT_SCORES = {"deviance": ",.1f", "deviance_per_circuit": ",.3f", "circuits": ",.0f"}
@@ -32,7 +35,14 @@ def metric_and_horizon(name: str) -> tuple[str, int | str | None]:
     """The two parts of a name such as "rmse@10". A cost has no horizon, and a bare score is one
     step ahead.
     """
-    if name in (*COUNT_SCORES, *RECORD_SCORES, *COSTS, FAILED, GOAL) or name.startswith("probe_"):
+    if name in (
+        *COUNT_SCORES,
+        *RECORD_SCORES,
+        *TICK_SCORES,
+        *COSTS,
+        FAILED,
+        GOAL,
+    ) or name.startswith("probe_"):
         return name, None
     metric, _, horizon = (
         name.rpartition("@") if re.search(r"@(\d+|free)$", name) else (name, "", "1")

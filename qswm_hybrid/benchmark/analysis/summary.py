@@ -10,6 +10,7 @@ from qswm_hybrid.benchmark.analysis.scores import (
     PLAN_SCORES,
     QUANTUM_SCORES,
     RECORD_SCORES,
+    TICK_SCORES,
     metric_and_horizon,
 )
 
@@ -105,4 +106,4 @@ def summarise(table: pd.DataFrame) -> pd.DataFrame:
         columns = {"rmse": "#.3g"} | _among(RECORD_SCORES, present)
     else:
         columns = dict(COUNT_SCORES) if "deviance" in present else _forecast_columns(table)
-    return _summary(table, columns | _among(COSTS, present))
+    return _summary(table, _among(TICK_SCORES, present) | columns | _among(COSTS, present))

@@ -21,7 +21,7 @@ from qswm_hybrid.benchmark.running.experiment import (
 )
 from qswm_hybrid.benchmark.running.runs import Task
 from qswm_hybrid.benchmark.running.specs import PLACEMENT, Protocol, grid, require_few, with_values
-from qswm_hybrid.benchmark.tasks.choice import loaded, task_of
+from qswm_hybrid.benchmark.tasks.choice import loaded, redrawing, task_of
 from qswm_hybrid.data import Data, Trajectories
 from qswm_hybrid.data.tables.templates import TableOptions
 from qswm_hybrid.support.errors import QSWMError, unknown
@@ -68,6 +68,7 @@ class _TaskEntry(_Data):
     test: Any = None
     validation: Any = None
     shifted: dict[str, Any] = Field(default_factory=dict)
+    redraw: tuple[str, ...] = ()
     sweep: dict[str, Any] = Field(default_factory=dict)
 
 
@@ -224,4 +225,6 @@ def _task(entry: _TaskEntry, swept: dict[str, Any], folder: Path, local: bool, t
     validation = None if entry.validation is None else held_out("validation", entry.validation)
     test = None if entry.test is None else held_out("test", entry.test)
     name = with_values(entry.name, swept) if entry.name else train.name
-    return replace(task_of(name, train, test, validation, shifted), swept=swept)
+    task = replace(task_of(name, train, test, validation, shifted), swept=swept)
+    has_held_out = bool(entry.test or entry.validation or entry.shifted)
+    return redrawing(task, str(origin), entry.redraw, has_held_out) if entry.redraw else task

@@ -16,8 +16,9 @@ from qswm_hybrid.training.loop import Training
 
 LAST_VALUE, CONSTANT, LAST_SEASON = "last value", "constant", "last season"
 TRIVIAL = (LAST_VALUE, CONSTANT, LAST_SEASON)
-RIDGE = "ridge"
-REGRESSIONS = (RIDGE,)  # the classical rivals that are solved for, without a seed
+RIDGE, LIFTED_RIDGE, COUNT_TABLE = "ridge", "lifted ridge", "count table"
+# The classical rivals that are solved for, without a seed.
+REGRESSIONS = (RIDGE, LIFTED_RIDGE, COUNT_TABLE)
 TRUE_MODEL = "true model"
 RANDOM_POLICY, TRUE_DYNAMICS = "random policy", "true dynamics"
 # No run trains these rows.

@@ -1,5 +1,7 @@
 """From data to the kind of task that it makes."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from qswm_hybrid.benchmark.running.runs import Task
@@ -13,6 +15,7 @@ from qswm_hybrid.data import Counts, Data, Records, Trajectories
 from qswm_hybrid.data.tables.templates import Row, Template
 from qswm_hybrid.data.tables.time.steps import require_step
 from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.tasks.builtin import keys_of_task
 from qswm_hybrid.tasks.loading import load_data
 
 
@@ -54,6 +57,18 @@ def task_of(
                 "have no say in training. Give other columns, another file or another seed."
             )
     return task
+
+
+def redrawing(task: Task, source: str, keys: Sequence[str], has_held_out: bool) -> Task:
+    """Return the task with its own data for each seed, to which those `keys` are set."""
+    if type(task) is not ForecastTask or has_held_out or not keys_of_task(source):
+        raise QSWMError(
+            "redraw applies to a built-in task of trajectories, without an env and without test, "
+            f"validation or shifted data, and {source} is not one."
+        )
+    redrawn = replace(task, redrawn=(source, tuple(keys)))
+    redrawn.for_seed(0)  # which refuses a key that the task lacks or has set
+    return redrawn
 
 
 def template_of(data: Data | None, *, local: bool) -> Template | None:

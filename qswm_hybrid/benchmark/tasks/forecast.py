@@ -3,21 +3,24 @@
 import hashlib
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
-from typing import Self
+from typing import Any, Self, cast
 
 from qswm_hybrid.benchmark.running.runs import (
     CONSTANT,
+    COUNT_TABLE,
     LAST_SEASON,
     LAST_VALUE,
+    LIFTED_RIDGE,
     RIDGE,
     TRUE_MODEL,
     Result,
     Run,
 )
-from qswm_hybrid.benchmark.running.specs import ModelSpec, Protocol
+from qswm_hybrid.benchmark.running.specs import ModelSpec, Protocol, with_values
 from qswm_hybrid.benchmark.tasks.conditions import applies, gate_counts, rescored, under
 from qswm_hybrid.benchmark.tasks.example import example_of, pictured_rollout
 from qswm_hybrid.benchmark.tasks.forecast_models import ForecastModels
@@ -31,9 +34,12 @@ from qswm_hybrid.evaluation import Constant, LastSeason, LastValue
 from qswm_hybrid.evaluation.forecaster import Forecaster
 from qswm_hybrid.evaluation.metrics import column_names
 from qswm_hybrid.evaluation.probes import linear_probe
+from qswm_hybrid.evaluation.trivial import UnsuitedError
 from qswm_hybrid.model import QSWM
-from qswm_hybrid.model.ridge import Ridge
+from qswm_hybrid.model.count_table import CountTable
+from qswm_hybrid.model.ridge import LiftedRidge, PreparedRidge, Ridge
 from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.tasks.loading import load_data
 from qswm_hybrid.training.calibration import calibrate_errors
 from qswm_hybrid.training.loop import Training
 from qswm_hybrid.training.regression import calibration_steps
@@ -47,9 +53,11 @@ class ForecastTask(ForecastModels, ForecastScoring):
 
     Attributes:
         given_season: the longest season that a model was given, if any. `prepared` sets it.
+        redrawn: the built-in task that each seed draws anew, and its keys that take that seed.
     """
 
     given_season: int | None = None
+    redrawn: tuple[str, Sequence[str]] | None = None
 
     holds = "trajectories"
     has_learning_rates = True
@@ -117,7 +125,16 @@ class ForecastTask(ForecastModels, ForecastScoring):
         scored = (self.test, *self.shifted.values())
         named = [(column_names(data), data.goal) for data in scored]  # both are part of the scores
         content = parts, shifted, named, self.season, self.lead, self.from_start, self.lattice_axes
-        return hashlib.sha256(repr(content).encode()).hexdigest()
+        return hashlib.sha256(repr((content, self.redrawn)).encode()).hexdigest()
+
+    def for_seed(self, seed: int) -> Self:
+        """Return the task with the data that all rows meet under this seed."""
+        if self.redrawn is None:
+            return self
+        source, keys = self.redrawn
+        data = load_data(with_values(source, dict.fromkeys(keys, seed)))
+        train, test = cast(Trajectories, data).split(0.8)
+        return replace(self, train=train, test=test, redrawn=None)
 
     def example(self) -> Trajectories:
         """The part of the test data that pictures show."""
@@ -194,6 +211,8 @@ class ForecastTask(ForecastModels, ForecastScoring):
         """A circuit may give further results: the same weights on the reference simulator, and
         under conditions.
         """
+        if self.redrawn:
+            return self.for_seed(run.seed).train_and_score(run)
         protocol = run.protocol
         warm_up(run, self.train, self.lead + 1)
         model, log, costs = best_fit(run, self.train, self.validation or protocol.validation)
@@ -208,34 +227,44 @@ class ForecastTask(ForecastModels, ForecastScoring):
         return [result, *rescored(model, self, run)]
 
     def _rivals(self, protocol: Protocol) -> dict[str, Forecaster]:
-        """The trivial predictors and, for real values, the ridge regression."""
+        """The trivial predictors, and the count table or the ridge regressions."""
         gaps = any(data.has_gaps for data in (self.test, *self.shifted.values()))
         given = self.train, self.lead, self.lattice_axes
         rivals: dict[str, Forecaster] = {
             LAST_VALUE: LastValue(*given, gaps=gaps),
             CONSTANT: Constant(*given, gaps=gaps),
         }
+        validation = self.validation or protocol.validation or 0.1
         if not has_reals(self.train.observation_space):
-            return rivals
+            return rivals | {COUNT_TABLE: CountTable(*given, validation=validation, gaps=gaps)}
         if self.season:
             rivals[LAST_SEASON] = LastSeason(*given, season=self.season)
         if self.train.lengths.max() > self.lead:
             for rival in rivals.values():
                 calibrate_errors(rival.built, self.train, None, calibration_steps(self.train), 0)
-        return rivals | {
-            RIDGE: Ridge(*given, validation=self.validation or protocol.validation or 0.1)
-        }
+        rivals[RIDGE] = Ridge(*given, validation=validation)
+        if self.from_start and self.train.action_space is None and not self.lattice_axes:
+            rivals[LIFTED_RIDGE] = PreparedRidge(self.train, self.lead, validation=validation)
+        else:
+            with suppress(UnsuitedError):
+                rivals[LIFTED_RIDGE] = LiftedRidge(*given, validation=validation)
+        return rivals
 
     def untrained(self, protocol: Protocol) -> list[Result]:
-        """These use no randomness, and are repeated so that each seed has its pair."""
+        """These use no randomness, so on the same data they are repeated for each seed."""
+        seeds = range(protocol.seeds)
+        if self.redrawn:
+            by_seed = [self.for_seed(seed)._untrained_scores(protocol) for seed in seeds]
+        else:
+            by_seed = [self._untrained_scores(protocol)] * len(seeds)
+        rows = product(by_seed[0], seeds)
+        return [self.result(name, seed, **by_seed[seed][name]) for name, seed in rows]
+
+    def _untrained_scores(self, protocol: Protocol) -> dict[str, dict[str, Any]]:
         forecasters = self._rivals(protocol)
         if self.test.truth is not None:
             forecasters[TRUE_MODEL] = QSWM.from_process(self.test.truth)
-        results = []
-        for name, forecaster in forecasters.items():
-            scores, rollout = self.scores(forecaster, protocol), self._rollout(forecaster)
-            results += [
-                self.result(name, seed, scores=scores, rollout=rollout)
-                for seed in range(protocol.seeds)
-            ]
-        return results
+        return {
+            name: {"scores": self.scores(each, protocol), "rollout": self._rollout(each)}
+            for name, each in forecasters.items()
+        }

@@ -6,7 +6,7 @@ from itertools import combinations, product
 from typing import Any
 
 from qswm_hybrid.backends import BACKENDS
-from qswm_hybrid.benchmark.running.runs import RIDGE, Task
+from qswm_hybrid.benchmark.running.runs import COUNT_TABLE, LIFTED_RIDGE, RIDGE, Task
 from qswm_hybrid.benchmark.running.specs import Models, ModelSpec
 from qswm_hybrid.benchmark.tasks.controls import controls_for
 from qswm_hybrid.data import Trajectories
@@ -74,7 +74,7 @@ class ForecastModels(Task):
         """A quantum model meets its controls, and the classical ones with its swept values.
 
         Where the listed models are all of one kind, they meet each other instead of the classical
-        ones. On real values, each that isn't classical also meets the ridge regression.
+        ones. Each that isn't classical also meets the ridge regressions or the count table.
         """
         listed = [spec for spec in models if not spec.control_of]
         classical = [spec for spec in listed if spec.family == "classical"]
@@ -87,8 +87,11 @@ class ForecastModels(Task):
             if all(b.swept.get(key, x) == x for key, x in a.swept.items())
         ]
         controls = [(spec.control_of, spec.name) for spec in models if spec.control_of]
-        linear = [(spec.name, RIDGE) for spec in others if has_reals(self.train.observation_space)]
-        return [(a.name, b.name) for a, b in alike or candidates] + linear + controls
+        solved = (
+            (RIDGE, LIFTED_RIDGE) if has_reals(self.train.observation_space) else (COUNT_TABLE,)
+        )
+        simple = list(product((spec.name for spec in others), solved))
+        return [(a.name, b.name) for a, b in alike or candidates] + simple + controls
 
 
 def _from_start(model: ModelSpec, train: Trajectories) -> ModelSpec:

@@ -16,10 +16,13 @@ from qswm_hybrid.benchmark.running.runs import (
 )
 from qswm_hybrid.benchmark.running.specs import Protocol
 from qswm_hybrid.data import Trajectories, Windows
+from qswm_hybrid.envs.symbolic.processes import Renewal
 from qswm_hybrid.evaluation import Constant, score
+from qswm_hybrid.evaluation.ages import tick_errors
 from qswm_hybrid.evaluation.forecaster import Forecaster
 from qswm_hybrid.evaluation.metrics import training_spread
 from qswm_hybrid.evaluation.stretches import STRETCHES, stretch_errors
+from qswm_hybrid.model import QSWM
 from qswm_hybrid.support.errors import QSWMError
 
 SHORT_HORIZON = 10
@@ -87,6 +90,8 @@ class ForecastScoring(Task):
         )
         if not first:
             scores |= self._stretch_scores(forecaster, scores, protocol.horizons)
+        if isinstance(self.test.truth, Renewal):
+            scores |= tick_errors(forecaster, QSWM.from_process(self.test.truth))
         scores |= {f"{ASKED}@{step}": 1.0 for step in protocol.horizons or ()}
         for shift in self.shifted:
             shifted = self.one_step_scores(forecaster, protocol.first, shift)

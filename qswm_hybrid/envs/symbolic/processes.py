@@ -3,8 +3,10 @@
 The data of each carries that model as `truth`.
 """
 
+import cmath
 import math
 
+import numpy as np
 import torch
 from gymnasium.spaces import Discrete
 from pydantic import NonNegativeInt, PositiveInt
@@ -60,6 +62,34 @@ def clock(
         [[[0.6 * cos, -sin], [0.6 * sin, cos]], [[0.8, 0], [0, 0]]], dtype=torch.complex128
     )
     return record(_stationary(kraus), episodes, steps, seed)
+
+
+class Renewal(Process):
+    """Runs of ticks (1), each ended by a 0, whose lengths are independent of each other."""
+
+
+@checked
+def renewal(
+    *, episodes: PositiveInt = 1250, steps: PositiveInt = 1000, seed: NonNegativeInt = 0
+) -> Trajectories:
+    """The clock of Lumbreras, Ma, Thompson and Gu (arXiv 2608.19779), which a qutrit generates.
+
+    A run has l >= 1 ticks with the chance 0.4^l sin^2(l a / 2), where a = pi / sqrt(2), and
+    otherwise none. As a / pi is irrational, every finite hidden Markov model errs at late ages.
+    """
+    angle = math.pi / math.sqrt(2)
+    cos, sin = math.cos(angle / 2), math.sin(angle / 2)
+    ticking = (1 / (1 - 0.4) - (1 / (1 - 0.4 * cmath.exp(1j * angle))).real) / 2
+    # A run of l ticks has the amplitude end . turn^l start.
+    turn = math.sqrt(0.4) * np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 0]])
+    start, end = np.array([1, 0, 1]), np.array([0, 1, math.sqrt(1 - ticking)])
+    # In this basis the chances of all that may follow a state sum to its squared length.
+    endings = np.array([end @ np.linalg.matrix_power(turn, ticks) for ticks in range(100)])
+    basis = np.linalg.qr(endings).R
+    kraus = basis @ np.array([np.outer(start, end), turn]) @ np.linalg.inv(basis)
+    initial = np.outer(basis @ start, basis @ start)
+    process = Renewal(torch.from_numpy(kraus)[None, :, None], torch.from_numpy(initial))
+    return record(process, episodes, steps, seed)
 
 
 @checked

@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 from itertools import count
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from qswm_hybrid.backends.sequence import Operators
 from qswm_hybrid.data import Windows
-from qswm_hybrid.dynamics.filtering import Filter, Likelihood
+from qswm_hybrid.dynamics.filtering import Filter, Likelihood, _alphabet
 from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.training.descent import descend, slope_of
@@ -27,6 +28,8 @@ _NARROW = 0.3  # of a wide start's spread
 _EPOCH = 20  # iterations
 _EPOCHS = 30
 _PATIENCE = 3  # epochs
+_BLOCKS = 256  # the most different blocks that long words are spelled in
+_LONG = 100_000  # symbols
 
 
 class MaximumLikelihood(Fitter):
@@ -44,9 +47,10 @@ class MaximumLikelihood(Fitter):
                 "Only instrument, hmm and measured circuits have an exact likelihood to maximise."
             )
         own = [model.backend.start, model.backend.moves]
-        whole = model.likelihood(model.words(train.data))
+        words = model.words(train.data)
+        whole = _likelihood(model, words)
         whole.require_room()
-        held_out = validation and model.likelihood(model.words(validation.data))
+        held_out = validation and _likelihood(model, model.words(validation.data))
         epochs = self.settings.epochs or _EPOCHS
         iterations = count(1)
 
@@ -65,7 +69,8 @@ class MaximumLikelihood(Fitter):
         start = parameters_to_vector(own)
         monitor.start_loss = float(_loss(model, held_out or whole, start))
         with monitor.watching("Maximising the likelihood", epochs):
-            best = self._best_start(model, whole, start, min(_SCOUTING_ITERATIONS, epochs * _EPOCH))
+            scouting = min(_SCOUTING_ITERATIONS, epochs * _EPOCH)
+            best = self._best_start(model, whole, _opening(words), start, scouting)
             end_epoch(best)
             slope = slope_of(partial(_loss, model, whole))
             best = descend(slope, best, epochs * _EPOCH, after_iteration)
@@ -78,7 +83,12 @@ class MaximumLikelihood(Fitter):
         return monitor.log
 
     def _best_start(
-        self, model: Filter, whole: Likelihood, start: Tensor, iterations: int
+        self,
+        model: Filter,
+        whole: Likelihood,
+        opening: list[Tensor],
+        start: Tensor,
+        iterations: int,
     ) -> Tensor:
         """Train all starts side by side on part of the data, and return the best on all of it.
 
@@ -90,7 +100,6 @@ class MaximumLikelihood(Fitter):
         still = parameters_to_vector([model.backend.start, model.backend.still().flatten()])
         drawn = (row if is_wide(at) else still + _NARROW * row for at, row in enumerate(random, 1))
         starts = torch.stack([start, *drawn])
-        opening = _opening(whole.words)
         pieces = model.likelihood([piece for word in opening for piece in word.split(_PIECE)])
         for part, blur in [*((pieces, blur) for blur in _BLURS), (model.likelihood(opening), 0.0)]:
             losses = partial(_loss, model, part, blur=blur)
@@ -103,6 +112,35 @@ class MaximumLikelihood(Fitter):
             return float(_loss(model, whole, starts[candidate.start])), starts[candidate.start]
 
         return Selection(trial).among(Candidate(start=each) for each in range(len(starts)))[1]
+
+
+class _Blocked(Likelihood):
+    """The same likelihood from fewer steps: a block of symbols is one, by their matrices' product.
+
+    A word's last block is filled with -1, which stands for the identity.
+    """
+
+    def __init__(self, words: Sequence[Tensor], size: int, width: int) -> None:
+        rows = [pad(word, (0, -len(word) % width), value=-1).view(-1, width) for word in words]
+        self.blocks, spelled = torch.cat(rows).unique(dim=0, return_inverse=True)
+        super().__init__(spelled.split([len(each) for each in rows]), size)
+        self.symbols = sum(map(len, words))
+
+    def __call__(self, operators: Operators) -> Tensor:
+        letters = _alphabet(operators)
+        identity = torch.eye(self.size).to(letters).expand_as(letters[..., :1, :, :])
+        factors = torch.cat([letters, identity], -3)[..., self.blocks, :, :].unbind(-3)
+        products = reduce(lambda earlier, later: later @ earlier, factors)
+        return super().__call__(operators._replace(matrices=products.unsqueeze(-4)))
+
+
+def _likelihood(model: Filter, words: Sequence[Tensor]) -> Likelihood:
+    """Return the likelihood of some words, in blocks where they are long and have few letters."""
+    plain = model.likelihood(words)
+    letters = len(torch.cat([word[1:] for word in words]).unique())
+    width = int(math.log2(_BLOCKS) / math.log2(max(letters, 2)))
+    pays = plain.products is None and plain.symbols >= _LONG and width > 1
+    return _Blocked(words, plain.size, width) if pays else plain
 
 
 def _loss(model: Filter, likelihood: Likelihood, weights: Tensor, blur: float = 0.0) -> Tensor:
