@@ -407,3 +407,6 @@ class Stepless(WorldModel):
 
     def advance(self, state: Any, recent: Tensor, action: Tensor, lattice: torch.Size) -> Any:
         return self.encoder.absorb(self.backend, state, recent, lattice, action)
+
+    def last_step(self, belief: Belief, actions: Tensor) -> tuple[Any, Tensor, Tensor]:
+        raise QSWMError("A stepless model's networks forecast, so it has no circuit for that.")

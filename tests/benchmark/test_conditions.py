@@ -50,3 +50,11 @@ def test_the_gates_of_a_whole_forecast_are_counted_after_routing():
 def test_a_condition_that_cannot_run_is_refused_before_training(models, options, message):
     with pytest.raises(QSWMError, match=message):
         compare(TASK, models, epochs=10**6, **options, **QUICK)
+
+
+def test_a_circuits_control_without_a_step_is_scored_on_a_task_with_actions():
+    model = "pennylane:dim=2,stepless=true,history=2,horizon=1"
+    table = compare("oscillator:steps=100", [model], epochs=1, **QUICK)
+    metrics = set(table.loc[table["model"] == model, "metric"])
+    assert {"nrmse", "qubits"} <= metrics
+    assert "forecast_depth" not in metrics
