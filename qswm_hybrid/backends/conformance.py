@@ -1,12 +1,9 @@
 """What every backend must do, as checks that run on a backend of your own too.
 
-`check_backend` runs them all. To report each by itself in a test runner, call each of `CHECKS` on
-each of `cases`.
+`check_backend` runs each of `CHECKS` on each of `cases`, with a new backend every time.
 """
 
 import copy
-from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -95,9 +92,8 @@ def _seen(backend: Backend, state: Any, action: Tensor) -> Tensor:
     return torch.cat([backend.readout(state), backend.readout(backend.step(state, action))], 1)
 
 
-def features_are_as_declared(case: Case) -> None:
+def features_are_as_declared(case: Case, backend: Backend, episodes: Episodes) -> None:
     """Features are real, finite and `feature_size` wide, before anything is seen too."""
-    backend, episodes = case.start()
     start = backend.initial(_ROWS)
     for state in (start, backend.step(start, episodes.actions[0]), episodes.through(backend)):
         features = backend.readout(state)
@@ -113,9 +109,8 @@ def features_are_as_declared(case: Case) -> None:
 
 
 @torch.no_grad()
-def states_are_values(case: Case) -> None:
+def states_are_values(case: Case, backend: Backend, episodes: Episodes) -> None:
     """No method changes a state that it is given, and the module keeps nothing of an episode."""
-    backend, episodes = case.start()
     state = episodes.through(backend)
     features = backend.readout(state).clone()
     later = backend.readout(backend.step(state, episodes.actions[0])).clone()
@@ -130,9 +125,8 @@ def states_are_values(case: Case) -> None:
     )
 
 
-def rows_are_independent(case: Case) -> None:
+def rows_are_independent(case: Case, backend: Backend, episodes: Episodes) -> None:
     """`select` gives the state that those rows would have reached by themselves."""
-    backend, episodes = case.start()
     rows = torch.tensor(_PICKED)
     picked = Episodes(episodes.evidence[:, rows], episodes.actions[:, rows])
     expected = _seen(backend, picked.through(backend), picked.actions[0])
@@ -143,12 +137,11 @@ def rows_are_independent(case: Case) -> None:
     )
 
 
-def observing_after_a_step_works(case: Case) -> None:
+def observing_after_a_step_works(case: Case, backend: Backend, episodes: Episodes) -> None:
     """Evidence changes a stepped state.
 
     That of a window replaces it, and that of one observation keeps some of it.
     """
-    backend, episodes = case.start()
     evidence, action = episodes.evidence[0], episodes.actions[0]
     stepped = episodes.through(backend)
     after = _seen(backend, backend.observe(stepped, evidence), action)
@@ -169,11 +162,10 @@ def observing_after_a_step_works(case: Case) -> None:
         )
 
 
-def nothing_seen_changes_nothing(case: Case) -> None:
+def nothing_seen_changes_nothing(case: Case, backend: Backend, episodes: Episodes) -> None:
     """In a recurrent backend, each row whose evidence ends in 0 keeps its state."""
     if not case.task.recurrent:
         return
-    backend, episodes = case.start()
     state = episodes.through(backend)
     evidence = episodes.evidence[0].clone()
     evidence[::2, -1] = 0
@@ -182,9 +174,8 @@ def nothing_seen_changes_nothing(case: Case) -> None:
     _require(_agree(after[::2], before[::2]), "Evidence whose last entry is 0 changed the state.")
 
 
-def flat_states_come_back(case: Case) -> None:
+def flat_states_come_back(case: Case, backend: Backend, episodes: Episodes) -> None:
     """Any rows of `flatten_state` give those rows' state, from a state of another batch."""
-    backend, episodes = case.start()
     state = episodes.through(backend)
     flat = backend.flatten_state(state)
     if flat is None:
@@ -208,11 +199,10 @@ def flat_states_come_back(case: Case) -> None:
         )
 
 
-def every_weight_learns(case: Case) -> None:
+def every_weight_learns(case: Case, backend: Backend, episodes: Episodes) -> None:
     """Weights are real, since `.double()` and fused optimisers mishandle complex ones, and each
     gets a gradient.
     """
-    backend, episodes = case.start()
     weights = {
         name: weight
         for name, weight in backend.named_parameters()
@@ -234,9 +224,8 @@ def every_weight_learns(case: Case) -> None:
 
 
 @torch.no_grad()
-def a_copy_in_doubles_agrees(case: Case) -> None:
+def a_copy_in_doubles_agrees(case: Case, backend: Backend, episodes: Episodes) -> None:
     """A deep copy owns its weights, and gives the same features in double precision."""
-    backend, episodes = case.start()
     expected = backend.readout(episodes.through(backend)).double()
     twin = copy.deepcopy(backend).double()
     for weight in backend.parameters():
@@ -248,9 +237,8 @@ def a_copy_in_doubles_agrees(case: Case) -> None:
     _require(_agree(features, expected, 1e-4), "A copy in double precision gave other features.")
 
 
-def settings_rebuild_it(case: Case) -> None:
+def settings_rebuild_it(case: Case, backend: Backend, episodes: Episodes) -> None:
     """`settings` and the state dict are all that a saved file holds of a backend."""
-    backend, episodes = case.start()
     rebuilt = case.kind.for_task(case.task, **getattr(backend, "settings", case.settings)).eval()
     rebuilt.load_state_dict(backend.state_dict())
     same = torch.equal(
@@ -259,11 +247,10 @@ def settings_rebuild_it(case: Case) -> None:
     _require(same, "A backend with the same settings and state dict gave other features.")
 
 
-def actions_matter(case: Case) -> None:
+def actions_matter(case: Case, backend: Backend, episodes: Episodes) -> None:
     """Another action gives other features after one step."""
     if not case.task.action_size:
         return
-    backend, episodes = case.start()
     state = backend.observe(backend.initial(_ROWS), episodes.evidence[0])
     one = backend.readout(backend.step(state, episodes.actions[0]))
     other = backend.readout(backend.step(state, episodes.actions[0].roll(1, -1)))
@@ -273,9 +260,8 @@ def actions_matter(case: Case) -> None:
     )
 
 
-def quantum_states_are_physical(case: Case) -> None:
+def quantum_states_are_physical(case: Case, backend: Backend, episodes: Episodes) -> None:
     """A `density_matrix` is Hermitian and positive, with trace 1."""
-    backend, episodes = case.start()
     if not isinstance(backend, HasDensityMatrix):
         return
     rho = backend.density_matrix(episodes.through(backend)).detach()
@@ -288,7 +274,7 @@ def quantum_states_are_physical(case: Case) -> None:
     )
 
 
-CHECKS: tuple[Callable[[Case], None], ...] = (
+CHECKS = (
     features_are_as_declared,
     states_are_values,
     rows_are_independent,
@@ -303,48 +289,37 @@ CHECKS: tuple[Callable[[Case], None], ...] = (
 )
 
 
-def cases(kind: type[Backend], *, physical: bool = False, **settings: Any) -> dict[str, Case]:
-    """A case, by label, for each of `TASKS` that the backend takes: as a window and, if it
-    `can_recur`, recurrent.
-
-    With `physical` the tasks are chains of three spins. A backend declines a task by raising
-    `QSWMError` when built.
-    """
-    tasks = dict(TASKS)
+def _tasks_for(kind: type[Backend], physical: bool) -> dict[str, TaskShape]:
     if physical:
-        tasks = {
-            label: replace(task, observation_size=9, multi_step=True, sites=3)
-            for label, task in tasks.items()
-        }
-    elif kind.can_recur:
-        if kind.recurrent:  # a class that is nothing else
-            tasks = {}
-        tasks |= {
-            f"recurrent, {label}": replace(task, multi_step=True, recurrent=True)
-            for label, task in TASKS.items()
-        }
+        chain: dict[str, Any] = {"observation_size": 9, "multi_step": True, "sites": 3}
+        return {label: replace(task, **chain) for label, task in TASKS.items()}
+    if not kind.can_recur:
+        return TASKS
+    recurrent = {
+        f"recurrent, {label}": replace(task, multi_step=True, recurrent=True)
+        for label, task in TASKS.items()
+    }
+    return recurrent if kind.recurrent else TASKS | recurrent
+
+
+def cases(*kinds: type[Backend], physical: bool = False, **settings: Any) -> dict[str, Case]:
+    """Return a case, by label, for each of `TASKS` that one of these classes takes.
+
+    A class gets them as a window and, if it `can_recur`, as recurrent. With `physical` the tasks
+    are chains of three spins. A class declines a task by raising `QSWMError` when built.
+    """
     taken = {}
     refusals = []
-    for label, task in tasks.items():
-        case = Case(kind, task, settings)
-        try:
-            case.build()
-        except QSWMError as error:
-            refusals.append(error)
-        else:
-            taken[label] = case
+    for kind in kinds:
+        for label, task in _tasks_for(kind, physical).items():
+            case = Case(kind, task, settings)
+            try:
+                case.build()
+                taken[label] = case
+            except QSWMError as error:
+                refusals.append(error)
     if not taken:
         raise refusals[0]
-    return taken
-
-
-def _named_cases(name: str, physical: bool, settings: dict[str, Any]) -> dict[str, Case]:
-    """Give the cases of a built-in backend, and of its recurrent class if that is another."""
-    kind = backend_class(name, physical)
-    taken = cases(kind, physical=physical, **settings)
-    if (stand_in := backend_class(name, physical, recurrent=True)) is not kind:
-        with suppress(QSWMError):  # it declines settings that describe a window
-            taken |= cases(stand_in, **settings)
     return taken
 
 
@@ -367,11 +342,9 @@ def check_backend(
     ['no actions', 'discrete actions', 'continuous actions']
     """
     if isinstance(kind, str):
-        name = kind
-        taken = _named_cases(kind, physical, settings)
+        kinds = [backend_class(kind, physical, recurrent) for recurrent in (False, True)]
     elif isinstance(kind, type) and issubclass(kind, Backend):
-        name = kind.__name__
-        taken = cases(kind, physical=physical, **settings)
+        kinds = [kind]
     else:
         given = (
             f"the class {kind.__name__}"
@@ -381,14 +354,16 @@ def check_backend(
         raise QSWMError(
             f"check_backend takes a backend's name or a subclass of Backend, not {given}."
         )
+    taken = cases(*kinds, physical=physical, **settings)
     failures = []
     for label, case in taken.items():
         for check in CHECKS:
             try:
-                check(case)
+                check(case, *case.start())
             except Exception as error:  # noqa: BLE001  whatever a backend raises, the other checks go on
                 cause = error if isinstance(error, ConformanceError) else repr(error)
                 failures.append(f"{check.__name__} ({label}): {cause}")
     if failures:
+        name = kind if isinstance(kind, str) else kind.__name__
         raise ConformanceError("\n".join([f"{name} fails {len(failures)} check(s):", *failures]))
     return list(taken)

@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor
 
 from qswm_hybrid.data import Batch, Trajectories, Windows
-from qswm_hybrid.diagnostics import measures, memory, states
+from qswm_hybrid.diagnostics import measures, states
 from qswm_hybrid.diagnostics.ansatz import expressibility, gradient_variance, unitary_step
 from qswm_hybrid.diagnostics.identification import poles, residual_tests
 from qswm_hybrid.dynamics.disturbance import has_real_errors
@@ -139,12 +139,12 @@ def _along_rollouts(core: WorldModel, batch: Batch, seed: int) -> Iterator[Row]:
     others = core.select(belief, order.roll(1)[order.argsort()].to(core.weight.device))
     pair = (belief, others)
     first, second = (states.observed(core, each, batch.actions, batch.targets) for each in pair)
-    shares = memory.retained(first, second, core.weight.dtype)
+    shares = measures.retained(first, second, core.weight.dtype)
     yield from _by_horizon("memory", shares)
     if _has_latent_rollout(core):
         first, second = (states.imagined(core, each, batch.actions, "nothing") for each in pair)
-        yield from _by_horizon("latent_memory", memory.retained(first, second, core.weight.dtype))
-    yield "memory_time", None, memory.lifetime(shares)
+        yield from _by_horizon("latent_memory", measures.retained(first, second, core.weight.dtype))
+    yield "memory_time", None, measures.lifetime(shares)
 
 
 def _has_latent_rollout(core: WorldModel) -> bool:

@@ -73,7 +73,7 @@ def _part_terms(joint: Joint, forecast: Product, targets: Tensor) -> Terms:
     """Each part's `rmse[PART]` or `accuracy[PART]` and its `nll[PART]`, and each metric over the
     parts that have it.
     """
-    pools: dict[str, list[Term]] = defaultdict(list)
+    pooled: Terms = {}
     named: Terms = {}
     for part, codec, factor in zip(joint.parts, joint.codecs, forecast.factors, strict=True):
         own = error_terms(codec, factor, part.of(targets))
@@ -81,9 +81,10 @@ def _part_terms(joint: Joint, forecast: Product, targets: Tensor) -> Terms:
             f"{name}[{part.name}]": own[name] for name in ("rmse", "accuracy", "nll") if name in own
         }
         own["nll"] = own["nll"]._replace(weight=own["nll"].weight * codec.elements / joint.elements)
-        for name in ("rmse", "accuracy", "nll", "coverage", "crps", "overconfidence"):
-            pools[name] += [own[name]] if name in own else []
-    return {name: Term.pooled(terms) for name, terms in pools.items() if terms} | named
+        for name, term in own.items():
+            pooled[name] = Term(*map(torch.add, pooled[name], term)) if name in pooled else term
+    overall = ("rmse", "accuracy", "nll", "coverage", "crps", "overconfidence")
+    return {name: pooled[name] for name in overall if name in pooled} | named
 
 
 def most_windows(data: Trajectories, limit: int) -> int:
@@ -131,11 +132,6 @@ def _column_terms(
     for position, name in enumerate(names):
         terms[f"rmse[{name}]"] = Term.of(squares[..., position, None], present[..., position, None])
     return terms
-
-
-def _is_root(name: str) -> bool:
-    """Whether a metric is the root of its terms' mean."""
-    return name.partition("[")[0].endswith("rmse")
 
 
 def _terms(rollout: Rollout, batch: Batch, data: Trajectories, spread: Tensor | None) -> Terms:
@@ -275,7 +271,8 @@ def score(
         windows.with_targets()  # refuses data on which every score would be 0 / 0
         totals = _totals(model, windows, limit, feedback, spread, sorted({1, *steps}))
         for name, (total, weight) in totals.items():
-            means = (total / weight).sqrt() if _is_root(name) else total / weight
+            is_root = name.partition("[")[0].endswith("rmse")
+            means = (total / weight).sqrt() if is_root else total / weight
             metrics[name] = float(means[0])
             metrics |= {
                 f"{name}@{step}": float(means[step - 1]) for step in steps if step <= len(means)

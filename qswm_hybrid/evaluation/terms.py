@@ -1,6 +1,5 @@
 """The parts that a metric is summed from."""
 
-from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import torch
@@ -25,14 +24,6 @@ class Term(NamedTuple):
     def whole(cls, values: Tensor) -> Self:
         """The mean of `values` (windows, steps)."""
         return cls(values.double(), torch.ones_like(values, dtype=torch.float64))
-
-    @classmethod
-    def pooled(cls, terms: Sequence["Term"]) -> Self:
-        """The mean over all that any of `terms` counts."""
-        return cls(
-            torch.stack([term.total for term in terms]).sum(0),
-            torch.stack([term.weight for term in terms]).sum(0),
-        )
 
     @property
     def mean(self) -> float:

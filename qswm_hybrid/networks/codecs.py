@@ -65,6 +65,8 @@ class Codec(nn.Module, ABC):
 
     def heed_constants(self) -> None:
         """Pass on the real values that never varied in training, in their own units."""
+        for _, codec in self.real_parts():
+            codec.heeds_constants = True
 
     def constants(self) -> dict[int, float]:
         """The value of each element that never varied and so is left out, by its flat index."""
@@ -113,9 +115,9 @@ class Codec(nn.Module, ABC):
         """Learn from a training batch's errors how far off forecasts tend to be."""
 
     def expect_errors(self, squares: Tensor) -> None:
-        """Take these mean squared errors, one for each entry of an encoding, as those of every
-        forecast.
-        """
+        """Give every forecast these mean squared errors, one for each entry of an encoding."""
+        for entries, codec in self.real_parts():
+            codec.variance[:] = squares[..., entries]
 
     @abstractmethod
     def outputs_for(self, guess: Tensor, doubt: Tensor) -> Tensor:

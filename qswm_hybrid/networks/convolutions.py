@@ -2,9 +2,9 @@
 
 import math
 
-from torch import Tensor, nn
+from torch import nn
 
-from qswm_hybrid.networks.layers import Activation, activation_layer, perceptron, require_weights
+from qswm_hybrid.networks.layers import ACTIVATIONS, Activation, perceptron, require_weights
 
 _PATCH = 4  # the side of the pixels that the first layer strides over, and that the last one paints
 _CHANNELS = 16
@@ -41,10 +41,10 @@ def image_encoder(
     grids = _grids(height, width)
     layers = [
         _convolution(channels, _CHANNELS, 2 * _PATCH - 1, _PATCH),
-        activation_layer(activation),
+        ACTIVATIONS[activation](),
     ]
     for _ in grids[1:]:
-        layers += [_convolution(_CHANNELS, _CHANNELS, 3, stride=2), activation_layer(activation)]
+        layers += [_convolution(_CHANNELS, _CHANNELS, 3, stride=2), ACTIVATIONS[activation]()]
     dense = perceptron([_CHANNELS * math.prod(grids[-1]), *hidden, size], activation)
     return nn.Sequential(*layers, nn.Flatten(), *dense)
 
@@ -64,24 +64,14 @@ def image_decoder(
     channels, height, width = shape
     *finer, coarsest = _grids(height, width)
     dense = perceptron([size, *reversed(hidden), _CHANNELS * math.prod(coarsest)], activation)
-    layers = [*dense, activation_layer(activation), nn.Unflatten(1, (_CHANNELS, *coarsest))]
+    layers = [*dense, ACTIVATIONS[activation](), nn.Unflatten(1, (_CHANNELS, *coarsest))]
     for grid in reversed(finer):
         layers += [
             nn.Upsample(grid),
             _convolution(_CHANNELS, _CHANNELS, 3),
-            activation_layer(activation),
+            ACTIVATIONS[activation](),
         ]
     patches = _convolution(_CHANNELS, channels * _PATCH**2, 3)
-    return nn.Sequential(*layers, patches, nn.PixelShuffle(_PATCH), _Crop(height, width))
-
-
-class _Crop(nn.Module):
-    """Drops what the last patches paint beyond the picture."""
-
-    def __init__(self, height: int, width: int) -> None:
-        super().__init__()
-        self.height = height
-        self.width = width
-
-    def forward(self, pictures: Tensor) -> Tensor:
-        return pictures[..., : self.height, : self.width]
+    # A negative margin drops what the last patches paint beyond the picture.
+    crop = nn.ZeroPad2d((0, -(-width % _PATCH), 0, -(-height % _PATCH)))
+    return nn.Sequential(*layers, patches, nn.PixelShuffle(_PATCH), crop)

@@ -90,10 +90,6 @@ class Joint(Codec):
         for codec, own in self._values(values):
             codec.cover(own)
 
-    def heed_constants(self) -> None:
-        for codec in self.codecs:
-            codec.heed_constants()
-
     def constants(self) -> dict[int, float]:
         return {
             part.columns.start + index: value
@@ -125,10 +121,6 @@ class Joint(Codec):
     def track(self, errors: Tensor, counted: Tensor, ahead: Tensor) -> None:
         for part, codec in zip(self.parts, self.codecs, strict=True):
             codec.track(errors[..., part.columns], counted[..., part.columns], ahead)
-
-    def expect_errors(self, squares: Tensor) -> None:
-        for codec, own in self._encodings(squares):
-            codec.expect_errors(own)
 
     def outputs_for(self, guess: Tensor, doubt: Tensor) -> Tensor:
         pairs = zip(self._encodings(guess), self._encodings(doubt), strict=True)

@@ -14,7 +14,7 @@ from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.memory import require_memory
 
 Activation = Literal["silu", "relu", "tanh"]
-_ACTIVATIONS = {"silu": nn.SiLU, "relu": nn.ReLU, "tanh": nn.Tanh}
+ACTIVATIONS = {"silu": nn.SiLU, "relu": nn.ReLU, "tanh": nn.Tanh}
 
 # Training holds a weight, its gradient, Adam's two moments and the best copy so far, and needs room
 # to work.
@@ -83,11 +83,6 @@ class Shortcut(nn.Module):
         return self.network(inputs) + self.direct(inputs)
 
 
-def activation_layer(activation: Activation) -> nn.Module:
-    """The layer of that name."""
-    return _ACTIVATIONS[activation]()
-
-
 def perceptron(
     sizes: Sequence[int], activation: Activation = "silu", shortcut: bool = False
 ) -> nn.Sequential:
@@ -95,7 +90,7 @@ def perceptron(
     require_weights(sum(map(math.prod, pairwise(sizes))))
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(sizes):
-        layers += [nn.Linear(inputs, outputs), activation_layer(activation)]
+        layers += [nn.Linear(inputs, outputs), ACTIVATIONS[activation]()]
     network = nn.Sequential(*layers[:-1])
     return (
         nn.Sequential(Shortcut(network, sizes[0], sizes[-1]))

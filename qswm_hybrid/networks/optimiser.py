@@ -2,26 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-
-
-class _Moments(NamedTuple):
-    """Adam's state for one tensor of weights, under torch's names for it."""
-
-    step: Tensor
-    exp_avg: Tensor
-    exp_avg_sq: Tensor
-
-    @classmethod
-    def at_rest(cls, weight: Tensor) -> "_Moments":
-        return cls(
-            weight.new_zeros((), dtype=torch.float32),
-            torch.zeros_like(weight),
-            torch.zeros_like(weight),
-        )
 
 
 class Optimiser:
@@ -57,7 +40,15 @@ class Optimiser:
         }
         self.weights: list[Tensor] = [*sorted(trained, key=lambda weight: weight not in matrices)]
         self.decays = [decay if weight in matrices else 0.0 for weight in self.weights]
-        self.moments = [_Moments.at_rest(weight) for weight in self.weights]
+        # Adam's state for each tensor of weights, under torch's names for it.
+        self.moments = [
+            {
+                "step": weight.new_zeros((), dtype=torch.float32),
+                "exp_avg": torch.zeros_like(weight),
+                "exp_avg_sq": torch.zeros_like(weight),
+            }
+            for weight in self.weights
+        ]
         self.means = [weight.detach().clone() for weight in self.weights]
 
     def descend(self, loss: Tensor, rate: float, share: float = 1.0) -> None:
@@ -76,7 +67,9 @@ class Optimiser:
         slopes = []
         for weight, decay, moments in zip(self.weights, self.decays, self.moments, strict=True):
             if (slope := weight.grad) is not None:
-                groups.setdefault((decay, weight.dtype), []).append((weight, slope, *moments))
+                groups.setdefault((decay, weight.dtype), []).append(
+                    (weight, slope, *moments.values())
+                )
                 slopes.append(slope)
         excess = self._excess(slopes)
         for (decay, _), group in groups.items():
@@ -110,7 +103,7 @@ class Optimiser:
         """The averages and the moments, in named groups."""
         means = {str(index): mean for index, mean in enumerate(self.means)}
         return {"means": means} | {
-            f"adam{index}": moments._asdict() for index, moments in enumerate(self.moments)
+            f"adam{index}": moments for index, moments in enumerate(self.moments)
         }
 
     def resume(self, stored: dict[str, dict[str, Tensor]]) -> None:

@@ -53,7 +53,7 @@ class Reals(Codec, Measured):
     level_power: Tensor
     trained_range: Tensor
     measured = ("variance", "growth", "level_power", "trained_range")
-    _heeds_constants = False
+    heeds_constants = False
 
     def __init__(self, shape: tuple[int, ...], horizon: int = 1) -> None:
         super().__init__()
@@ -91,10 +91,7 @@ class Reals(Codec, Measured):
     def _unit(self) -> Tensor:
         """What an encoding of 1 stands for. Where it is 0, the element is left out."""
         spread = self.moments[1]
-        return torch.threshold(spread, 0, 1) if self._heeds_constants else spread
-
-    def heed_constants(self) -> None:
-        self._heeds_constants = True
+        return torch.threshold(spread, 0, 1) if self.heeds_constants else spread
 
     def calibrate(self, values: Tensor) -> None:
         rows = values.reshape(-1, self.size).double()
@@ -150,7 +147,7 @@ class Reals(Codec, Measured):
     def encode(self, values: Tensor, dtype: torch.dtype) -> Tensor:
         mean, spread = self.moments.unbind()
         # An element that never varied is left out by a division by infinity.
-        divisor = torch.threshold(spread, 0, 1 if self._heeds_constants else math.inf)
+        divisor = torch.threshold(spread, 0, 1 if self.heeds_constants else math.inf)
         standardised = (self._rows(values).double() - mean) / divisor
         return standardised.nan_to_num(0, 0, 0).to(dtype)
 
@@ -171,9 +168,6 @@ class Reals(Codec, Measured):
         )
         totals, counts = sums.unbind()
         variance.lerp_(torch.where(counts > 0, totals / counts, variance), 0.05)
-
-    def expect_errors(self, squares: Tensor) -> None:
-        self.variance[:] = squares
 
     def outputs_for(self, guess: Tensor, doubt: Tensor) -> Tensor:
         return guess

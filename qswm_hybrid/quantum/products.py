@@ -58,8 +58,6 @@ class Products:
         """Plan for words that may hold repeats, at a cost logarithmic in their number."""
         words = list(words)
         used = set().union(*map(word_symbols, words))
-        if min(used, default=0) < 0:
-            raise QSWMError(f"Symbols must be 0 or more, got {min(used)}.")
         symbols = max(used, default=-1) + 1
         graph = _Graph(symbols)
         roots = [graph.node(word) for word in words]
@@ -103,8 +101,6 @@ class _Graph:
         return self.known[word]
 
     def _power(self, repeat: Repeat) -> int:
-        if repeat.times < 0:
-            raise QSWMError(f"A repeat's times must be 0 or more, got {repeat.times}.")
         power, square = 0, self.node(repeat.word)
         for bit in range(int(repeat.times).bit_length()):
             square = self._pair(square, square) if bit else square

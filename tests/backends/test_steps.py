@@ -7,6 +7,8 @@ from qswm_hybrid.backends.base import TaskShape
 from qswm_hybrid.backends.inspired.complex import ComplexVector
 from qswm_hybrid.backends.inspired.density import DensityMatrix
 from qswm_hybrid.backends.native.channel import Channel
+from qswm_hybrid.quantum.channels import effects
+from qswm_hybrid.quantum.states import to_complex
 
 
 def observed(backend):
@@ -34,7 +36,11 @@ def test_a_channel_step_is_its_kraus_operators_and_its_readout_the_born_rule(dim
     backend = Channel(TaskShape(1, 2, discrete), dim=dim).double()
     state = observed(backend)
     action = torch.eye(2).double() if discrete else torch.randn(2, 2).double()
-    kraus, povm, after = backend.kraus(), backend.povm(), backend.step(state, action)
+    kraus, povm, after = (
+        backend.kraus(),
+        effects(to_complex(backend.effects)),
+        backend.step(state, action),
+    )
     for row, rho in enumerate(backend.density_matrix(state)):
         for index in [row] if discrete else [0, 1]:
             turn = (

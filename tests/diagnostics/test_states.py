@@ -11,7 +11,7 @@ from qiskit_aer.primitives import SamplerV2
 from qswm_hybrid import QSWM, QSWMError, Trajectories, load_data
 from qswm_hybrid.backends.base import Backend
 from qswm_hybrid.diagnostics import diagnose, measures
-from qswm_hybrid.diagnostics.memory import lifetime
+from qswm_hybrid.diagnostics.measures import lifetime
 from qswm_hybrid.quantum.spins import local_expectations
 
 SERIES = Trajectories(np.random.default_rng(0).normal(size=(6, 12, 1)))

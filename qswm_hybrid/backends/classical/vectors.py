@@ -1,5 +1,6 @@
 """Classical baselines: a real vector, with four kinds of step."""
 
+from abc import abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
@@ -25,18 +26,18 @@ class RealVector(TensorBackend):
 
     can_recur = True
     correction: nn.Module
+    _vectors = 1  # of length dim, in a state
 
     def __init__(self, task: TaskShape, dim: int | None) -> None:
         super().__init__()
         self.dim = dim or task.default_dim * (1 if task.multi_step else 2)
         self.recurrent = task.recurrent
-        self.width = self.dim
         self.feature_size = self.dim
         self.evidence_size = self.dim + task.recurrent
         self.settings = {"dim": self.dim}
 
     def initial(self, batch: int) -> Tensor:
-        return next(self.parameters()).new_zeros(batch, self.width)
+        return next(self.parameters()).new_zeros(batch, self._vectors * self.dim)
 
     def observe(self, state: Tensor, evidence: Tensor) -> Tensor:
         if not self.recurrent:
@@ -106,20 +107,8 @@ def _keeping(task: TaskShape, dim: int) -> Tensor:
     return torch.linspace(1, 6, dim) if task.recurrent else torch.full((dim,), 2.0)
 
 
-def _gated(cell: Any, inputs: Tensor, state: Tensor) -> Tensor:
-    """What `nn.GRUCell` computes with these weights, written as stages."""
-    dim = state.shape[1]
-    given = linear(inputs, cell.weight_ih, cell.bias_ih)
-    held = linear(state, cell.weight_hh, cell.bias_hh)
-    reset, keep = (given[:, : 2 * dim] + held[:, : 2 * dim]).sigmoid().split([dim, dim], 1)
-    return torch.lerp((given[:, 2 * dim :] + reset * held[:, 2 * dim :]).tanh(), state, keep)
-
-
-class Gated(RealVector):
-    """z' = GRU(a, z).
-
-    A window's evidence is squashed into (-1, 1), and an observation's enters a second GRU.
-    """
+class _Cells(RealVector):
+    """One of torch's recurrent cells takes the action, and a second takes an observation."""
 
     @checked
     def __init__(self, task: TaskShape, *, dim: PositiveInt | None = None) -> None:
@@ -127,6 +116,27 @@ class Gated(RealVector):
         self.cell = self._cell(task, task.action_size)
         if task.recurrent:
             self.correction = self._cell(task, self.dim)
+
+    @abstractmethod
+    def _cell(self, task: TaskShape, inputs: int) -> nn.Module:
+        """Make a cell that starts by keeping its state."""
+
+    @abstractmethod
+    def _through(self, cell: Any, inputs: Tensor, state: Tensor) -> Tensor:
+        """Return what the cell computes, written as stages."""
+
+    def _corrected(self, state: Tensor, evidence: Tensor) -> Tensor:
+        return self._through(self.correction, evidence, state)
+
+    def step(self, state: Tensor, action: Tensor) -> Tensor:
+        return self._through(self.cell, action, state)
+
+
+class Gated(_Cells):
+    """z' = GRU(a, z).
+
+    A window's evidence is squashed into (-1, 1), and an observation's enters a second GRU.
+    """
 
     @torch.no_grad()
     def _cell(self, task: TaskShape, inputs: int) -> nn.GRUCell:
@@ -135,29 +145,24 @@ class Gated(RealVector):
         cell.bias_hh[self.dim : 2 * self.dim] += _keeping(task, self.dim)
         return cell
 
+    def _through(self, cell: Any, inputs: Tensor, state: Tensor) -> Tensor:
+        gates = 2 * self.dim
+        given = linear(inputs, cell.weight_ih, cell.bias_ih)
+        held = linear(state, cell.weight_hh, cell.bias_hh)
+        reset, keep = (given[:, :gates] + held[:, :gates]).sigmoid().split([self.dim] * 2, 1)
+        return torch.lerp((given[:, gates:] + reset * held[:, gates:]).tanh(), state, keep)
+
     def _prepared(self, evidence: Tensor) -> Tensor:
         return evidence.tanh()
 
-    def _corrected(self, state: Tensor, evidence: Tensor) -> Tensor:
-        return _gated(self.correction, evidence, state)
 
-    def step(self, state: Tensor, action: Tensor) -> Tensor:
-        return _gated(self.cell, action, state)
-
-
-class LongShortTerm(RealVector):
+class LongShortTerm(_Cells):
     """(h, c)' = LSTM(a, h, c), read at h.
 
     A window's evidence is c, and an observation's enters a second LSTM.
     """
 
-    @checked
-    def __init__(self, task: TaskShape, *, dim: PositiveInt | None = None) -> None:
-        super().__init__(task, dim)
-        self.width = 2 * self.dim
-        self.cell = self._cell(task, task.action_size)
-        if task.recurrent:
-            self.correction = self._cell(task, self.dim)
+    _vectors = 2
 
     @torch.no_grad()
     def _cell(self, task: TaskShape, inputs: int) -> nn.LSTMCell:
@@ -169,7 +174,6 @@ class LongShortTerm(RealVector):
         return cell
 
     def _through(self, cell: Any, inputs: Tensor, state: Tensor) -> Tensor:
-        """What `nn.LSTMCell` computes with these weights, written as stages."""
         shown, held = state.split([self.dim] * 2, 1)
         logits = linear(inputs, cell.weight_ih, cell.bias_ih) + linear(
             shown, cell.weight_hh, cell.bias_hh
@@ -180,12 +184,6 @@ class LongShortTerm(RealVector):
 
     def _prepared(self, evidence: Tensor) -> Tensor:
         return torch.cat([evidence.tanh(), evidence], 1)
-
-    def _corrected(self, state: Tensor, evidence: Tensor) -> Tensor:
-        return self._through(self.correction, evidence, state)
-
-    def step(self, state: Tensor, action: Tensor) -> Tensor:
-        return self._through(self.cell, action, state)
 
     def readout(self, state: Tensor) -> Tensor:
         return state[:, : self.dim]

@@ -88,9 +88,10 @@ class MatrixProduct(Backend[Chain | Vector]):
             return short_chain.start(
                 up, self.rate * half_exponents(self.couplings, self.fields, self.sites)
             )
-        return self._product(up)
+        return self.prepare(None, up)
 
-    def _product(self, bloch: Tensor) -> Chain:
+    def prepare(self, state: Chain | Vector | None, bloch: Tensor) -> Chain:
+        """The product state along the Bloch vectors (batch, sites, 3), for any number of sites."""
         batch, sites = bloch.shape[:2]
         if sites < 2:
             raise QSWMError(f"A matrix product state needs 2 sites or more, not {sites}.")
@@ -101,17 +102,11 @@ class MatrixProduct(Backend[Chain | Vector]):
         )
         return product_chain(bloch)
 
-    def prepare(self, state: Chain | Vector, bloch: Tensor) -> Chain:
-        """The pure product state along the Bloch vectors (batch, sites, 3), for any number of
-        sites.
-        """
-        return self._product(bloch)
-
     def observe(self, state: Chain | Vector, evidence: Tensor) -> Chain | Vector:
         bloch = evidence.unflatten(-1, (self.sites, 3))
         if isinstance(state, Vector):
             return state._replace(amplitudes=short_chain.amplitudes(bloch))
-        return self._product(bloch)
+        return self.prepare(state, bloch)
 
     def _layers(self, action: Tensor, sites: int) -> list[Tensor]:
         amounts = self.rate * torch.nn.functional.pad(action, (1, 0), value=1)

@@ -43,9 +43,8 @@ def start(bloch: Tensor, exponents: Tensor) -> Vector:
     """A product state, and the `exponents` (1 + action_size, depth, kinds, 4, 4) that 1 and the
     action scale.
     """
-    maps = []
-    for terms in torch.view_as_real(exponents / 2**_SQUARINGS).flatten(2).unbind(1):
-        maps.append((pad(terms[1:], (0, 1)).T, pad(terms[0], (0, 1), value=1)))
+    hamiltonians = torch.view_as_real(exponents / 2**_SQUARINGS).flatten(2).unbind(1)
+    maps = [(pad(terms[1:], (0, 1)).T, pad(terms[0], (0, 1), value=1)) for terms in hamiltonians]
     return Vector(amplitudes(bloch), tuple(maps))
 
 

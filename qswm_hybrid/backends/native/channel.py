@@ -28,7 +28,6 @@ from qswm_hybrid.kernels.channels import channel_matrices, povm_coordinates
 from qswm_hybrid.networks.layers import weights
 from qswm_hybrid.quantum.channels import (
     apply_kraus,
-    effects,
     isometry,
     near_identity,
     transfer_matrix,
@@ -161,10 +160,6 @@ class Channel(Dilated, Backend[ChannelState]):
     def _applied(self, kraus: Tensor) -> Tensor:
         """Channels in the form that `_through` takes."""
         return transfer_matrix(kraus) if self.dim <= _LARGEST_TRANSFER_DIM else kraus
-
-    def povm(self) -> Tensor:
-        """The effects M_m, of shape (outcomes, dim, dim)."""
-        return effects(to_complex(self.effects))
 
     def initial(self, batch: int) -> ChannelState:
         self._refuse_gradients()
