@@ -32,3 +32,25 @@ def compiled_steps(monkeypatch):
 
     monkeypatch.setattr(Compiled, "apply", counted)
     return counts
+
+
+@pytest.fixture
+def kill_at(monkeypatch):
+    """Make a fit write its checkpoint before an update and die in it, and list all updates."""
+    from qswm_hybrid.dynamics.world_model import WorldModel
+    from qswm_hybrid.training.resumption import Resumption
+
+    def kill(update, error=SystemExit):
+        calls, loss = [], WorldModel.loss
+
+        def counted(self, batch):
+            calls.extend([None] * self.training)
+            if len(calls) == update and self.training:
+                raise error
+            return loss(self, batch)
+
+        monkeypatch.setattr(WorldModel, "loss", counted)
+        monkeypatch.setattr(Resumption, "due", property(lambda _: len(calls) == update - 1))
+        return calls
+
+    return kill

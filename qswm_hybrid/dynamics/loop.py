@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from typing import Any, Literal, NamedTuple
 
@@ -82,7 +83,7 @@ class Loop:
         """
         baseline = self.model.baseline
         anchors = baseline is not None and bool(baseline.unset(self.belief.levels).any())
-        step = self._anchoring_step if anchors else self._filtering_step
+        step = partial(self._filtering_step, anchors=anchors)
         compiles = self._traceable(self.model.encoder, decodes=holes is not None)
         return self._scan(step, [actions, observations, holes], compiles=compiles)
 
@@ -114,8 +115,9 @@ class Loop:
         action: Tensor,
         seen: Tensor,
         holes: Tensor | None,
-        anchors: bool = False,
+        anchors: bool,
     ) -> tuple[Carry, Forecast]:
+        """`anchors` says that some entry of the baseline may still wait for its first value."""
         model, baseline, levels = self.model, self.model.baseline, carry.levels
         state = model.advance(carry.state, carry.recent, action, self.belief.lattice)
         forecast = self._forecast(
@@ -132,12 +134,6 @@ class Loop:
             seen = model.departed(levels, value, seen, holes)
         recent = self._remembered(carry.recent, seen, action, forecast, levels)
         return Carry(state, recent, self._pushed(levels, value)), forecast
-
-    def _anchoring_step(
-        self, carry: Carry, action: Tensor, seen: Tensor, holes: Tensor | None
-    ) -> tuple[Carry, Forecast]:
-        """Filter while some entry of the baseline still waits for its first value."""
-        return self._filtering_step(carry, action, seen, holes, anchors=True)
 
     def _imagining_step(
         self, carry: Carry, action: Tensor, noise: Tensor | None, ahead: Tensor | None

@@ -45,8 +45,8 @@ class _Recording(Loop):
         def body(carry: Sequence[Any], now: Sequence[Any]) -> tuple[list[Any], list[Tensor]]:
             before = Carry(backend.unflatten_state(belief.state, carry[0]), *carry[1:])
             action, seen, holes = now
-            after, forecast = self._anchoring_step(
-                before, action, seen, holes if stands_in else None
+            after, forecast = self._filtering_step(
+                before, action, seen, holes if stands_in else None, anchors=True
             )
             return [backend.flatten_state(after.state), *after[1:]], [forecast.outputs]
 

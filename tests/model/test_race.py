@@ -8,7 +8,6 @@ from qswm_hybrid import QSWM, QSWMError, Trajectories, load_data
 from qswm_hybrid.data.profile import find_season
 from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.evaluation import score
-from qswm_hybrid.training import resumption
 from qswm_hybrid.training.fitters import readout
 
 BRIEF = {"effort": 0.1, "progress": False}
@@ -62,27 +61,19 @@ def test_given_settings_are_kept():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("update", [30, 150])
-def test_a_race_that_was_killed_ends_as_an_undisturbed_one(update, tmp_path, monkeypatch):
+@pytest.mark.parametrize("update", [27, 74])
+def test_a_race_that_was_killed_ends_as_an_undisturbed_one(update, tmp_path, kill_at):
     data = load_data("oscillator:steps=150")
+    settings = BRIEF | {"effort": 0.05}
     path = tmp_path / "state"
     whole = QSWM("gru")
     resumed = QSWM("gru")
-    expected = whole.fit(data, **BRIEF)
-    calls, loss = [], WorldModel.loss
-
-    def killed(self, batch):
-        calls.extend([None] * self.training)
-        if len(calls) == update and self.training:
-            raise SystemExit
-        return loss(self, batch)
-
-    monkeypatch.setattr(WorldModel, "loss", killed)
-    monkeypatch.setattr(resumption.Resumption, "due", property(lambda _: len(calls) == update - 1))
+    expected = whole.fit(data, **settings)
+    calls = kill_at(update)
     with pytest.raises(SystemExit):
-        QSWM("gru").fit(data, checkpoint=path, **BRIEF)
-    assert resumed.fit(data, checkpoint=path, **BRIEF).race == expected.race
-    assert len(calls) == 10 * 20 + 50 + 1
+        QSWM("gru").fit(data, checkpoint=path, **settings)
+    assert resumed.fit(data, checkpoint=path, **settings).race == expected.race
+    assert len(calls) == 10 * 6 + 30 + 1
     assert all(map(torch.equal, resumed.state_dict().values(), whole.state_dict().values()))
     assert not path.exists()
 

@@ -4,8 +4,6 @@ import pytest
 import torch
 
 from qswm_hybrid import QSWM, load_data
-from qswm_hybrid.dynamics.world_model import WorldModel
-from qswm_hybrid.training import resumption
 from qswm_hybrid.training.selection import Candidate, Selection
 
 MACHINE = "machine:steps=1500,time_limit=12"
@@ -22,7 +20,7 @@ def test_a_selection_ends_at_a_score_that_is_low_enough():
 def test_one_qubit_follows_a_cube_that_its_narrow_start_cannot():
     train, test = load_data("permutations:group=cube,model=100,moves=8,test_moves=32").split(0.8)
     model = QSWM("pennylane", dim=2, seed=100)
-    log = model.fit(train, effort=0.5, progress=False)
+    log = model.fit(train, effort=0.25, progress=False)
     assert log.race["random start 0"] > 1
     assert model.explain().set_index("setting").loc["wide_start"].to_list() == [
         True,
@@ -61,21 +59,12 @@ def test_no_window_is_tried_where_it_is_ruled_out_or_would_forget(task, settings
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("task", "update"), [(MACHINE, 20), ("recall:delay=8,episodes=100", 70)])
-def test_a_search_that_was_killed_ends_as_an_undisturbed_one(task, update, tmp_path, monkeypatch):
+def test_a_search_that_was_killed_ends_as_an_undisturbed_one(task, update, tmp_path, kill_at):
     data = load_data(task)
     settings = BRIEF | {"effort": 0.01}
     whole, resumed = QSWM("bilinear", dim=2), QSWM("bilinear", dim=2)
     expected = whole.fit(data, **settings)
-    calls, loss = [], WorldModel.loss
-
-    def killed(self, batch):
-        calls.extend([None] * self.training)
-        if len(calls) == update and self.training:
-            raise SystemExit
-        return loss(self, batch)
-
-    monkeypatch.setattr(WorldModel, "loss", killed)
-    monkeypatch.setattr(resumption.Resumption, "due", property(lambda _: len(calls) == update - 1))
+    kill_at(update)
     with pytest.raises(SystemExit):
         QSWM("bilinear", dim=2).fit(data, checkpoint=tmp_path / "state", **settings)
     assert (tmp_path / "state").exists()

@@ -7,36 +7,21 @@ import pytest
 import torch
 
 from qswm_hybrid import QSWM, QSWMError, load_data
-from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.training import resumption
 
 TASK = "eca:rule=170,cells=4,episodes=100"
 SETTINGS = {"epochs": 3, "batch_size": 32, "progress": False}
 
 
-def stop_at(monkeypatch, update, error):
-    calls, loss = [], WorldModel.loss
-
-    def counted(self, batch):
-        calls.extend([None] * self.training)
-        if len(calls) == update and self.training:
-            raise error
-        return loss(self, batch)
-
-    monkeypatch.setattr(WorldModel, "loss", counted)
-    return calls
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("update", [30, 46, 60])
-def test_a_stopped_fit_ends_with_the_weights_of_an_undisturbed_one(update, tmp_path, monkeypatch):
+def test_a_stopped_fit_ends_with_the_weights_of_an_undisturbed_one(update, tmp_path, kill_at):
     data = load_data(TASK)
     path = tmp_path / "state"
     whole = QSWM("complex")
     resumed = QSWM("complex")
     expected = whole.fit(data, **SETTINGS)
-    monkeypatch.setattr(resumption.Resumption, "due", property(lambda _: len(calls) == update - 1))
-    calls = stop_at(monkeypatch, update, SystemExit)
+    calls = kill_at(update)
     with pytest.raises(SystemExit):
         QSWM("complex").fit(data, checkpoint=path, **SETTINGS)
     with pytest.raises(QSWMError, match="not a checkpoint of a training with this data"):
@@ -51,9 +36,9 @@ def test_a_stopped_fit_ends_with_the_weights_of_an_undisturbed_one(update, tmp_p
     assert not path.exists()
 
 
-def test_ctrl_c_in_the_first_epoch_keeps_what_was_learned(monkeypatch):
+def test_ctrl_c_in_the_first_epoch_keeps_what_was_learned(kill_at):
     data, model = load_data(TASK), QSWM("classical")
-    stop_at(monkeypatch, 40, KeyboardInterrupt)
+    kill_at(40, KeyboardInterrupt)
     with pytest.raises(KeyboardInterrupt):
         model.fit(data, **SETTINGS)
     assert model.evaluate(data)["accuracy"] > 0.95
