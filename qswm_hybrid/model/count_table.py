@@ -155,7 +155,9 @@ class CountTable(Guessing):
         for axes, radius in views:
             self._look(kept, history, axes, radius)
             mean = self.built.backend.initial(1)[0]
-            counts = _Counts(mean, self._examples(kept), ~self.built.actions.real_entries())
+            counts = _Counts(
+                mean, self._examples(kept, _MOST_VALUES), ~self.built.actions.real_entries()
+            )
             loss = self._tune(counts, self.conformed(held_out or kept))
             if loss < least - _GAIN or least == torch.inf:
                 least = loss
@@ -175,10 +177,10 @@ class CountTable(Guessing):
         self.built.encoder = _Around(self._codec, history, axes, remembers=True)
         self.built.encoder.radius = radius
 
-    def _examples(self, data: Trajectories) -> _Examples:
-        """Return all that can be forecast in some data, or in its beginnings if it is large."""
+    def _examples(self, data: Trajectories, most: int) -> _Examples:
+        """Return all that can be forecast in some data, or in `most` values of its beginnings."""
         lattice = data.flat_observations.shape[1 : 1 + self._axes]
-        steps = max(2, _MOST_VALUES // (lattice.numel() * self._codec.size))
+        steps = max(2, most // (lattice.numel() * self._codec.size))
         if data.lengths.sum() > steps:
             data = data.beginnings(max(1, len(data) * steps // int(data.lengths.sum())), steps)
         values, present = (
@@ -196,7 +198,7 @@ class CountTable(Guessing):
 
     def _tune(self, counts: _Counts, validation: Trajectories) -> float:
         """Take the order and the smoothing that forecast this data best, and return their loss."""
-        contexts, values, present = self._examples(validation)
+        contexts, values, present = self._examples(validation, _MOST_VALUES // 8)
         smoothings = torch.tensor(SMOOTHINGS, dtype=torch.float64)[:, None, None]
         least = torch.inf
         for order, guess in enumerate(counts.guesses(contexts, smoothings), 1):

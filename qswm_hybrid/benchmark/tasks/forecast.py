@@ -2,61 +2,58 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
+from itertools import combinations, product
 from typing import Any, Self, cast
 
+from qswm_hybrid.backends import BACKENDS
 from qswm_hybrid.benchmark.running.runs import (
-    CONSTANT,
     COUNT_TABLE,
     LAST_SEASON,
-    LAST_VALUE,
     LIFTED_RIDGE,
     RIDGE,
-    TRUE_MODEL,
     Result,
     Run,
 )
-from qswm_hybrid.benchmark.running.specs import ModelSpec, Protocol, with_values
+from qswm_hybrid.benchmark.running.specs import Models, ModelSpec, Protocol, with_values
 from qswm_hybrid.benchmark.tasks.conditions import applies, gate_counts, rescored, under
-from qswm_hybrid.benchmark.tasks.example import example_of, pictured_rollout
-from qswm_hybrid.benchmark.tasks.forecast_models import ForecastModels
+from qswm_hybrid.benchmark.tasks.controls import controls_for
+from qswm_hybrid.benchmark.tasks.example import pictured
 from qswm_hybrid.benchmark.tasks.overlap import coinciding
+from qswm_hybrid.benchmark.tasks.rivals import untrained_forecasters
 from qswm_hybrid.benchmark.tasks.scoring import ForecastScoring
 from qswm_hybrid.benchmark.tasks.search import best_fit, warm_up
-from qswm_hybrid.data import Trajectories
-from qswm_hybrid.data.profile import find_season
+from qswm_hybrid.data import Trajectories, Windows
+from qswm_hybrid.data.images import is_image
+from qswm_hybrid.data.profile import Profile
 from qswm_hybrid.data.spaces import has_reals
-from qswm_hybrid.evaluation import Constant, LastSeason, LastValue
 from qswm_hybrid.evaluation.forecaster import Forecaster
 from qswm_hybrid.evaluation.metrics import column_names
 from qswm_hybrid.evaluation.probes import linear_probe
-from qswm_hybrid.evaluation.trivial import UnsuitedError
 from qswm_hybrid.model import QSWM
-from qswm_hybrid.model.count_table import CountTable
-from qswm_hybrid.model.ridge import LiftedRidge, PreparedRidge, Ridge
-from qswm_hybrid.support.errors import QSWMError
+from qswm_hybrid.model.architecture import Architecture, Recipe
+from qswm_hybrid.model.kinds.direct import whole_episode
+from qswm_hybrid.support.errors import QSWMError, unknown
+from qswm_hybrid.support.settings import require_known
 from qswm_hybrid.tasks.loading import load_data
-from qswm_hybrid.training.calibration import calibrate_errors
 from qswm_hybrid.training.loop import Training
-from qswm_hybrid.training.regression import calibration_steps
 
-_MOST_SEASON_VALUES = 4096
+DEFAULT_MODELS = ("classical", "complex", "density", "pennylane", "channel")
+PHYSICAL_MODELS: Models = ("classical:physical=false", "pennylane", "channel", "mps")
+GOAL_MODELS = ("gru", "lstm", "bilinear", "complex", "pennylane", "channel")
+MEMORY_DIMS = {"instrument": (2, 4), "hmm": (2, 4, 8)}
 
 
 @dataclass(frozen=True)
-class ForecastTask(ForecastModels, ForecastScoring):
+class ForecastTask(ForecastScoring):
     """Trajectories to train on and trajectories to forecast.
 
     Attributes:
-        given_season: the longest season that a model was given, if any. `prepared` sets it.
         redrawn: the built-in task that each seed draws anew, and its keys that take that seed.
     """
 
-    given_season: int | None = None
     redrawn: tuple[str, Sequence[str]] | None = None
 
     holds = "trajectories"
@@ -104,18 +101,6 @@ class ForecastTask(ForecastModels, ForecastScoring):
         return notes
 
     @cached_property
-    def season(self) -> int | None:
-        """The steps of the training data's season, if it has one and a season's values aren't too
-        many to hold.
-        """
-        if not has_reals(self.train.observation_space):
-            return None
-        found = find_season(self.train)
-        steps = self.given_season or (found.steps if found else None)
-        fits = steps and steps * self.train.flat_observations[0].numel() <= _MOST_SEASON_VALUES
-        return steps if fits else None
-
-    @cached_property
     def digest(self) -> str:
         parts = [
             None if data is None else data.digest()
@@ -137,11 +122,82 @@ class ForecastTask(ForecastModels, ForecastScoring):
         return replace(self, train=train, test=test, redrawn=None)
 
     def example(self) -> Trajectories:
-        """The part of the test data that pictures show."""
-        return example_of(self.test_for(self.lead), self.lead)
+        """Return the start of the longest test episode, which pictures show."""
+        space = self.test.observation_space
+        steps = 1024 if has_reals(space) and not is_image(space) else 64
+        return self.test_for(self.lead).beginnings(1, self.lead + steps)
 
     def _rollout(self, forecaster: Forecaster) -> list[list[float]]:
-        return pictured_rollout(forecaster, self.example(), self.lead, self.train.observation_space)
+        """Forecast the `example` from its first `lead` observations, as a result keeps it."""
+        # The test data may hold any label, so the checks on a user's labels don't apply.
+        example = forecaster.conformed(self.example())
+        batch = Windows(example, self.lead, int(example.lengths[0]), first=True)[:]
+        with forecaster.inference() as model:
+            batch = batch.to(model.weight.device)
+            rollout = model.imagine(model.start(batch.history, batch.past_actions), batch.actions)
+        return pictured(self.train.observation_space, rollout.values[0].cpu()).flatten(1).tolist()
+
+    def default_models(self, settled: Collection[str]) -> Models:
+        """Where the true model is known, the question is how much memory it takes to match it."""
+        if self.test.goal is not None:
+            return GOAL_MODELS
+        if self.test.truth is None:
+            return PHYSICAL_MODELS if "physical" in settled else DEFAULT_MODELS
+        return [
+            {"backend": name, "sweep": {} if "dim" in settled else {"dim": dims}}
+            for name, dims in MEMORY_DIMS.items()
+        ]
+
+    def resolved(self, model: ModelSpec, backends: Mapping[str, type]) -> ModelSpec:
+        backend = source = model.settings["backend"]
+        if isinstance(backend, str):
+            if backend not in (names := [*BACKENDS, *backends]):
+                raise unknown("backend", backend, names)
+            kind = _kind(model)
+            recipe = Recipe(backends.get(backend, backend), dict(model.settings))
+            source = recipe.source(physical=kind.physical, recurrent=bool(kind.recurrent))
+            backend = backends.get(backend, backend)
+        also = ["backend", "name", "sweep", *Architecture.model_fields, *Training.model_fields]
+        also += ["measured"]  # which chooses the class, as `recurrent` does
+        given = [key for key, value in model.settings.items() if value is not None]
+        require_known(given, source if isinstance(source, type) else None, also=also)
+        return replace(model, settings=model.settings | {"backend": backend})
+
+    def lineup(self, models: Sequence[ModelSpec], controls: bool) -> tuple[ModelSpec, ...]:
+        if any(_kind(model).physical for model in models):
+            models = [
+                model if _kind(model).physical else _from_start(model, self.train)
+                for model in models
+            ]
+        rows = []
+        for model in models:
+            spec = replace(model, settings=model.settings | _memory(model, self.train))
+            twins = controls_for(dict(spec.settings), self.train) if controls else {}
+            rows += [spec, *(spec.control(label, settings) for label, settings in twins.items())]
+        return tuple(rows)
+
+    def pairs(self, models: Sequence[ModelSpec]) -> list[tuple[str, str]]:
+        """A quantum model meets its controls, and the classical ones with its swept values.
+
+        Where the listed models are all of one kind, they meet each other instead of the classical
+        ones. Each that isn't classical also meets the ridge regressions or the count table.
+        """
+        listed = [spec for spec in models if not spec.control_of]
+        classical = [spec for spec in listed if spec.family == "classical"]
+        others = [spec for spec in listed if spec.family != "classical"]
+        among_themselves = [(b, a) for a, b in combinations(listed, 2)]
+        candidates = list(product(others, classical)) or among_themselves
+        alike = [
+            (a, b)
+            for a, b in candidates
+            if all(b.swept.get(key, x) == x for key, x in a.swept.items())
+        ]
+        controls = [(spec.control_of, spec.name) for spec in models if spec.control_of]
+        solved = (
+            (RIDGE, LIFTED_RIDGE) if has_reals(self.train.observation_space) else (COUNT_TABLE,)
+        )
+        simple = list(product((spec.name for spec in others), solved))
+        return [(a.name, b.name) for a, b in alike or candidates] + simple + controls
 
     def prepared(self, lineup: Sequence[ModelSpec], protocol: Protocol) -> Self:
         if (
@@ -226,30 +282,6 @@ class ForecastTask(ForecastModels, ForecastScoring):
         result = run.result(scores=scores | costs, rollout=self._rollout(model), curves=curves)
         return [result, *rescored(model, self, run)]
 
-    def _rivals(self, protocol: Protocol) -> dict[str, Forecaster]:
-        """The trivial predictors, and the count table or the ridge regressions."""
-        gaps = any(data.has_gaps for data in (self.test, *self.shifted.values()))
-        given = self.train, self.lead, self.lattice_axes
-        rivals: dict[str, Forecaster] = {
-            LAST_VALUE: LastValue(*given, gaps=gaps),
-            CONSTANT: Constant(*given, gaps=gaps),
-        }
-        validation = self.validation or protocol.validation or 0.1
-        if not has_reals(self.train.observation_space):
-            return rivals | {COUNT_TABLE: CountTable(*given, validation=validation, gaps=gaps)}
-        if self.season:
-            rivals[LAST_SEASON] = LastSeason(*given, season=self.season)
-        if self.train.lengths.max() > self.lead:
-            for rival in rivals.values():
-                calibrate_errors(rival.built, self.train, None, calibration_steps(self.train), 0)
-        rivals[RIDGE] = Ridge(*given, validation=validation)
-        if self.from_start and self.train.action_space is None and not self.lattice_axes:
-            rivals[LIFTED_RIDGE] = PreparedRidge(self.train, self.lead, validation=validation)
-        else:
-            with suppress(UnsuitedError):
-                rivals[LIFTED_RIDGE] = LiftedRidge(*given, validation=validation)
-        return rivals
-
     def untrained(self, protocol: Protocol) -> list[Result]:
         """These use no randomness, so on the same data they are repeated for each seed."""
         seeds = range(protocol.seeds)
@@ -261,10 +293,30 @@ class ForecastTask(ForecastModels, ForecastScoring):
         return [self.result(name, seed, **by_seed[seed][name]) for name, seed in rows]
 
     def _untrained_scores(self, protocol: Protocol) -> dict[str, dict[str, Any]]:
-        forecasters = self._rivals(protocol)
-        if self.test.truth is not None:
-            forecasters[TRUE_MODEL] = QSWM.from_process(self.test.truth)
         return {
             name: {"scores": self.scores(each, protocol), "rollout": self._rollout(each)}
-            for name, each in forecasters.items()
+            for name, each in untrained_forecasters(self, protocol).items()
         }
+
+
+def _from_start(model: ModelSpec, train: Trajectories) -> ModelSpec:
+    """Beside a physical model, another is scored on whole episodes from their start, so it trains
+    on those too.
+    """
+    settings = {"history": 1, "horizon": whole_episode(Profile.of(train))} | model.settings
+    return replace(model, settings=settings, training={"from_start": True} | model.training)
+
+
+def _memory(model: ModelSpec, train: Trajectories) -> dict[str, Any]:
+    """What all the training data makes of a model's memory, so that no split for validation changes
+    it.
+    """
+    architecture = QSWM(**model.settings).build_for(train).architecture
+    return architecture.model_dump(include={"recurrent", "history", "gaps"}, exclude_none=True)
+
+
+def _kind(model: ModelSpec) -> Architecture:
+    """The two settings that choose a backend's class, which may have come as text."""
+    return Architecture(
+        physical=model.settings.get("physical") or False, recurrent=model.settings.get("recurrent")
+    )

@@ -10,12 +10,11 @@ from typing import Any
 import torch
 
 from qswm_hybrid.benchmark.analysis.scores import ASKED, PERSISTENCE
-from qswm_hybrid.benchmark.running.runs import (
-    STRETCH,
-    Task,
-)
+from qswm_hybrid.benchmark.running.runs import STRETCH, Task
 from qswm_hybrid.benchmark.running.specs import Protocol
-from qswm_hybrid.data import Trajectories, Windows
+from qswm_hybrid.data import Trajectories
+from qswm_hybrid.data.profile import find_season
+from qswm_hybrid.data.spaces import has_reals
 from qswm_hybrid.envs.symbolic.processes import Renewal
 from qswm_hybrid.evaluation import Constant, score
 from qswm_hybrid.evaluation.ages import tick_errors
@@ -26,6 +25,7 @@ from qswm_hybrid.model import QSWM
 from qswm_hybrid.support.errors import QSWMError
 
 SHORT_HORIZON = 10
+_MOST_SEASON_VALUES = 4096
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class ForecastScoring(Task):
             `prepared` sets it.
         from_start: whether some model must start where its episode does, so that all are scored
             from there alone.
+        given_season: the longest season that a model was given, if any. `prepared` sets it.
     """
 
     train: Trajectories
@@ -49,6 +50,7 @@ class ForecastScoring(Task):
     shifted: dict[str, Trajectories] = field(default_factory=dict)
     lattice_axes: int = 0
     from_start: bool = False
+    given_season: int | None = None
 
     @cached_property
     def spread(self) -> torch.Tensor | None:
@@ -56,6 +58,18 @@ class ForecastScoring(Task):
         standardised by.
         """
         return training_spread(Constant(self.train, 1, self.lattice_axes))
+
+    @cached_property
+    def season(self) -> int | None:
+        """The steps of the training data's season, if it has one and a season's values aren't too
+        many to hold.
+        """
+        if not has_reals(self.train.observation_space):
+            return None
+        found = find_season(self.train)
+        steps = self.given_season or (found.steps if found else None)
+        fits = steps and steps * self.train.flat_observations[0].numel() <= _MOST_SEASON_VALUES
+        return steps if fits else None
 
     def score(
         self,
@@ -104,18 +118,8 @@ class ForecastScoring(Task):
         """The scores one step ahead, without the long rollouts that a gate-by-gate simulator is
         slow at.
         """
-        first = first or self.from_start
-        if forecaster.built.encoder.remembers:  # cut into windows, it would lose its memory
-            test = self.test_for(self.lead, shift)
-            scores = self.score(forecaster, test, [1], first=first, lead=self.lead, free=False)
-        else:
-            size = forecaster.history
-            windows = Windows(self.test_for(size, shift), size, 1, first=first)
-            starts = windows.times - size + 1
-            pieces = windows.data.pieces(
-                windows.episodes, starts, torch.full_like(starts, size + 1)
-            )
-            scores = self.score(forecaster, pieces, free=False)
+        options = {"first": first or self.from_start, "lead": self.lead, "free": False}
+        scores = self.score(forecaster, self.test_for(self.lead, shift), [1], **options)
         return {name: value for name, value in scores.items() if not re.search(r"@\d+$", name)}
 
     def _stretch_scores(

@@ -2,7 +2,6 @@
 
 import copy
 from contextlib import suppress
-from typing import Any, NamedTuple
 
 import torch
 
@@ -18,14 +17,8 @@ from qswm_hybrid.training.selection import Candidate, Selection
 _warm: set[str] = set()
 
 
-class Fit(NamedTuple):
-    """A trained model, its log, and `costs`: `fit_seconds`, and its `learning_rate` and
-    `search_seconds` if any.
-    """
-
-    model: QSWM
-    log: TrainingLog
-    costs: dict[str, float]
+Fit = tuple[QSWM, TrainingLog, dict[str, float]]
+"""A model, its log, and its `fit_seconds`, `learning_rate` and `search_seconds`."""
 
 
 def warm_up(run: Run, train: Trajectories, length: int) -> None:
@@ -48,35 +41,25 @@ def best_fit(run: Run, train: Trajectories, validation: Trajectories | float | N
 
     A rate that diverges loses, and the run fails only if all do.
     """
-    start = working_seconds()
 
     def trial(candidate: Candidate) -> tuple[float, Fit]:
-        fit = _fit(run, train, validation, candidate.settings["learning_rate"])
-        return fit.log.best_loss, fit
+        torch.default_generator.manual_seed(run.seed)  # for a backend with, say, dropout
+        # A backend instance is trained in place.
+        model = QSWM(**copy.deepcopy(run.model.settings), seed=run.seed)
+        model.to(torch_device(run.protocol.device))
+        rate = dict(candidate.settings)
+        training = run.model.training | (rate if run.protocol.learning_rates else {})
+        began = working_seconds()
+        log = model.fit(train, validation=validation, progress=False, **training)
+        return log.best_loss, (model, log, {"fit_seconds": working_seconds() - began})
 
+    start = working_seconds()
     selection = Selection(trial, tolerated=(QSWMError, torch.linalg.LinAlgError))
     for rate in run.learning_rates:
         selection.score(Candidate({"learning_rate": rate}))
-        if selection.leader and not selection.leader[1].model.forecaster.takes_learning_rate:
+        if selection.leader and not selection.leader[1][0].forecaster.takes_learning_rate:
             return selection.leader[1]
-    winner, best = selection.among([])
-    best.costs.update(winner.settings)
+    winner, (model, log, costs) = selection.among([])
     if len(run.learning_rates) > 1:
-        best.costs["search_seconds"] = working_seconds() - start
-    return best
-
-
-def _fit(
-    run: Run, train: Trajectories, validation: Trajectories | float | None, rate: float
-) -> Fit:
-    # for a backend that draws numbers as it trains, such as dropout
-    torch.default_generator.manual_seed(run.seed)
-    # a backend instance is trained in place
-    model = QSWM(**copy.deepcopy(run.model.settings), seed=run.seed)
-    model.to(torch_device(run.protocol.device))
-    training: dict[str, Any] = run.model.training | {"progress": False}
-    if run.protocol.learning_rates:
-        training["learning_rate"] = rate
-    start = working_seconds()
-    log = model.fit(train, validation=validation, **training)
-    return Fit(model, log, {"fit_seconds": working_seconds() - start})
+        costs["search_seconds"] = working_seconds() - start
+    return model, log, costs | dict(winner.settings)
