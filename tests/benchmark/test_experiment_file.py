@@ -37,7 +37,10 @@ def test_sweeps_multiply_and_pair_models_with_the_same_values():
         {"epochs": 2},
     )
     assert experiment.pairs == [
-        (f"complex:epochs={e},dim={d}", f"linear:dim={d}") for e in (1, 2) for d in (2, 4)
+        (f"complex:epochs={e},dim={d}", rival.format(d))
+        for rival in ("linear:dim={}", "count table")
+        for e in (1, 2)
+        for d in (2, 4)
     ]
 
 
@@ -47,7 +50,8 @@ def test_controls_are_rows_that_train_as_their_model_does_and_are_paired_with_it
     assert "complex:epochs=2 / frozen step" in [spec.name for spec in controls]
     assert all(spec.training == {"epochs": 2} for spec in controls)
     assert experiment.pairs == [
-        ("complex:epochs=2", name) for name in ("linear", *(spec.name for spec in controls))
+        ("complex:epochs=2", name)
+        for name in ("linear", "count table", *(spec.name for spec in controls))
     ]
 
 

@@ -30,7 +30,7 @@ def opening(controls, seeds=5, name="q", noise=0.002, constant=0.5):
 
 def test_each_ingredient_is_credited_by_its_own_control():
     text = opening(CONTROLS)
-    assert "q: The quantum step was shown to help (accuracy +0.2" in text
+    assert "q: The quantum step was shown to help (a difference of +0.2" in text
     assert "Coherence was shown to help" in text
     assert "use of entangling gates was not shown to add anything" in text
     assert "Entanglement" not in text

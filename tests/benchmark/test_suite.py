@@ -41,7 +41,7 @@ def tiny(*_):
 @pytest.mark.slow
 def test_the_whole_preset_can_be_planned():
     planned = plan(read_preset(), None, [])
-    assert len(planned.entries) == 9
+    assert len(planned.entries) == 12
     for entry in planned.entries:
         families = {row.name: row.family for row in entry.experiment.models}
         assert [families[model] for model in entry.columns.values()][:3] == [

@@ -18,7 +18,8 @@ def test_a_known_process_compares_instrument_and_hmm_at_each_dimension(shared, d
     experiment = Experiment.plan(TASK, None, None, shared, Protocol())
     rows = [(model.settings["backend"], model.settings["dim"]) for model in experiment.models]
     assert rows == [(backend, dim) for backend in ("instrument", "hmm") for dim in dims] + more
-    assert len(experiment.pairs) == len(dims)
+    baselines = [baseline.partition(":")[0] for _, baseline in experiment.pairs]
+    assert baselines == ["hmm"] * len(dims) + ["count table"] * len(dims)
 
 
 @pytest.mark.slow
