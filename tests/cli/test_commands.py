@@ -204,7 +204,8 @@ def test_compare_runs_an_experiment_file_and_prints_a_verdict_for_each_task(qswm
     assert "8 stored, 0 to train" in again.err
     found = json.loads(again.out)
     assert [(row["model"], row["baseline"]) for row in found["verdicts"]] == [
-        ("complex", "linear")
+        ("complex", "linear"),
+        ("complex", "count table"),
     ] * 2
     assert {row["value"] for row in found["results"] if row["metric"] == "learning_rate"} <= {
         0.02,

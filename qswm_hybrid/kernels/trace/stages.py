@@ -330,4 +330,4 @@ def _squaring(shape: tuple[int, int, int], by_column: bool) -> Table:
         for row, column, k, left, right in np.ndindex(dim, dim, rank, parts, parts)
         if row != column or left == right
     ]
-    return Table(terms, dim**2)
+    return Table(np.array(terms), dim**2)
