@@ -5,9 +5,8 @@ Nothing uses pyplot, so a caller's own figures are left alone.
 
 import io
 from collections.abc import Callable, Mapping, Sequence
-from functools import wraps
 from math import ceil
-from typing import Any, ParamSpec
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,8 +17,6 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-P = ParamSpec("P")
-
 WIDTH = 10.5
 LEGEND_COLUMNS = 4
 INK = "#1c2230"
@@ -27,6 +24,11 @@ GREY = "#8a92a3"
 PALE = "#c3c8d4"
 PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#7b52ab", "#8c6d31")
 TRUTH: dict[str, Any] = {"color": PALE, "linewidth": 3}
+
+
+# This decorator draws under Matplotlib's default settings, so that the caller's, such as
+# text.usetex, can't reinterpret names.
+plainly = style.context("default")
 
 
 class Picture(Figure):
@@ -61,25 +63,12 @@ def title(axes: Axes, text: str, **options: Any) -> None:
     axes.set_title(text, loc="left", fontsize=10, parse_math=False, **options)
 
 
-def plainly(draw: Callable[P, Figure]) -> Callable[P, Figure]:
-    """Draw under Matplotlib's default settings, so that the caller's, such as text.usetex, can't
-    reinterpret names.
-    """
-
-    @wraps(draw)
-    def drawn(*args: P.args, **kwargs: P.kwargs) -> Figure:
-        with style.context("default"):
-            return draw(*args, **kwargs)
-
-    return drawn
-
-
+@plainly
 def png(figure: Figure | Callable[[], Figure], dpi: int) -> bytes:
     """A figure, or that which a function draws, under Matplotlib's default settings."""
     buffer = io.BytesIO()
-    with style.context("default"):
-        drawn = figure if isinstance(figure, Figure) else figure()
-        drawn.savefig(buffer, format="png", dpi=dpi, metadata={"Software": None})
+    drawn = figure if isinstance(figure, Figure) else figure()
+    drawn.savefig(buffer, format="png", dpi=dpi, metadata={"Software": None})
     return buffer.getvalue()
 
 
