@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -21,19 +21,6 @@ _KEY = "qswm_hybrid.belief"
 _TENSORS = ("recent", "levels", "unseen", "action", "disturbance")
 
 
-def weights_of(module: nn.Module) -> Iterator[Tensor]:
-    """`module.parameters()` with shared ones repeated.
-
-    It makes no names, and so takes a fraction of the time.
-    """
-    for weight in module._parameters.values():
-        if weight is not None:
-            yield weight
-    for part in module._modules.values():
-        if part is not None:
-            yield from weights_of(part)
-
-
 class Origin(NamedTuple):
     """The model that formed a belief, and how often its weights had been changed by then."""
 
@@ -44,7 +31,7 @@ class Origin(NamedTuple):
     def of(cls, model: nn.Module) -> "Origin":
         return cls(
             model,
-            tuple((weight._version, weight.dtype, weight.device) for weight in weights_of(model)),
+            tuple((weight._version, weight.dtype, weight.device) for weight in model.parameters()),
         )
 
 

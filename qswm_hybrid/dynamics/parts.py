@@ -7,7 +7,6 @@ from torch import Tensor, nn
 
 from qswm_hybrid.backends.base import Backend, conditions_of
 from qswm_hybrid.dynamics.baseline import Baseline
-from qswm_hybrid.dynamics.belief import weights_of
 from qswm_hybrid.dynamics.encoders import Encoder, Mode
 from qswm_hybrid.networks.codecs import Codec
 from qswm_hybrid.networks.signals import Signals
@@ -68,7 +67,7 @@ class Parts(Measured):
     @property
     def weight(self) -> Tensor:
         """One of the weights, for its dtype and device."""
-        return next(weights_of(self))
+        return next(self.parameters())
 
     @property
     def free_axes(self) -> int:
