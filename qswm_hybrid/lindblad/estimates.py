@@ -51,7 +51,11 @@ Quantities: TypeAlias = Callable[["Estimates", np.ndarray], Iterator[Quantity]]
 
 def _table(*headings: str) -> Callable[[Quantities], Callable[["Estimates"], pd.DataFrame]]:
     """Turn a method that yields quantities for any entries into one that gives their table."""
-    return lambda quantities: lambda self: self.table(quantities, headings)
+
+    def tabled(quantities: Quantities) -> Callable[["Estimates"], pd.DataFrame]:
+        return lambda self: self.table(quantities, headings)
+
+    return tabled
 
 
 @dataclass(frozen=True)

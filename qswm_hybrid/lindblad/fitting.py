@@ -5,9 +5,7 @@ from dataclasses import replace
 from itertools import combinations, product
 
 import numpy as np
-from scipy import linalg
 
-from qswm_hybrid.estimation.covariance import covariance_roots
 from qswm_hybrid.estimation.stages import MARGIN, Restarts, Solution, Stop
 from qswm_hybrid.lindblad.design import work_of
 from qswm_hybrid.lindblad.generators import Block
@@ -48,7 +46,6 @@ class Fit(Restarts[RecordStage]):
             final=Stop(tolerance=0.3, patience=2, steps=40),
         )
         self.structure, self.data, self.blocks = structure, data, blocks
-        self.work = work_of(structure, blocks, data.plan)
         self._guess = data.known.start(structure)
 
     def is_implausible(self, optimum: Solution) -> bool:
@@ -118,7 +115,8 @@ class Fit(Restarts[RecordStage]):
         # Between gates, the search for the qubits' own terms is the hard one, and a hidden system
         # inherits its result.
         budget = START_BUDGET / (2 if self.data.plan.gates and self.structure.hidden_systems else 1)
-        starts = int(np.clip(budget / max(self.work, 1), LEAST_STARTS, MOST_STARTS))
+        work = work_of(self.structure, self.blocks, self.data.plan)
+        starts = int(np.clip(budget / max(work, 1), LEAST_STARTS, MOST_STARTS))
         is_stepped = self.data.plan.has_pulses
         if is_stepped:  # the first structure's search is the one that later ones build on
             starts = MOST_STARTS if smaller is None else LEAST_STARTS
@@ -126,7 +124,9 @@ class Fit(Restarts[RecordStage]):
             # The first start is the data sheet: the stated drives, the guesses, and little else.
             is_stated = not start and (self.structure.drives or not np.isnan(self._guess).all())
             scale = 0.3 / self.whole.typical if is_stated else None
-            weights = self._random(rng, smaller if start % 2 == 0 else None, scale, start % 4 > 1)
+            weights = self._random(rng, scale, any_gains=start % 4 > 1)
+            if smaller is not None and start % 2 == 0:
+                weights = self._inherit(weights, smaller, smaller.best)
             self.climb(self.whole.parts(weights))
             agreeing = sum(each.deviance < self.best.deviance + MARGIN for each in self.optima)
             enough = 2 if self.explains else ENOUGH_STEPPED if is_stepped else ENOUGH
@@ -134,15 +134,15 @@ class Fit(Restarts[RecordStage]):
                 break
         # A slow turn doesn't show in the first rows, which may lead a climb to drop it for good.
         for _ in range(0 if self.explains or self.data.plan.gates else starts // 4):
-            self.finish(self.whole.parts(self._random(rng, None, scale=1 / self.whole.length)))
+            self.finish(self.whole.parts(self._random(rng, scale=1 / self.whole.length)))
         if smaller is not None and self.best.deviance > smaller.best.deviance:
             self.follow(smaller, smaller.best, rng)
         self._refine()
 
     def follow(self, other: "Fit", optimum: Solution, rng: np.random.Generator) -> None:
         """Descend on all rows from an optimum of another structure."""
-        weights = self._random(rng, inherited=None, scale=0.1 / self.whole.length)
-        self.finish(self.whole.parts(self._inherit(weights, other.structure, optimum)))
+        weights = self._random(rng, scale=0.1 / self.whole.length)
+        self.finish(self.whole.parts(self._inherit(weights, other, optimum)))
 
     def succeed(self, other: "Fit", rng: np.random.Generator) -> None:
         """Take the place of a fit that this one followed, with its likes of that one's rivals."""
@@ -159,7 +159,7 @@ class Fit(Restarts[RecordStage]):
     def borrow(self, larger: "Fit", rng: np.random.Generator) -> None:
         """Start also from a larger structure's best terms, lest it win by a luckier search."""
         stage, old = self.whole, larger.structure
-        weights = self._random(rng, inherited=larger, scale=0.1 / stage.length)
+        weights = self._inherit(self._random(rng, scale=0.1 / stage.length), larger, larger.best)
         shifted = np.array(
             [[word == each for word in self.structure.terms] for each in old.shifted]
         )
@@ -189,11 +189,7 @@ class Fit(Restarts[RecordStage]):
             self.keep(replace(optimum, parts=self.whole.parts(self.structure.weights(entries))))
 
     def _random(
-        self,
-        rng: np.random.Generator,
-        inherited: "Fit | None",
-        scale: float | None = None,
-        any_gains: bool = False,
+        self, rng: np.random.Generator, scale: float | None, any_gains: bool = False
     ) -> Weights:
         """Weights with frequencies in the range that the times can show, and a little noise.
 
@@ -232,17 +228,14 @@ class Fit(Restarts[RecordStage]):
             drive = abs(weights["gains"]).max() if structure.drives else scale
             weights["anharmonicities"][:] = -drive * math.exp(rng.uniform(0, 2.5))
         entries = structure.entries(weights)
-        weights = structure.weights(np.where(np.isnan(self._guess), entries, self._guess))
-        if inherited is None:
-            return weights
-        return self._inherit(weights, inherited.structure, inherited.best)
+        return structure.weights(np.where(np.isnan(self._guess), entries, self._guess))
 
-    def _inherit(self, weights: Weights, old: Structure, optimum: Solution) -> Weights:
+    def _inherit(self, weights: Weights, other: "Fit", optimum: Solution) -> Weights:
         """`weights`, with all that an optimum of another structure has in common with them."""
-        known = old.weights(optimum.entries)
+        known = other.structure.weights(optimum.entries)
         for name in ("terms", "noise"):
             places = {label: place for place, label in enumerate(getattr(self.structure, name))}
-            for label, value in zip(getattr(old, name), known.pop(name), strict=True):
+            for label, value in zip(getattr(other.structure, name), known.pop(name), strict=True):
                 if label in places:
                     weights[name][places[label]] = value
         shapes = self.structure.shapes
@@ -304,15 +297,3 @@ class Fit(Restarts[RecordStage]):
         self.ladder[-1] = replace(self.whole, precisions=self.data.precisions)
         others = [self.whole.at(other.parts) for other in self.optima[1:]]
         self.optima = [self.whole.descend(self.best.parts, Stop()), *others]
-
-    def root(self) -> np.ndarray:
-        """An R with covariance R R^T of the best entries.
-
-        Residuals beyond the stated errors widen it.
-        """
-        variance = max(self.squares / self.freedom, EXACT**2 if self.data.errors is None else 1)
-        spans = [part.span() for part in self.best.parts]
-        rows = self.whole.jacobian(self.best.entries) @ linalg.block_diag(*spans)
-        fisher = rows.T @ (rows * self.data.precisions[:, None]) / variance
-        root = np.vstack(covariance_roots(self.best.parts, spans, fisher))
-        return root * np.isnan(self.whole.held)[:, None]

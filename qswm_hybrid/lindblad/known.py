@@ -123,8 +123,6 @@ class Known:
 
     def _entries(self, structure: Structure, values: Mapping[str, float]) -> np.ndarray:
         entries = np.full(structure.size, np.nan)
-        if not values:
-            return entries
         labels, weights = named(structure, self.unit), structure.weights(entries)
         found = _matched(values, [*labels, *_others(structure)], structure.qubits)
         for label in found.keys() & labels.keys():

@@ -1,18 +1,21 @@
-"""Other weights that explain the rows as well as the best, over which the intervals must reach.
+"""A fit's covariance, and the rival weights that explain the rows as well as the best.
 
 The Fisher matrix sees only the neighbourhood of the best weights. There a term may look determined
-because other terms, which the rows can't tell from zero, make it matter.
+because other terms, which the rows can't tell from zero, make it matter. So the intervals must
+also reach over the rivals.
 """
 
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import chdtri
+from scipy import linalg, special
 
+from qswm_hybrid.estimation.covariance import covariance_roots
 from qswm_hybrid.estimation.intervals import Z95
 from qswm_hybrid.estimation.stages import MARGIN, Solution, Stop
 from qswm_hybrid.lindblad.estimates import is_vague
 from qswm_hybrid.lindblad.fitting import Fit
+from qswm_hybrid.lindblad.stages import EXACT
 
 _REJECTED = 0.01  # the chance of refusing to set terms to zero that truly are
 # Only small flaws such as a preparation's phase tell exchanged terms apart, and noise can mimic
@@ -20,8 +23,22 @@ _REJECTED = 0.01  # the chance of refusing to set terms to zero that truly are
 _EXCHANGE_MARGIN = 25
 
 
-def rivals_of(fit: Fit, root: np.ndarray, exchanges: list[Solution]) -> np.ndarray:
-    """The entries of each rival, for a fit whose best entries have the covariance root root^T."""
+def uncertainty(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
+    """An R with covariance R R^T of the best entries, and the entries of each rival.
+
+    Residuals beyond the stated errors widen the covariance.
+    """
+    exchanges = fit.exchanges()  # one of which may become the best
+    variance = max(fit.squares / fit.freedom, EXACT**2 if fit.data.errors is None else 1)
+    spans = [part.span() for part in fit.best.parts]
+    rows = fit.whole.jacobian(fit.best.entries) @ linalg.block_diag(*spans)
+    fisher = rows.T @ (rows * fit.data.precisions[:, None]) / variance
+    root = np.vstack(covariance_roots(fit.best.parts, spans, fisher))
+    root *= np.isnan(fit.whole.held)[:, None]
+    return root, _rivals(fit, root, exchanges)
+
+
+def _rivals(fit: Fit, root: np.ndarray, exchanges: list[Solution]) -> np.ndarray:
     stage, terms = fit.whole, fit.weights["terms"]
     found = [rival.entries for rival in fit.rivals()]
     limit = fit.best.deviance + _EXCHANGE_MARGIN
@@ -55,6 +72,6 @@ def _without(fit: Fit, doubtful: list[int]) -> tuple[Solution, list[int]]:
         stage = replace(fit.whole, held=held)
         start = stage.revived(fit.structure.weights(plainest.entries))
         trial = stage.descend(start, Stop(tolerance=0.3, patience=2, steps=15))
-        if trial.deviance < fit.best.deviance + chdtri(len(dropped + more), _REJECTED):
+        if trial.deviance < fit.best.deviance + special.chdtri(len(dropped + more), _REJECTED):
             plainest, dropped = trial, dropped + more
     return plainest, dropped

@@ -24,7 +24,7 @@ from qswm_hybrid.lindblad.fitting import Fit
 from qswm_hybrid.lindblad.known import Known
 from qswm_hybrid.lindblad.operators import Matrix
 from qswm_hybrid.lindblad.plan import Plan, time_unit
-from qswm_hybrid.lindblad.rivals import rivals_of
+from qswm_hybrid.lindblad.rivals import uncertainty
 from qswm_hybrid.lindblad.stages import EXACT, Measured
 from qswm_hybrid.lindblad.structure import Structure
 from qswm_hybrid.lindblad.suggestion import most_telling
@@ -138,9 +138,7 @@ class System(PhysicalModel):
         # errors from the measured values would favour those that strayed towards 1
         if errors_at is not None:
             fit.reweight(errors_at(fit.best.predicted))
-        exchanges = fit.exchanges()
-        root = fit.root()
-        rivals = rivals_of(fit, root, exchanges)
+        root, rivals = uncertainty(fit)
         needed = ideal_keys(list(records.first_rows()), records.qubits)
         system = cls(
             SystemDescription(

@@ -34,7 +34,6 @@ class ModelEnv(gymnasium.Env[Any, Any]):
     """
 
     _time: int | None = None
-    _known: Tensor | None = None
 
     @checked
     def __init__(
@@ -66,7 +65,6 @@ class ModelEnv(gymnasium.Env[Any, Any]):
         super().reset(seed=seed)
         episode = int(self.np_random.integers(len(self.starts)))
         start = self.starts[episode]
-        self._known = None
         if self.inputs.known:
             recorded = cast(Tensor, self._recorded[episode].flat_actions)
             self._known = self.inputs.known_in(recorded[int(start.lengths[0]) - 1 :])
@@ -82,7 +80,7 @@ class ModelEnv(gymnasium.Env[Any, Any]):
         if self.inputs.action_space is not None:
             taken = pack(action, self.action_space, "action", ())[None, None].to(model.device)
         steps = self.steps
-        if self._known is not None:
+        if self.inputs.known:
             if self._time >= len(self._known):
                 raise QSWMError("The episode's recorded known inputs have ended. Reset the env.")
             taken = self.inputs.joined(taken, self._known[None, self._time, None].to(model.device))

@@ -193,7 +193,8 @@ class Planner:
         history = as_data(history, model)
         if len(history) != 1:
             raise QSWMError(
-                f"act takes one episode, but the history or belief has {len(history)}. Use plan for a batch."
+                f"act takes one episode, but the history or belief has {len(history)}. "
+                "Use plan for a batch."
             )
         plans = self.packed_plan(history, past, known=known, reference=reference)
         return unpack(plans[0, 0], self.search.space)
@@ -223,14 +224,11 @@ class Planner:
             )
         history = as_data(history, model)
         with model.inference() as core:
-            # Only `observe` estimates the disturbance.
-            observes = reference is not None and not isinstance(history, Belief)
-            past = (
-                (model.observe(history, past_actions), None)
-                if observes
-                else (history, past_actions)
-            )
-            belief = model.belief_after(*past, least=self.least_history)
+            past = history
+            if reference is not None and not isinstance(history, Belief):
+                # Only `observe` estimates the disturbance.
+                past, past_actions = model.observe(history, past_actions), None
+            belief = model.belief_after(past, past_actions, least=self.least_history)
             future = self.inputs.future(known, history, len(belief), search.settings.horizon)
             if reference is not None:
                 cost = self._cost(belief, future, reference)
