@@ -1,7 +1,6 @@
 """A fitted master equation as QuTiP's objects."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,15 +65,20 @@ def to_qutip(estimates: Estimates, pulse: pd.DataFrame | None) -> Equation:
         return Equation(hamiltonian(steady), collapse, drives)
     signal = _signals(estimates, pulse)
     played = [
-        [hamiltonian(channel), partial(signal, place % len(drives), 1 + place // len(drives))]
+        [hamiltonian(channel), _channel(signal, place % len(drives), 1 + place // len(drives))]
         for place, channel in enumerate(channels)
     ]
     evolving = qutip.QobjEvo([hamiltonian(steady), *played], function_style="pythonic")
     return Equation(evolving, collapse, drives)
 
 
-def _signals(estimates: Estimates, pulse: pd.DataFrame) -> Callable[[int, int, float], float]:
-    """A function that gives a power of a drive at a time.
+def _channel(signal: Callable[[int, float], float], drive: int, power: int) -> Callable[..., float]:
+    """A power of a drive as a plain function of time, since QuTiP's solvers refuse a partial."""
+    return lambda t: signal(drive, t) ** power
+
+
+def _signals(estimates: Estimates, pulse: pd.DataFrame) -> Callable[[int, float], float]:
+    """A function that gives a drive at a time.
 
     That is the drive as it reaches the qubits, and as a share of its scale.
     """
@@ -99,13 +103,13 @@ def _signals(estimates: Estimates, pulse: pd.DataFrame) -> Callable[[int, int, f
     filters = filters.clip(1e-12)
     transients = programs.transients(filters[None])[0]
 
-    def signal(drive: int, power: int, time: float) -> float:
+    def signal(drive: int, time: float) -> float:
         time = max(time / unit - delays[drive], -1e-300)
         piece = max(programs.starts[0].searchsorted(time, "right") - 1, 0)
         since = time - programs.starts[0, piece]
         line = programs.values[0, piece, drive] + programs.slopes[0, piece, drive] * (
             since - filters[drive]
         )
-        return float(line + transients[piece, drive] * np.exp(-since / filters[drive])) ** power
+        return float(line + transients[piece, drive] * np.exp(-since / filters[drive]))
 
     return signal

@@ -30,6 +30,7 @@ class Steady:
         )
         held = 64 * len(block.active) * size**2 + size * (by_state + 30 * lengths.sum())
         require_memory(held, "This fit", "Use fewer rows, qubits or terms.")
+        self.lead = structure.timing(np.arange(structure.size)).lead  # its entry, if there is one
         self._batches = []
         for rows in groups(np.frexp(lengths)[1]):
             rows = rows[np.argsort(-lengths[rows], kind="stable")]
@@ -68,7 +69,7 @@ class Steady:
         ends = evolution.forward(states)
         coefficients = differentiated(self.structure.coefficients, entries)[:, self.block.active]
         jacobian = slopes @ coefficients.T
-        for place in self.structure.timing(np.arange(len(entries))).lead:
+        for place in self.lead:
             speeds = np.einsum("ri,ri->r", effects, ends @ evolution.matrix.T)
             jacobian[:, place] = speeds * (evolution.times > 0)
         return ends, by_state, jacobian
@@ -90,7 +91,7 @@ class Evolution:
         if not self._diagonalise(self.matrix):
             noise = np.random.default_rng(0).normal(size=self.matrix.shape)
             self._diagonalise(self.matrix + nudge / self.longest * noise)
-        self.times = (rows.plan.time + rows.structure.timing(entries).lead.sum()).clip(0)
+        self.times = (rows.plan.time + entries[rows.lead].sum()).clip(0)
         distinct, which = np.unique(self.times, return_inverse=True)
         self._factors = np.exp(np.outer(distinct, self.values))[which]
 
