@@ -3,7 +3,8 @@
 Run with `OMP_NUM_THREADS=1 python benchmarks/memory_qubits.py [QUBITS...] [--epochs N]`, or for a
 quick look with `2 --epochs 1`. Each size has a process of its own, so that its peak memory is its
 own. It trains once on `recall`, and then times the loss and gradient of 32 episodes, with the
-built-in step and with `StronglyEntanglingLayers` on the memory and one ancilla.
+built-in step and with `StronglyEntanglingLayers` on the memory and one ancilla. Two columns are
+ratios of those CPU times: to the memory of one qubit fewer, and to the built-in step.
 """
 
 import argparse
@@ -25,44 +26,55 @@ def layers(weights: torch.Tensor, angles: torch.Tensor) -> None:
     qml.StronglyEntanglingLayers(weights, wires=range(weights.shape[1]))
 
 
-def update_seconds(model: QSWM, batch: Batch, repeats: int) -> float:
-    """The least of some times. Where there are several, the first may compile."""
-    times = []
+def update_seconds(models: list[QSWM], batch: Batch, repeats: int) -> list[float]:
+    """The least CPU time of each model. They take turns, so that a busy machine slows all alike."""
+    times = [[] for _ in models]
     for _ in range(repeats):
-        start = time.process_time()
-        model.loss(batch).backward()
-        times.append(time.process_time() - start)
-    return min(times)
+        for model, own in zip(models, times, strict=True):
+            start = time.process_time()
+            model.loss(batch).backward()
+            own.append(time.process_time() - start)
+    return [min(each) for each in times]
 
 
-def row(qubits: int, epochs: int) -> str:
+def measure(qubits: int, epochs: int) -> tuple[str, float, float, float]:
+    """Give the columns of the fit, the seconds of an update with each step, and the peak in GB."""
     torch.set_num_threads(1)
     train, test = load_data(TASK).split(0.8)
     model, own = (
         QSWM("pennylane", recurrent=True, dim=2**qubits, **parts).build_for(train)
         for parts in ({}, {"step": layers})
     )
-    start = time.process_time()
-    model.fit(train, epochs=epochs, batch_size=8, learning_rate=0.02, progress=False)
-    fit = time.process_time() - start
-    score = model.evaluate(test)["goal_accuracy"]
-    batch, repeats = next(iter(model.batches(train, batch_size=32))), 4 if qubits < 7 else 1
-    usual, other = (update_seconds(each, batch, repeats) for each in (model, own))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    return (
-        f"| {qubits} | {model.backend.feature_size} | {model.parameter_count:,} | {score:.2f} | "
-        f"{fit:.1f} | {1000 * usual:,.1f} | {1000 * other:,.1f} | {peak:.2f} |"
-    )
+    columns = f"{qubits} | {model.backend.feature_size} | {model.parameter_count:,} | "
+    if epochs:
+        start = time.process_time()
+        model.fit(train, epochs=epochs, batch_size=8, learning_rate=0.02, progress=False)
+        fit = time.process_time() - start
+        columns += f"{model.evaluate(test)['goal_accuracy']:.2f} | {fit:.1f}"
+    else:
+        columns += "|"
+    batch = next(iter(model.batches(train, batch_size=32)))
+    usual, other = update_seconds([model, own], batch, repeats=8 if qubits < 7 else 3)
+    return columns, usual, other, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("qubits", nargs="*", type=int, default=range(1, 9))
-    parser.add_argument("--epochs", type=int, default=10)
+    parser.add_argument("--epochs", type=int, default=10, help="0 times the updates alone")
     arguments = parser.parse_args()
     print(
-        "| qubits | features | weights | goal accuracy | fit, s | update, ms | own step, ms | GB |"
+        "| qubits | features | weights | goal accuracy | fit, s | update, ms | over a qubit fewer "
+        "| own step, ms | over the built-in step | GB |"
     )
+    updates = {}
     for size in arguments.qubits:
         with get_context("fork").Pool(1) as pool:
-            print(pool.apply(row, (size, arguments.epochs)), flush=True)
+            columns, usual, other, peak = pool.apply(measure, (size, arguments.epochs))
+        updates[size] = usual
+        growth = f"{usual / updates[size - 1]:.1f}" if size - 1 in updates else ""
+        print(
+            f"| {columns} | {1000 * usual:,.1f} | {growth} | {1000 * other:,.1f} | "
+            f"{other / usual:.1f} | {peak:.2f} |",
+            flush=True,
+        )

@@ -237,11 +237,8 @@ def _random_states(
 
 def _evolution(circuit: _Opened) -> Evolution:
     from qswm_hybrid.circuits.engines import device_steps, fused
-    from qswm_hybrid.circuits.simulators import device
 
     no_weights = torch.empty(0, dtype=torch.float64)
     if isinstance(circuit.step, OwnStep) and circuit.step.gates is None:
-        return device_steps.bind(
-            device.Device("default.qubit", circuit.qubits), "backprop", circuit, no_weights
-        )
+        return device_steps.evolution("default.qubit", "backprop", circuit, no_weights)
     return fused.evolution(circuit, no_weights)

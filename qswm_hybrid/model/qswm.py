@@ -16,7 +16,6 @@ from gymnasium.spaces import Discrete, Space
 from torch import Tensor, nn
 
 from qswm_hybrid.backends.base import Backend, HasDensityMatrix, Simulated, Truncates, conditions_of
-from qswm_hybrid.circuits.simulators.on_qiskit import OnSampler
 from qswm_hybrid.circuits.simulators.workload import Workload
 from qswm_hybrid.data import Batch, Counts, Data, Records, Trajectories
 from qswm_hybrid.data.profile import Profile
@@ -522,8 +521,8 @@ class QSWM(nn.Module, Forecaster):
             raise unknown("method", method, _COUNTABLE)
         # a first loss sets the scaling of the data
         model = copy.deepcopy(self) if method == "loss" else self
-        simulation = getattr(model.backend, "simulation", None)
-        if not isinstance(simulation, OnSampler):
+        simulation: Any = getattr(model.backend, "simulation", None)
+        if not hasattr(simulation, "counting"):
             raise QSWMError(
                 "This model sends no jobs. Count those of model.on(sampler), for a Qiskit "
                 "SamplerV2."

@@ -120,7 +120,7 @@ def test_an_instrument_as_gates_gives_the_tensor_models_probabilities(count, dim
 def test_a_noisy_instrument_gives_the_probabilities_of_its_whole_noisy_circuit():
     model = instrument(2, dim=3, kraus=1).on("qiskit.aer", noise=NOISE)
     backend = model.backend
-    whole = backend.runner.probabilities(*backend.gates(backend.process().initial, [0] * 3))[0]
+    whole = backend.runner.run(*backend.gates(backend.process().initial, [0] * 3))[0]
     words = [
         Trajectories([word], observation_space=Discrete(2))
         for word in map(np.array, np.ndindex(2, 2, 2))

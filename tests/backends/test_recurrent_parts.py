@@ -159,7 +159,7 @@ def test_blocks_agree_with_the_compiled_engine(options, noise, monkeypatch):
     expected = with_gradients(features, backend)
     monkeypatch.setattr(choice, "_MOST_COMPILED_MEMORY", 0)
     monkeypatch.setattr("qswm_hybrid.circuits.engines.blocks._NUMBERS_AT_ONCE", 1)
-    monkeypatch.setattr("qswm_hybrid.circuits.engines.blocks._LONGEST_RECALL", 2)
+    monkeypatch.setattr("qswm_hybrid.circuits.engines.blocks._KEPT_EVERY", 2)
     assert isinstance(backend.initial(1).engine, Blocks)
     torch.testing.assert_close(with_gradients(features, backend), expected, atol=1e-9, rtol=0)
 
@@ -232,6 +232,8 @@ def amplitudes(evidence):
         ({"ancillas": 3}, "at most one ancilla for each"),
         ({"step": layers, "ansatz": "full"}, "can't apply to your own"),
         ({"step": damped, "simulator": "fused"}, "can't be written as gates"),
+        ({"step": lambda weights, angles: layers(weights, 0 * angles)}, "ignores its angles"),
+        ({"step": lambda weights, angles: qml.RY(weights.sum().tanh(), 0)}, "ignores its angles"),
         ({"readout": "x"}, "Invalid readout"),
     ],
 )

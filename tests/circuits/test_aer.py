@@ -21,7 +21,7 @@ NOISE = Noise(depolarising=0.02, amplitude_damping=0.05, phase_damping=0.03, rea
 
 def on_aer(shots=None, noise=None, seed=0):
     options = SimulatorOptions(simulator="qiskit.aer", shots=shots, noise=noise, seed=seed)
-    return open_simulator(options, 0).runner
+    return open_simulator(options, 0)
 
 
 def program(wires, *instructions, measured=None):
@@ -91,23 +91,20 @@ def assert_drawn_from(frequencies, probabilities, shots):
 
 def test_wire_zero_is_the_most_significant_bit():
     for shots in (None, 8):
-        assert on_aer(shots).probabilities(program(3, ("x", (0,))), torch.empty(2, 0)).argmax(
-            1
-        ).tolist() == [4, 4]
+        assert on_aer(shots).run(program(3, ("x", (0,))), torch.empty(2, 0)).argmax(1).tolist() == [
+            4,
+            4,
+        ]
 
 
 @pytest.mark.parametrize("noise", [Noise(), NOISE])
 def test_exact_with_resets_and_noise_is_the_mixture_and_not_a_trajectory(noise):
     expected = np.stack([reference(row, noise) for row in ANGLES])
-    np.testing.assert_allclose(
-        on_aer(noise=noise).probabilities(EVERY_GATE, ANGLES), expected, atol=1e-6
-    )
+    np.testing.assert_allclose(on_aer(noise=noise).run(EVERY_GATE, ANGLES), expected, atol=1e-6)
 
 
 def test_readout_error_is_the_same_in_torch():
-    clean, misread = (
-        on_aer(noise={"readout": p}).probabilities(EVERY_GATE, ANGLES) for p in (0, 0.1)
-    )
+    clean, misread = (on_aer(noise={"readout": p}).run(EVERY_GATE, ANGLES) for p in (0, 0.1))
     torch.testing.assert_close(Noise(readout=0.1).confuse(clean), misread)
 
 
@@ -115,9 +112,7 @@ def test_depolarising_is_the_probability_of_a_pauli_error():
     theirs = NoiseModel(["ry"])
     theirs.add_all_qubit_quantum_error(depolarizing_error(4 * 0.09 / 3, 1), "ry")
     for noise in (0.09, theirs):
-        assert on_aer(noise=noise).probabilities(TURN, torch.zeros(1, 1))[0, 1] == pytest.approx(
-            0.06
-        )
+        assert on_aer(noise=noise).run(TURN, torch.zeros(1, 1))[0, 1] == pytest.approx(0.06)
 
 
 def test_an_early_measurement_collapses_the_state_and_is_the_high_bit():
@@ -128,16 +123,16 @@ def test_an_early_measurement_collapses_the_state_and_is_the_high_bit():
         first * second,
         first * (1 - second),
     ]
-    np.testing.assert_allclose(on_aer().probabilities(EARLY, ANGLES)[0], expected, atol=1e-12)
+    np.testing.assert_allclose(on_aer().run(EARLY, ANGLES)[0], expected, atol=1e-12)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("circuit", [TURN, EVERY_GATE, EARLY])
 @pytest.mark.parametrize("noise", [None, NOISE])
 def test_shots_are_counts_from_the_exact_distribution(circuit, noise):
-    frequencies = on_aer(2048, noise).probabilities(circuit, ANGLES)
+    frequencies = on_aer(2048, noise).run(circuit, ANGLES)
     assert torch.equal(2048 * frequencies, (2048 * frequencies).round())
-    assert_drawn_from(frequencies, on_aer(noise=noise).probabilities(circuit, ANGLES), 2048)
+    assert_drawn_from(frequencies, on_aer(noise=noise).run(circuit, ANGLES), 2048)
 
 
 def test_a_seed_repeats_and_calls_rows_and_neighbouring_seeds_differ():
@@ -151,11 +146,9 @@ def test_a_seed_repeats_and_calls_rows_and_neighbouring_seeds_differ():
     same = torch.empty(2, 0)
     aer = on_aer(512, seed=1)
     twins = [on_aer(512, seed=1), copy.deepcopy(aer), pickle.loads(pickle.dumps(aer))]
-    first = aer.probabilities(coins, same)
-    assert all(torch.equal(twin.probabilities(coins, same), first) for twin in twins)
-    rows = torch.cat(
-        [first, aer.probabilities(coins, same), on_aer(512, seed=2).probabilities(coins, same)]
-    )
+    first = aer.run(coins, same)
+    assert all(torch.equal(twin.run(coins, same), first) for twin in twins)
+    rows = torch.cat([first, aer.run(coins, same), on_aer(512, seed=2).run(coins, same)])
     # shots shifted by one seed would differ in one outcome
     assert torch.pdist(512 * rows, p=1).min() > 50
 
@@ -171,14 +164,14 @@ def test_a_batch_is_one_job_and_a_program_is_transpiled_once(monkeypatch):
     model.add_all_qubit_quantum_error(depolarizing_error(0.1, 1), "sx")
     aer = on_aer(noise=model)
     for _ in range(2):
-        aer.probabilities(TURN, torch.rand(50, 1))
+        aer.run(TURN, torch.rand(50, 1))
     assert calls == ["transpile", "run", "run"]
 
 
 def test_gates_that_cancel_keep_their_noise_in_the_models_basis():
     model = NoiseModel(["rz", "sx", "cx"])
     model.add_all_qubit_quantum_error(pauli_error([("IX", 0.1), ("II", 0.9)]), "cx")
-    found = on_aer(noise=model).probabilities(
+    found = on_aer(noise=model).run(
         program(2, ("cz", (0, 1)), ("cz", (0, 1)), measured=(0,)), torch.empty(1, 0)
     )
     assert found[0, 1] == pytest.approx(2 * 0.1 * 0.9)
@@ -188,18 +181,16 @@ def test_a_qubits_own_readout_error_replaces_the_common_one():
     model = NoiseModel()
     model.add_all_qubit_readout_error(ReadoutError([[0.9, 0.1], [0.3, 0.7]]))
     model.add_readout_error(ReadoutError([[0.8, 0.2], [0.4, 0.6]]), [0], warnings=False)
-    found = on_aer(noise=model).probabilities(program(2, ("x", (0,))), torch.empty(1, 0))
+    found = on_aer(noise=model).run(program(2, ("x", (0,))), torch.empty(1, 0))
     np.testing.assert_allclose(found[0], np.kron([0.4, 0.6], [0.9, 0.1]), atol=1e-6)
 
 
 def test_a_device_snapshot_is_routed():
     line = [[0, 1], [1, 0], [1, 2], [2, 1], [2, 3], [3, 2]]
     device = GenericBackendV2(4, coupling_map=line, seed=0)
-    exact = on_aer(noise=device).probabilities(EVERY_GATE, ANGLES)
-    assert 1e-3 < (exact - on_aer().probabilities(EVERY_GATE, ANGLES)).abs().max() < 0.05
-    assert_drawn_from(
-        copy.deepcopy(on_aer(4096, device)).probabilities(EVERY_GATE, ANGLES), exact, 4096
-    )
+    exact = on_aer(noise=device).run(EVERY_GATE, ANGLES)
+    assert 1e-3 < (exact - on_aer().run(EVERY_GATE, ANGLES)).abs().max() < 0.05
+    assert_drawn_from(copy.deepcopy(on_aer(4096, device)).run(EVERY_GATE, ANGLES), exact, 4096)
     with pytest.raises(QSWMError, match="needs 5 qubits"):
         on_aer(noise=device).check(program(5, ("x", (0,))))
 

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from qiskit.circuit import ParameterVector
 from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, ReadoutError, amplitude_damping_error, depolarizing_error
@@ -85,8 +84,8 @@ def test_the_noise_is_what_aer_itself_gives_the_scheduled_circuit(compiled, monk
         monkeypatch.setattr(choice, "_MOST_COMPILED_MEMORY", 0)
     backend = memory(dim=2)
     program, angles = backend.program(evidence(backend)[:1], [ACTION[:1]] * 2)
-    chip, slots = Chip(MANILA, backend._bound.one_step()), ParameterVector("x", program.slots)
-    circuit = chip.circuit(program, slots).assign_parameters(angles[0].numpy())
+    chip = Chip(MANILA, backend._bound.one_step())
+    circuit = chip.circuit(program).assign_parameters(angles[0].numpy())
     assert circuit.count_ops()["delay"] > 3
     circuit.remove_final_measurements()
     circuit.save_probabilities(chip.qubits[::-1])

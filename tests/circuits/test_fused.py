@@ -6,10 +6,8 @@ import pennylane as qml
 import pytest
 import torch
 
-from qswm_hybrid.circuits.engines.device_steps import bind
+from qswm_hybrid.circuits.engines import device_steps
 from qswm_hybrid.circuits.engines.fused import evolution, fuse
-from qswm_hybrid.circuits.program.register import as_density
-from qswm_hybrid.circuits.simulators.device import Device
 from qswm_hybrid.circuits.user.lowering import lower, operators
 from qswm_hybrid.support.errors import QSWMError
 
@@ -74,21 +72,20 @@ def no_layers(w, a):
 )
 def test_any_circuit_of_common_gates_agrees_with_default_qubit(circuit):
     torch.manual_seed(0)
-    shapes = [(6,), (4, 3), (4, 2**circuit.qubits, 2)]
+    shapes = [(6,), (4, 3), (4, 2 ** (circuit.qubits + circuit.ancillas), 2)]
     weights, angles, evidence = leaves = [
         torch.randn(s, dtype=torch.float64, requires_grad=True) for s in shapes
     ]
     results = []
     for evolve in (
         evolution(circuit, weights),
-        bind(Device("default.qubit", 1), "backprop", circuit, weights),
+        device_steps.evolution("default.qubit", "backprop", circuit, weights),
     ):
         states = torch.view_as_complex(
             evidence / evidence.square().sum((1, 2), keepdim=True).sqrt()
         )
-        states = evolve(as_density(states) if circuit.ancillas else states, angles)
-        if not circuit.ancillas:  # a global phase is free
-            states = states * states[:, :1].sgn().conj()
+        states = evolve(states, angles)
+        states = states * states[:, :1].sgn().conj()  # a global phase is free
         probe = torch.randn(
             states.shape, dtype=states.dtype, generator=torch.Generator().manual_seed(1)
         )

@@ -20,11 +20,16 @@ from qiskit_ibm_runtime.utils.utils import is_isa_circuit, is_valid_rzz_pub
 from qswm_hybrid import QSWM, QSWMError, load_data
 from qswm_hybrid.circuits.program.gates import Instruction, Program
 from qswm_hybrid.circuits.simulators import jobs
+from qswm_hybrid.circuits.simulators.options import SimulatorOptions
 from qswm_hybrid.circuits.simulators.sampler import Sampler
 
 DATA = load_data("eca:cells=3,episodes=5,steps=3")
 HISTORY = DATA.observations[:, :1]
 FLIP = Program(1, (Instruction("rx", (0,), 0),), (0,))
+
+
+def on_sampler(sampler, shots, passes):
+    return Sampler(SimulatorOptions(simulator=sampler, shots=shots, pass_manager=passes))
 
 
 class Mock(BaseSamplerV2):
@@ -64,7 +69,7 @@ def test_no_job_has_over_ten_million_executions():
 def test_split_jobs_give_each_row_its_own_outcomes(shots, sizes, monkeypatch):
     monkeypatch.setattr(jobs, "MOST_EXECUTIONS", 100)
     mock = Mock()
-    found = Sampler(mock, shots, None).probabilities(FLIP, torch.tensor([[0], [np.pi], [np.pi]]))
+    found = on_sampler(mock, shots, None).run(FLIP, torch.tensor([[0], [np.pi], [np.pi]]))
     assert found.tolist() == [[1, 0], [0, 1], [0, 1]]
     assert [pub.size * pub.shots for pub in mock.sent] == sizes
 
@@ -79,14 +84,14 @@ def test_split_jobs_give_each_row_its_own_outcomes(shots, sizes, monkeypatch):
 )
 def test_a_passing_failure_is_tried_again(error, submissions):
     mock = Mock([error])
-    assert Sampler(mock, 5, None).probabilities(FLIP, torch.zeros(1, 1)).tolist() == [[1, 0]]
+    assert on_sampler(mock, 5, None).run(FLIP, torch.zeros(1, 1)).tolist() == [[1, 0]]
     assert len(mock.sent) == submissions
 
 
 def test_a_lasting_failure_names_its_cause():
     mock = Mock([RuntimeJobFailureError("The fridge is warm.")] * 9)
     with pytest.raises(QSWMError, match=r"in 4 tries.*The fridge is warm") as caught:
-        Sampler(mock, 5, None).probabilities(FLIP, torch.zeros(1, 1))
+        on_sampler(mock, 5, None).run(FLIP, torch.zeros(1, 1))
     assert "pass_manager" not in str(caught.value)
 
 
@@ -105,10 +110,10 @@ def test_a_repeated_call_sends_only_what_is_missing():
 @pytest.mark.parametrize("errors", [[ConnectionResetError()] * 4, [KeyboardInterrupt()]])
 def test_a_repeated_call_asks_the_job_that_was_still_waited_for(errors):
     mock = Mock(errors)
-    sampler = Sampler(mock, 5, None)
+    sampler = on_sampler(mock, 5, None)
     with pytest.raises((QSWMError, KeyboardInterrupt), match=r"job d1 in 4 tries|^$"):
-        sampler.probabilities(FLIP, torch.zeros(1, 1))
-    assert sampler.probabilities(FLIP, torch.zeros(1, 1)).tolist() == [[1, 0]]
+        sampler.run(FLIP, torch.zeros(1, 1))
+    assert sampler.run(FLIP, torch.zeros(1, 1)).tolist() == [[1, 0]]
     assert len(mock.sent) == 1
 
 
@@ -143,9 +148,9 @@ def test_a_fractional_device_is_sent_what_it_accepts(has_passes):
     program = Program(2, tuple(Instruction(*each) for each in gates), (0, 1), folds=3)
     angles = torch.tensor([[-2.5, 1], [2.0, 1], [7.0, -1], [-0.7, 2]])
     mock = Mock(backend=device)
-    found = Sampler(mock, 2000, passes).probabilities(program, angles)
+    found = on_sampler(mock, 2000, passes).run(program, angles)
     (pub,) = mock.sent
     assert pub.circuit.count_ops()["rzz"] == 3
     assert is_valid_rzz_pub(pub) == is_isa_circuit(pub.circuit, device.target) == ""
-    expected = Sampler(Mock(), 2000, None).probabilities(program, angles)
+    expected = on_sampler(Mock(), 2000, None).run(program, angles)
     torch.testing.assert_close(found, expected, atol=0.06, rtol=0)

@@ -9,7 +9,8 @@ from qswm_hybrid.backends.base import TaskShape
 from qswm_hybrid.backends.hybrid.recurrent import RecurrentCircuit
 from qswm_hybrid.backends.hybrid.window import Circuit
 from qswm_hybrid.circuits.engines import choice
-from qswm_hybrid.circuits.engines.carried import Carried
+from qswm_hybrid.circuits.engines.blocks import Blocks
+from qswm_hybrid.circuits.engines.carried import OnVectors
 from qswm_hybrid.circuits.engines.kraus import Kraus
 from qswm_hybrid.circuits.engines.mixed import Mixed
 from qswm_hybrid.circuits.program.noise import Noise
@@ -86,17 +87,18 @@ def test_a_rollout_compiles_whole_and_agrees_with_default_mixed(kind, actions, c
 @pytest.mark.slow
 @pytest.mark.parametrize("actions", ["real", "discrete"])
 @pytest.mark.parametrize("noise", [None, NOISE])
-def test_what_is_too_wide_to_compile_runs_in_torch(actions, noise, monkeypatch):
-    monkeypatch.setattr(choice, "worthwhile_plan", lambda *_: None)
-    monkeypatch.setattr(choice, "suits_kraus", lambda *_: False)
-    backend = build(TASKS[actions], noise=noise)
-    assert isinstance(backend.initial(1).engine, Carried)
+@pytest.mark.parametrize("options", [{}, {"dephased": True, "readout": ["XY", "ZI"]}])
+def test_what_is_too_wide_to_compile_runs_in_torch(actions, noise, options, monkeypatch):
+    monkeypatch.setattr(choice, "_MOST_PLANNED_QUBITS", 0)
+    monkeypatch.setattr(choice, "_MOST_KRAUS_COST", 0)
+    backend = build(TASKS[actions], noise=noise, **options)
+    assert isinstance(backend.initial(1).engine, Blocks if noise else OnVectors)
     assert_as_default_mixed(backend, TASKS[actions])
 
 
 def test_a_wide_noisy_circuit_is_not_listed_term_by_term():
     backend = Circuit(TASKS["real"], dim=32, ancillas=4, depth=1, noise=0.01)
-    assert isinstance(backend.initial(1).engine, Carried)
+    assert isinstance(backend.initial(1).engine, Blocks)
 
 
 def test_a_noisy_step_that_is_not_affine_still_runs():
@@ -112,7 +114,7 @@ def test_the_ancillas_of_a_recurrent_circuit_do_not_multiply_its_cost():
     costs = []
     for dim in (4, 8):
         backend = RecurrentCircuit(TaskShape(1, 1, recurrent=True), dim=dim)
-        costs.append(choice.worthwhile_plan(backend.layout, Noise()).stepping.cost)
+        costs.append(choice.planned_cost(backend.layout, Noise()))
     # both wires of the new pair would make it 16 times, for as many gates
     assert costs[1] < 8 * costs[0]
 

@@ -15,12 +15,17 @@ from qiskit_aer.primitives import SamplerV2
 
 from qswm_hybrid import QSWM, QSWMError, load_data
 from qswm_hybrid.circuits.program.gates import Instruction, Program
+from qswm_hybrid.circuits.simulators.options import SimulatorOptions
 from qswm_hybrid.circuits.simulators.sampler import Sampler
 
 LINE = GenericBackendV2(4, coupling_map=[[0, 1], [1, 0], [1, 2], [2, 1], [2, 3], [3, 2]], seed=0)
 DATA = load_data("eca:cells=3,episodes=3,steps=3")
 HISTORY = DATA.observations[:, :1]
 BELL_THEN_RESET = (Instruction("h", (0,)), Instruction("cx", (0, 1)), Instruction("reset", (0,)))
+
+
+def on_sampler(sampler, shots, passes):
+    return Sampler(SimulatorOptions(simulator=sampler, shots=shots, pass_manager=passes))
 
 
 class Recording(BaseSamplerV2):
@@ -67,7 +72,7 @@ def test_frequencies_follow_the_exact_model(sampler, settings):
 
 @pytest.mark.parametrize("sampler", [StatevectorSampler(seed=0), SamplerV2(seed=0)])
 def test_a_reset_gives_the_mixture_and_not_one_trajectory(sampler):
-    found = Sampler(sampler, 1000, None).probabilities(
+    found = on_sampler(sampler, 1000, None).run(
         Program(2, BELL_THEN_RESET, (0, 1)), torch.empty(2, 0)
     )
     torch.testing.assert_close(found, torch.tensor([[0.5, 0.5, 0, 0]] * 2), atol=0.06, rtol=0)
@@ -77,17 +82,17 @@ def test_wire_zero_is_the_highest_bit_past_one_byte():
     program = Program(
         10, (Instruction("rx", (0,), 0), Instruction("rx", (8,), 1)), tuple(range(10))
     )
-    found = Sampler(SamplerV2(), 4, None).probabilities(program, torch.pi * torch.eye(2))
+    found = on_sampler(SamplerV2(), 4, None).run(program, torch.pi * torch.eye(2))
     assert found.argmax(1).tolist() == [512, 2]
 
 
 def test_angles_keep_their_gates_when_a_pass_removes_some():
     program = Program(2, (Instruction("rz", (0,), 0), Instruction("rx", (1,), 1)), (0, 1))
-    runner = Sampler(
+    runner = on_sampler(
         SamplerV2(), 4, generate_preset_pass_manager(3, basis_gates=["rx", "rz", "cx"])
     )
-    assert runner.probabilities(program, torch.pi * torch.eye(2)).argmax(1).tolist() == [0, 1]
-    assert runner._circuit(program).num_parameters == 1
+    assert runner.run(program, torch.pi * torch.eye(2)).argmax(1).tolist() == [0, 1]
+    assert runner._translate(program).circuit.num_parameters == 1
 
 
 @pytest.mark.parametrize("sampler", [SamplerV2.from_backend(LINE), BackendSamplerV2(backend=LINE)])
@@ -208,14 +213,14 @@ SEEDED = {
 @pytest.mark.parametrize("name", SEEDED)
 def test_a_seed_fixes_the_sequence_of_shots_and_no_row_or_job_repeats(name):
     def two_jobs(runner):
-        return torch.cat([runner.probabilities(COINS, torch.full((3, 3), 1.5)) for _ in range(2)])
+        return torch.cat([runner.run(COINS, torch.full((3, 3), 1.5)) for _ in range(2)])
 
     sampler = SEEDED[name]()
-    runner = Sampler(sampler, 200, None)
+    runner = on_sampler(sampler, 200, None)
     twin, found = copy.deepcopy(runner), two_jobs(runner)
     assert len(found.unique(dim=0)) == 6
     assert torch.equal(two_jobs(twin), found)
-    assert torch.equal(two_jobs(Sampler(sampler, 200, None)), found)
+    assert torch.equal(two_jobs(on_sampler(sampler, 200, None)), found)
 
 
 def test_rows_on_aer_share_no_trajectories():
@@ -229,8 +234,8 @@ def test_rows_on_aer_share_no_trajectories():
 
     gates = Instruction("rx", (0,), 0), Instruction("cx", (0, 1)), Instruction("reset", (0,))
     gates += (Instruction("cx", (1, 0)),)
-    runner = Sampler(Watched(), 3000, None)
-    runner.probabilities(Program(2, gates, (0,)), torch.full((2, 1), 1.5))
+    runner = on_sampler(Watched(), 3000, None)
+    runner.run(Program(2, gates, (0,)), torch.full((2, 1), 1.5))
     first, second = rows
     assert not any(np.array_equal(first[at : at + 100], second[:100]) for at in range(2900))
 

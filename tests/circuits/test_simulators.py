@@ -326,7 +326,7 @@ def test_aer_takes_qiskits_noise(noise, model):
         evidence, actions, _ = roll(backend, rows=1)
         program, angles = backend.program(evidence, list(actions))
     chip = Chip(noise, backend._bound.one_step())
-    circuit = chip.circuit(program, angles[0].tolist())
+    circuit = chip.circuit(program).assign_parameters(angles[0].tolist())
     circuit.remove_final_measurements()
     circuit.save_probabilities(chip.qubits[::-1])
     perfect, faulty = (

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from qswm_hybrid.backends.base import Backend, TaskShape
 from qswm_hybrid.backends.has_simulator import HasSimulator
 from qswm_hybrid.circuits.engines.base import BoundCircuit, Engine
-from qswm_hybrid.circuits.program.gates import Program
+from qswm_hybrid.circuits.program.gates import NotGatesError, Program
 from qswm_hybrid.circuits.program.layout import Layout
 from qswm_hybrid.circuits.simulators.opening import open_simulator
 from qswm_hybrid.circuits.simulators.options import SimulatorOptions, is_qiskit
@@ -155,12 +155,13 @@ class CircuitBackend(HasSimulator, Backend[CircuitState]):
         super()._load_from_state_dict(state_dict, prefix, *others)
 
     def _step_program(self, preparation: bool = False) -> Program | None:
-        from qswm_hybrid.circuits.user.lowering import NotGatesError
-
         try:
-            return self._bound.one_step(preparation)
+            return self._one_step(preparation)
         except NotGatesError:
             return None
+
+    def _one_step(self, preparation: bool) -> Program:
+        return self._bound.one_step(preparation)
 
     def _choose_simulator(self, simulator: Any = None, **options: Any) -> None:
         """Make the first move, by default to the fastest simulator that can run it all."""
@@ -253,7 +254,7 @@ def own_step(
     def with_ancillas(count: int) -> OwnStep:
         shape = (depth, count + qubits, 3) if weight_shape is None else weight_shape
         require_weights(*shape)
-        return OwnStep(function, qubits, count, shape, driven)
+        return OwnStep(function, qubits, count, shape, (count + qubits) * driven)
 
     if not spare_ancilla:
         return with_ancillas(ancillas)

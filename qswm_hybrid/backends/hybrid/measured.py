@@ -16,12 +16,17 @@ from qswm_hybrid.backends.hybrid.base import register_qubits
 from qswm_hybrid.backends.native.instrument import Measuring
 from qswm_hybrid.backends.sequence import Branches
 from qswm_hybrid.circuits.program.dilation import Block, dephasing, join, on_each
-from qswm_hybrid.circuits.program.gates import Instruction, Program, Segment
+from qswm_hybrid.circuits.program.gates import (
+    Instruction,
+    Program,
+    Segment,
+    resets,
+    with_free_angles,
+)
 from qswm_hybrid.circuits.program.register import as_array, as_vectors
 from qswm_hybrid.circuits.program.step import StepCircuit
 from qswm_hybrid.circuits.simulators.options import is_sampler
 from qswm_hybrid.circuits.user.step import OwnStep
-from qswm_hybrid.kernels.trace.rotations import Gate
 from qswm_hybrid.kernels.trace.unitary import Unitary
 from qswm_hybrid.networks.layers import require_trainable, require_weights, weights
 from qswm_hybrid.support.errors import QSWMError
@@ -130,7 +135,9 @@ class MeasuredCircuit(Measuring):
         if step is not None:
             shape = (depth, ancillas + qubits, 3) if weight_shape is None else weight_shape
             require_weights(*shape)
-            own = OwnStep(step, qubits, ancillas, shape, driven=task.action_size > 0)
+            own = OwnStep(
+                step, qubits, ancillas, shape, (ancillas + qubits) * (task.action_size > 0)
+            )
             if not own.decomposes:
                 raise QSWMError(
                     "The step of a measured circuit must decompose into unitary gates, so it can't "
@@ -262,7 +269,7 @@ class MeasuredCircuit(Measuring):
             for each in segment.instructions
         )
         forgetting = dephasing(memory, ancillas[-1]).instructions if self.dephased else ()
-        gates = on_each("reset", used).instructions + placed + forgetting
+        gates = resets(used) + placed + forgetting
         return Block(gates, as_array(segment.table))
 
     def _step_program(self) -> Program:
@@ -274,7 +281,7 @@ class MeasuredCircuit(Measuring):
 @lru_cache(maxsize=32)
 def _unitary(instructions: tuple[Instruction, ...], wires: int) -> Unitary:
     """The gates with every angle as an input, so that many sets of weights run as one batch."""
-    gates = [
-        Gate(name, on, None if slot is None else {slot: 1.0}) for name, on, slot in instructions
-    ]
-    return Unitary(gates, wires, 0, Program(wires, instructions, ()).slots)
+    from qswm_hybrid.circuits.engines.fused import as_stage
+
+    gates = with_free_angles(instructions)
+    return as_stage(gates, wires, len(gates.angles))

@@ -1,7 +1,5 @@
 """The hybrid backend in physical mode: one qubit a spin, under gates on neighbouring wires."""
 
-import math
-from dataclasses import replace
 from typing import Annotated, Any
 
 import torch
@@ -17,8 +15,9 @@ from qswm_hybrid.backends.hybrid.base import (
 )
 from qswm_hybrid.circuits.ansatz.preparation import Angles
 from qswm_hybrid.circuits.ansatz.readout import features
-from qswm_hybrid.circuits.ansatz.trotter import Towards, Trotter
+from qswm_hybrid.circuits.ansatz.trotter import Trotter
 from qswm_hybrid.circuits.engines.base import BoundCircuit
+from qswm_hybrid.circuits.program.basis import basis_of
 from qswm_hybrid.circuits.program.layout import Layout
 from qswm_hybrid.networks.layers import weights
 from qswm_hybrid.support.errors import QSWMError
@@ -70,21 +69,15 @@ class LocalCircuit(CircuitBackend):
         return BoundCircuit(self.layout, self.weights[:0], self.rate * self.weights)
 
     def initial(self, batch: int) -> CircuitState:
-        sites, circuit = self.ansatz.qubits, self._bound
+        sites = self.ansatz.qubits
         amplitudes = batch * (4 if self.simulation.mixed else 2) ** sites
         size = 16 * self.weights.element_size() * amplitudes
         require_memory(
             size, f"A batch of {batch} states of {sites} sites", "Use fewer episodes at once."
         )
-        quarter = self.weights.new_tensor([math.pi / 2])
-        turns = [
-            replace(circuit, layout=replace(self.layout, step=Towards(sites, axis)), step=quarter)
-            for axis in "XY"
-        ]
-        engine = self.simulation.bind(circuit, often=True)
-        bases = tuple(self.simulation.bind(turn, often=True, main=self.layout) for turn in turns)
+        engine = self.simulation.bind(self._bound, often=True)
         register = engine.prepare(self.weights.new_zeros(batch, self.evidence_size))
-        return CircuitState(engine, batch, register, bases)
+        return CircuitState(engine, batch, register)
 
     def prepare(self, state: CircuitState, bloch: Tensor) -> CircuitState:
         require_sites(bloch, self.ansatz.qubits)
@@ -103,15 +96,9 @@ class LocalCircuit(CircuitBackend):
         return self.readout(state).unflatten(1, (-1, 3))
 
     def readout(self, state: CircuitState) -> Tensor:
-        flat = self.flatten_state(state)
-        no_angles = self.weights.new_empty(state.batch, 0) if flat is None else flat[:, :0]
-        registers = [
-            *(basis.step(state.register, no_angles) for basis in state.companions),
-            state.register,
-        ]
-        by_axis = torch.cat(
-            [features("z", state.engine.probabilities(register)) for register in registers], 1
-        )
+        bases = (basis_of(axis * self.ansatz.qubits) for axis in "XYZ")
+        chances = [state.engine.probabilities(state.register, basis) for basis in bases]
+        by_axis = torch.cat([features("z", each) for each in chances], 1)
         order = torch.arange(self.feature_size).reshape(3, -1).T.flatten()
         by_site = torch.eye(self.feature_size)[order].to(self.weights)
         return kernels.linear(by_axis, by_site)

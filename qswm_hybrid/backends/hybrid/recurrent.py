@@ -33,16 +33,15 @@ from qswm_hybrid.circuits.ansatz.recurrent import (
 from qswm_hybrid.circuits.ansatz.window import Entanglers
 from qswm_hybrid.circuits.engines.base import BoundCircuit, Recipe
 from qswm_hybrid.circuits.engines.replayed import Replayed
-from qswm_hybrid.circuits.program.dilation import join, purification
+from qswm_hybrid.circuits.program.dilation import purification
 from qswm_hybrid.circuits.program.gates import Program, Segment
 from qswm_hybrid.circuits.program.layout import Layout
 from qswm_hybrid.circuits.program.register import as_array
 from qswm_hybrid.circuits.program.step import StepCircuit
 from qswm_hybrid.circuits.simulators.options import SimulatorOptions
 from qswm_hybrid.circuits.user.observables import Observables
-from qswm_hybrid.circuits.user.preparation import qubits_of
+from qswm_hybrid.circuits.user.preparation import OwnEmbedding, qubits_of
 from qswm_hybrid.circuits.user.step import OwnCircuit, OwnStep
-from qswm_hybrid.circuits.user.upload import OwnUpload, Switched
 from qswm_hybrid.kernels import linear
 from qswm_hybrid.networks.layers import weights
 from qswm_hybrid.quantum.states import square_root
@@ -74,7 +73,7 @@ class MemoryCircuit(CircuitBackend):
     recording = {"simulator": "fused", "gradient": "parameter-shift"}  # noqa: RUF012
 
     def _assemble(
-        self, task: TaskShape, upload: StepCircuit, step: StepCircuit, readout: Any, dephased: bool
+        self, task: TaskShape, upload: Any, step: StepCircuit, readout: Any, dephased: bool
     ) -> None:
         qubits = step.qubits
         self.dim, self.upload, self.ansatz = 2**qubits, upload, step
@@ -160,11 +159,12 @@ class MemoryCircuit(CircuitBackend):
 
     def observe(self, state: CircuitState, evidence: Tensor) -> CircuitState:
         (observer,) = state.companions
-        arguments = state.register, self._upload_angles(evidence)
+        angles = self._upload_angles(evidence)
         if not self.layout.simplified:
-            return state._replace(register=observer.step(*arguments))
-        register = self.simulation.step_where(observer, *arguments, evidence[:, -1:])
-        return state._replace(register=register)
+            return state._replace(register=observer.step(state.register, angles))
+        return state._replace(
+            register=observer.step_where(state.register, angles, evidence[:, -1:])
+        )
 
     def step(self, state: CircuitState, action: Tensor) -> CircuitState:
         if self._tabulated:
@@ -193,7 +193,7 @@ class MemoryCircuit(CircuitBackend):
         if self.layout.simplified:
             seen = seen._replace(present=evidence[:, -1] != 0)
         steps = [circuit.stepping(self._step_angles(action)) for action in actions]
-        return self.layout.program([*past, seen, *steps])
+        return circuit.measured((*past, seen, *steps))
 
     def _gates_to(self, state: CircuitState) -> Recipe:
         """Those that it has been through, or where only the state was kept, those that prepare a
@@ -202,10 +202,8 @@ class MemoryCircuit(CircuitBackend):
         if isinstance(state.engine, Replayed):
             return state.register
         factor = as_array(square_root(self.density_matrix(state)))
-        block = purification(factor, tuple(range(self.ansatz.qubits)), self.layout.register)
-        program, angles = join([block], self.layout.wires, (), len(factor))
-        rows = torch.from_numpy(angles).to(self.weights)
-        return (Segment(program.instructions, self.weights.new_empty(0), rows),)
+        gates, angles = purification(factor, tuple(range(self.ansatz.qubits)), self.layout.register)
+        return (Segment(gates, self.weights.new_empty(0), self.weights.new_tensor(angles)),)
 
     def reading(self, program: Program) -> dict[str, Any]:
         rule = (
@@ -224,18 +222,12 @@ class MemoryCircuit(CircuitBackend):
         return measured | {"rule": rule, "observables": self.observables.terms}
 
     @torch.no_grad()
-    def _step_program(self, preparation: bool = False) -> Program | None:
+    def _one_step(self, preparation: bool) -> Program:
         """An observation stands for the preparation. The measurement is left out."""
-        from qswm_hybrid.circuits.user.lowering import NotGatesError
-
-        zeros = self.weights.new_zeros
-        observing = self._observing
+        zeros, observing = self.weights.new_zeros, self._observing
         seen = [observing.stepping(zeros(1, self.upload.angle_count))] if preparation else []
-        try:
-            step = self._bound.stepping(zeros(1, self.ansatz.angle_count))
-        except NotGatesError:
-            return None
-        return observing.layout.program([*seen, step])[0]
+        step = self._bound.stepping(zeros(1, self.ansatz.angle_count))
+        return observing.measured((*seen, step))[0]
 
     def controls(self) -> dict[str, dict[str, Any]]:
         """The circuit without coherences between its parts, and where the step is built in and has
@@ -263,7 +255,7 @@ class RecurrentCircuit(MemoryCircuit):
         ancillas: those of a step. In the built-in one, so many of the last qubits leak, by default
             all. Your own has 1 by default, or 0 if it is written for n wires.
         preparation: how the memory takes in an observation. It is "angle" (see `Angles`), or a
-            quantum function of the evidence (see `OwnUpload`).
+            quantum function of the evidence (see `OwnEmbedding`).
         preparation_size: the numbers that such a function takes; by default n.
         ansatz: the pairs that a layer turns: "chain", "ring" or "full" (see `pairs`).
         readout: "probabilities", "z" or "zz" (see `features`), or a list of observables on the
@@ -328,13 +320,19 @@ class RecurrentCircuit(MemoryCircuit):
         if isinstance(upload, Upload):
             leak = 2 * math.asin((1 + math.exp(-START_GATE)) ** -0.5)
             self.upload_leaks = nn.Parameter(torch.full((qubits,), leak))
-        elif isinstance(upload, Switched):
+        elif callable(preparation):
             self.own_circuits["preparation"] = upload.inner
             self.evidence_size = upload.angle_count
             self._shape["preparation_size"] = upload.inner.angle_count
         if isinstance(gates, Turn):
             self._start_turning(task, gates)
         else:
+            if gates.ignores_angles():
+                raise QSWMError(
+                    "step(weights, angles) ignores its angles, which are how an action reaches the "
+                    "memory, so no forecast could depend on the actions. Turn some wires by them, "
+                    "as qml.AngleEmbedding(angles, wires=range(len(angles))) does."
+                )
             self.own_circuits["step"] = gates
             self.default_simulator = gates.simulator
             self._shape |= {"weight_shape": list(gates.weight_shape), "ancillas": gates.ancillas}
@@ -355,7 +353,7 @@ class RecurrentCircuit(MemoryCircuit):
             self.action_weights[:, first_leak:] = 0
 
     def _upload_angles(self, evidence: Tensor) -> Tensor:
-        if isinstance(self.upload, Switched):
+        if "preparation" in self.own_circuits:
             return self.upload.inputs(evidence)
         values, seen = evidence[:, :-1], evidence[:, -1:]
         if isinstance(self.upload, Angles):
@@ -388,9 +386,11 @@ def action_weights(task: TaskShape, step: StepCircuit, scale: float) -> nn.Param
     return weights(task.action_size, step.angle_count, scale=scale / math.sqrt(active))
 
 
-def _upload(qubits: int, preparation: Any, size: int | None) -> StepCircuit:
+def _upload(qubits: int, preparation: Any, size: int | None) -> Any:
     if callable(preparation):
-        return Switched(OwnUpload(preparation, qubits, size or qubits))
+        from qswm_hybrid.circuits.user.upload import Switched
+
+        return Switched(OwnEmbedding(preparation, qubits, size or qubits))
     if size is not None:
         raise QSWMError("preparation_size is that of your own preparation, but none was given.")
     if preparation not in (None, "angle"):

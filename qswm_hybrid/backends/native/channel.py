@@ -247,7 +247,7 @@ class Channel(Dilated, Backend[ChannelState]):
 
     def density_matrix(self, state: ChannelState) -> Tensor:
         """rho."""
-        if self.runner and self.runner.noise is not None:
+        if self.simulation.noise is not None or self.simulation.opaque:
             raise QSWMError(
                 "A noisy circuit gives outcomes, not a density matrix. Use model.on('fused') for "
                 "that."

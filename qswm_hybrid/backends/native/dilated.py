@@ -46,7 +46,7 @@ class Dilated(HasSimulator):
     @property
     def runner(self) -> Any:
         """What runs the gates: an `Aer`, or a `Sampler` in its place. None for the tensor model."""
-        return self.simulation.runner
+        return None if self.simulation.name == "fused" else self.simulation
 
     @property
     def qubits(self) -> int:

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from qswm_hybrid.circuits.ansatz.window import Entanglers, leak, pairs
+from qswm_hybrid.quantum.paulis import pauli_words
 
 # The most qubits whose words are all read by default. Their number grows fourfold with each.
 MOST_READ_WHOLE = 3
@@ -174,7 +175,7 @@ def all_words(qubits: int) -> list[str]:
     >>> all_words(2)[:5]
     ['IX', 'IY', 'IZ', 'XI', 'XX']
     """
-    return ["".join(letters) for letters in product("IXYZ", repeat=qubits)][1:]
+    return pauli_words(qubits)[1:]
 
 
 def neighbour_words(qubits: int) -> list[str]:

@@ -1,8 +1,8 @@
-"""The step of a chain of spins as a circuit, and the turns that measure it along X and Y."""
+"""The step of a chain of spins as a circuit."""
 
 import math
 from dataclasses import dataclass
-from itertools import cycle
+from itertools import cycle, islice, product
 from typing import Any
 
 from qswm_hybrid.circuits.ansatz.window import pairs
@@ -45,31 +45,15 @@ class Trotter:
         import pennylane as qml
 
         turns = iter(angles if self.driven else weights)
-        for _, axis in zip(range(self.depth), cycle("ZXYX"), strict=False):
-            Towards(self.qubits, axis)([math.pi / 2], ())
-            for wire in range(self.qubits):
+        wires = range(self.qubits)
+        # The quarter turns that bring each axis to Z.
+        to_z = {"Z": [], "X": [(qml.RY, -math.pi / 2)], "Y": [(qml.RX, math.pi / 2)]}
+        for axis in islice(cycle("ZXYX"), self.depth):
+            for (gate, quarter), wire in product(to_z[axis], wires):
+                gate(quarter, wires=wire)
+            for wire in wires:
                 qml.RZ(next(turns), wires=wire)
             for bond in self._bonds:
                 qml.IsingZZ(next(turns), wires=bond)
-            Towards(self.qubits, axis)([-math.pi / 2], ())
-
-
-@dataclass(frozen=True)
-class Towards:
-    """Turns every wire by its one weight. A quarter turn brings `axis` to Z."""
-
-    qubits: int
-    axis: str
-    ancillas = 0
-    unitary = True
-    weight_shape = (1,)
-    angle_count = 0
-
-    def __call__(self, weights: Any, angles: Any) -> None:
-        import pennylane as qml
-
-        for wire in range(self.qubits):
-            if self.axis == "X":
-                qml.RY(-weights[0], wires=wire)
-            elif self.axis == "Y":
-                qml.RX(weights[0], wires=wire)
+            for (gate, quarter), wire in product(to_z[axis], wires):
+                gate(-quarter, wires=wire)

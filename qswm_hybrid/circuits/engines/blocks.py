@@ -1,34 +1,33 @@
-"""The fused simulator's engine for a memory that is too wide to compile, or has no fixed gates.
+"""The fused simulator's engine for mixed states that are too wide to compile, or whose gates aren't
+a fixed list.
 
 A register is rows of Pauli expectations. The gates on a pair of wires are multiplied into one small
 matrix, a block, and only blocks touch the state. A wire that isn't in use has an axis of length 1,
 so an ancilla that is used within one block never widens the state.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
-from qswm_hybrid.circuits.engines.base import BoundCircuit, Use
-from qswm_hybrid.circuits.engines.paulis import GROUND, as_run, tables_of, to_density
+from qswm_hybrid.circuits.engines.base import BoundCircuit, Engine, Use
+from qswm_hybrid.circuits.engines.paulis import Ends, to_density, transfer, with_ends
 from qswm_hybrid.circuits.program.basis import Basis
 from qswm_hybrid.circuits.program.gates import Instruction, Segment
+from qswm_hybrid.circuits.program.noise import GateNoise, as_run
 from qswm_hybrid.kernels.trace.scan import suits_the_kernels
 from qswm_hybrid.quantum.first_order import first_order
+from qswm_hybrid.support.memory import require_memory
 
 _NUMBERS_AT_ONCE = 2**18  # which stay in the processor's cache
-_LONGEST_RECALL = 16  # steps between two states that are kept for the gradient
 _LARGEST_BLOCK = 16  # rows and columns
-_ENDS = {
-    "enter": GROUND[:, None].tolist(),
-    "discard": [[1, 0, 0, 0]],
-    "read": [[0.5, 0, 0, 0.5], [0.5, 0, 0, -0.5]],
-}
+# The gradient keeps the states of so many first steps, and then those of one step in as many.
+_KEPT_EVERY = 8
 
 
 class _Block(NamedTuple):
@@ -44,31 +43,38 @@ class _Block(NamedTuple):
         return _Block(self.wires + other.wires, self.lengths + other.lengths, matrix)
 
 
-class _Sweep(NamedTuple):
-    """Blocks in the order that they act, and the length of each wire's axis before them."""
+class Sweep(NamedTuple):
+    """Blocks in the order that they act, and the length of each wire's axis before them.
+
+    Attributes:
+        width: the most numbers that a row has on the way.
+    """
 
     blocks: list[_Block]
     lengths: list[int]
-    rows_at_once: int
+    width: int
 
     def __call__(self, rows: Tensor) -> Tensor:
-        return _joined([self.through(*part) for part in self.parts(rows)])
+        return _joined([self._through(*part) for part in self._parts(rows, *self.matrices(rows))])
 
     @torch.enable_grad()
     def gradients(self, rows: Tensor, of_result: Tensor) -> list[Tensor]:
         """Those of the rows, and then of each row's matrix of every block."""
         found = []
-        for part, wanted in zip(self.parts(rows), of_result.split(self.rows_at_once), strict=True):
+        for wanted, *part in self._parts(of_result, rows, *self.matrices(rows)):
             leaves = [each.detach().requires_grad_() for each in part]
-            found.append(torch.autograd.grad(self.through(*leaves), leaves, wanted))
+            found.append(torch.autograd.grad(self._through(*leaves), leaves, wanted))
         return [*map(_joined, zip(*found, strict=True))]
 
-    def parts(self, rows: Tensor) -> Iterator[tuple[Tensor, ...]]:
-        """A few rows at a time, each time with their matrix of every block."""
-        whole = [rows, *(block.matrix.expand(len(rows), -1, -1) for block in self.blocks)]
-        return zip(*(each.split(self.rows_at_once) for each in whole), strict=True)
+    def matrices(self, rows: Tensor) -> list[Tensor]:
+        """The matrix of every block, for each row."""
+        return [block.matrix.expand(len(rows), -1, -1) for block in self.blocks]
 
-    def through(self, rows: Tensor, *matrices: Tensor) -> Tensor:
+    def _parts(self, *tables: Tensor) -> Iterator[tuple[Tensor, ...]]:
+        size = max(1, _NUMBERS_AT_ONCE // self.width)
+        return zip(*(each.split(size) for each in tables), strict=True)
+
+    def _through(self, rows: Tensor, *matrices: Tensor) -> Tensor:
         """Each block brings its wires' axes to the front, where they stay until another does."""
         state, order = rows.reshape(len(rows), *self.lengths), list(range(len(self.lengths)))
         for (wires, lengths, _), matrix in zip(self.blocks, matrices, strict=True):
@@ -79,214 +85,174 @@ class _Sweep(NamedTuple):
         return state.permute(0, *(1 + order.index(wire) for wire in sorted(order))).flatten(1)
 
 
-@dataclass
-class _Past:
-    """A state that a gradient will need. It is kept, or is formed again from the one `before`."""
-
-    rows: Tensor | None
-    before: "_Past | None" = None
-    run: Callable[[Tensor], Tensor] | None = None
-    age: int = 0
-
-    def recall(self) -> Tensor:
-        """Give the rows. Those on the way stay, since the backward pass asks for them next."""
-        if self.rows is None:
-            assert self.before is not None
-            assert self.run is not None
-            self.rows = self.run(self.before.recall())
-        return self.rows
-
-
-class Register(NamedTuple):
-    """Rows of Pauli expectations, and if they need not be kept for a gradient, their `past`."""
-
-    rows: Tensor
-    past: _Past | None = None
+def sweep_of(segment: Segment, noise: GateNoise, ends: Ends, starts: tuple[int, ...] = ()) -> Sweep:
+    """Multiply out gates with their noise. The `starts` are as in `Program`."""
+    segment = as_run(segment, noise, starts)
+    operations = with_ends(segment.instructions, ends)
+    first = [4 if wire in ends.given else 1 for wire in range(ends.wires)]
+    blocks: list[_Block] = []
+    lengths, width = dict(enumerate(first)), math.prod(first)
+    for block in _blocks(operations, _matrices(operations, segment, noise), first.copy()):
+        lengths |= zip(block.wires, block.lengths, strict=True)
+        width = max(width, math.prod(lengths.values()))
+        # Small blocks on different wires are joined, which saves passes over the state.
+        if blocks and set(block.wires).isdisjoint(blocks[-1].wires):
+            sides = zip(block.matrix.shape[-2:], blocks[-1].matrix.shape[-2:], strict=True)
+            if max(new * old for new, old in sides) <= _LARGEST_BLOCK:
+                block = blocks.pop().beside(block)
+        blocks.append(block)
+    return Sweep(blocks, first, width)
 
 
-class Blocks:
-    """`circuit` at its weights, for a layout with a measurement."""
+def _matrices(
+    operations: Sequence[Instruction], segment: Segment, noise: GateNoise
+) -> list[Tensor]:
+    """The matrix of each operation. The rotations about one axis are formed together."""
+    angles = segment.table.T
+    factors = torch.stack([torch.ones_like(angles), angles.cos(), angles.sin()], -1)
+    rotations: dict[int | None, Tensor] = {}
+    for name, one in {each.name: each for each in operations if each.slot is not None}.items():
+        slots = [each.slot for each in operations if each.name == name]
+        alike = torch.tensordot(factors[slots], angles.new_tensor(transfer(one, noise)), 1)
+        rotations |= zip(slots, alike.unbind(), strict=True)
+    return [
+        angles.new_tensor(transfer(each, noise)) if each.slot is None else rotations[each.slot]
+        for each in operations
+    ]
+
+
+def _blocks(
+    operations: Sequence[Instruction], matrices: list[Tensor], lengths: list[int]
+) -> Iterator[_Block]:
+    """Multiply the operations into blocks of one or two wires, in the order that they act."""
+    waiting: dict[int, Tensor] = {}  # on one wire, since its last gate on a pair
+    pairs: dict[tuple[int, ...], Tensor] = {}
+
+    def alone(wire: int) -> _Block:
+        matrix = waiting.pop(wire) if wire in waiting else torch.eye(lengths[wire]).to(matrices[0])
+        return _Block((wire,), (lengths[wire],), matrix)
+
+    def closed(pair: tuple[int, ...]) -> _Block:
+        if pair in pairs and waiting.keys().isdisjoint(pair):
+            return _Block(pair, (4, 4), pairs.pop(pair))
+        block = alone(pair[0]).beside(alone(pair[1]))
+        return block._replace(matrix=block.matrix @ pairs.pop(pair)) if pair in pairs else block
+
+    for (name, wires, _), matrix in zip(operations, matrices, strict=True):
+        pair = tuple(sorted(wires))
+        if len(wires) == 2 or name == "enter":
+            crossed = [each for each in pairs if each != pair and set(each) & set(wires)]
+            yield from map(closed, crossed)
+        if len(wires) == 2:
+            pairs[pair] = (matrix if wires == pair else _swapped(matrix)) @ closed(pair).matrix
+            continue
+        (wire,) = wires
+        waiting[wire] = matrix @ waiting[wire] if wire in waiting else matrix
+        lengths[wire] = matrix.shape[-2]
+    yield from map(closed, list(pairs))
+    yield from map(alone, list(waiting))
+
+
+class Blocks(Engine):
+    """`circuit` at its weights.
+
+    Autograd keeps a state for each block. A memory that lives through an episode can afford that
+    only for the first steps of a small batch. It then keeps few states, and has no second
+    derivatives.
+    """
 
     def __init__(self, circuit: BoundCircuit, use: Use) -> None:
-        self._circuit, self._use = circuit, use
-        self._ends = {name: circuit.step.new_tensor(table) for name, table in _ENDS.items()}
+        super().__init__(circuit, use)
         layout = circuit.layout
-        if layout.measurement:
-            closing = layout.closing(circuit.step.new_empty(1, 0))
-            self._closing = self.sweep(closing, layout.register, measured=True)
+        self._ends = Ends(layout.wires, layout.register, layout.register)
+        self._is_memory = layout.least_wires > 0
+        self._closings: dict[Basis | None, Sweep] = {}
+        self._steps = 0
+        self._table = None
+        if use.choices is not None or not layout.step.angle_count:
+            self._table = self._stepping(
+                circuit.step.new_empty(1, 0) if use.choices is None else use.choices
+            )
 
-    def prepare(self, evidence: Tensor) -> Register:
-        opening = self.sweep(self._circuit.opening(evidence), given=())
-        return Register(opening(evidence.new_ones(len(evidence), 1)))
+    def prepare(self, evidence: Tensor) -> Tensor:
+        ends = self._ends._replace(given=())
+        opening = sweep_of(self.circuit.opening(evidence), self.use.noise, ends)
+        return opening(evidence.new_ones(len(evidence), 1))
 
-    def step(self, register: Register, angles: Tensor) -> Register:
-        choices = self._use.choices
-        segment = self._circuit.stepping(angles if choices is None else angles @ choices)
-        if not (torch.is_grad_enabled() and suits_the_kernels([register.rows])):
-            return Register(self.sweep(segment)(register.rows))
-        past = register.past or _Past(register.rows.detach())
-        gates, shared, inputs, _ = segment
-        plain = Segment(gates, shared.detach(), inputs.detach())
-        rows = _Recalled.apply(register.rows, shared, inputs, self, gates, past)
-        if past.age == _LONGEST_RECALL:
-            return Register(rows)
-        return Register(rows, _Past(None, past, lambda old: self.sweep(plain)(old), past.age + 1))
+    def _stepping(self, angles: Tensor) -> Sweep:
+        return sweep_of(self.circuit.stepping(angles), self.use.noise, self._ends)
 
-    def probabilities(self, register: Register, basis: Basis | None = None) -> Tensor:
-        rows, closing = register.rows, self._closing
-        chances = _Fixed.apply(rows, closing) if suits_the_kernels([rows]) else closing(rows)
-        return self._use.measure(chances)
+    def step(self, register: Tensor, angles: Tensor) -> Tensor:
+        self._steps += 1
+        is_early = self._steps <= _KEPT_EVERY
+        if self._table is not None:
+            sweep = self._table if self.use.choices is None else _chosen(self._table, angles)
+        elif is_early or not self._is_memory:
+            sweep = self._stepping(angles)
+        else:
+            sweep = checkpoint(self._stepping, angles, use_reentrant=False)
+        is_light = is_early and register.numel() <= _NUMBERS_AT_ONCE
+        if self._is_memory and not is_light and suits_the_kernels([register]):
+            is_kept = is_early or self._steps % _KEPT_EVERY == 0
+            return _Recalled.apply(register, sweep, is_kept, *sweep.matrices(register))
+        copies = 6 + len(sweep.blocks) * torch.is_grad_enabled()
+        size = copies * len(register) * sweep.width * register.element_size()
+        purpose = f"A mixed state of {self._ends.wires} qubits, on a batch of {len(register)},"
+        require_memory(size, purpose, "Lower dim or the batch size.")
+        return sweep(register)
 
-    def density_matrix(self, register: Register) -> Tensor:
-        return to_density(register.rows)
+    def probabilities(self, register: Tensor, basis: Basis | None = None) -> Tensor:
+        if basis not in self._closings:
+            layout = self.circuit.layout
+            gates = layout.closing(basis).at(register.new_empty(1, 0))
+            ends = self._ends._replace(kept=layout.measured, measured=True)
+            self._closings[basis] = sweep_of(gates, self.use.noise, ends)
+        return self.use.sample(self._closings[basis](register))
 
-    def select(self, register: Register, indices: Tensor) -> Register:
-        return Register(register.rows[indices])
+    def density_matrix(self, register: Tensor) -> Tensor:
+        return to_density(register)
 
-    def flatten(self, register: Register) -> None:
-        """Callers would keep the rows of many times side by side, and these are too long."""
-
-    def unflatten(self, rows: Tensor) -> Register:
-        raise NotImplementedError
-
-    def sweep(
-        self, segment: Segment, given: tuple[int, ...] | None = None, measured: bool = False
-    ) -> _Sweep:
-        """Multiply out gates for rows that hold the `given` wires, by default the register."""
-        layout, segment = self._circuit.layout, as_run(segment, self._use.noise)
-        given = layout.register if given is None else given
-        kept = tuple(range(layout.wires)) if measured else layout.register
-        operations = _with_ends(segment.instructions, given, kept, measured)
-        lengths = [4 if wire in given else 1 for wire in range(layout.wires)]
-        blocks = _merged(self._blocks(operations, segment, lengths))
-        return _Sweep(blocks, lengths, max(1, _NUMBERS_AT_ONCE // 4**layout.step.qubits))
-
-    def _rotations(self, segment: Segment, tables: dict[str, Tensor]) -> dict[int | None, Tensor]:
-        """The matrices of the rotation in each slot. Those about one axis are formed together."""
-        angles = segment.table.T
-        factors = torch.stack([torch.ones_like(angles), angles.cos(), angles.sin()], -1)
-        matrices: dict[int | None, Tensor] = {}
-        for name in {gate.name for gate in segment.instructions if gate.slot is not None}:
-            slots = [gate.slot for gate in segment.instructions if gate.name == name]
-            alike = torch.tensordot(factors[slots], tables[name], 1)
-            matrices |= zip(slots, alike.unbind(), strict=True)
-        return matrices
-
-    def _blocks(
-        self, operations: tuple[Instruction, ...], segment: Segment, lengths: list[int]
-    ) -> Iterator[_Block]:
-        """Multiply the operations into blocks of one or two wires, in the order that they act."""
-        tables = tables_of(segment.instructions, self._use.noise, segment.rows) | self._ends
-        rotations = self._rotations(segment, tables)
-        lengths = lengths.copy()
-        waiting: dict[int, Tensor] = {}  # on one wire, since its last gate on a pair
-        pairs: dict[tuple[int, ...], Tensor] = {}
-
-        def alone(wire: int) -> _Block:
-            matrix = waiting.pop(wire, None)
-            matrix = torch.eye(lengths[wire]).to(segment.rows) if matrix is None else matrix
-            return _Block((wire,), (lengths[wire],), matrix)
-
-        def closed(pair: tuple[int, ...]) -> _Block:
-            block = alone(pair[0]).beside(alone(pair[1]))
-            return block._replace(matrix=block.matrix @ pairs.pop(pair)) if pair in pairs else block
-
-        for name, wires, slot in operations:
-            matrix = tables[name] if slot is None else rotations[slot]
-            pair = tuple(sorted(wires))
-            if len(wires) == 2 or name == "enter":
-                crossed = [each for each in pairs if each != pair and set(each) & set(wires)]
-                yield from map(closed, crossed)
-            if len(wires) == 1:
-                (wire,) = wires
-                waiting[wire] = matrix @ waiting[wire] if wire in waiting else matrix
-                lengths[wire] = matrix.shape[-2]
-            else:
-                pairs[pair] = (matrix if wires == pair else _swapped(matrix)) @ closed(pair).matrix
-        yield from map(closed, list(pairs))
-        yield from map(alone, list(waiting))
+    def flatten(self, register: Tensor) -> Tensor | None:
+        """Callers would keep the rows of many times side by side, and a memory's are too long."""
+        return None if self._is_memory else register
 
 
-class _Fixed(torch.autograd.Function):
-    """A sweep without weights. It is linear, so its gradient is the same at any state."""
+def _chosen(table: Sweep, chosen: Tensor) -> Sweep:
+    """Give each row the matrices of its one-hot choice."""
+    blocks = [
+        each._replace(
+            matrix=torch.tensordot(chosen, each.matrix.expand(chosen.shape[1], -1, -1), 1)
+        )
+        for each in table.blocks
+    ]
+    return table._replace(blocks=blocks)
+
+
+class _Recalled(torch.autograd.Function):
+    """A sweep that keeps at most its first state for the gradient, and forms the others again."""
 
     @staticmethod
-    def forward(ctx: Any, rows: Tensor, sweep: _Sweep) -> Tensor:
-        ctx.sweep, ctx.shape = sweep, rows.shape
+    def forward(ctx: Any, rows: Tensor, sweep: Sweep, is_kept: bool, *matrices: Tensor) -> Tensor:
+        ctx.sweep, ctx.earlier, ctx.rows = sweep, rows.grad_fn, None
+        if is_kept or not hasattr(ctx.earlier, "sweep"):
+            ctx.save_for_backward(rows)
         return sweep(rows)
 
     @staticmethod
     @first_order
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return ctx.sweep.gradients(gradient.new_zeros(1).expand(ctx.shape), gradient)[0], None
-
-
-class _Recalled(torch.autograd.Function):
-    """A step that keeps only its angles for the gradient, and forms all else again."""
-
-    @staticmethod
-    def forward(
-        ctx: Any,
-        rows: Tensor,
-        shared: Tensor,
-        inputs: Tensor,
-        engine: Blocks,
-        gates: tuple[Instruction, ...],
-        past: _Past,
-    ) -> Tensor:
-        ctx.save_for_backward(shared, inputs)
-        ctx.engine, ctx.gates, ctx.past = engine, gates, past
-        return engine.sweep(Segment(gates, shared, inputs))(rows)
-
-    @staticmethod
-    @first_order
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        rows = ctx.past.recall()
-        if ctx.past.before is not None:
-            ctx.past.rows = None
-        angles = [each.detach().requires_grad_() for each in ctx.saved_tensors]
-        with torch.enable_grad():
-            sweep = ctx.engine.sweep(Segment(ctx.gates, *angles))
-            of_rows, *of_matrices = sweep.gradients(rows, gradient)
-            # This has the gradient of the loss in the angles, also where some blocks are fixed.
-            pairs = zip(sweep.blocks, of_matrices, strict=True)
-            total = sum(((block.matrix * each).sum() for block, each in pairs), 0 * angles[0].sum())
-        of_angles = torch.autograd.grad(total, angles, materialize_grads=True)
-        return of_rows, *of_angles, None, None, None
+        rows, ctx.rows = _given_to(ctx), None
+        of_rows, *of_matrices = ctx.sweep.gradients(rows, gradient)
+        return of_rows, None, None, *of_matrices
 
 
-@lru_cache(maxsize=32)
-def _with_ends(
-    gates: tuple[Instruction, ...], given: tuple[int, ...], kept: tuple[int, ...], measured: bool
-) -> tuple[Instruction, ...]:
-    """Bring each wire in just before it is needed, and let it go as soon as it can be."""
-    needed, backwards = set(kept), []
-    for gate in reversed(gates):
-        if gate.name == "reset":
-            needed -= set(gate.wires)
-        else:
-            backwards += [Instruction("discard", (wire,)) for wire in set(gate.wires) - needed]
-            needed |= set(gate.wires)
-            backwards.append(gate)
-    held, operations = set(given), []
-    for gate in reversed(backwards):
-        operations += [Instruction("enter", (wire,)) for wire in set(gate.wires) - held]
-        operations.append(gate)
-        held = held - set(gate.wires) if gate.name == "discard" else held | set(gate.wires)
-    operations += [Instruction("enter", (wire,)) for wire in kept if wire not in held]
-    return (*operations, *(Instruction("read", (wire,)) for wire in kept if measured))
-
-
-def _merged(blocks: Iterator[_Block]) -> list[_Block]:
-    """Join small blocks on different wires, which saves passes over the state."""
-    merged: list[_Block] = []
-    for block in blocks:
-        if merged and set(block.wires).isdisjoint(merged[-1].wires):
-            sides = zip(block.matrix.shape[-2:], merged[-1].matrix.shape[-2:], strict=True)
-            if max(new * old for new, old in sides) <= _LARGEST_BLOCK:
-                block = merged.pop().beside(block)
-        merged.append(block)
-    return merged
+def _given_to(ctx: Any) -> Tensor:
+    """The rows that a sweep took. Those on the way stay, as the backward pass needs them next."""
+    if ctx.saved_tensors:
+        return ctx.saved_tensors[0]
+    if ctx.rows is None:
+        ctx.rows = ctx.earlier.sweep(_given_to(ctx.earlier))
+    return ctx.rows
 
 
 def _joined(parts: Sequence[Tensor]) -> Tensor:

@@ -6,15 +6,14 @@ from functools import lru_cache, partial
 from qswm_hybrid.circuits.engines import kraus
 from qswm_hybrid.circuits.engines.base import BoundCircuit, Engine, Use
 from qswm_hybrid.circuits.engines.blocks import Blocks
-from qswm_hybrid.circuits.engines.carried import noiseless, noisy
+from qswm_hybrid.circuits.engines.carried import OnVectors
 from qswm_hybrid.circuits.engines.fused import evolution
-from qswm_hybrid.circuits.engines.mixed import Mixed, Plan, plan_of
-from qswm_hybrid.circuits.engines.pairwise import run_pairwise
+from qswm_hybrid.circuits.engines.mixed import Mixed, plan_of
 from qswm_hybrid.circuits.engines.pure import Pure
 from qswm_hybrid.circuits.engines.sparse import TooWideError
+from qswm_hybrid.circuits.program.gates import NotAffineError, NotGatesError
 from qswm_hybrid.circuits.program.layout import Layout
 from qswm_hybrid.circuits.program.noise import GateNoise
-from qswm_hybrid.circuits.user.lowering import NotAffineError, NotGatesError
 
 _MOST_PLANNED_QUBITS = 6
 _MOST_COMPILED_MEMORY = 5  # qubits, whose compiled gradient keeps 0.4 MB for each row and step
@@ -26,48 +25,27 @@ def engine_for(layout: Layout, noise: GateNoise) -> Callable[[BoundCircuit, Use]
 
     Engines of one kind hold a register alike, so the parts of one model can pass it between them.
     """
-    if not (noise.on_gates or layout.step.ancillas or layout.dephased or layout.measurement):
-        return Pure
-    if layout.measurement:
+    step = layout.step
+    if noise.on_gates or layout.measurement:
+        most = _MOST_COMPILED_MEMORY if layout.measurement else _MOST_PLANNED_QUBITS
         parts = [layout, layout.observing] if layout.upload else [layout]
-        is_small = layout.step.qubits <= _MOST_COMPILED_MEMORY
-        return Mixed if is_small and all(worthwhile_plan(part, noise) for part in parts) else Blocks
-    if worthwhile_plan(layout, noise):
+        is_planned = step.qubits <= most and all(planned_cost(part, noise) for part in parts)
+        return Mixed if is_planned else Blocks
+    if not (step.ancillas or layout.dephased):
+        return Pure
+    # Few ancillas that stay for a whole step make few Kraus operators, but multiply the words.
+    has_many = step.qubits <= min(step.ancillas, _MOST_PLANNED_QUBITS)
+    if has_many and 0 < planned_cost(layout, noise) < kraus.cost(step):
         return Mixed
-    return kraus.Kraus if suits_kraus(layout, noise) else _on_density_matrices
-
-
-def _on_density_matrices(circuit: BoundCircuit, use: Use) -> Engine:
-    """An engine in torch, for what is too wide to compile or has no fixed list of gates."""
-    layout = circuit.layout
-    if use.noise.on_gates:
-        run = partial(run_pairwise, layout.wires, use.noise)
-        return noisy(circuit, run, use.measure, use.choices)
-    evolve = evolution(layout.step, circuit.step, use.choices)
-    return noiseless(circuit, evolve, None, use.measure, mixed=False)
-
-
-def suits_kraus(layout: Layout, noise: GateNoise) -> bool:
-    """Whether the `Kraus` engine can run it, and is worth compiling."""
-    return (
-        not (noise.on_gates or layout.measurement) and kraus.cost(layout.step) <= _MOST_KRAUS_COST
-    )
+    if kraus.cost(step) <= _MOST_KRAUS_COST:
+        return kraus.Kraus
+    return partial(OnVectors, evolution=evolution)
 
 
 @lru_cache(maxsize=32)
-def worthwhile_plan(layout: Layout, noise: GateNoise) -> Plan | None:
-    """The circuit on Pauli expectations, unless it can't be put so or Kraus operators cost less."""
-    step = layout.step
-    if noise.on_gates or layout.measurement or layout.least_wires:
-        return _plan(layout, noise)
-    # Few ancillas that stay for a whole step make few Kraus operators, but multiply the Pauli
-    # words.
-    plan = _plan(layout, noise) if step.ancillas >= step.qubits else None
-    return plan if plan and plan.stepping.cost < kraus.cost(step) else None
-
-
-def _plan(layout: Layout, noise: GateNoise) -> Plan | None:
+def planned_cost(layout: Layout, noise: GateNoise) -> int:
+    """The cost of a step on the `Mixed` engine, or 0 if that can't run the layout."""
     try:
-        return plan_of(layout, noise) if layout.step.qubits <= _MOST_PLANNED_QUBITS else None
+        return plan_of(layout, noise).stepping.cost
     except (TooWideError, NotAffineError, NotGatesError):
-        return None
+        return 0

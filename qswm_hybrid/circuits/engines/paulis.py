@@ -6,54 +6,97 @@ significant.
 """
 
 import math
-from collections.abc import Iterable
+from collections import ChainMap
 from functools import lru_cache, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from qswm_hybrid.circuits.program.gates import GATES, JOINED, ROTATIONS, Instruction, Segment
-from qswm_hybrid.circuits.program.noise import GateNoise, Noise
+from qswm_hybrid.circuits.program.gates import GATES, JOINED, ROTATIONS, Instruction
+from qswm_hybrid.circuits.program.noise import Noise
 from qswm_hybrid.circuits.user.lowering import OPERATORS
 from qswm_hybrid.quantum.paulis import pauli_basis
 
-GROUND = np.array([1.0, 0, 0, 1])
-"""The expectations of a wire in |0>."""
-
-_ENTRIES = pauli_basis(1).reshape(4, 4)
+_READING = np.array([[0.5, 0, 0, 0.5], [0.5, 0, 0, -0.5]])
 
 
-@lru_cache(maxsize=16)
-def transfers(noise: GateNoise) -> dict[str, np.ndarray]:
-    """The matrix of each gate followed by its noise.
+class Ends(NamedTuple):
+    """What goes into some gates and what comes out.
+
+    Attributes:
+        wires: their number.
+        given, kept: the wires that hold a state at the start, and at the end. The others start in
+            |0>.
+        measured: whether the kept wires are read, so that a word's digits are an outcome's bits.
+    """
+
+    wires: int
+    given: tuple[int, ...]
+    kept: tuple[int, ...]
+    measured: bool = False
+
+
+@lru_cache(maxsize=32)
+def with_ends(gates: tuple[Instruction, ...], ends: Ends) -> tuple[Instruction, ...]:
+    """Let each wire "enter" just before it is needed, and "read" or "discard" it when it is done.
+
+    A wire that isn't held has the digit I alone. So the state is narrowest if the gates for which
+    no ancilla waits come last.
+    """
+    awaited, early, late = set(range(ends.wires)) - set(ends.kept), [], []
+    for gate in reversed(gates):
+        if awaited.isdisjoint(gate.wires):
+            late.append(gate)
+        else:
+            early.append(gate)
+            awaited.update(gate.wires)
+    needed, unread, backwards = set(ends.kept), set(ends.kept * ends.measured), []
+    for gate in late + early:
+        wires = set(gate.wires)
+        backwards += _on_each("read", wires & unread)
+        unread -= wires
+        if gate.name == "reset":
+            needed -= wires
+        else:
+            backwards += [*_on_each("discard", wires - needed), gate]
+            needed |= wires
+    backwards += _on_each("read", unread) + _on_each("discard", set(ends.given) - needed)
+    held, operations = set(ends.given), []
+    for gate in reversed(backwards):
+        wires = set(gate.wires)
+        operations += [*_on_each("enter", wires - held), gate]
+        held = held - wires if gate.name == "discard" else held | wires
+    return (*operations, *_on_each("enter", set(ends.kept) - held))
+
+
+def _on_each(name: str, wires: set[int]) -> list[Instruction]:
+    return [Instruction(name, (wire,)) for wire in sorted(wires)]
+
+
+def transfer(operation: Instruction, noise: Any) -> np.ndarray:
+    """The matrix of an operation of `with_ends`, followed by its noise.
 
     A rotation by x has three, for the factors 1, cos x and sin x.
     """
-    if not isinstance(noise, Noise):
-        return noise.tables  # type: ignore[attr-defined]
+    if operation.name == "read":
+        return noise.confusion(operation.wires[0]) @ _READING
+    if isinstance(noise, Noise):
+        return _transfers(noise)[operation.name]
+    return ChainMap(noise.transfers, _transfers(Noise()))[operation.name]
+
+
+@lru_cache(maxsize=16)
+def _transfers(noise: Noise) -> dict[str, np.ndarray]:
+    ends = {"enter": np.array([[1.0], [0], [0], [1]]), "discard": np.eye(1, 4)}
     joined = {name + JOINED: table for name, table in _followed_by(np.eye(4)).items()}
-    reset = np.outer(GROUND, [1, 0, 0, 0])
-    return _followed_by(_transfer(noise.kraus())) | joined | {"reset": reset}
-
-
-def as_run(segment: Segment, noise: GateNoise, starts: tuple[int, ...] = ()) -> Segment:
-    """The gates that run under `noise`, with their angles. The `starts` are as in `Program`."""
-    if (lowered := noise.lowered(segment.instructions, starts)) is None:
-        return segment
-    return Segment(lowered.instructions, segment.shared[:0], lowered.table(segment.table))
-
-
-def tables_of(
-    instructions: Iterable[Instruction], noise: GateNoise, like: Tensor
-) -> dict[str, Tensor]:
-    """The `transfers` of these gates, at the precision of `like` and on its device."""
-    tables = transfers(noise)
-    return {name: like.new_tensor(tables[name]) for name in {each.name for each in instructions}}
+    return _followed_by(_of_kraus(noise.kraus())) | joined | ends
 
 
 def _followed_by(after: np.ndarray) -> dict[str, np.ndarray]:
     def noisy(name: str, *angle: float) -> np.ndarray:
-        gate = _transfer(np.asarray(OPERATORS[name].compute_matrix(*angle))[None])
+        gate = _of_kraus(np.asarray(OPERATORS[name].compute_matrix(*angle))[None])
         return (after if len(gate) == 4 else np.kron(after, after)) @ gate
 
     tables = {name: noisy(name) for name in GATES if name not in ROTATIONS}
@@ -63,54 +106,29 @@ def _followed_by(after: np.ndarray) -> dict[str, np.ndarray]:
     return tables
 
 
-def _transfer(kraus: np.ndarray) -> np.ndarray:
+def _of_kraus(kraus: np.ndarray) -> np.ndarray:
     size = kraus.shape[-1]
     paulis = pauli_basis(size.bit_length() - 1)
     return np.einsum("aij,kjl,blm,kim->ab", paulis, kraus, paulis, kraus.conj()).real / size
 
 
-def on_wires(matrix: Tensor, wires: tuple[int, ...], state: Tensor) -> Tensor:
-    """A matrix, or one for each row, on some wires of expectations that are shaped (batch, 4, 4,
-    ...).
-    """
-    axes, last = tuple(1 + wire for wire in wires), tuple(range(-len(wires), 0))
-    moved = state.movedim(axes, last)
-    return (
-        (moved.reshape(len(state), -1, matrix.shape[-1]) @ matrix.mT)
-        .reshape(moved.shape)
-        .movedim(last, axes)
-    )
-
-
-def _on_each_wire(matrix: np.ndarray, state: Tensor) -> Tensor:
-    factor = state.new_tensor(matrix)
-    return reduce(
-        lambda changed, wire: on_wires(factor, (wire,), changed), range(state.ndim - 1), state
-    )
-
-
 def to_expectations(rho: Tensor) -> Tensor:
     """(batch, 4^n), from density matrices of n qubits."""
-    qubits = rho.shape[-1].bit_length() - 1
-    by_wire = [1 + wire + side for wire in range(qubits) for side in (0, qubits)]
-    pairs = (
-        rho.reshape(len(rho), *[2] * 2 * qubits)
-        .permute(0, *by_wire)
-        .reshape(len(rho), *[4] * qubits)
-    )
-    return _on_each_wire(_ENTRIES.conj(), pairs).real.flatten(1)
+    paulis, state = rho.new_tensor(pauli_basis(1)), rho[:, None]
+    while state.shape[-1] > 1:
+        halves = state.unflatten(3, (2, -1)).unflatten(2, (2, -1))
+        state = torch.einsum("bwixjy,pji->bwpxy", halves, paulis).flatten(1, 2)
+    return state.real.flatten(1)
 
 
 def to_density(expectations: Tensor) -> Tensor:
     """Density matrices of n qubits, from (batch, 4^n)."""
-    batch, qubits = len(expectations), expectations.shape[1].bit_length() // 2
-    pairs = _on_each_wire(_ENTRIES.T / 2, expectations.reshape(batch, *[4] * qubits) + 0j)
-    by_side = [1 + 2 * wire + side for side in (0, 1) for wire in range(qubits)]
-    return (
-        pairs.reshape(batch, *[2] * 2 * qubits)
-        .permute(0, *by_side)
-        .reshape(batch, 2**qubits, 2**qubits)
-    )
+    state = expectations[:, :, None, None] + 0j
+    halves = state.new_tensor(pauli_basis(1)) / 2
+    while state.shape[1] > 1:
+        blocks = torch.einsum("bwpxy,pij->bwixjy", state.unflatten(1, (-1, 4)), halves)
+        state = blocks.flatten(4).flatten(2, 3)
+    return state[:, 0]
 
 
 def words(letters: tuple[int, ...], wires: int) -> np.ndarray:

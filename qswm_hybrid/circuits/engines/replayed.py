@@ -6,30 +6,31 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from qswm_hybrid.circuits.engines.base import BoundCircuit, MixedRun, Recipe
+from qswm_hybrid.circuits.engines.base import Engine, Recipe
 from qswm_hybrid.circuits.program.basis import Basis
 from qswm_hybrid.circuits.program.gates import Program
 from qswm_hybrid.support.errors import QSWMError
 
 
-@dataclass(frozen=True)
-class Replayed:
+@dataclass(eq=False)
+class Replayed(Engine):
     """The register is the recipe: the gates so far. Each reading runs them all.
 
     Attributes:
+        use: its noise is None where that is Qiskit's own, and the rest of it doesn't count.
         run: a program at a batch of angles -> outcomes, with a gradient.
-        exact: gives the state that the same gates leave, or is None where the noise is Qiskit's.
     """
 
-    circuit: BoundCircuit
     run: Callable[[Program, Tensor], Tensor]
-    exact: MixedRun | None
 
     def prepare(self, evidence: Tensor) -> Recipe:
         return (self.circuit.opening(evidence),)
 
     def step(self, register: Recipe, angles: Tensor) -> Recipe:
         return (*register, self.circuit.stepping(angles))
+
+    def step_where(self, register: Recipe, angles: Tensor, present: Tensor) -> Recipe:
+        return (*register, self.circuit.stepping(angles)._replace(present=present[:, 0] != 0))
 
     def select(self, register: Recipe, indices: Tensor) -> Recipe:
         return tuple(segment.select(indices) for segment in register)
@@ -49,23 +50,20 @@ class Replayed:
         return torch.cat(tables)[torch.cat(groups).argsort()]
 
     def density_matrix(self, register: Recipe) -> Tensor:
-        if self.exact is None:
+        from qswm_hybrid.circuits.engines.blocks import Ends, sweep_of, to_density
+
+        if self.use.noise is None:
             raise QSWMError(
                 "Under Qiskit's noise a circuit gives outcomes, not a density matrix. Use "
                 "on('fused')."
             )
-        rho = self.circuit.blank(len(register[0].rows))
-        for segment in register:
-            after = self.exact(segment, rho)
-            rho = (
-                after
-                if segment.present is None
-                else after.where(segment.present[:, None, None], rho)
-            )
-        return rho
+        layout, first = self.circuit.layout, register[0].rows
+        rows = first.new_ones(len(first), 1)
+        for place, segment in enumerate(register):
+            ends = Ends(layout.wires, layout.register if place else (), layout.register)
+            after = sweep_of(segment, self.use.noise, ends)(rows)
+            rows = after if segment.present is None else after.where(segment.present[:, None], rows)
+        return to_density(rows)
 
     def flatten(self, register: Recipe) -> None:
-        return None
-
-    def unflatten(self, rows: Tensor) -> Recipe:
-        raise NotImplementedError
+        """A recipe grows with each step."""

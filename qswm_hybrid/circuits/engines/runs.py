@@ -4,17 +4,18 @@ A run of maps that all rows share becomes one matrix, where that is cheaper.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import groupby
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from qswm_hybrid.circuits.engines.sparse import COSINE, SINE, Ends, Map, sparse_maps
+from qswm_hybrid.circuits.engines.paulis import Ends
+from qswm_hybrid.circuits.engines.sparse import COSINE, SINE, Map, sparse_maps
+from qswm_hybrid.circuits.program.gates import GateList
 from qswm_hybrid.circuits.program.noise import GateNoise
-from qswm_hybrid.circuits.user.lowering import GateList
 from qswm_hybrid.kernels import Table, apply, linear, mix, products, unit_circle
 
 Action = Callable[[Tensor, Tensor], Tensor]
@@ -26,13 +27,6 @@ _STORING_COST = 8
 _MOST_ENTRIES = 2**20
 
 
-class Bound(NamedTuple):
-    """Gates at their weights, and every tensor of `act` that depends on those."""
-
-    act: Action
-    tensors: tuple[Tensor, ...]
-
-
 class _Run:
     """Maps in a row, and the affine map from weights and inputs to their angles.
 
@@ -41,120 +35,91 @@ class _Run:
 
     def __init__(self, maps: Sequence[Map], gates: GateList, inputs: int) -> None:
         self._maps = maps
-        self.columns = maps[0].columns
-        self.rows = maps[-1].rows
-        self.cost = sum(
-            _TERM_COST * len(each.terms.scales) + _STORING_COST * each.rows for each in maps
-        )
         self._offsets = np.zeros(1 + len(maps))
         slopes = np.zeros((1 + len(maps), gates.weights + inputs))
         for index, each in enumerate(maps, 1):
             if each.slot is not None:
-                self._offsets[index] = gates.angles[each.slot].offset
-                for source, scale in gates.angles[each.slot].terms:
+                self._offsets[index], terms = gates.angles[each.slot]
+                for source, scale in terms:
                     slopes[index, source] += scale
-        self._of_weights, self._of_inputs = (
-            each.copy() for each in np.hsplit(slopes, [gates.weights])
-        )
-        small = self.rows * self.columns < min(self.cost, _MOST_ENTRIES)
-        self.dense = small and not self._of_inputs.any()
+        self._of_weights, self._of_inputs = map(np.copy, np.hsplit(slopes, [gates.weights]))
         self._fixed = not slopes.any()
+        cost = sum(_TERM_COST * len(each.terms.scales) + _STORING_COST * each.rows for each in maps)
+        entries = maps[-1].rows * maps[0].columns
+        self._dense = entries < min(cost, _MOST_ENTRIES) and not self._of_inputs.any()
+        self.cost = entries if self._dense else cost
 
-    def bind(self, weights: Tensor, often: bool) -> Bound:
-        if self.dense and (often or self._fixed):
-            matrix = _like(self._fixed_matrix, weights) if self._fixed else self._matrix(weights)
-            return Bound(lambda rows, _: linear(rows, matrix), () if self._fixed else (matrix,))
-        slopes, shared = _like(self._of_inputs, weights), self._shared(weights)
-        return Bound(
-            lambda rows, inputs: self._forward(rows, linear(inputs, slopes, shared)), (shared,)
-        )
+    def bind(self, weights: Tensor, often: bool) -> Action:
+        shared = _like(self._offsets, weights) + _like(self._of_weights, weights) @ weights
+        if self._dense and (often or self._fixed):
+            matrix = _like(self._fixed_matrix, weights) if self._fixed else self._matrix(shared)
+            return lambda rows, _: linear(rows, matrix)
+        slopes = _like(self._of_inputs, weights)
+        return lambda rows, inputs: self._through(rows, linear(inputs, slopes, shared))
 
-    def _shared(self, weights: Tensor) -> Tensor:
-        offsets = _like(self._offsets, weights)
-        return (
-            torch.addmv(offsets, _like(self._of_weights, weights), weights)
-            if len(weights)
-            else offsets
-        )
-
-    def _matrix(self, weights: Tensor) -> Tensor:
-        """The stages on a basis, from whichever end is narrower."""
-        basis = torch.eye(min(self.rows, self.columns), dtype=weights.dtype, device=weights.device)
-        angles = self._shared(weights).expand(len(basis), -1)
-        if self.rows < self.columns:
-            return apply(self._backward, basis, angles)
-        return apply(self._forward, basis, angles).T
+    def _matrix(self, angles: Tensor) -> Tensor:
+        basis = torch.eye(self._maps[0].columns, dtype=angles.dtype, device=angles.device)
+        return apply(self._through, basis, angles.expand(len(basis), -1)).T
 
     @cached_property
     def _fixed_matrix(self) -> np.ndarray:
-        return self._matrix(torch.zeros(0, dtype=torch.float64, device="cpu")).numpy().copy()
+        return self._matrix(torch.from_numpy(self._offsets)).numpy().copy()
 
     @cached_property
-    def _forward(self) -> Action:
-        tables = [self._table(index, transposed=False) for index in range(len(self._maps))]
-        return partial(_through, tables)
+    def _tables(self) -> list[Table]:
+        tables = []
+        for cosine, ((results, sources, factors, scales), *_, rows) in enumerate(self._maps, 1):
+            sine = cosine + len(self._offsets)
+            places = np.select([factors == COSINE, factors == SINE], [cosine, sine])
+            tables.append(Table(np.column_stack([results, sources, places, scales]), rows))
+        return tables
 
-    @cached_property
-    def _backward(self) -> Action:
-        tables = [self._table(index, transposed=True) for index in range(len(self._maps))]
-        return partial(_through, tables[::-1])
-
-    def _table(self, index: int, transposed: bool) -> Table:
-        (results, sources, factors, scales), _, columns, rows = self._maps[index]
-        places = np.select(
-            [factors == COSINE, factors == SINE], [1 + index, 1 + index + len(self._offsets)]
-        )
-        ends = (sources, results) if transposed else (results, sources)
-        return Table(np.column_stack([*ends, places, scales]), columns if transposed else rows)
+    def _through(self, rows: Tensor, angles: Tensor) -> Tensor:
+        factors = unit_circle(angles)
+        for table in self._tables:
+            rows = products(rows, factors, table)
+        return rows
 
 
 class Staged:
     """Gates with their noise, for any weights and for rows of so many `inputs`.
 
-    Raises `TooWideError`.
+    The other arguments are those of `sparse_maps`, and so is the `TooWideError`.
 
     Attributes:
         cost: of taking it once on one row, when it is taken often.
     """
 
-    def __init__(self, gates: GateList, inputs: int, noise: GateNoise, ends: Ends) -> None:
-        gates = gates.under(noise)
-        runs = groupby(sparse_maps(gates, noise, ends), lambda each: gates.is_driven(each.slot))
-        self._runs = [_Run(list(maps), gates, inputs) for _, maps in runs]
-        self._width = len(ends.taken)
-        self.cost = sum(run.rows * run.columns if run.dense else run.cost for run in self._runs)
+    def __init__(
+        self, gates: GateList, inputs: int, noise: GateNoise, ends: Ends, letters: tuple[int, ...]
+    ) -> None:
+        if lowered := noise.lowered(gates.instructions):
+            angles = tuple(angle.at(gates.angles) for angle in lowered.angles)
+            gates = replace(gates, instructions=lowered.instructions, angles=angles)
+        maps = sparse_maps(gates, noise, ends, letters)
+        runs = groupby(maps, lambda each: gates.is_driven(each.slot))
+        self._runs = [_Run(list(run), gates, inputs) for _, run in runs]
+        self._width = maps[0].columns
+        self.cost = sum(run.cost for run in self._runs)
 
-    def bind(self, weights: Tensor, often: bool = False) -> Bound:
-        """At these weights.
-
-        Matrices are worth building only for gates that will be taken `often`.
-        """
-        parts = [run.bind(weights.flatten(), often) for run in self._runs]
-
-        def act(rows: Tensor, inputs: Tensor) -> Tensor:
-            for part in parts:
-                rows = part.act(rows, inputs)
-            return rows
-
-        return Bound(partial(apply, act), tuple(each for part in parts for each in part.tensors))
-
-    def bind_choices(self, weights: Tensor, choices: Tensor, often: bool) -> Bound:
-        """Bind the gates for rows that pick their inputs among `choices` by a one-hot vector."""
+    def bind(self, weights: Tensor, often: bool = False, choices: Tensor | None = None) -> Action:
+        """Bind the gates to these weights. The other arguments are as in `Use`."""
+        if choices is None:
+            parts = [run.bind(weights.flatten(), often) for run in self._runs]
+            return partial(apply, partial(_in_turn, parts))
         count, width = len(choices), self._width
         if not often or count * width**2 > min(self.cost, _MOST_ENTRIES):
-            (act, tensors), table = self.bind(weights, often), choices.T
-            return Bound(lambda rows, chosen: act(rows, linear(chosen, table)), (*tensors, table))
+            act = self.bind(weights, often)
+            return lambda rows, chosen: act(rows, linear(chosen, choices.T))
         basis = torch.eye(width).to(weights).repeat(count, 1)
-        images = self.bind(weights).act(basis, choices.repeat_interleave(width, 0))
+        images = self.bind(weights)(basis, choices.repeat_interleave(width, 0))
         matrices = images.unflatten(0, (count, width)).mT.flatten(0, 1)
-        act = partial(apply, lambda rows, chosen: mix(linear(rows, matrices), chosen))
-        return Bound(act, (matrices,))
+        return partial(apply, lambda rows, chosen: mix(linear(rows, matrices), chosen))
 
 
-def _through(tables: Sequence[Table], rows: Tensor, angles: Tensor) -> Tensor:
-    factors = unit_circle(angles)
-    for table in tables:
-        rows = products(rows, factors, table)
+def _in_turn(parts: Sequence[Action], rows: Tensor, inputs: Tensor) -> Tensor:
+    for part in parts:
+        rows = part(rows, inputs)
     return rows
 
 

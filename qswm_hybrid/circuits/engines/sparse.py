@@ -5,45 +5,24 @@ Fixed gates and noise are multiplied into the map before them. A wire is held on
 gate to its last, and a word only where it can be other than zero and something reads it.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from qswm_hybrid.circuits.engines.paulis import transfers
+from qswm_hybrid.circuits.engines.paulis import Ends, transfer, with_ends, words
+from qswm_hybrid.circuits.program.gates import GateList
 from qswm_hybrid.circuits.program.noise import GateNoise
-from qswm_hybrid.circuits.user.lowering import GateList
 
 ONE, COSINE, SINE = range(3)
 
 _MOST_TERMS = 2**20  # in all the maps of a circuit
 _MOST_PER_WORD = 4  # terms, past which a map is ended and another begun
 _ROUNDING = 1e-14
-_DISCARD = np.diag([1.0, 0, 0, 0])
+_BITS = 0, 1
 
 
 class TooWideError(Exception):
     """A circuit's maps would have too many terms to list."""
-
-
-class Ends(NamedTuple):
-    """What goes into a circuit and what comes out.
-
-    Attributes:
-        wires: their number.
-        given, kept: the wires that hold a state at the start, and at the end. The others start in
-            |0>.
-        taken, wanted: the words that are the columns at the start, and at the end.
-        measured: whether the kept wires are read, so that a wanted word's digits are the bits of an
-            outcome.
-    """
-
-    wires: int
-    given: tuple[int, ...]
-    taken: np.ndarray
-    kept: tuple[int, ...]
-    wanted: np.ndarray
-    measured: bool = False
 
 
 class Terms(NamedTuple):
@@ -71,93 +50,53 @@ class Map(NamedTuple):
     rows: int
 
 
-class _Operation(NamedTuple):
-    """One matrix on some wires, or with a `slot`, one for each factor."""
+def sparse_maps(
+    gates: GateList, noise: GateNoise, ends: Ends, letters: tuple[int, ...]
+) -> list[Map]:
+    """The maps from the words of these `letters` to the same, or to the chances of the outcomes.
 
-    matrices: np.ndarray
-    wires: tuple[int, ...]
-    slot: int | None = None
-
-
-def sparse_maps(gates: GateList, noise: GateNoise, ends: Ends) -> list[Map]:
-    """The maps that take the columns at the start to those at the end. Raises `TooWideError`."""
+    Raises `TooWideError`.
+    """
     found: list[tuple[Terms, int | None]] = []
-    terms, slot, listed = _identity(ends.taken), None, 0
-    for operation in _operations(gates, noise, ends):
-        held = np.unique(terms.results)
-        crowded = len(terms.results) > _MOST_PER_WORD * len(held)
-        if crowded or (slot is not None and operation.slot is not None):
+    taken = words(letters, len(ends.given))
+    terms, slot, listed = _identity(taken), None, 0
+    for operation in with_ends(gates.instructions, ends):
+        matrices = transfer(operation, noise)
+        angle = None if operation.slot is None else gates.angles[operation.slot]
+        if angle and not angle.terms:
+            matrices = np.tensordot([1, np.cos(angle.offset), np.sin(angle.offset)], matrices, 1)
+        turns, held = matrices.ndim == 3, np.unique(terms.results)
+        if len(terms.results) > _MOST_PER_WORD * len(held) or (turns and slot is not None):
             found.append((terms, slot))
             listed += len(terms.results)
             terms, slot = _identity(held), None
         if listed + _MOST_PER_WORD * len(terms.results) > _MOST_TERMS:
             raise TooWideError
-        terms = _after(operation, terms, ends.wires)
-        slot = slot if operation.slot is None else operation.slot
-    return _numbered([*found, (terms, slot)], ends)
-
-
-def _operations(gates: GateList, noise: GateNoise, ends: Ends) -> Iterator[_Operation]:
-    """The gates, with each wire brought in just before it is needed and let go as soon as it can
-    be.
-    """
-    held, tables = set(ends.given), transfers(noise)
-    last = {wire: index for index, each in enumerate(gates.instructions) for wire in each.wires}
-
-    def enter(wire: int) -> Iterator[_Operation]:
-        if wire not in held:
-            held.add(wire)
-            yield _Operation(tables["reset"][None], (wire,))
-
-    def discard(wire: int) -> Iterator[_Operation]:
-        if wire in held:
-            held.remove(wire)
-            yield _Operation(_DISCARD[None], (wire,))
-
-    def finish(wire: int) -> Iterator[_Operation]:
-        yield from enter(wire) if wire in ends.kept else discard(wire)
-        if wire in ends.kept and ends.measured:
-            yield _Operation(_reading(noise.confusion(wire))[None], (wire,))
-
-    for index, (name, wires, slot) in enumerate(gates.instructions):
-        for wire in wires:
-            yield from discard(wire) if name == "reset" else enter(wire)
-        if slot is not None and gates.angles[slot].terms:
-            yield _Operation(tables[name], wires, slot)
-        elif slot is not None:
-            angle = gates.angles[slot].offset
-            yield _Operation(
-                np.tensordot([[1, np.cos(angle), np.sin(angle)]], tables[name], 1), wires
-            )
-        elif name != "reset":
-            yield _Operation(tables[name][None], wires)
-        for wire in wires:
-            yield from finish(wire) if last[wire] == index else ()
-    for wire in sorted(set(range(ends.wires)) - set(last)):
-        yield from finish(wire)
-
-
-def _reading(confusion: np.ndarray) -> np.ndarray:
-    """Map a wire's expectations to the chances of recording 0 and 1, as its digits 0 and 1."""
-    return np.pad(confusion @ [[0.5, 0, 0, 0.5], [0.5, 0, 0, -0.5]], ((0, 2), (0, 0)))
+        shifts = 2 * (ends.wires - 1 - np.array(operation.wires))
+        terms = _after(matrices if turns else matrices[None], shifts, terms)
+        slot = operation.slot if turns else slot
+    wanted = words(_BITS if ends.measured else letters, len(ends.kept))
+    return _numbered([*found, (terms, slot)], taken, wanted)
 
 
 def _identity(words: np.ndarray) -> Terms:
     return Terms(words, words, np.full(len(words), ONE), np.ones(len(words)))
 
 
-def _after(operation: _Operation, terms: Terms, wires: int) -> Terms:
-    """`terms`, and then `operation`. At most one of the two has an angle."""
-    shifts = 2 * (wires - 1 - np.array(operation.wires))
+def _after(matrices: np.ndarray, shifts: np.ndarray, terms: Terms) -> Terms:
+    """`terms`, and then a matrix for each factor, on the digits that lie so many bits up.
+
+    At most one of the two has an angle.
+    """
     places = 2 * np.arange(len(shifts))[::-1]
     local = ((terms.results[:, None] >> shifts & 3) << places).sum(1)
     spread = ((np.arange(4 ** len(shifts))[:, None] >> places & 3) << shifts).sum(1)
-    factor, row, term = np.nonzero((np.abs(operation.matrices) > _ROUNDING)[:, :, local])
+    factor, row, term = np.nonzero((np.abs(matrices) > _ROUNDING)[:, :, local])
     results, sources, factors, scales = terms.where(term)
     column = local[term]
     results = results - spread[column] + spread[row]
     return _summed(
-        Terms(results, sources, factors + factor, scales * operation.matrices[factor, row, column])
+        Terms(results, sources, factors + factor, scales * matrices[factor, row, column])
     )
 
 
@@ -169,12 +108,14 @@ def _summed(terms: Terms) -> Terms:
     return terms.where(firsts)._replace(scales=sums).where(np.abs(sums) > _ROUNDING)
 
 
-def _numbered(found: list[tuple[Terms, int | None]], ends: Ends) -> list[Map]:
+def _numbered(
+    found: list[tuple[Terms, int | None]], taken: np.ndarray, wanted: np.ndarray
+) -> list[Map]:
     """From the end back, drop the words that nothing reads, and give each other one a column."""
-    maps, wanted = [], ends.wanted
+    maps = []
     for index, (terms, slot) in reversed(list(enumerate(found))):
         terms = terms.where(np.isin(terms.results, wanted))
-        read = np.unique(terms.sources) if index else ends.taken
+        read = np.unique(terms.sources) if index else taken
         terms = terms._replace(
             results=wanted.searchsorted(terms.results), sources=read.searchsorted(terms.sources)
         )

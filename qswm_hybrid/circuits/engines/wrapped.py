@@ -2,38 +2,42 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from qswm_hybrid.circuits.engines.base import Engine, OnRows
+from qswm_hybrid.circuits.engines.base import Engine
 from qswm_hybrid.circuits.program.basis import Basis
 from qswm_hybrid.circuits.program.noise import on_each_bit
 from qswm_hybrid.kernels import linear, unit_circle
 
 
-class Mitigated:
+@dataclass(eq=False)
+class Mitigated(Engine):
     """Engines that carry the same states under more and more noise. A register holds one of each.
 
-    Args:
+    Attributes:
         weights: of each engine's probabilities in their sum.
         inverses: what undoes the misreading of each bit. Without them, the sum is left as it is.
     """
 
-    def __init__(
-        self, engines: Sequence[Engine], weights: Sequence[float], inverses: Sequence[np.ndarray]
-    ) -> None:
-        self._engines = tuple(engines)
-        self._weights = tuple(weights)
-        self._inverses = inverses
+    engines: tuple[Engine, ...]
+    weights: tuple[float, ...]
+    inverses: Sequence[np.ndarray]
 
     def prepare(self, evidence: Tensor) -> tuple[Any, ...]:
-        return tuple(engine.prepare(evidence) for engine in self._engines)
+        return tuple(engine.prepare(evidence) for engine in self.engines)
 
     def _each(self, register: Sequence[Any]) -> Iterator[tuple[Engine, Any]]:
-        return zip(self._engines, register, strict=True)
+        return zip(self.engines, register, strict=True)
+
+    def step_where(self, register: Sequence[Any], angles: Tensor, present: Tensor) -> Any:
+        return tuple(
+            engine.step_where(own, angles, present) for engine, own in self._each(register)
+        )
 
     def step(self, register: Sequence[Any], angles: Tensor) -> tuple[Any, ...]:
         return tuple(engine.step(own, angles) for engine, own in self._each(register))
@@ -44,24 +48,25 @@ class Mitigated:
     def probabilities(self, register: Sequence[Any], basis: Basis | None = None) -> Tensor:
         first, *others = (
             weight * engine.probabilities(own, basis)
-            for weight, (engine, own) in zip(self._weights, self._each(register), strict=True)
+            for weight, (engine, own) in zip(self.weights, self._each(register), strict=True)
         )
-        return on_each_bit(self._inverses, sum(others, first))
+        return on_each_bit(self.inverses, sum(others, first))
 
     def density_matrix(self, register: Sequence[Any]) -> Tensor:
         """Mitigation mends outcomes and no state, so this is the state under the usual noise."""
-        return self._engines[0].density_matrix(register[0])
+        return self.engines[0].density_matrix(register[0])
 
     def flatten(self, register: Sequence[Any]) -> Tensor | None:
         rows: list[Any] = [engine.flatten(own) for engine, own in self._each(register)]
         return None if rows[0] is None else torch.cat(rows, 1)
 
     def unflatten(self, rows: Tensor) -> tuple[Any, ...]:
-        parts = rows.split([rows.shape[1] // len(self._engines)] * len(self._engines), 1)
+        parts = rows.split([rows.shape[1] // len(self.engines)] * len(self.engines), 1)
         return tuple(engine.unflatten(own) for engine, own in self._each(parts))
 
 
-class Dithered(OnRows):
+@dataclass(eq=False)
+class Dithered(Engine):
     """An exact engine on rows, whose probabilities err as much as those from so many `shots`.
 
     Real shots can't be drawn within a compiled rollout. Here each outcome has a phase in the
@@ -70,33 +75,32 @@ class Dithered(OnRows):
     candidates are compared fairly, and a line search can work.
     """
 
-    def __init__(self, engine: Engine, outcomes: int, shots: int, seed: int) -> None:
-        self._engine = engine
-        self._outcomes = outcomes
-        self._shots = shots
-        self._seed = seed
+    engine: Engine
+    outcomes: int
+    shots: int
+    seed: int
 
     def _apart(self, register: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        count = self._outcomes
+        count = self.outcomes
         return register[:, : -2 * count], register[:, -2 * count : -count], register[:, -count:]
 
     def prepare(self, evidence: Tensor) -> Tensor:
-        drawn = np.random.default_rng(self._seed).uniform(
-            -math.pi, math.pi, (len(evidence), 2 * self._outcomes)
+        drawn = np.random.default_rng(self.seed).uniform(
+            -math.pi, math.pi, (len(evidence), 2 * self.outcomes)
         )
-        return torch.cat([self._engine.prepare(evidence), evidence.new_tensor(drawn)], 1)
+        return torch.cat([self.engine.prepare(evidence), evidence.new_tensor(drawn)], 1)
 
     def step(self, register: Tensor, angles: Tensor) -> Tensor:
         own, phases, rates = self._apart(register)
-        return torch.cat([self._engine.step(own, angles), phases + rates, rates], 1)
+        return torch.cat([self.engine.step(own, angles), phases + rates, rates], 1)
 
     def probabilities(self, register: Tensor, basis: Basis | None = None) -> Tensor:
         own, phases, _ = self._apart(register)
-        exact, count = self._engine.probabilities(own, basis), self._outcomes
-        roots = (exact + 1 / self._shots).sqrt()  # whose slope stays finite
-        errors = roots * unit_circle(phases)[:, :count] * math.sqrt(2 / self._shots)
+        exact, count = self.engine.probabilities(own, basis), self.outcomes
+        roots = (exact + 1 / self.shots).sqrt()  # whose slope stays finite
+        errors = roots * unit_circle(phases)[:, :count] * math.sqrt(2 / self.shots)
         total = linear(errors, torch.ones(1, count, dtype=register.dtype, device=register.device))
         return exact + errors - exact * total
 
     def density_matrix(self, register: Tensor) -> Tensor:
-        return self._engine.density_matrix(self._apart(register)[0])
+        return self.engine.density_matrix(self._apart(register)[0])

@@ -2,11 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate, chain, pairwise
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from qswm_hybrid.support.errors import QSWMError
 
 ROTATIONS = ("rx", "ry", "rz", "rzz")
 """exp(-i x P / 2), for the Pauli product P in the name."""
@@ -18,6 +22,14 @@ noise.
 """
 
 MOST_UNROLLED_WIRES = 24
+
+
+class NotGatesError(QSWMError):
+    """The step has an operator that can't be written as the plain gates."""
+
+
+class NotAffineError(QSWMError):
+    """The step can be written as gates, but only anew for each value of its weights and inputs."""
 
 
 class Instruction(NamedTuple):
@@ -43,6 +55,11 @@ def angles_of(instruction: Instruction, angles: Any) -> list[Any]:
     return [] if slot is None else [angles[slot + each] for each in range(3 if name == "u" else 1)]
 
 
+def resets(wires: Iterable[int]) -> tuple[Instruction, ...]:
+    """A reset of each wire."""
+    return tuple(Instruction("reset", (wire,)) for wire in wires)
+
+
 def renumbered(instructions: tuple[Instruction, ...]) -> tuple[tuple[Instruction, ...], list[int]]:
     """Number the slots from 0 in the order of the gates, and give the old number of each."""
     old = [each.slot for each in instructions if each.slot is not None]
@@ -56,8 +73,6 @@ def shifted(
     instructions: tuple[Instruction, ...], wires: int = 0, slots: int = 0
 ) -> tuple[Instruction, ...]:
     """With these added to each wire and to each slot."""
-    if not wires and not slots:
-        return instructions
     return tuple(
         Instruction(
             name,
@@ -101,6 +116,92 @@ class Segment(NamedTuple):
     def table(self) -> Tensor:
         """All the angles of each row, (batch, slots)."""
         return torch.cat([self.shared.expand(len(self.rows), -1), self.rows], 1)
+
+
+class Affine(NamedTuple):
+    """The angle offset + the sum of scale * x[source] over the terms (source, scale).
+
+    Here x is the flattened weights and then the inputs.
+    """
+
+    offset: float
+    terms: tuple[tuple[int, float], ...] = ()
+
+    def at(self, x: Sequence["Affine"]) -> "Affine":
+        """The angle where each entry of x is itself affine in other variables."""
+        offset = self.offset + sum(scale * x[source].offset for source, scale in self.terms)
+        terms = (
+            (place, scale * factor)
+            for source, scale in self.terms
+            for place, factor in x[source].terms
+        )
+        return Affine(offset, tuple(terms))
+
+
+def variables(sources: Iterable[int]) -> tuple[Affine, ...]:
+    """The angles that are just these entries of x."""
+    return tuple(Affine(0.0, ((source, 1.0),)) for source in sources)
+
+
+@dataclass(frozen=True)
+class GateList:
+    """A circuit for all values of its weights and inputs, up to a global phase.
+
+    Attributes:
+        instructions: the gates. Each rotation has a slot of its own.
+        angles: the angle in each slot. A batch shares those before the first that an input enters.
+        weights: their number, which is also the source of the first input.
+    """
+
+    instructions: tuple[Instruction, ...] = ()
+    angles: tuple[Affine, ...] = ()
+    weights: int = 0
+
+    def segment(self, weights: Tensor, inputs: Tensor) -> Segment:
+        """The gates at these weights, for inputs of shape (batch, angle_count)."""
+        offsets, shared, of_weights, of_inputs = self._tables
+        flat = weights.flatten().to(inputs.dtype)
+        common = _add_terms(inputs.new_tensor(offsets), flat, of_weights)
+        rows = _add_terms(common[shared:].expand(len(inputs), -1), inputs, of_inputs)
+        return Segment(self.instructions, common[:shared], rows)
+
+    def at(self, inputs: Tensor) -> Segment:
+        """The `segment` of gates that have no weights."""
+        return self.segment(inputs.new_empty(0), inputs)
+
+    def values(self, weights: Tensor, inputs: Tensor) -> list[Tensor]:
+        """The angle in each slot, for one row of inputs."""
+        segment = self.segment(weights, inputs[None])
+        return [*segment.shared, *segment.rows[0]]
+
+    def is_driven(self, slot: int | None) -> bool:
+        """Whether there is an angle in `slot`, and an input enters it."""
+        return slot is not None and any(
+            source >= self.weights for source, _ in self.angles[slot].terms
+        )
+
+    @cached_property
+    def _tables(self) -> tuple[np.ndarray, int, np.ndarray, np.ndarray]:
+        """Give the offsets, the number of shared slots, and the terms of weights and of inputs.
+
+        A term is a row (slot, source, scale).
+        """
+        listed = [(slot, *term) for slot, angle in enumerate(self.angles) for term in angle.terms]
+        terms = np.array(listed).reshape(-1, 3)
+        driven = terms[:, 1] >= self.weights
+        shared = int(terms[driven, 0].min(initial=len(self.angles)))
+        offsets = np.array([angle.offset for angle in self.angles])
+        return offsets, shared, terms[~driven], terms[driven] - [shared, self.weights, 0]
+
+
+def with_free_angles(instructions: tuple[Instruction, ...]) -> GateList:
+    """The gates with an input of its own in each slot."""
+    return GateList(instructions, variables(range(Program(0, instructions, ()).slots)))
+
+
+def _add_terms(totals: Tensor, values: Tensor, terms: np.ndarray) -> Tensor:
+    slots, sources = torch.tensor(terms[:, :2].T, dtype=torch.int64, device=values.device)
+    return totals.index_add(-1, slots, values[..., sources] * values.new_tensor(terms[:, 2]))
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,11 @@
 register.
 """
 
-from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
-
-import torch
-from torch import Tensor
 
 from qswm_hybrid.circuits.ansatz.preparation import Preparation
-from qswm_hybrid.circuits.program.dilation import dephasing, on_each
-from qswm_hybrid.circuits.program.gates import Instruction, Program, Segment, chained, shifted
+from qswm_hybrid.circuits.program.dilation import dephasing
+from qswm_hybrid.circuits.program.gates import GateList, Instruction, resets, shifted
 from qswm_hybrid.circuits.program.rewriting import shortened
 from qswm_hybrid.circuits.program.step import StepCircuit
 
@@ -57,76 +52,29 @@ class Layout:
         """The wires that are read."""
         return self.register if self.measurement is None else tuple(range(self.wires))
 
-    def opening(self, weights: Tensor, evidence: Tensor) -> Segment:
-        """The gates of the preparation."""
-        return self._placed(self.preparation.segment(weights, evidence), ancillas=0)
-
-    def stepping(self, weights: Tensor, angles: Tensor) -> Segment:
-        """The gates of a step, which starts by resetting its ancillas."""
-        from qswm_hybrid.circuits.user.lowering import lower
-
-        return self._placed(lower(self.step)(weights, angles), self.step.ancillas)
-
-    def turning(self, basis: StepCircuit, like: Tensor) -> Segment:
-        """The gates of a `basis` on the register, for as many rows as `like` has, and at its
-        precision.
-        """
-        segment = _fixed(basis, like)
-        gates = shifted(segment.instructions, wires=self.register[0])
-        return segment._replace(instructions=self._as_run(gates, self.register))
-
-    def closing(self, like: Tensor) -> Segment:
-        """The gates of the `measurement`, for as many rows as `like` has, and at its precision."""
-        assert self.measurement is not None
-        segment = _fixed(self.measurement, like)
-        resets = on_each("reset", tuple(range(self.register[0]))).instructions
-        gates = self._as_run(resets + segment.instructions, range(self.wires))
-        return segment._replace(instructions=gates)
-
-    def program(self, segments: Sequence[Segment]) -> tuple[Program, Tensor]:
-        """The segments one after another, then the measurement.
-
-        Also gives the angles, (batch, slots).
-        """
-        if self.measurement is not None:
-            segments = [*segments, self.closing(segments[0].rows)]
-        tables = [segment.table for segment in segments]
-        parts = [
-            (segment.instructions, table.shape[1])
-            for segment, table in zip(segments, tables, strict=True)
-        ]
-        starts = tuple(accumulate((len(gates) for gates, _ in parts[:-1]), initial=0))
-        idle = tuple(
-            place
-            for place, segment in enumerate(segments)
-            if segment.present is not None and not segment.present.any()
-        )
-        program = Program(self.wires, chained(parts), self.measured, starts, self.register[0], idle)
-        return program, torch.cat(tables, 1)
-
     def placed(
         self, instructions: tuple[Instruction, ...], ancillas: int
     ) -> tuple[Instruction, ...]:
         """The gates of a part with so many ancillas, on the layout's wires, with their resets and
         any dephasing.
         """
-        first = self.register[0] - ancillas
-        resets = on_each("reset", tuple(range(first, self.register[0]))).instructions
-        gates = shifted(instructions, wires=first)
         forgetting = dephasing(self.register, 0).instructions if self.dephased else ()
-        return self._as_run(resets + gates + forgetting, self.register)
+        gates = self._on_last_wires(instructions, ancillas) + forgetting
+        return shortened(gates, self.register) if self.simplified else gates
 
-    def _as_run(
-        self, gates: tuple[Instruction, ...], kept: Collection[int]
+    def closing(self, basis: StepCircuit | None) -> GateList:
+        """The gates before the wires are read: those of `basis` or of the `measurement`, if any."""
+        from qswm_hybrid.circuits.user.lowering import read
+
+        if (fixed := basis or self.measurement) is None:
+            return GateList()
+        listed = read(fixed)
+        gates = self._on_last_wires(listed.instructions, fixed.qubits - self.step.qubits)
+        gates = shortened(gates, self.measured) if self.simplified else gates
+        return replace(listed, instructions=gates)
+
+    def _on_last_wires(
+        self, instructions: tuple[Instruction, ...], ancillas: int
     ) -> tuple[Instruction, ...]:
-        return shortened(gates, tuple(kept)) if self.simplified else gates
-
-    def _placed(self, segment: Segment, ancillas: int) -> Segment:
-        return segment._replace(instructions=self.placed(segment.instructions, ancillas))
-
-
-def _fixed(circuit: StepCircuit, like: Tensor) -> Segment:
-    """The gates of a circuit that has neither weights nor inputs."""
-    from qswm_hybrid.circuits.user.lowering import lower
-
-    return lower(circuit)(like.new_empty(0), like.new_empty(len(like), 0))
+        first = self.register[0] - ancillas
+        return resets(range(first, self.register[0])) + shifted(instructions, wires=first)

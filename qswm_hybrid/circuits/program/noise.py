@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qswm_hybrid.circuits.program.gates import Instruction
-from qswm_hybrid.circuits.program.rewriting import Rewritten, folded
+from qswm_hybrid.circuits.program.gates import GateList, Instruction, Segment
+from qswm_hybrid.circuits.program.rewriting import folded
 from qswm_hybrid.kernels import linear
 from qswm_hybrid.quantum.spins import PAULIS
 from qswm_hybrid.support.errors import QSWMError
@@ -27,21 +27,15 @@ class GateNoise(Protocol):
     @property
     def on_gates(self) -> bool: ...
 
-    @property
-    def readout(self) -> float: ...
-
     def confusion(self, wire: int) -> np.ndarray:
         """The chance of each record (row) for each true bit (column) of a wire."""
 
-    def confuse(self, probabilities: Tensor) -> Tensor:
-        """Outcome probabilities (..., 2^bits) of the last wires, after readout error."""
-
     def lowered(
         self, instructions: tuple[Instruction, ...], starts: tuple[int, ...] = ()
-    ) -> Rewritten | None:
-        """What runs for these gates, in names that `transfers` knows, unless they run as they are.
+    ) -> GateList | None:
+        """What runs for these gates, in names that `transfer` knows, unless they run as they are.
 
-        The `starts` are as in `Program`.
+        Its inputs are their angles. The `starts` are as in `Program`.
         """
 
     def amplified(self, folds: int) -> "GateNoise":
@@ -104,9 +98,8 @@ class Noise(Settings):
 
     def lowered(
         self, instructions: tuple[Instruction, ...], starts: tuple[int, ...] = ()
-    ) -> Rewritten | None:
+    ) -> GateList | None:
         """See `GateNoise`."""
-        return None
 
     def amplified(self, folds: int) -> "Noise":
         """See `GateNoise`."""
@@ -117,12 +110,9 @@ class Noise(Settings):
         return np.array([[1 - self.readout, self.readout], [self.readout, 1 - self.readout]])
 
     def confuse(self, probabilities: Tensor) -> Tensor:
-        """Outcome probabilities (..., 2^bits) after readout error on each bit."""
-        shape = probabilities.shape
-        for bit in range(shape[-1].bit_length() - 1 if self.readout else 0):
-            pairs = probabilities.reshape(-1, 2, 1 << bit)
-            probabilities = pairs.lerp(pairs.flip(1), self.readout)
-        return probabilities.reshape(shape)
+        """Outcome probabilities (batch, 2^bits) after readout error on each bit."""
+        bits = probabilities.shape[-1].bit_length() - 1 if self.readout else 0
+        return on_each_bit([self.confusion(wire) for wire in range(bits)], probabilities)
 
 
 class _Folded(Noise):
@@ -130,8 +120,14 @@ class _Folded(Noise):
 
     def lowered(
         self, instructions: tuple[Instruction, ...], starts: tuple[int, ...] = ()
-    ) -> Rewritten:
+    ) -> GateList:
         return folded(instructions, self.folds)
+
+
+def as_run(segment: Segment, noise: GateNoise, starts: tuple[int, ...] = ()) -> Segment:
+    """The gates that run under `noise`, with their angles. The `starts` are as in `Program`."""
+    lowered = noise.lowered(segment.instructions, starts)
+    return segment if lowered is None else lowered.at(segment.table)
 
 
 def on_each_bit(matrices: Sequence[np.ndarray], probabilities: Tensor) -> Tensor:

@@ -1,15 +1,12 @@
 """Resetting and measuring vectors (batch, dim) or density matrices (batch, dim, dim)."""
 
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from qswm_hybrid.kernels import Table
-
-_FEW_AMPLITUDES = 2**14
 
 
 def as_array(values: Tensor) -> np.ndarray:
@@ -28,11 +25,6 @@ def ground(dim: int, like: Tensor) -> Tensor:
     return torch.eye(1, dim, dtype=like.dtype.to_complex(), device=like.device)
 
 
-def kron(left: Tensor, right: Tensor) -> Tensor:
-    """The Kronecker product of square matrices, broadcast over the leading axes."""
-    return (left[..., :, None, :, None] * right[..., None, :, None, :]).flatten(-4, -3).flatten(-2)
-
-
 def as_vectors(rows: Tensor) -> Tensor:
     """Complex vectors from their real parts and then their imaginary parts."""
     return torch.complex(*rows.chunk(2, -1))
@@ -43,26 +35,11 @@ def as_density(states: Tensor) -> Tensor:
     return states if states.ndim == 3 else states[:, :, None] * states.conj()[:, None, :]
 
 
-class _Born(torch.autograd.Function):
-    """|psi|^2, without the half-dozen copies of a large psi that autograd would make."""
-
-    @staticmethod
-    def forward(ctx: Any, vectors: Tensor) -> Tensor:
-        ctx.save_for_backward(vectors)
-        return vectors.real.square().addcmul_(vectors.imag, vectors.imag)
-
-    @staticmethod
-    def backward(ctx: Any, slopes: Tensor) -> Tensor:
-        return slopes.to(ctx.saved_tensors[0].dtype).mul_(2).mul_(ctx.saved_tensors[0])
-
-
 def probabilities(states: Tensor) -> Tensor:
     """The outcome probabilities in the computational basis, (batch, dim)."""
     if states.ndim == 3:
         return states.diagonal(dim1=1, dim2=2).real
-    return (
-        _Born.apply(states) if states.numel() > _FEW_AMPLITUDES else (states * states.conj()).real
-    )
+    return states.real.square() + states.imag.square()
 
 
 @lru_cache(maxsize=32)
@@ -100,17 +77,10 @@ def renormalise(states: Tensor) -> Tensor:
     That is 1 for all weights, so no gradient passes through it.
     """
     if states.ndim == 2:
-        parts = torch.view_as_real(states.detach()).flatten(1)
-        return states * torch.linalg.vecdot(parts, parts).rsqrt_().to(states.dtype)[:, None]
+        return states / torch.linalg.vector_norm(states.detach(), dim=1, keepdim=True)
     total = probabilities(states.detach()).sum(-1, keepdim=True)
     identity = torch.eye(states.shape[-1], dtype=states.dtype, device=states.device)
     return torch.add(states * total.reciprocal()[:, None], identity, alpha=lift(total.dtype))
-
-
-def with_ancillas(rho: Tensor, wires: int) -> Tensor:
-    """|0><0| x rho, on so many `wires` in all."""
-    padding = 2**wires - rho.shape[-1]
-    return torch.nn.functional.pad(rho, (0, padding, 0, padding))
 
 
 def reset_ancillas(images: Tensor, rho: Tensor) -> Tensor:

@@ -5,13 +5,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from qswm_hybrid.circuits.program.gates import JOINED, Instruction, Program, bare
+from qswm_hybrid.circuits.program.gates import JOINED, Affine, GateList, Instruction, Program, bare
 
 # The Bloch vector about which a gate turns. The fixed gates are half turns.
 _AXES = {
@@ -21,29 +20,6 @@ _AXES = {
     "ry": (0, 1, 0),
     "rz": (0, 0, 1),
 }
-
-
-class Angle(NamedTuple):
-    """The angle `offset + scale * x[source]`, where x are those of the gates before rewriting."""
-
-    source: int
-    scale: float = 1.0
-    offset: float = 0.0
-
-
-class Rewritten(NamedTuple):
-    """Instructions, and the angle in each of their slots."""
-
-    instructions: tuple[Instruction, ...]
-    angles: tuple[Angle, ...]
-
-    def table(self, angles: Tensor) -> Tensor:
-        """Give the new angles of each row, from the old ones (batch, slots)."""
-        sources, scales, offsets = np.reshape(self.angles, (-1, 3)).T
-        padded = torch.nn.functional.pad(angles, (0, 1))  # fixed gates may have had no angles
-        return padded[:, sources.astype(int)] * angles.new_tensor(scales) + angles.new_tensor(
-            offsets
-        )
 
 
 @lru_cache(maxsize=128)
@@ -82,17 +58,20 @@ def _gates(instructions: tuple[Instruction, ...]) -> Iterator[list[Instruction]]
             yield waiting.pop(each.wires[0])
 
 
-def folded(instructions: tuple[Instruction, ...], folds: int) -> Rewritten:
-    """Run each gate an odd number of times, forth and back, which multiplies its noise."""
-    result, angles = list[Instruction](), list[Angle]()
+def folded(instructions: tuple[Instruction, ...], folds: int) -> GateList:
+    """Run each gate an odd number of times, forth and back, which multiplies its noise.
+
+    The inputs of the result are the angles of the given gates.
+    """
+    result, angles = list[Instruction](), list[Affine]()
     for gate in _gates(instructions):
         for turn in range(1 if gate[0].name in ("reset", "measure") else folds):
             sign = (-1) ** turn
             for place, (name, wires, slot) in enumerate(gate[::sign], 1):
                 name = bare(name) + JOINED * (place < len(gate))
                 result.append(Instruction(name, wires, None if slot is None else len(angles)))
-                angles += [] if slot is None else [Angle(slot, sign)]
-    return Rewritten(tuple(result), tuple(angles))
+                angles += [] if slot is None else [Affine(0.0, ((slot, sign),))]
+    return GateList(tuple(result), tuple(angles))
 
 
 def merged(program: Program, angles: Tensor) -> tuple[Program, Tensor]:

@@ -6,10 +6,9 @@ from typing import Any, Protocol
 from torch import Tensor
 
 Evolution = Callable[[Tensor, Tensor], Tensor]
-"""A step with its weights bound: (states, angles of shape (batch, angle_count)) -> states.
+"""A step with its weights bound: (vectors, angles of shape (batch, angle_count)) -> vectors.
 
-States are unit vectors (batch, dim) where the circuit has no ancillas, and density matrices (batch,
-dim, dim) where it has.
+They are complex unit vectors of all the wires, with the ancillas.
 """
 
 

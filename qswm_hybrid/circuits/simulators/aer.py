@@ -2,7 +2,6 @@
 of angles.
 """
 
-import copy
 import math
 from collections.abc import Sequence
 from functools import cache
@@ -11,26 +10,25 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from qiskit import QuantumCircuit, QuantumRegister
-from qiskit.circuit import ParameterVector
 from qiskit.circuit.library import UnitaryGate
-from qiskit.providers import BackendV2
 from qiskit_aer import AerSimulator
 from qiskit_aer.library import SaveDensityMatrix, SaveProbabilities
 from qiskit_aer.noise import NoiseModel, ReadoutError, kraus_error
 from torch import Tensor
 
 from qswm_hybrid.circuits.program.gates import GATES, Program
-from qswm_hybrid.circuits.program.noise import Noise
+from qswm_hybrid.circuits.program.noise import on_each_bit
 from qswm_hybrid.circuits.program.register import draw
-from qswm_hybrid.circuits.simulators.chip import Chips
+from qswm_hybrid.circuits.program.rewriting import merged
 from qswm_hybrid.circuits.simulators.chip_noise import Errors, errors_of
+from qswm_hybrid.circuits.simulators.on_qiskit import OnQiskit, outcome_table
+from qswm_hybrid.circuits.simulators.options import SimulatorOptions
 from qswm_hybrid.circuits.simulators.translation import (
     OPERATIONS,
     calibrating,
+    finite_rows,
     merged_circuit,
-    sent_angles,
     sources_of,
-    translated_once,
 )
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.memory import require_memory
@@ -65,26 +63,20 @@ class _Translation(NamedTuple):
     errors: Errors
 
 
-class Aer:
-    """Qiskit Aer, without gradients.
+class Aer(OnQiskit):
+    """Qiskit Aer, called directly.
 
-    Args:
-        shots: runs of each circuit. With None the probabilities are exact, also with noise and
-            resets.
-        noise: a `Noise`, a Qiskit `NoiseModel`, or a Qiskit backend such as a device snapshot.
-            Under the last two, a program runs on a `Chip`.
-        seed: fixes the whole sequence of calls, each of which has shots of its own.
+    Without shots the probabilities are exact, also with noise and resets. Under a Qiskit
+    `NoiseModel` or backend, a program runs on a `Chip`.
     """
 
-    def __init__(
-        self, shots: int | None, noise: Noise | NoiseModel | BackendV2 | None, seed: int
-    ) -> None:
-        self.shots = shots
-        self.noise = noise
-        self.transpiles = isinstance(noise, NoiseModel | BackendV2)
-        self._chips = Chips(noise)
-        self._generator = np.random.default_rng(seed)
-        self._translations: dict[Program, _Translation] = {}
+    name = "qiskit.aer"
+    _is_felt = False
+    _unshared = (*OnQiskit._unshared, "_seeds")
+
+    def __init__(self, options: SimulatorOptions) -> None:
+        super().__init__(options)
+        self._seeds = np.random.default_rng(self.seed)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_translations": {}}
@@ -92,50 +84,36 @@ class Aer:
     def check(self, program: Program) -> None:
         """Raise if `program` has too many qubits, or if a Qiskit noise model touches none of it."""
         self._require_state(program.wires, mixed=False)
-        self._method(program, self._translate(program))
+        self._method(program)
 
-    def probabilities(self, program: Program, angles: Tensor) -> Tensor:
-        """The probability or frequency of each outcome, (batch, 2^bits), for `angles` (batch,
-        slots).
-        """
+    def run(self, program: Program, angles: Tensor) -> Tensor:
         self.check(program)
-        require_memory(
-            16 * len(angles) * 2**program.bits,
-            f"A table of {program.bits}-bit outcomes",
-            "Measure less.",
-        )
-        translation, rows = self._translate(program), self._rows(program, angles)
-        method = self._method(program, translation)
-        table = np.zeros((len(rows), 2**program.bits))
+        table, method = outcome_table(program, len(angles)), self._method(program)
+        translation = self._translate(program)
         if self.shots is None:
-            circuit, read = self._unmeasured(program, translation)
+            circuit, read = self._unmeasured(program)
             circuit.append(SaveProbabilities(len(read)), read)
-            for row, data in zip(table, self._run(circuit, translation, rows, method), strict=True):
-                row[:] = data["probabilities"]
-            table = _misread(table.clip(min=0), translation.errors, translation.sources)
-        else:
-            # Trajectories are seeded by consecutive numbers, which would overlap between the rows
-            # of one job.
-            apart = program.bits > len(program.measured) or (
-                translation.mixed and method == "statevector"
-            )
-            results = self._run(translation.circuit, translation, rows, method, self.shots, apart)
-            for row, data in zip(table, results, strict=True):
-                row[[int(outcome, 16) for outcome in data["counts"]]] = list(
-                    data["counts"].values()
-                )
-            table /= self.shots
-        return torch.from_numpy(table).to(angles)
+            table[:] = [
+                data["probabilities"] for data in self._run(program, circuit, angles, method)
+            ]
+            exact = torch.from_numpy(table.clip(min=0))
+            return _misread(exact, translation.errors, translation.sources).to(angles)
+        # Trajectories are seeded by consecutive numbers, which would overlap between the rows of
+        # one job.
+        apart = program.bits > len(program.measured) or (
+            translation.mixed and method == "statevector"
+        )
+        results = self._run(program, translation.circuit, angles, method, self.shots, apart)
+        for row, data in zip(table, results, strict=True):
+            row[[int(outcome, 16) for outcome in data["counts"]]] = list(data["counts"].values())
+        return torch.from_numpy(table / self.shots).to(angles)
 
     def shot(self, program: Program, angles: Tensor, seed: int) -> np.ndarray:
         """The bits of one run for each row of `angles`, (batch, bits), with the highest first."""
         translation = self._translate(program)
         self._require_state(translation.width, mixed=False)
-        seeded = copy.copy(self)
-        seeded._generator = np.random.default_rng(seed)
-        results = seeded._run(
-            translation.circuit, translation, self._rows(program, angles), "statevector"
-        )
+        seeds = np.random.default_rng(seed)
+        results = self._run(program, translation.circuit, angles, "statevector", seeds=seeds)
         codes = [int(outcome, 16) for data in results for outcome in data["counts"]]
         return np.array([list(map(int, f"{code:0{program.bits}b}")) for code in codes])
 
@@ -153,53 +131,35 @@ class Aer:
         self._require_state(
             width if translation.mixed else program.bits + 2 * len(kept), mixed=True
         )
-        circuit, read = self._unmeasured(whole, translation, paired=kept)
+        circuit, read = self._unmeasured(whole, paired=kept)
         circuit.append(SaveDensityMatrix(len(read)), read)
         method = "density_matrix" if translation.mixed else "statevector"
-        (data,) = self._run(circuit, translation, self._rows(whole, angles), method)
+        (data,) = self._run(whole, circuit, angles, method)
         dim = 2 ** len(kept)
         joint = np.asarray(data["density_matrix"]).reshape((2**program.bits, dim, dim) * 2)
-        maps = _misread(
-            dim * np.einsum("oikojl->ijklo", joint),
-            translation.errors,
-            translation.sources[len(kept) :],
-        )
-        return torch.from_numpy(np.moveaxis(maps, -1, 0).copy())
+        maps = torch.from_numpy(dim * np.einsum("oikojl->ijklo", joint))
+        return _misread(maps, translation.errors, translation.sources[len(kept) :]).movedim(-1, 0)
 
     def cost(self, program: Program) -> dict[str, int]:
         """`Program.cost` of the gates that run, which Qiskit's noise has transpiled and perhaps
         routed.
         """
-        return self._chips.cost(program) if self.transpiles else program.cost()
-
-    def sources(self, program: Program) -> tuple[int, ...]:
-        """The qubit that each bit is read from."""
-        return self._translate(program).sources
+        return self._chip(self.noise, program).cost(program) if self.transpiles else program.cost()
 
     def sample(self, probabilities: Tensor) -> Tensor:
         """The frequencies of `shots` draws from each row of exact probabilities, or without shots
         the same rows.
         """
-        return (
-            probabilities
-            if self.shots is None
-            else draw(probabilities, self.shots, self._generator)
-        )
-
-    def _translate(self, program: Program) -> _Translation:
-        return translated_once(self._translations, program, self._translated)
-
-    def _rows(self, program: Program, angles: Tensor) -> np.ndarray:
-        return sent_angles(program, angles, merges=not self.transpiles)
+        return probabilities if self.shots is None else draw(probabilities, self.shots, self._seeds)
 
     def _translated(self, program: Program) -> _Translation:
-        errors: Errors
         if self.transpiles:
-            chip = self._chips(program)
+            chip = self._chip(self.noise, program)
             errors, starts = errors_of(chip), chip.qubits
-            circuit = chip.circuit(program, ParameterVector("x", program.slots))
-            if not self._translations:  # the first has all the gates, and a later one may lack some
+            circuit = chip.circuit(program)
+            if not self._is_felt:  # the first program has all the gates, and a later one may not
                 errors.require_touching(circuit)
+                self._is_felt = True
         else:
             errors, starts = Errors(_noise_model(self.noise)), list(range(program.wires))
             circuit = calibrating(merged_circuit(program), program.calibrates)
@@ -212,7 +172,8 @@ class Aer:
         sources = sources_of(circuit)
         return _Translation(errors.with_idling(circuit), starts, sources, len(used), mixed, errors)
 
-    def _method(self, program: Program, translation: _Translation) -> str:
+    def _method(self, program: Program) -> str:
+        translation = self._translate(program)
         width, early = translation.width, program.bits - len(program.measured)
         if self.shots is None:
             mixed, width = translation.mixed, width + early
@@ -229,13 +190,14 @@ class Aer:
         )
 
     def _unmeasured(
-        self, program: Program, translation: _Translation, paired: Sequence[int] = ()
+        self, program: Program, paired: Sequence[int] = ()
     ) -> tuple[QuantumCircuit, list[Any]]:
         """The circuit without measurements, and the qubits to read: the partners of `paired`, then
         the bits, low first.
 
         An early measurement becomes a copy onto a qubit of its own.
         """
+        translation = self._translate(program)
         translation.errors.require_exact()
         source, final = translation.circuit, len(program.measured)
         spare = QuantumRegister(len(paired) + program.bits - final, "spare")
@@ -253,13 +215,17 @@ class Aer:
 
     def _run(
         self,
+        program: Program,
         circuit: QuantumCircuit,
-        translation: _Translation,
-        rows: np.ndarray,
+        angles: Tensor,
         method: str,
         shots: int = 1,
         apart: bool = False,
+        seeds: np.random.Generator | None = None,
     ) -> list[dict[str, Any]]:
+        """Give Aer's data for each row, from a `circuit` that has the parameters of `program`."""
+        translation = self._translate(program)
+        rows = finite_rows(angles if self.transpiles else merged(program, angles)[1])
         size, results = 1 if apart else max(1, _INSTRUCTIONS_PER_JOB // len(circuit.data)), []
         for start in range(0, len(rows), size):
             chunk = rows[start : start + size]
@@ -272,7 +238,7 @@ class Aer:
                     method=method,
                     shots=shots,
                     noise_model=translation.errors.model,
-                    seed_simulator=int(self._generator.integers(2**62)),
+                    seed_simulator=int((seeds or self._seeds).integers(2**62)),
                     max_parallel_threads=torch.get_num_threads(),
                     max_parallel_experiments=0 if translation.width < 12 else 1,
                 )
@@ -304,8 +270,7 @@ def _noise_model(noise: Any) -> NoiseModel | None:
     return model
 
 
-def _misread(table: np.ndarray, errors: Errors, sources: Sequence[int]) -> np.ndarray:
+def _misread(table: Tensor, errors: Errors, sources: Sequence[int]) -> Tensor:
     """Readout error along the last axis."""
-    for bit, qubit in enumerate(sources):
-        table = (errors.confusion(qubit) @ table.reshape(-1, 2, 1 << bit)).reshape(table.shape)
-    return table
+    confusions = [errors.confusion(qubit) for qubit in reversed(sources)]
+    return on_each_bit(confusions, table.flatten(0, -2)).reshape(table.shape)

@@ -1,17 +1,17 @@
 """What a simulator is: it binds a circuit, and gives an engine that runs it."""
 
+import copy
 from abc import ABC, abstractmethod
-from copy import deepcopy
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 from uuid import uuid4
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from qswm_hybrid.circuits.engines.base import BoundCircuit, Engine, MixedRun, Use
+from qswm_hybrid.circuits.engines.base import BoundCircuit, Engine, Use
 from qswm_hybrid.circuits.engines.replayed import Replayed
 from qswm_hybrid.circuits.engines.wrapped import Mitigated
 from qswm_hybrid.circuits.program.gates import Instruction, Program
@@ -19,16 +19,14 @@ from qswm_hybrid.circuits.program.layout import Layout
 from qswm_hybrid.circuits.program.noise import GateNoise, Noise, on_each_bit
 from qswm_hybrid.circuits.program.register import draw
 from qswm_hybrid.circuits.program.rewriting import folded
-from qswm_hybrid.circuits.simulators.mitigation import EXTRAPOLATION, inverse_confusions
 from qswm_hybrid.circuits.simulators.options import SimulatorOptions, is_qiskit
 from qswm_hybrid.circuits.simulators.shifts import Estimated, parameter_shift, spsa
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.memory import require_memory
 
-if TYPE_CHECKING:
-    from qswm_hybrid.circuits.simulators.aer import Aer
-    from qswm_hybrid.circuits.simulators.sampler import Sampler
-
+# The weight of the outcomes at each multiple of the noise, on the line through them to zero.
+_EXTRAPOLATION = {1: 1.5, 3: -0.5}
+_LEAST_CONTRAST = 0.1  # between the records of a qubit in 0 and in 1
 _PERFECT = Noise()
 _ESTIMATES = ("parameter-shift", "spsa")
 # With shots and more angles than this in one step and its preparation, the default is SPSA.
@@ -47,30 +45,34 @@ class Simulator(ABC):
         name: what messages call it.
         rehearsing: whether shots are imitated, where that lets a rollout compile (see `Dithered`).
         methods: those of "backprop" and "adjoint" that it has.
-        runner: what runs the gates as Qiskit's circuits, on a simulator that does so.
+        transpiles: whether the gates that run are a device's.
         mixed: whether a state is held as a density matrix of all the wires.
         takes_choices: whether `bind` can multiply out a step for each of a few actions.
     """
 
     name: str
     methods: tuple[str, ...] = ()
-    runner: "Aer | Sampler | None" = None
     mixed = False
     takes_choices = False
     rehearsing = False
+    _unshared: tuple[str, ...] = ("_generator", "_inverses")
 
     def __init__(self, options: SimulatorOptions) -> None:
         self.simulator = options.simulator
         self.shots = options.shots
-        self.noise = _parsed(options.noise)
+        self.noise = options.noise
+        self.transpiles = is_qiskit(self.noise)
+        self._gate_noise: GateNoise = _PERFECT
+        if not (self.noise is None or self.transpiles):
+            self._gate_noise = Noise.parse(self.noise)
+            self.noise = None if self._gate_noise == _PERFECT else self._gate_noise
         asked = options.mitigation or []
         self.mitigation = sorted({asked} if isinstance(asked, str) else set(asked))
-        self._weights = EXTRAPOLATION if "zne" in self.mitigation else {1: 1.0}
+        self._weights = _EXTRAPOLATION if "zne" in self.mitigation else {1: 1.0}
         self._inverses: dict[tuple[int, ...], list[np.ndarray]] = {}
         self._simplified = options.simplify is not False
         self.seed = options.seed or 0
         self._generator = np.random.default_rng([self.seed, 1])  # apart from Aer's
-        self._require_noise()
         known = [*self.methods, *_ESTIMATES]
         gradient = options.gradient
         if gradient not in (None, *known):
@@ -85,7 +87,7 @@ class Simulator(ABC):
 
         What we can't look into equals only itself and its copies.
         """
-        if self._opaque or self._transpiles or (self.shots and not isinstance(self.simulator, str)):
+        if self.transpiles or (self.shots and not isinstance(self.simulator, str)):
             return self._token
         noise = {} if self.noise is None else self.noise.model_dump(exclude_defaults=True)
         text = ", ".join([f"{self.shots} shots, noise {noise}", *self.mitigation])
@@ -93,13 +95,12 @@ class Simulator(ABC):
         return text if self.shots or noise else "exact"
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        """A copy goes on with generators of its own.
+        """A copy goes on with generators of its own, and shares all that is not `_unshared`.
 
-        It shares a device object, as few of those can be copied.
+        Few devices and samplers could be copied, as they may hold a connection.
         """
-        twin = object.__new__(type(self))
-        memo |= {id(self.simulator): self.simulator, id(self.noise): self.noise}
-        twin.__dict__ = deepcopy(self.__dict__, memo)
+        twin = copy.copy(self)
+        vars(twin).update({name: copy.deepcopy(vars(self)[name]) for name in self._unshared})
         return twin
 
     @torch.no_grad()
@@ -114,7 +115,10 @@ class Simulator(ABC):
             require_memory(
                 8 * 16 * 4**wires, purpose, "Lower dim or ancillas, or take shots on 'qiskit.aer'."
             )
-        self._check(circuit)
+        if self.transpiles or self.gradient not in self.methods:
+            self.check(circuit.one_step())
+        elif self.on_gates or self.gradient != "backprop":
+            circuit.one_step(preparation=False)  # which raises unless the step is gates
         sampled = self.shots and not self.methods and not self._gradient_given
         if sampled and circuit.one_step().slots > _MOST_SHIFTED:
             self.gradient = "spsa"
@@ -133,8 +137,8 @@ class Simulator(ABC):
             main: the layout of the circuit whose registers this one acts on, if that is another.
         """
         if self.gradient not in self.methods:
-            exact = None if self._opaque else self._exact(circuit.layout.wires)
-            return Replayed(circuit, self.outcomes, exact)
+            use = Use(None if self.opaque else self._gate_noise, self._sample)
+            return Replayed(circuit, use, self.outcomes)
         main = main or circuit.layout
         uses = [
             Use(self._gate_noise.amplified(folds), self._sample, often, choices)
@@ -144,7 +148,8 @@ class Simulator(ABC):
         if not self.mitigation:
             return engines[0]
         reading = Program(main.wires, (), main.measured, (0,), main.register[0])
-        return Mitigated(engines, list(self._weights.values()), self._undoing(reading))
+        weights = tuple(self._weights.values())
+        return Mitigated(circuit, uses[0], tuple(engines), weights, self._undoing(reading))
 
     def outcomes(self, program: Program, angles: Tensor) -> Tensor:
         """Give what `run` does, but mitigated, and with the gradient that shifted runs estimate."""
@@ -154,20 +159,19 @@ class Simulator(ABC):
         )
         return on_each_bit(self._undoing(program), sum(others, first))
 
-    def step_where(self, engine: Engine, register: Any, angles: Tensor, present: Tensor) -> Any:
-        """Step the rows in which `present`, (batch, 1), is 1, and run no gates for the others.
-
-        In those the step is the identity, so only its noise would tell the two apart.
-        """
-        stepped = engine.step(register, angles)
-        if isinstance(engine, Replayed):
-            return (*register, stepped[-1]._replace(present=present[:, 0] != 0))
-        return _blended(present, stepped, register) if self.on_gates else stepped
-
     @property
     def on_gates(self) -> bool:
         """Whether it simulates noise on gates."""
         return self._gate_noise.on_gates
+
+    @property
+    def opaque(self) -> bool:
+        """Whether its noise is not ours to simulate, so that it gives outcomes and no states."""
+        return self.transpiles and not self.on_gates
+
+    @abstractmethod
+    def check(self, program: Program) -> None:
+        """Raise if `program` can't run here. Nothing is run."""
 
     @abstractmethod
     def run(self, program: Program, angles: Tensor) -> Tensor:
@@ -185,10 +189,10 @@ class Simulator(ABC):
 
     def _folded(self, program: Program, angles: Tensor, folds: int) -> tuple[Program, Tensor]:
         """Give the program that has so many times the noise, and its angles."""
-        if folds == 1 or self._transpiles:
+        if folds == 1 or self.transpiles:
             return replace(program, folds=folds), angles
         gates = folded(program.instructions, folds)
-        return Program(program.wires, gates.instructions, program.measured), gates.table(angles)
+        return Program(program.wires, gates.instructions, program.measured), gates.at(angles).table
 
     def _undoing(self, program: Program) -> list[np.ndarray]:
         """Give what undoes the misreading of each bit.
@@ -197,10 +201,10 @@ class Simulator(ABC):
         """
         if "readout" not in self.mitigation:
             return []
-        qubits = self.runner.sources(program) if self.runner else program.measured
+        qubits = self._read_qubits(program)
         if qubits not in self._inverses:
             zeros, ones = (self._calibration(program, bit)[0] for bit in (0, 1))
-            self._inverses[qubits] = inverse_confusions(zeros, ones)
+            self._inverses[qubits] = _inverse_confusions(zeros, ones)
         return self._inverses[qubits]
 
     def _calibration(self, program: Program, bit: int) -> Tensor:
@@ -208,35 +212,8 @@ class Simulator(ABC):
         flips = tuple(Instruction("x", (wire,)) for wire in program.measured * bit)
         return self.run(program.of_parts([flips]), torch.empty(1, 0, dtype=torch.float64))
 
-    def _require_noise(self) -> None:
-        if is_qiskit(self.noise):
-            raise QSWMError(
-                "Qiskit's noise models and backends run on 'fused' and 'qiskit.aer', not on "
-                f"{self.name!r}."
-            )
-
-    def _check(self, circuit: BoundCircuit) -> None:
-        if self.on_gates or self.gradient != "backprop":
-            circuit.stepping(circuit.step.new_zeros(1, circuit.layout.step.angle_count))
-
-    @property
-    def _opaque(self) -> bool:
-        """Whether its noise is not ours to simulate, so that it gives outcomes and no states."""
-        return is_qiskit(self.noise)
-
-    @property
-    def _transpiles(self) -> bool:
-        """Whether the gates that run are a device's."""
-        return is_qiskit(self.noise)
-
-    @property
-    def _gate_noise(self) -> GateNoise:
-        return self.noise if isinstance(self.noise, Noise) else _PERFECT
-
-    def _exact(self, wires: int) -> MixedRun:
-        from qswm_hybrid.circuits.engines.pairwise import run_pairwise
-
-        return partial(run_pairwise, wires, self._gate_noise)
+    def _read_qubits(self, program: Program) -> tuple[int, ...]:
+        return program.measured
 
     def _sample(self, exact: Tensor) -> Tensor:
         """With shots the value is a draw of frequencies, and the gradient is that of their mean."""
@@ -249,18 +226,18 @@ class Simulator(ABC):
         return Estimated.apply(angles, partial(self.run, program), estimator)
 
 
-def _blended(present: Tensor, new: Any, old: Any) -> Any:
-    """Take the rows of the `new` register where `present` is 1, and else those of the `old`."""
-    if isinstance(new, tuple):
-        if hasattr(new, "rows"):
-            return type(new)(_blended(present, new.rows, old.rows))
-        return tuple(map(partial(_blended, present), new, old))
-    present = present[..., None] if len(new.shape) == 3 else present
-    return present * new + (1 - present) * old
+def _inverse_confusions(zeros: Tensor, ones: Tensor) -> list[np.ndarray]:
+    """Give the matrix that undoes the misreading of each bit, the highest first.
 
-
-def _parsed(noise: Any) -> Any:
-    if noise is None or is_qiskit(noise):
-        return noise
-    parsed = Noise.parse(noise)
-    return None if parsed == _PERFECT else parsed
+    Args:
+        zeros, ones: the frequency of each outcome, (2^bits,), with all qubits in 0 and in 1.
+    """
+    bits = len(zeros).bit_length() - 1
+    is_set = np.arange(len(zeros)) >> np.arange(bits)[::-1, None] & 1
+    low, high = (is_set @ each.detach().cpu().double().numpy() for each in (zeros, ones))
+    if (abs(high - low) < _LEAST_CONTRAST).any():
+        raise QSWMError(
+            "A qubit reads nearly the same for 0 as for 1, so its readout can't be mitigated. "
+            "Take more shots or other qubits, or leave out mitigation='readout'."
+        )
+    return [np.linalg.inv([[1 - a, 1 - b], [a, b]]) for a, b in zip(low, high, strict=True)]

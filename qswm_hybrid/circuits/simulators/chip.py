@@ -7,7 +7,7 @@ simulator can carry a state through the very gates that Aer and a sampler are se
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import rustworkx
 from qiskit import ClassicalRegister, QuantumCircuit, QuantumRegister, transpile
@@ -74,12 +74,13 @@ class Chip:
         )
         self._parts: dict[Any, Part] = {}
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        """It never changes, and its backend may hold a connection."""
-        return self
+    def cost(self, program: Program) -> dict[str, int]:
+        """Give `Program.cost` of the device's gates, with the swaps of their routing."""
+        return circuit_cost(self.circuit(program), program.wires)
 
-    def circuit(self, program: Program, slots: Sequence[Any]) -> QuantumCircuit:
-        """Give `program` on the device's qubits, with a barrier after each part."""
+    def circuit(self, program: Program) -> QuantumCircuit:
+        """Give `program` on the device's qubits, in parameters `x`, with a barrier after a part."""
+        slots = ParameterVector("x", program.slots)
         width = self.whole.num_qubits if self.is_coupled else program.wires
         circuit = QuantumCircuit(QuantumRegister(width, "q"), ClassicalRegister(program.bits, "c"))
         unwritten, ends = list(circuit.clbits), list(range(program.wires))
@@ -132,29 +133,6 @@ class Chip:
         # an expression in every angle, which Aer would work out in Python for each row
         circuit.global_phase = 0
         return Part(circuit, slots, ends)
-
-
-class Chips:
-    """The chips of one device. Programs in parts share that of the first one of their width."""
-
-    def __init__(self, device: Any) -> None:
-        self._device = device
-        self._shared: dict[int, Chip] = {}
-
-    def __call__(self, program: Program) -> Chip:
-        if not program.starts:
-            return Chip(self._device, program)
-        if program.wires not in self._shared:
-            self._shared[program.wires] = Chip(self._device, program)
-        return self._shared[program.wires]
-
-    def circuit(self, program: Program) -> QuantumCircuit:
-        """Give `program` on its chip, for the parameters `x`."""
-        return self(program).circuit(program, ParameterVector("x", program.slots))
-
-    def cost(self, program: Program) -> dict[str, int]:
-        """Give `Program.cost` of the device's gates, with the swaps of their routing."""
-        return circuit_cost(self.circuit(program), program.wires)
 
 
 def only(target: Target, qubits: Sequence[int], renumber: bool) -> Target:

@@ -6,7 +6,7 @@ pyproject.toml has an upper bound on qiskit-aer.
 
 import copy
 from collections.abc import Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any, Self
 
@@ -17,12 +17,19 @@ from qiskit.providers import BackendV2
 from qiskit.quantum_info import PTM
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, QuantumError
-from torch import Tensor
 
-from qswm_hybrid.circuits.program.gates import ROTATIONS, Instruction, Program, renumbered
-from qswm_hybrid.circuits.program.noise import Noise, on_each_bit
-from qswm_hybrid.circuits.program.rewriting import Angle, Rewritten
+from qswm_hybrid.circuits.program.gates import (
+    ROTATIONS,
+    Affine,
+    GateList,
+    Instruction,
+    Program,
+    chained,
+    renumbered,
+    variables,
+)
 from qswm_hybrid.circuits.simulators.chip import Chip, only
+from qswm_hybrid.circuits.simulators.translation import translated_once
 from qswm_hybrid.support.errors import QSWMError
 
 # Qiskit's gates with angles, as rotations and the parameter that each takes.
@@ -54,9 +61,6 @@ class Errors:
                 for name, errors in self.model._local_quantum_errors.items()
             }
         self._idling: dict[tuple[int, Any], list[QuantumError]] = {}
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        return self
 
     def after(self, operation: Any, qubits: tuple[int, ...]) -> list[QuantumError]:
         """Give the errors that follow an operation on the device's qubits."""
@@ -127,10 +131,12 @@ class ChipNoise:
 
     Args:
         ancillas, folds: as in `Program`.
+
+    Attributes:
+        transfers: the matrix of each fixed gate and each error that `lowered` has met.
     """
 
     on_gates = True
-    readout = True
 
     def __init__(self, chip: Chip, ancillas: int, folds: int = 1) -> None:
         self._chip = chip
@@ -138,19 +144,13 @@ class ChipNoise:
         self._errors.require_exact()
         self._ancillas = ancillas
         self._folds = folds
+        self.transfers: dict[str, np.ndarray] = {}
         self._amplified = {folds: self}
-        self._lowered: dict[tuple[Instruction, ...], Rewritten] = {}
+        self._lowered: dict[tuple[Instruction, ...], GateList] = {}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        """Copies of a model share it, and so the plans that were made for it."""
+        """Copies of a state share it, and so the plans that were made for it."""
         return self
-
-    @cached_property
-    def tables(self) -> dict[str, np.ndarray]:
-        """The perfect gates, to which `lowered` adds each operation that it meets."""
-        from qswm_hybrid.circuits.engines.paulis import transfers
-
-        return dict(transfers(Noise()))
 
     def amplified(self, folds: int) -> "ChipNoise":
         if folds not in self._amplified:
@@ -160,32 +160,20 @@ class ChipNoise:
     def confusion(self, wire: int) -> np.ndarray:
         return self._errors.confusion(self._chip.qubits[wire])
 
-    def confuse(self, probabilities: Tensor) -> Tensor:
-        bits = probabilities.shape[-1].bit_length() - 1
-        return on_each_bit([self.confusion(wire) for wire in range(-bits, 0)], probabilities)
-
     def lowered(
         self, instructions: tuple[Instruction, ...], starts: tuple[int, ...] = ()
-    ) -> Rewritten:
-        result, angles = list[Instruction](), list[Angle]()
+    ) -> GateList:
+        parts, angles = [], list[Affine]()
         for part in Program(0, instructions, (), starts).parts():
             own, sources = renumbered(part)
-            if own not in self._lowered:
-                self._lowered[own] = self._read(own)
-            gates, needed = self._lowered[own]
-            result += [
-                each if each.slot is None else each._replace(slot=each.slot + len(angles))
-                for each in gates
-            ]
-            angles += [
-                each._replace(source=sources[each.source]) if each.scale else each
-                for each in needed
-            ]
-        return Rewritten(tuple(result), tuple(angles))
+            gates, given = translated_once(self._lowered, own, self._read), variables(sources)
+            parts.append((gates.instructions, len(gates.angles)))
+            angles += [angle.at(given) for angle in gates.angles]
+        return GateList(chained(parts), tuple(angles))
 
-    def _read(self, instructions: tuple[Instruction, ...]) -> Rewritten:
+    def _read(self, instructions: tuple[Instruction, ...]) -> GateList:
         circuit = self._chip.part(instructions, self._ancillas, self._folds).circuit
-        result, angles = [], list[Angle]()
+        result, angles = [], list[Affine]()
         for each in circuit.data:
             wires = tuple(circuit.find_bit(qubit).index for qubit in each.qubits)
             for name, angle in self._maps(each.operation, wires):
@@ -194,10 +182,10 @@ class ChipNoise:
                     Instruction(name, wires[::-1], None if angle is None else len(angles))
                 )
                 angles += [] if angle is None else [angle]
-        return Rewritten(tuple(result), tuple(angles))
+        return GateList(tuple(result), tuple(angles))
 
-    def _maps(self, operation: Any, wires: tuple[int, ...]) -> Iterator[tuple[str, Angle | None]]:
-        """Yield the perfect operation and then its errors, by their names in `tables`."""
+    def _maps(self, operation: Any, wires: tuple[int, ...]) -> Iterator[tuple[str, Affine | None]]:
+        """Yield the perfect operation and then its errors, by their names for `transfer`."""
         name, parameters = operation.name, operation.params
         if name == "u2":
             name, parameters = "u3", [np.pi / 2, *parameters]
@@ -215,17 +203,17 @@ class ChipNoise:
             yield self._listed(f"error {error.id}", error), None
 
     def _listed(self, name: str, channel: Any) -> str:
-        if name not in self.tables:
-            self.tables[name] = PTM(channel).data.real
+        if name not in self.transfers:
+            self.transfers[name] = PTM(channel).data.real
         return name
 
 
-def _angle(parameter: Any) -> Angle:
+def _angle(parameter: Any) -> Affine:
     if not (isinstance(parameter, ParameterExpression) and parameter.parameters):
-        return Angle(0, 0.0, float(parameter))
+        return Affine(float(parameter))
     (slot,) = parameter.parameters
     offset, one = (float(parameter.bind({slot: value})) for value in (0.0, 1.0))
-    return Angle(slot.index, one - offset, offset)
+    return Affine(offset, ((slot.index, one - offset),))
 
 
 @lru_cache(maxsize=16)

@@ -45,6 +45,10 @@ class Jobs:
         self._set_aside: dict[Hashable, np.ndarray] = {}
         self._unanswered: dict[Hashable, Any] = {}
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Jobs":
+        """A copy of a model has sent no jobs yet."""
+        return Jobs(self._name)
+
     def outcomes(
         self, key: Hashable, submit: Callable[[], Any], read: Callable[[Any], np.ndarray]
     ) -> np.ndarray:

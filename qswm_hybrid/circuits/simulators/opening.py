@@ -1,14 +1,16 @@
 """From what a user asks for to the simulator that does it."""
 
 from qswm_hybrid.circuits.simulators.base import Simulator
-from qswm_hybrid.circuits.simulators.on_qiskit import OnAer, OnSampler
 from qswm_hybrid.circuits.simulators.on_tensors import Fused
 from qswm_hybrid.circuits.simulators.options import SimulatorOptions, is_qiskit, is_sampler
 from qswm_hybrid.support.errors import QSWMError
 
 
 def open_simulator(options: SimulatorOptions, wires: int) -> Simulator:
-    """Open the simulator of that name, or for that device, with room for `wires`."""
+    """Open the simulator of that name, or for that device, with room for `wires`.
+
+    Qiskit or PennyLane is imported only when one of its simulators is opened.
+    """
     simulator = options.simulator
     if isinstance(simulator, type):
         raise QSWMError(
@@ -16,7 +18,9 @@ def open_simulator(options: SimulatorOptions, wires: int) -> Simulator:
             f"{simulator.__name__}(...)."
         )
     if is_sampler(simulator):
-        return OnSampler(options)
+        from qswm_hybrid.circuits.simulators.sampler import Sampler
+
+        return Sampler(options)
     if is_qiskit(simulator):
         raise QSWMError(
             f"{type(simulator).__name__} is not a SamplerV2. To run on a backend, pass "
@@ -28,7 +32,9 @@ def open_simulator(options: SimulatorOptions, wires: int) -> Simulator:
     if simulator == "fused":
         return Fused(options)
     if simulator == "qiskit.aer":
-        return OnAer(options)
+        from qswm_hybrid.circuits.simulators.aer import Aer
+
+        return Aer(options)
     from qswm_hybrid.circuits.simulators.on_pennylane import OnPennyLane
 
     return OnPennyLane(options, wires)

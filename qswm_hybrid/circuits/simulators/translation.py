@@ -11,6 +11,7 @@ from qiskit.circuit.library import get_standard_gate_name_mapping
 from torch import Tensor
 
 from qswm_hybrid.circuits.program.gates import Instruction, Program, angles_of, bare
+from qswm_hybrid.circuits.program.register import as_array
 from qswm_hybrid.circuits.program.rewriting import merged
 from qswm_hybrid.support.errors import QSWMError
 
@@ -59,7 +60,7 @@ def finite_rows(angles: Tensor) -> np.ndarray:
     """Angles as Qiskit binds them."""
     if not angles.isfinite().all():
         raise QSWMError("The circuit's angles must be finite, but some are not.")
-    return angles.detach().cpu().double().numpy()
+    return as_array(angles)
 
 
 def translated_once(
@@ -102,12 +103,6 @@ def sources_of(circuit: QuantumCircuit) -> tuple[int, ...]:
     """The qubit that each bit is read from, the lowest bit first."""
     found = {each.clbits[0]: each.qubits[0] for each in circuit.get_instructions("measure")}
     return tuple(circuit.find_bit(found[bit]).index for bit in circuit.clbits)
-
-
-def sent_angles(program: Program, angles: Tensor, merges: bool) -> np.ndarray:
-    """The rows that the circuit of `program` binds, which is `merged` if it `merges`."""
-    rows = finite_rows(angles)
-    return finite_rows(merged(program, angles)[1]) if merges else rows
 
 
 def merged_circuit(program: Program) -> QuantumCircuit:

@@ -4,11 +4,13 @@ Sampled values can't prove it, as a clip or a threshold hides between any of the
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+
+from qswm_hybrid.circuits.program.gates import Affine
 
 
 def _names(text: str) -> frozenset[str]:
@@ -32,16 +34,6 @@ _LINEAR = _names(
 # These are linear in one tensor while the others are constant.
 _PRODUCTS = _names("mul rmul imul multiply matmul rmatmul mm mv dot tensordot outer einsum")
 _QUOTIENTS = _names("div truediv itruediv divide true_divide")
-
-
-class Affine(NamedTuple):
-    """The angle offset + the sum of scale * x[source] over the terms.
-
-    Here x is the flattened weights and then the inputs.
-    """
-
-    offset: float
-    terms: tuple[tuple[int, float], ...] = ()
 
 
 class Watch(TorchFunctionMode):

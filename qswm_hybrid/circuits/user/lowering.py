@@ -1,8 +1,7 @@
 """Lowering a quantum function to the one list of gates that is fused, made noisy and exported."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from itertools import combinations
 from typing import Any
 
@@ -12,18 +11,29 @@ import torch
 from pennylane.operation import Operator
 from torch import Tensor
 
-from qswm_hybrid.circuits.program.gates import JOINED, Instruction, Segment, angles_of, bare
-from qswm_hybrid.circuits.program.noise import GateNoise, Noise
+from qswm_hybrid.circuits.program.gates import (
+    JOINED,
+    GateList,
+    Instruction,
+    NotAffineError,
+    NotGatesError,
+    Segment,
+    angles_of,
+    bare,
+)
+from qswm_hybrid.circuits.program.noise import Noise
 from qswm_hybrid.circuits.program.step import StepCircuit
-from qswm_hybrid.circuits.user.affine import Affine, Watch, coefficients
-from qswm_hybrid.circuits.user.composites import CONTROLLED, matrix
+from qswm_hybrid.circuits.user.affine import Watch, coefficients
+from qswm_hybrid.circuits.user.composites import CONTROLLED, matrix, multiplied_out
 from qswm_hybrid.circuits.user.tracing import (
+    as_devices_do,
     expanded,
     is_trainable,
     record,
     record_batch,
     sample_point,
     tensors,
+    varies_by_row,
 )
 from qswm_hybrid.support.errors import QSWMError
 
@@ -34,72 +44,7 @@ _RESET = [np.array([[1.0, 0], [0, 0]]), np.array([[0.0, 1], [0, 0]])]
 _WITHOUT_EFFECT = (qml.GlobalPhase, qml.Identity, qml.Barrier, qml.Snapshot)
 
 
-class NotGatesError(QSWMError):
-    """The step has an operator that can't be written as the plain gates."""
-
-
-class NotAffineError(QSWMError):
-    """The step can be written as gates, but only anew for each value of its weights and inputs."""
-
-
-@dataclass(frozen=True)
-class GateList:
-    """A circuit for all values of its weights and inputs, up to a global phase.
-
-    Attributes:
-        instructions: the gates. Each rotation has a slot of its own.
-        angles: the angle in each slot. Those that no input enters come first.
-        weights: their number, which is also the source of the first input.
-    """
-
-    instructions: tuple[Instruction, ...]
-    angles: tuple[Affine, ...]
-    weights: int
-
-    def segment(self, weights: Tensor, inputs: Tensor) -> Segment:
-        """The gates at these weights, for inputs of shape (batch, angle_count)."""
-        offsets, shared, of_weights, of_inputs = self._tables
-        flat = weights.flatten().to(inputs.dtype)
-        common = _add_terms(inputs.new_tensor(offsets), flat, of_weights)
-        rows = _add_terms(common[shared:].expand(len(inputs), -1), inputs, of_inputs)
-        return Segment(self.instructions, common[:shared], rows)
-
-    def values(self, weights: Tensor, inputs: Tensor) -> list[Tensor]:
-        """The angle in each slot, for one row of inputs."""
-        segment = self.segment(weights, inputs[None])
-        return [*segment.shared, *segment.rows[0]]
-
-    def under(self, noise: GateNoise) -> "GateList":
-        """The gates that run under `noise`, whose slots may be in any order."""
-        if (lowered := noise.lowered(self.instructions)) is None:
-            return self
-        angles = []
-        for source, scale, offset in lowered.angles:
-            old = self.angles[source] if scale else Affine(0.0)
-            terms = tuple((place, scale * factor) for place, factor in old.terms)
-            angles.append(Affine(scale * old.offset + offset, terms))
-        return GateList(lowered.instructions, tuple(angles), self.weights)
-
-    def is_driven(self, slot: int | None) -> bool:
-        """Whether there is an angle in `slot`, and an input enters it."""
-        return slot is not None and any(
-            source >= self.weights for source, _ in self.angles[slot].terms
-        )
-
-    @cached_property
-    def _tables(self) -> tuple[np.ndarray, int, np.ndarray, np.ndarray]:
-        """Give the offsets, the number of shared slots, and the terms of weights and of inputs.
-
-        A term is a row (slot, source, scale).
-        """
-        listed = [(slot, *term) for slot, angle in enumerate(self.angles) for term in angle.terms]
-        terms = np.array(listed).reshape(-1, 3)
-        driven = terms[:, 1] >= self.weights
-        shared = int(terms[driven, 0].min(initial=len(self.angles)))
-        offsets = np.array([angle.offset for angle in self.angles])
-        return offsets, shared, terms[~driven], terms[driven] - [shared, self.weights, 0]
-
-
+@lru_cache(maxsize=128)
 def read(circuit: StepCircuit) -> GateList:
     """Trace `circuit` once, down to plain gates whose angles are affine in the weights and inputs.
 
@@ -169,11 +114,6 @@ def operator(gate: Instruction, angles: Any) -> Operator:
     return kind(*angles_of(gate, angles), wires=gate.wires)
 
 
-def _add_terms(totals: Tensor, values: Tensor, terms: np.ndarray) -> Tensor:
-    slots, sources = torch.tensor(terms[:, :2].T, dtype=torch.int64, device=values.device)
-    return totals.index_add(-1, slots, values[..., sources] * values.new_tensor(terms[:, 2]))
-
-
 def plain_gates(op: Operator) -> Iterator[Operator]:
     """`op` in `OPERATORS`, up to a global phase."""
     if type(op) in NAMES:
@@ -181,6 +121,22 @@ def plain_gates(op: Operator) -> Iterator[Operator]:
     elif not isinstance(op, _WITHOUT_EFFECT):
         for part in _parts(op):
             yield from plain_gates(part)
+
+
+def broadcastable(op: Operator) -> Iterator[Operator]:
+    """Only plain rotations take a batch.
+
+    Others can fail at it: default.mixed drops a batched PhaseShift's gradient.
+    """
+    for part in as_devices_do(op):
+        yield from plain_gates(part) if varies_by_row(part) else [multiplied_out(part)]
+
+
+def for_mixed(gate: Operator) -> Operator:
+    """default.mixed turns an RZ by a scalar in single precision."""
+    if isinstance(gate, qml.RZ) and gate.batch_size is None:
+        return qml.QubitUnitary(qml.matrix(gate), gate.wires)
+    return gate
 
 
 def _parts(op: Operator) -> list[Operator]:

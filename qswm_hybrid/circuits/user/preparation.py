@@ -17,27 +17,13 @@ _SLIGHT = 1e-10
 _MOST_ORDERS = 15  # the square of a higher power of _SLIGHT would underflow
 
 
-class OwnPreparation(OwnCircuit):
-    """`function(evidence)` as the preparation.
-
-    It queues PennyLane gates on wires 0 to `qubits - 1`, for one row of `size` numbers.
-
-    With affine angles it is fused. Otherwise PennyLane's default.qubit works out the state that it
-    prepares. One that can't be written as gates, such as `AmplitudeEmbedding`, runs on a device as
-    the `Amplitudes` of that state.
-    """
+class OwnEmbedding(OwnCircuit):
+    """`function(evidence)`, which queues gates on wires 0 to `qubits - 1` for `size` numbers."""
 
     role = "preparation"
-    starts_afresh = True
 
     def __init__(self, function: Callable[..., Any], qubits: int, size: int) -> None:
-        self.evidence_size = size
         super().__init__(function, qubits, 0, (0,), size)
-        if not self.unitary:
-            raise QSWMError(
-                "preparation must make a pure state, but it has channels or measurements. Use "
-                "noise=."
-            )
 
     def _queue(self, weights: Any, angles: Any) -> None:
         self.function(angles)
@@ -48,6 +34,26 @@ class OwnPreparation(OwnCircuit):
             f"preparation(evidence) must take a torch tensor of {self.angle_count} numbers, which "
             "preparation_size sets"
         )
+
+
+class OwnPreparation(OwnEmbedding):
+    """An `OwnEmbedding` that prepares a fresh state.
+
+    With affine angles it is fused. Otherwise PennyLane's default.qubit works out the state that it
+    prepares. One that can't be written as gates, such as `AmplitudeEmbedding`, runs on a device as
+    the `Amplitudes` of that state.
+    """
+
+    starts_afresh = True
+
+    def __init__(self, function: Callable[..., Any], qubits: int, size: int) -> None:
+        self.evidence_size = size
+        super().__init__(function, qubits, size)
+        if not self.unitary:
+            raise QSWMError(
+                "preparation must make a pure state, but it has channels or measurements. Use "
+                "noise=."
+            )
 
     def rows(self, weights: Tensor, evidence: Tensor) -> Tensor:
         """Unit vectors, each as its 2^qubits real parts and then its imaginary parts."""
@@ -94,8 +100,7 @@ class OwnPreparation(OwnCircuit):
     def _simulated(self, evidence: Tensor) -> Tensor:
         import pennylane as qml
 
-        from qswm_hybrid.circuits.engines.device_steps import broadcastable
-        from qswm_hybrid.circuits.user.tracing import record_batch
+        from qswm_hybrid.circuits.user.lowering import broadcastable, record_batch
 
         traces = record_batch(self, evidence.new_empty(0), evidence.cpu(), broadcastable)
         tapes = [qml.tape.QuantumScript(gates, [qml.state()]) for gates in traces]

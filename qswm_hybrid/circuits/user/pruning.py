@@ -8,10 +8,10 @@ from typing import Any
 import pennylane as qml
 import torch
 
-from qswm_hybrid.circuits.program.gates import Instruction
+from qswm_hybrid.circuits.program.gates import NotAffineError, NotGatesError, resets
 from qswm_hybrid.circuits.program.rewriting import shortened
 from qswm_hybrid.circuits.program.step import StepCircuit
-from qswm_hybrid.circuits.user.lowering import NotAffineError, NotGatesError, read
+from qswm_hybrid.circuits.user.lowering import read
 
 _MOST_SOURCES = 512
 
@@ -66,8 +66,7 @@ def droppable(circuit: StepCircuit) -> tuple[frozenset[int], ...]:
 
 
 def _pairs(circuit: StepCircuit) -> int:
-    resets = tuple(Instruction("reset", (wire,)) for wire in range(circuit.ancillas))
-    gates = shortened(resets + read(circuit).instructions, ())
+    gates = shortened(resets(range(circuit.ancillas)) + read(circuit).instructions, ())
     return sum(len(each.wires) == 2 for each in gates)
 
 

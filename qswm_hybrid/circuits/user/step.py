@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from qswm_hybrid.circuits.ansatz.window import IDENTITY_SPREAD
+from qswm_hybrid.circuits.program.gates import GateList, NotAffineError, NotGatesError
 from qswm_hybrid.support.errors import QSWMError
 
 # Calls that must agree. A choice among a few gates can fall the same way twice.
@@ -46,7 +47,7 @@ class OwnCircuit(ABC):
     ) -> None:
         import pennylane as qml
 
-        from qswm_hybrid.circuits.user.lowering import GateList, NotAffineError, NotGatesError, read
+        from qswm_hybrid.circuits.user.lowering import read
 
         self.function = function
         self.qubits = qubits
@@ -81,9 +82,8 @@ class OwnCircuit(ABC):
         except Exception as error:  # the function is the user's, and may raise anything
             raise QSWMError(f"{self._usage}, but it raised {error!r}.") from error
 
-    @abstractmethod
     def _queue(self, weights: Any, angles: Any) -> None:
-        """Call the function."""
+        self.function(weights, angles)
 
     @property
     @abstractmethod
@@ -98,8 +98,7 @@ class OwnCircuit(ABC):
         """
         import pennylane as qml
 
-        from qswm_hybrid.circuits.engines.device_steps import broadcastable, for_mixed
-        from qswm_hybrid.circuits.user.tracing import expanded, record
+        from qswm_hybrid.circuits.user.lowering import broadcastable, expanded, for_mixed, record
 
         count = math.prod(self.weight_shape)
         places = torch.arange(1.0, 1 + count + self.angle_count, dtype=torch.float64)
@@ -164,25 +163,10 @@ class OwnStep(OwnCircuit):
     """`function(weights, angles)` as the step.
 
     `angles` is a vector for one row of a batch. It has one entry for each wire, linear in the
-    action by learned weights, or none if the step isn't `driven`.
+    action by learned weights, or none without actions.
     """
 
     role = "step"
-
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        qubits: int,
-        ancillas: int,
-        weight_shape: tuple[int, ...],
-        driven: bool,
-    ) -> None:
-        super().__init__(
-            function, qubits, ancillas, weight_shape, ancillas + qubits if driven else 0
-        )
-
-    def _queue(self, weights: Any, angles: Any) -> None:
-        self.function(weights, angles)
 
     @property
     def _usage(self) -> str:
@@ -198,6 +182,14 @@ class OwnStep(OwnCircuit):
         if self.gates is not None:
             return "fused"
         return "default.qubit" if self.unitary else "default.mixed"
+
+    def ignores_angles(self) -> bool:
+        """Whether it has `angles`, and queues the same gates at high, low and usual ones."""
+        from qswm_hybrid.circuits.user.tracing import record, sample_point
+
+        _, weights, angles = sample_point(self)
+        usual, *others = (_description(record(self, weights, size * angles)) for size in (1, 4, -4))
+        return self.angle_count > 0 and all(other == usual for other in others)
 
     def random_weights(self, near_identity: bool) -> Tensor:
         """Uniform angles, or small ones, from torch's global generator."""
