@@ -9,7 +9,6 @@ import pandas as pd
 
 from qswm_hybrid.benchmark.running.experiment import DEFAULT_TASK, Experiment, run_experiments
 from qswm_hybrid.benchmark.running.experiment_file import is_experiment_file, read_experiment
-from qswm_hybrid.benchmark.running.outputs import write_report
 from qswm_hybrid.benchmark.running.specs import Models, Protocol, Source
 from qswm_hybrid.support.errors import QSWMError
 
@@ -94,12 +93,11 @@ def compare(
     }
     experiment = _experiment(data, test, given)
     folder = None if out is None else Path(out).expanduser()
-    pairs = experiment.pairs
-    results, table = run_experiments([experiment], folder, pairs)
+    results, table = run_experiments([experiment], folder, experiment.pairs)
     if folder is not None:
-        from qswm_hybrid.benchmark.report.experiment import render  # matplotlib is slow to import
+        from qswm_hybrid.benchmark.report.experiment import report  # matplotlib is slow to import
 
-        write_report(folder, render(experiment, results, pairs))
+        report(folder, experiment, results)
     return table
 
 

@@ -12,7 +12,7 @@ from qswm_hybrid.cli.terminal import tell
 
 def outcome(out: Path, failures: list[dict[str, Any]]) -> dict[str, Any]:
     """The keys that each such command has in its JSON."""
-    from qswm_hybrid.benchmark.running.outputs import REPORT, RESULTS
+    from qswm_hybrid.benchmark.running.store import REPORT, RESULTS
 
     folder = out.expanduser()
     return {

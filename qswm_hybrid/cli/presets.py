@@ -89,8 +89,7 @@ def paper(
     json: options.Json = False,
 ) -> None:
     """Run the paper's experiments, and set our numbers beside its own."""
-    from qswm_hybrid.benchmark.paper import reproduce
-    from qswm_hybrid.benchmark.paper.sections import FAILED_RUNS
+    from qswm_hybrid.benchmark.paper import FAILED_RUNS, reproduce
 
     tables = reproduce(out.expanduser(), quick=quick, workers=workers, scheduler=scheduler)
     rows = {title: table.to_dict("records") for title, table in tables.items()}

@@ -5,9 +5,8 @@ import torch
 from qswm_hybrid import QSWM
 from qswm_hybrid.backends.base import TaskShape
 from qswm_hybrid.benchmark import paper
-from qswm_hybrid.benchmark.paper import preset, reproduce
+from qswm_hybrid.benchmark.paper import FAILED_RUNS, preset, reproduce
 from qswm_hybrid.benchmark.paper.models import ComplexQSWM, DensityQSWM
-from qswm_hybrid.benchmark.paper.sections import FAILED_RUNS
 from qswm_hybrid.cli import main
 
 

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from qswm_hybrid import load_data
-from qswm_hybrid.benchmark.report.experiment import render
+from qswm_hybrid.benchmark.report.experiment import report as write
 from qswm_hybrid.benchmark.results import tabulate
 from qswm_hybrid.benchmark.running.experiment import Experiment
 from qswm_hybrid.benchmark.running.runs import score_untrained
@@ -61,9 +61,8 @@ def made_up_experiment():
 @pytest.mark.skipif(CHROMIUM is None, reason="chromium is not on PATH")
 def test_a_browser_shows_the_report_with_no_request_and_names_as_text(tmp_path):
     experiment, records = made_up_experiment()
-    pairs = [(f"complex:horizon={size}", f"classical:horizon={size}") for size in (1, 4, 16)]
     report = tmp_path / "report.html"
-    report.write_text(render(experiment, records, pairs), encoding="utf-8")
+    write(tmp_path, experiment, records)
     requests, complaints = [], []
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=CHROMIUM).new_page(offline=True)
@@ -74,14 +73,17 @@ def test_a_browser_shows_the_report_with_no_request_and_names_as_text(tmp_path):
         assert page.title() == page.inner_text("h1") == f"{SCRIPT}, {FORMULA}"
         assert page.locator("script").count() == 0
         assert page.locator("h2").first.inner_text() == "Verdict"
-        judged = [SCRIPT] * 9 + [FORMULA] * 3  # one record is judged at three horizons
-        assert page.locator("section").first.locator("tbody th").all_inner_texts() == judged
+        assert page.locator("h2").nth(3).inner_text() == f"{SCRIPT}: Rollouts beside the truth"
+        # One record is judged at three horizons.
+        judged = [SCRIPT] * 9 + [FORMULA] * 3
+        sentences = page.locator(".finding").all_inner_texts()
+        assert [each.partition(" on ")[2].partition(",")[0] for each in sentences] == judged
         assert page.get_by_role("cell", name=MARKUP).count() == 2
         assert page.locator(".note").first.inner_text().startswith(f"{SCRIPT}: The constant does")
         pictures = dict(
             page.evaluate("[...document.images].map(image => [image.alt, image.naturalWidth])")
         )
-    assert len(pictures) == 1 + 5 * len(experiment.tasks)
+    assert len(pictures) == 2 + 5 * len(experiment.tasks)
     assert f"{SCRIPT}: nrmse@free against horizon" in pictures
     assert min(pictures.values()) > 1000
     assert [url for url in requests if not url.startswith("data:")] == [report.as_uri()]

@@ -115,7 +115,7 @@ def test_perfect_scores_tie_and_a_lost_run_leaves_only_a_loss(entry):
     scores["lstm"] = [None] * 8
     cells = cells_of(entry, "goal_accuracy", scores)
     assert cells["standing"].tolist() == ["undecided", "ties", "loses", "ties", "undecided"]
-    assert cells["verdict"]["inspired"].endswith("has no score in 1 seed(s).")
+    assert cells["verdict"]["inspired"].endswith("has no score in 1 of them.")
 
 
 def test_only_undecided_cells_and_their_rivals_get_more_seeds(monkeypatch):
@@ -147,9 +147,9 @@ def test_scores_keep_three_digits_and_no_exponent():
 
 def test_tasks_and_seeds_can_be_chosen():
     planned = plan(read_preset(True, ["ising-chain", "RULE30"], 2), None, [])
-    assert [(each.name, each.experiment.seeds) for each in planned.entries] == [
-        ("Rule 30", (0, 1)),
-        ("Ising chain", (0, 1)),
+    assert [(each.name, each.experiment.protocol.seeds) for each in planned.entries] == [
+        ("Rule 30", 2),
+        ("Ising chain", 2),
     ]
     assert not planned.sweeps
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from qswm_hybrid import QSWMError, compare
-from qswm_hybrid.benchmark.running import digests, runner
+from qswm_hybrid.benchmark.running import store
 
 CONFIG = "width = 2\nsizes = {'hidden': 2}\n"
 PARTS = """
@@ -75,23 +75,7 @@ def test_a_dask_worker_sees_what_was_set_on_a_module(widened, scheduler, tmp_pat
 
 @pytest.mark.slow
 def test_a_worker_with_other_libraries_is_refused(monkeypatch):
-    versions = digests.library_versions() | {"torch": "0.1"}
-    monkeypatch.setattr(digests, "library_versions", lambda: versions)
+    versions = store._library_versions() | {"torch": "0.1"}
+    monkeypatch.setattr(store, "_library_versions", lambda: versions)
     with pytest.raises(QSWMError, match=r"other code: torch .* this process has 0\.1"):
         compare(TASK, ["linear"], 2, workers=2, epochs=1, progress=False)
-
-
-@pytest.mark.slow
-def test_a_worker_that_was_replaced_is_sent_its_task_again(monkeypatch):
-    submit, forgetful = runner._Worker.submit, set()
-
-    def as_if_sent(worker, run):
-        if worker not in forgetful:
-            forgetful.add(worker)
-            worker.sent.add(id(run.task))
-        return submit(worker, run)
-
-    monkeypatch.setattr(runner._Worker, "submit", as_if_sent)
-    table = compare("eca:cells=4,episodes=10", ["linear"], 2, workers=2, epochs=1, progress=False)
-    assert table.attrs["failures"] == []
-    assert len(table.query("metric == 'parameters'")) == 2

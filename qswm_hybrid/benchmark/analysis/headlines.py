@@ -34,27 +34,24 @@ class Headline(NamedTuple):
         return MARGINS.get(self.metric, MARGIN_SHARE * abs(baseline))
 
 
+# A metric that marks a type of task, and the score of that type. The first that a table has counts.
+_BY_METRIC = {
+    "deviance": Headline("deviance", None),
+    "rows": Headline("rmse", 1),
+    TICK_ERROR: Headline(TICK_ERROR, None),
+    GOAL: Headline(GOAL, None, higher_is_better=True),
+    "nrmse": Headline("nrmse", "free"),
+    "rmse": Headline("rmse", "free"),  # no column varied, or the table is from version 0.1
+    "bce": Headline("accuracy", 1, higher_is_better=True),
+}
+
+
 def _usual(table: pd.DataFrame) -> Headline:
-    """Give the score for this type of task. Which metrics exist says what type that is."""
-    metrics = set(table["metric"].unique())
-    if "deviance" in metrics:
-        return Headline("deviance", None)
-    if "rows" in metrics:
-        return Headline("rmse", 1)
-    returns = table[table["metric"] == "return"]
+    """Give the score for this type of task."""
+    returns, metrics = table[table["metric"] == "return"], set(table["metric"].unique())
     if not returns["model"].isin(UNTRAINED).all():
         return Headline("return", int(returns["horizon"].max()), higher_is_better=True)
-    if TICK_ERROR in metrics:
-        return Headline(TICK_ERROR, None)
-    if GOAL in metrics:
-        return Headline(GOAL, None, higher_is_better=True)
-    if "nrmse" in metrics:
-        return Headline("nrmse", "free")
-    if "rmse" in metrics:  # no column varied, or the table is from version 0.1
-        return Headline("rmse", "free")
-    if "bce" in metrics:
-        return Headline("accuracy", 1, higher_is_better=True)
-    return Headline("nll", 1)
+    return next((_BY_METRIC[name] for name in _BY_METRIC if name in metrics), Headline("nll", 1))
 
 
 def _horizons(table: pd.DataFrame, metric: str) -> list[int]:

@@ -133,12 +133,8 @@ def holm(pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> list[Difference]:
         tried = len(left)
         for index in left:
             if paired_difference(*pairs[index], tried).shown:
-                found[index] = _shown(found[index])
+                mean, low, high, seeds, _ = found[index]
+                # Of NaN and a number, max and min keep the first.
+                ends = (max(low, 0.0), high) if mean > 0 else (low, min(high, 0.0))
+                found[index] = Difference(mean, *ends, seeds, shown=True)
     return found
-
-
-def _shown(found: Difference) -> Difference:
-    if found.mean > 0:
-        # of NaN and a number, max keeps the first
-        return found._replace(low=max(found.low, 0.0), shown=True)
-    return found._replace(high=min(found.high, 0.0), shown=True)

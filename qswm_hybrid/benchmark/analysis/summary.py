@@ -25,55 +25,43 @@ def main_metric(table: pd.DataFrame) -> str:
     return next((metric for metric in ("nrmse", "rmse") if metric in present), "accuracy")
 
 
-def _mean_and_spread(values: pd.Series, digits: str) -> str:
-    if values.empty:
-        return "-"
-    mean, spread = (
-        f"{x:{digits}}".rstrip(".") for x in (values.mean(skipna=False), values.std(skipna=False))
-    )
-    return mean if values.nunique(dropna=False) == 1 else f"{mean} ± {spread}"
-
-
 def _cell(scores: pd.DataFrame, name: str, digits: str) -> str:
     metric, horizon = metric_and_horizon(name)
     chosen = scores[scores["metric"] == metric]
     values = (chosen if horizon is None else chosen[chosen["horizon"] == horizon])["value"]
+    if values.empty:
+        return "-"
     if metric == "learning_rate":  # a mean would be a rate that no run used
-        return ", ".join(f"{rate:{digits}}" for rate in sorted(set(values))) or "-"
-    return _mean_and_spread(values, digits)
+        return ", ".join(f"{rate:{digits}}" for rate in sorted(set(values)))
+    mean = f"{values.mean(skipna=False):{digits}}".rstrip(".")
+    spread = f"{values.std(skipna=False):{digits}}".rstrip(".")
+    return mean if values.nunique(dropna=False) == 1 else f"{mean} ± {spread}"
 
 
 def _forecast_columns(table: pd.DataFrame) -> dict[str, str]:
-    metric = main_metric(table)
-    present = set(table["metric"].unique())
+    """The forecasts' scores that a summary shows, each with its digits."""
+    metric, present = main_metric(table), set(table["metric"].unique())
     horizons = set(table.loc[table["metric"] == metric, "horizon"])
     longest = max(horizons - {"free"}, default=1)
-    names = [metric] + [
-        f"{metric}@{horizon}" for horizon in (longest, "free") if horizon in horizons - {1}
-    ]
+    further = [f"{metric}@{each}" for each in (longest, "free") if each in horizons - {1}]
+    columns = _among({GOAL: ".4f"}, present)
     # Four decimals would print an error in small units as zero.
-    columns = dict.fromkeys(names, ".4f" if metric == "accuracy" else "#.3g")
-    if GOAL in present:
-        columns = {GOAL: ".4f"} | columns
+    columns |= dict.fromkeys([metric, *further], ".4f" if metric == "accuracy" else "#.3g")
     if metric == "nrmse":
         free = table.loc[table["horizon"] == "free", "metric"].unique()
         own = [f"{name}@free" for name in free if name.startswith("rmse[")]
-        columns |= dict.fromkeys(
-            own if 1 < len(own) <= MAX_SUMMARISED_COLUMNS else ["rmse@free"], "#.3g"
-        )
-    columns["nll"] = "#.3g"
-    if "coverage" in present:
-        columns |= dict.fromkeys(["coverage", *[f"coverage@{longest}"] * (longest > 1)], ".3f")
-    if "crps" in present:
-        columns["crps"] = "#.3g"
-    if "fidelity" in present:
-        columns[f"fidelity@{longest}"] = QUANTUM_SCORES["fidelity"]
-    for name in PLAN_SCORES:
-        columns |= {
-            f"{name}@{depth}": "#.4g"
-            for depth in table.loc[table["metric"] == name, "horizon"].sort_values()[-1:]
-        }
-    return columns | {"score": ".4f"} if "score" in present else columns
+        few = 1 < len(own) <= MAX_SUMMARISED_COLUMNS
+        columns |= dict.fromkeys(own if few else ["rmse@free"], "#.3g")
+    covered = ["coverage", f"coverage@{longest}"] if longest > 1 else ["coverage"]
+    depth = max(table.loc[table["metric"].isin(PLAN_SCORES), "horizon"], default=1)
+    others = {
+        **dict.fromkeys(covered, ".3f"),
+        "crps": "#.3g",
+        f"fidelity@{longest}": QUANTUM_SCORES["fidelity"],
+        **{f"{name}@{depth}": "#.4g" for name in PLAN_SCORES},
+        "score": ".4f",
+    }
+    return columns | {"nll": "#.3g"} | _among(others, present)
 
 
 def _summary(table: pd.DataFrame, columns: dict[str, str]) -> pd.DataFrame:
@@ -88,13 +76,13 @@ def _summary(table: pd.DataFrame, columns: dict[str, str]) -> pd.DataFrame:
 
 
 def _among(scores: dict[str, str], present: set[str]) -> dict[str, str]:
-    return {name: digits for name, digits in scores.items() if name in present}
+    return {name: digits for name, digits in scores.items() if name.partition("@")[0] in present}
 
 
 def summarise_quantum(table: pd.DataFrame) -> pd.DataFrame:
     """Summarise one task's rows of `QUANTUM_SCORES`, at their longest horizon."""
-    longest, scores = table["horizon"].max(), _among(QUANTUM_SCORES, set(table["metric"]))
-    return _summary(table, {f"{name}@{longest}": digits for name, digits in scores.items()})
+    longest = {f"{name}@{table['horizon'].max()}": x for name, x in QUANTUM_SCORES.items()}
+    return _summary(table, _among(longest, set(table["metric"])))
 
 
 def summarise(table: pd.DataFrame) -> pd.DataFrame:

@@ -49,19 +49,14 @@ def trivial_mark(table: pd.DataFrame) -> str | None:
     scored, sentences = judged_on(table), []
     for judged in scored:
         means = headline_scores(table, judged).mean().dropna()
-        trained = means[trained_rows(means.index)]
-        if trained.empty:
-            continue
-        best = trained.idxmax() if judged.higher_is_better else trained.idxmin()
+        merits = means if judged.higher_is_better else -means
+        best = max(trained_rows(means.index), key=merits.get, default="")
         if near := near_trivial(best, means, judged):
             behind = "nearly as well as" if near.gain else "as well as"
             how = "better than" if near.gain < 0 else behind
             scores = f"{judged.name} {' against '.join(near.scores)}"
             sentences.append(f"The {near.name} does {how} the best model, {best} ({scores})")
-    if not sentences:
-        return None
-    return (
-        ". ".join(sentences)
-        + ", so this task says little about the models" * (len(sentences) == len(scored))
-        + "."
+    ending = (
+        ", so this task says little about the models." if len(sentences) == len(scored) else "."
     )
+    return ". ".join(sentences) + ending if sentences else None

@@ -14,7 +14,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from qswm_hybrid.benchmark.running.runs import TRUE_DYNAMICS, TRUE_MODEL, UNTRAINED
+from qswm_hybrid.benchmark.running.runs import REGRESSIONS, TRUE_DYNAMICS, TRUE_MODEL, UNTRAINED
 from qswm_hybrid.pictures import drawing
 from qswm_hybrid.pictures.drawing import GREY, INK, LEGEND_COLUMNS, PALETTE, TRUTH, WIDTH
 from qswm_hybrid.pictures.frames import strips
@@ -43,11 +43,9 @@ def colours(models: Sequence[str]) -> dict[str, str]:
     true model black.
     """
     trained = [model for model in models if model not in UNTRAINED]
-    return (
-        dict(zip(trained, cycle(PALETTE)))
-        | dict.fromkeys(UNTRAINED, GREY)
-        | {TRUE_MODEL: INK, TRUE_DYNAMICS: INK}
-    )
+    solved = dict(zip(REGRESSIONS, reversed(PALETTE), strict=False))
+    fixed = dict.fromkeys(UNTRAINED, GREY) | solved | {TRUE_MODEL: INK, TRUE_DYNAMICS: INK}
+    return dict(zip(trained, cycle(PALETTE))) | fixed
 
 
 def lines(
@@ -58,6 +56,7 @@ def lines(
     by: str,
     panels: str | None = None,
     log_x: bool = False,
+    log_y: bool = False,
     colour: Mapping[str, str] | None = None,
 ) -> Figure:
     """Column `y` against column `x`, a line for each value of `by` and a panel for each value of
@@ -90,6 +89,7 @@ def lines(
             entries[str(name)] = drawing.line(
                 axes, places[own.index], own[y].astype(float), colour[name], dashes[name]
             )
+        axes.set_yscale("log" if log_y else "linear")
         drawing.tidy(axes)
         ticks = np.unique(places[shown.index])
         if labels is not None:
@@ -107,14 +107,12 @@ def lines(
 
 
 def intervals(verdicts: pd.DataFrame) -> Figure:
-    """Each verdict's difference and interval, a panel a task and metric, since those have their own
-    units.
-    """
-    tasks = list(verdicts.groupby(["task", "metric"], sort=False))
-    heights = [len(rows) + 0.5 for _, rows in tasks]
-    figure = drawing.canvas(0.26 * sum(heights) + 0.85 * len(tasks) + 0.3)
-    grid = figure.subplots(len(tasks), squeeze=False, height_ratios=heights)
-    for (axes,), ((task, metric), rows) in zip(grid, tasks, strict=True):
+    """Draw one task's differences and intervals, with a panel for each metric."""
+    metrics = list(verdicts.groupby("metric", sort=False))
+    heights = [len(rows) + 0.5 for _, rows in metrics]
+    figure = drawing.canvas(0.26 * sum(heights) + 0.6 * len(metrics) + 0.3)
+    grid = figure.subplots(len(metrics), squeeze=False, height_ratios=heights)
+    for (axes,), (metric, rows) in zip(grid, metrics, strict=True):
         axes.axvline(0, color=INK, linewidth=0.8)
         for place, row in enumerate(rows.itertuples()):
             tone = next(tone for start, tone in _VERDICTS.items() if row.verdict.startswith(start))
@@ -127,7 +125,6 @@ def intervals(verdicts: pd.DataFrame) -> Figure:
         ]
         axes.set_yticks(range(len(rows)), pairs, parse_math=False)
         axes.set_ylim(len(rows) - 0.3, -0.7)
-        drawing.title(axes, task)
         axes.set_xlabel(f"difference in {metric}", fontsize=9)
     drawing.legend(
         figure,

@@ -3,14 +3,16 @@
 import base64
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from importlib.resources import files
+from pathlib import Path
 
 import jinja2
 import pandas as pd
 from matplotlib.figure import Figure
 
 from qswm_hybrid.benchmark.running.runs import UNTRAINED
+from qswm_hybrid.benchmark.running.store import REPORT
 from qswm_hybrid.pictures.drawing import png
+from qswm_hybrid.support.files import write_atomically
 from qswm_hybrid.support.version import __version__
 
 
@@ -32,19 +34,16 @@ class Section:
     notes: Sequence[str] = ()
 
 
-def _png(figure: Callable[[], Figure]) -> str:
-    return base64.b64encode(png(figure, dpi=150)).decode()
-
-
-def page(title: str, sections: Iterable[Section], key: str = "") -> str:
-    """One HTML page that needs no other file, in which every title, text and cell stays text."""
+def write_report(folder: Path, title: str, sections: Iterable[Section], key: str = "") -> None:
+    """Write a page that needs no other file, in which every title, text and cell stays text."""
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
+        loader=jinja2.PackageLoader(__package__, ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
     )
-    environment.filters["png"] = _png
-    template = environment.from_string(
-        files(__package__).joinpath("report.html").read_text(encoding="utf-8")
-    )
-    return template.render(
+    environment.filters["png"] = lambda figure: base64.b64encode(png(figure, dpi=150)).decode()
+    page = environment.get_template("report.html").render(
         title=title, key=key, sections=sections, trivial=UNTRAINED, version=__version__
     )
+    write_atomically(folder / REPORT, page.encode())

@@ -16,10 +16,11 @@ from qswm_hybrid.benchmark.report.sweep_sections import (
     OPENINGS,
     STEPS,
     ability_sections,
+    condition_sections,
     errors_by_step,
     sweep_sections,
 )
-from qswm_hybrid.benchmark.results import failures, notes_on, tabulate
+from qswm_hybrid.benchmark.results import failures, tabulate
 from qswm_hybrid.benchmark.running.runs import (
     REFERENCE_SIMULATOR,
     TRIVIAL,
@@ -28,7 +29,7 @@ from qswm_hybrid.benchmark.running.runs import (
     Result,
     Task,
 )
-from qswm_hybrid.benchmark.running.specs import ModelSpec
+from qswm_hybrid.benchmark.running.specs import ModelSpec, Protocol
 from qswm_hybrid.benchmark.tasks.conditions import OPENING_ROW
 from qswm_hybrid.benchmark.tasks.example import (
     PICTURED_SIDE,
@@ -116,7 +117,7 @@ def _tables(task: Task, results: Sequence[Result], table: pd.DataFrame) -> Itera
     text = task.explanation() if isinstance(task, LabTask) else _forecast_text(task, table)
     summary = summarise(table)
     scores = summary.drop(columns=list(COSTS), errors="ignore")
-    yield Section("Scores", text, scores, numeric=True, notes=notes_on(table, task.name))
+    yield Section("Scores", text, scores, numeric=True)
     if failed := failures(results):
         text = "These runs have no scores, so their models' means are over fewer seeds."
         yield Section("Failed runs", text, pd.DataFrame(failed).drop(columns="task"))
@@ -216,12 +217,11 @@ def _world_sections(task: WorldTask, table: pd.DataFrame) -> Iterator[Section]:
             yield Section(title, text, written.reset_index(), numeric=True)
 
 
-def task_sections(
-    task: Task, models: Sequence[ModelSpec], results: Sequence[Result]
+def score_sections(
+    task: Task, models: Sequence[ModelSpec], results: Sequence[Result], protocol: Protocol
 ) -> Iterator[Section]:
-    """Yield one task's part of the report, which opens with its forecasts."""
+    """Yield the tables and pictures of one task's scores."""
     table = tabulate(results)
-    yield from rollout_sections(task, results)
     yield from _tables(task, results, table)
     yield from sweep_sections(models, table)
     if isinstance(task, ForecastTask):
@@ -229,3 +229,4 @@ def task_sections(
     if isinstance(task, WorldTask):
         yield from _world_sections(task, table)
         yield from ability_sections(models, table)
+    yield from condition_sections(protocol, models, table)

@@ -13,11 +13,10 @@ from typing import Any, Self
 import pandas as pd
 
 from qswm_hybrid.benchmark.results import failures, tabulate
-from qswm_hybrid.benchmark.running.outputs import RESULTS, RUNS, require_output_folder
 from qswm_hybrid.benchmark.running.runner import execute_all
 from qswm_hybrid.benchmark.running.runs import UNTRAINED, Result, Run, Task, score_untrained
 from qswm_hybrid.benchmark.running.specs import Models, ModelSpec, Protocol, Source, require_few
-from qswm_hybrid.benchmark.running.store import Store
+from qswm_hybrid.benchmark.running.store import RESULTS, load_run, require_output_folder, save_run
 from qswm_hybrid.benchmark.tasks.choice import loaded, task_of
 from qswm_hybrid.benchmark.verdict import Pairs
 from qswm_hybrid.support.errors import QSWMError
@@ -97,10 +96,6 @@ class Experiment:
         )
 
     @property
-    def seeds(self) -> tuple[int, ...]:
-        return tuple(range(self.protocol.seeds))
-
-    @property
     def runs(self) -> list[Run]:
         plain = (
             self.protocol
@@ -110,7 +105,7 @@ class Experiment:
         return [
             Run(task, model, seed, plain if task.searches_itself(model) else self.protocol)
             for task in self.tasks
-            for model, seed in product(self.lineups[task.name], self.seeds)
+            for model, seed in product(self.lineups[task.name], range(plain.seeds))
         ]
 
     @property
@@ -144,9 +139,9 @@ def begin(experiments: Sequence[Experiment], out: Path | None) -> list[Result]:
 
 def finish(runs: Sequence[Run], out: Path | None) -> list[Result]:
     """Give the runs' results in order, and train only those that `out` doesn't hold."""
-    protocol, store = runs[0].protocol, None if out is None else Store(out / RUNS)
+    protocol = runs[0].protocol
     tell = partial(announce, progress=protocol.progress)
-    finished = [(store and store.load(run)) or [] for run in runs]
+    finished = [load_run(out, run) if out else [] for run in runs]
     missing = [index for index, results in enumerate(finished) if not results]
     # so that no long run is left alone at the end
     missing.sort(key=lambda index: -runs[index].task.work(runs[index]))
@@ -157,15 +152,15 @@ def finish(runs: Sequence[Run], out: Path | None) -> list[Result]:
             for count, (position, results) in enumerate(executed, 1):
                 run, scores = runs[missing[position]], results[0]["scores"]
                 finished[missing[position]] = results
-                if store:
-                    store.save(run, results)
+                if out:
+                    save_run(out, run, results)
                 seconds = scores.get("search_seconds", scores.get("fit_seconds"))
                 outcome = "failed" if results[0]["error"] else f"trained in {seconds:.1f} s"
                 which = f"{run.model.name} on {run.task.name}, seed {run.seed}"
                 tell(f"[{count}/{len(missing)}] {which}: {outcome}")
     except KeyboardInterrupt:
-        if store:
-            tell(f"Interrupted. Start it again to go on from the finished runs in {store.folder}.")
+        if out:
+            tell(f"Interrupted. Start it again to go on from the finished runs in {out}.")
         raise
     return [result for results in finished for result in results]
 
@@ -208,7 +203,7 @@ def model_specs(
 
     See `Task.resolved`.
     """
-    given = _given(shared)
+    given = {key: value for key, value in shared.items() if value is not None}
     models = task.default_models([*given, *sweep]) if models is None else models
     specs: list[ModelSpec] = []
     for model in listed(models):
@@ -221,16 +216,10 @@ def any_radius(models: Models | None, shared: Mapping[str, Any], sweep: Mapping[
     """Whether some model has a radius, so that a held-out table is to be read with all of its own
     cells.
     """
-    if models is None:
-        return shared.get("radius") is not None or "radius" in sweep
-    specs = (
-        spec for model in listed(models) for spec in ModelSpec.expand(model, _given(shared), sweep)
-    )
+    given = {} if shared.get("radius") is None else {"radius": shared["radius"]}
+    stand_ins = ["classical"] if models is None else listed(models)
+    specs = (spec for model in stand_ins for spec in ModelSpec.expand(model, given, sweep))
     return any(spec.settings.get("radius") is not None for spec in specs)
-
-
-def _given(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in settings.items() if value is not None}
 
 
 def listed(models: Models) -> Models:

@@ -139,18 +139,10 @@ def plan_experiment(
     entries = [_TaskEntry.read(entry) for entry in contents.tasks]
 
     task_keys = {key for entry in entries for key in keys_of_task(entry.data)} - {"seed"}
-    sweep = {
-        key: values
-        for key, values in contents.sweep.items()
-        if key not in task_keys and key not in merged
-    }
-    points: list[tuple[_TaskEntry, dict[str, Any]]] = []
-    for entry in entries:
-        open_keys = _open_keys(entry.data) & task_keys
-        shared = {key: values for key, values in contents.sweep.items() if key in open_keys}
-        _require_sweepable(entry)
-        points += [(entry, swept) for swept in grid(shared | entry.sweep)]
-        require_few(len(points) * protocol.seeds)
+    of_tasks = {key: values for key, values in contents.sweep.items() if key in task_keys}
+    sweep = {key: x for key, x in contents.sweep.items() if key not in {*task_keys, *merged}}
+    points = [(entry, swept) for entry in entries for swept in _points(entry, of_tasks)]
+    require_few(len(points) * protocol.seeds)
     settings = contents.settings | merged
     task = partial(
         _task,
@@ -166,28 +158,26 @@ def plan_experiment(
     )
 
 
-def _is_built_in(source: str) -> bool:
-    return source.partition(":")[0] in TASKS
-
-
 def _open_keys(source: str) -> set[str]:
     return set(keys_of_task(source)) - set(re.findall(r"(\w+)\s*=", source))
 
 
-def _require_sweepable(entry: _TaskEntry) -> None:
+def _points(entry: _TaskEntry, shared: dict[str, Any]) -> list[dict[str, Any]]:
+    """The values of each task that an entry stands for, under its own and the `shared` sweep."""
+    open_keys = _open_keys(entry.data)
     for key in entry.sweep:
         if key not in keys_of_task(entry.data):
             raise unknown(f"key to sweep in {entry.data},", key, keys_of_task(entry.data))
-        if key not in _open_keys(entry.data):
+        if key not in open_keys:
             raise QSWMError(f"{entry.data} both sets and sweeps {key}. Do one or the other.")
+    return grid({key: values for key, values in shared.items() if key in open_keys} | entry.sweep)
 
 
 def _task(entry: _TaskEntry, swept: dict[str, Any], folder: Path, local: bool, tell: bool) -> Task:
     def locate(source: str) -> str | Path:
-        if _is_built_in(source):
-            open_keys = _open_keys(source)
+        if source.partition(":")[0] in TASKS:
             return with_values(
-                source, {key: value for key, value in swept.items() if key in open_keys}
+                source, {key: swept[key] for key in swept if key in _open_keys(source)}
             )
         path = folder / Path(source).expanduser()
         if not path.suffix and not path.exists():

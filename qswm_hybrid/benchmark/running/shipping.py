@@ -9,7 +9,7 @@ import io
 import pickle
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
@@ -19,10 +19,9 @@ from typing import Any
 import cloudpickle
 import torch
 
-from qswm_hybrid.benchmark.running import digests
 from qswm_hybrid.benchmark.running.runs import Result, Run, Task, execute
+from qswm_hybrid.benchmark.running.store import code_versions
 from qswm_hybrid.support.errors import QSWMError
-from qswm_hybrid.support.version import __version__
 
 _OF_THE_IMPORT = ("__builtins__", "__loader__", "__spec__")
 _ONE_AT_A_TIME = threading.Lock()  # a process has one table of modules, and one default dtype
@@ -107,20 +106,48 @@ def unpacked(packed: bytes) -> Iterator[Any]:
         sys.modules.update(former)
 
 
-def _code() -> dict[str, str]:
-    own = f"{__version__} (source {digests.PACKAGE_DIGEST[:12]})"
-    return {"qswm": own} | digests.library_versions()
+def _unsendable(part: str, error: BaseException) -> QSWMError:
+    return QSWMError(
+        f"{part} can't be sent to a worker process: {error!r}. Define it in the script or in a "
+        "module that can be imported, and let it and the modules that it names hold no open file "
+        "or lock. Or pass workers=1."
+    )
+
+
+def packed_parts(runs: Sequence[Run]) -> dict[str, bytes]:
+    """The settings that are a user's objects, as a worker is sent them, by what to call each."""
+    parts = {
+        f"The {key} of {run.model.name}": value
+        for run in runs
+        for key, value in (run.model.settings | run.model.training).items()
+        if not isinstance(value, str | int | float | None)
+    }
+    for part, value in parts.items():
+        try:
+            parts[part] = pack(value)
+        except Exception as error:  # pickling runs the user's code, which may raise anything
+            raise _unsendable(part, error) from error
+    return parts
+
+
+def require_unpackable(parts: dict[str, bytes]) -> None:
+    """In a worker, refuse any of the `packed_parts` that can't be unpacked there."""
+    for part, packed in parts.items():
+        try:
+            pickle.loads(packed)
+        except Exception as error:  # noqa: BLE001  unpickling runs the user's code too
+            raise _unsendable(part, error) from None
 
 
 def pack_run(run: Run) -> bytes:
-    """Pack all of a run but its task, which a worker is sent only once."""
-    return pack((_code(), torch.get_default_dtype(), run.model, run.seed, run.protocol))
+    """Pack all of a run but its task, which holds none of a user's code."""
+    return pack((code_versions(), torch.get_default_dtype(), run.model, run.seed, run.protocol))
 
 
 def execute_packed(task: Task, packed: bytes) -> list[Result]:
     """Do a run in a worker. Its key names the caller's code, so other code is refused."""
     with _ONE_AT_A_TIME, unpacked(packed) as (code, dtype, *rest):
-        for name, version in _code().items():
+        for name, version in code_versions().items():
             if code.get(name, version) != version:
                 raise QSWMError(
                     f"A worker has other code: {name} {version}, "

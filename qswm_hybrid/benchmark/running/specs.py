@@ -228,15 +228,12 @@ def _shown(swept: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _own_settings(model: str | Mapping[str, Any]) -> dict[str, Any]:
-    own = _from_text(model) if isinstance(model, str) else model
-    if not isinstance(own, Mapping) or "backend" not in own:
+    if isinstance(model, Mapping) and "backend" in model:
+        return dict(model)
+    if not isinstance(model, str):
         raise QSWMError(
             f"A model must be a backend's name, or a dict with a 'backend', not {model!r}."
         )
-    return dict(own)
-
-
-def _from_text(model: str) -> dict[str, str]:
     backend, _, pairs = model.partition(":")
     settings = parse_settings(pairs, model)
     if "backend" in settings:

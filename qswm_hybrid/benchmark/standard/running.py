@@ -10,7 +10,6 @@ import pandas as pd
 from qswm_hybrid.benchmark.analysis.scores import ASKED
 from qswm_hybrid.benchmark.analysis.sequential import FIRST_LOOK, OPEN, looks
 from qswm_hybrid.benchmark.running.experiment import announce, begin, conclude, finish, listed
-from qswm_hybrid.benchmark.running.outputs import write_report
 from qswm_hybrid.benchmark.running.runs import Result, Run
 from qswm_hybrid.benchmark.running.specs import Models
 from qswm_hybrid.benchmark.standard.preset import Entry, plan, read_preset
@@ -82,11 +81,9 @@ def suite(
         table = conclude(experiments, trained, beside, folder)
         cells = standings(planned.entries, table)
         if folder is not None:
-            from qswm_hybrid.benchmark.report.page import page  # matplotlib is slow to import
-            from qswm_hybrid.benchmark.standard.sections import sections
+            from qswm_hybrid.benchmark.standard.sections import report  # it imports matplotlib
 
-            shown = sections(planned, trained + beside, cells)
-            write_report(folder, page("The standard suite", shown))
+            report(folder, planned, trained + beside, cells)
         announce(f"{sum(cells['standing'] == OPEN)} of {len(cells)} cells are undecided.", progress)
         runs = [run for entry in planned.entries for run in _further_runs(entry, cells, table)]
     return Outcome(cells, table, planned.notes)

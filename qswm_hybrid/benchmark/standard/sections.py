@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import pandas as pd
 
@@ -10,7 +11,7 @@ from qswm_hybrid.benchmark.analysis.scores import COSTS
 from qswm_hybrid.benchmark.analysis.summary import summarise
 from qswm_hybrid.benchmark.ingredients import findings
 from qswm_hybrid.benchmark.report.names import ShortNames
-from qswm_hybrid.benchmark.report.page import Section
+from qswm_hybrid.benchmark.report.page import Section, write_report
 from qswm_hybrid.benchmark.report.sweep_sections import sweep_sections, task_sweep_sections
 from qswm_hybrid.benchmark.report.task_sections import rollout_sections
 from qswm_hybrid.benchmark.results import failures, notes_on, tabulate
@@ -60,15 +61,16 @@ def _task(entry: Entry, results: Sequence[Result], cells: pd.DataFrame) -> Itera
     yield Section("", "Mean ± standard deviation over each model's seeds.", summary, numeric=True)
 
 
-def sections(plan: Plan, results: Sequence[Result], cells: pd.DataFrame) -> Iterator[Section]:
-    """Yield the map, the sweeps, each task, and the tasks that were left out."""
+def report(folder: Path, plan: Plan, results: Sequence[Result], cells: pd.DataFrame) -> None:
+    """Write the page: the map, the sweeps, each task, and the tasks that were left out."""
     noisy = _NOISY.format(name=NOISY, **plan.device) if NOISY in set(cells["family"]) else ""
     title = "Where a quantum latent wins, ties or loses"
-    yield Section(title, _MAP + noisy, figure=partial(chart, cells))
-    yield from (_sweep(sweep, results) for sweep in plan.sweeps)
+    sections = [Section(title, _MAP + noisy, figure=partial(chart, cells))]
+    sections += [_sweep(sweep, results) for sweep in plan.sweeps]
     for entry in plan.entries:
         own = [result for result in results if result["task"] == entry.name]
-        yield from _task(entry, own, cells[cells["task"] == entry.name])
+        sections += _task(entry, own, cells[cells["task"] == entry.name])
     if plan.absent:
         text = "These need files that weren't found."
-        yield Section("Tasks that were left out", text, notes=plan.absent)
+        sections.append(Section("Tasks that were left out", text, notes=plan.absent))
+    write_report(folder, "The standard suite", sections)

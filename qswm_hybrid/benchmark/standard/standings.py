@@ -114,14 +114,14 @@ def in_numbers(cell: Any) -> tuple[str, str]:
 
 def sentence(cell: Any) -> str:
     """A cell in words."""
-    words = f"{cell.model} {_VERBS[cell.standing]} {cell.rival}, over {cell.seeds} seed(s)."
+    words = f"{cell.model} {_VERBS[cell.standing]} {cell.rival}, over {cell.seeds} seeds."
     difference, interval = in_numbers(cell)
     if cell.scale == "ratio":
         words += f" Its {cell.metric} is {written(cell.difference)} times the rival's ({interval})."
     else:
         words += f" Its {cell.metric} differs from the rival's by {difference} ({interval})."
     if cell.lost:
-        words += f" One of the two has no score in {cell.lost} seed(s)."
+        words += f" One of the two has no score in {cell.lost} of them."
     return f"{words} There is {WANDERING}." if cell.wanders else words
 
 
