@@ -39,7 +39,9 @@ def test_the_true_model_is_a_level_line_and_no_contender(tmp_path, monkeypatch):
     )
     table.attrs.clear()
     assert verdicts(table)[["model", "baseline"]].to_numpy().tolist() == [
-        ["hmm:dim=2", "hmm:dim=1"]
+        ["hmm:dim=2", "hmm:dim=1"],
+        ["hmm:dim=1", "count table"],
+        ["hmm:dim=2", "count table"],
     ]
 
 

@@ -130,14 +130,15 @@ def _colours(results: Sequence[Result]) -> dict[str, str]:
 
 
 def rollout_sections(task: Task, results: Sequence[Result]) -> Iterator[Section]:
-    """Yield one seed's forecast of each model beside the truth, if the task has such forecasts."""
-    rollouts: dict[str, np.ndarray] = {}
-    for result in results:
-        if result["rollout"] and result["model"] not in TRIVIAL:
-            rollouts.setdefault(result["model"], np.array(result["rollout"]))
+    """Yield the first seed's forecasts beside the truth, if the task has such forecasts."""
+    rollouts = {
+        run["model"]: np.array(run["rollout"])
+        for run in results
+        if run["seed"] == 0 and run["rollout"] and run["model"] not in TRIVIAL
+    }
     if not rollouts or not isinstance(task, ForecastTask):
         return
-    example = task.example()
+    example = task.for_seed(0).example()
     space, columns = task.train.observation_space, example.columns
     future = example.flat_observations[task.lead :]
     truth = pictured(space, future).numpy()
