@@ -44,11 +44,8 @@ def test_the_whole_preset_can_be_planned():
     assert len(planned.entries) == 12
     for entry in planned.entries:
         families = {row.name: row.family for row in entry.experiment.models}
-        assert [families[model] for model in entry.columns.values()][:3] == [
-            "inspired",
-            "hybrid",
-            "native",
-        ]
+        expected = ["native"] if entry.name == "transmon" else ["inspired", "hybrid", "native"]
+        assert [families[model] for model in entry.columns.values()][:3] == expected
         assert {families[rival] for rival in entry.rivals} == {"classical"}
 
 
