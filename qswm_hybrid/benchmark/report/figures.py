@@ -21,7 +21,8 @@ from qswm_hybrid.pictures.frames import strips
 
 MAX_CHANNELS = 4
 _LABEL_WIDTH = 80
-_DASHES = ("-", "-.", (0, (1, 1)), (0, (6, 2)))
+_DASHES: tuple[Any, ...] = ("-", "-.", (0, (1, 1)), (0, (6, 2)))
+_UNTRAINED_DASHES = ("--", ":", "-.", "-", "--")
 _VERDICTS = {
     "better": "#0072b2",
     "worse": "#d55e00",
@@ -73,7 +74,7 @@ def lines(
         name: place for place, name in enumerate(name for name in colour if name not in UNTRAINED)
     }
     dashes = {name: _DASHES[place // len(PALETTE) % len(_DASHES)] for name, place in order.items()}
-    dashes |= dict(zip(UNTRAINED, cycle(("--", ":", "-.", "-", (0, (6, 2)), (0, (3, 1, 1, 1))))))
+    dashes |= dict(zip(UNTRAINED, cycle(_UNTRAINED_DASHES)))
     places, labels = frame[x].infer_objects(), None
     if not pd.api.types.is_any_real_numeric_dtype(places) or places.isna().any():
         codes, labels = pd.factorize(np.array([str(value) for value in frame[x]]))

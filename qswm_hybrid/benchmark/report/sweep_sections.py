@@ -54,8 +54,10 @@ def _against(
     title: str, rows: pd.DataFrame, x: str, y: str, panels: str | None = None, text: str = _SWEPT
 ) -> Section:
     """Draw `y` against the setting `x`, with a line for each `base`."""
-    scales = {"log_x": _spans(rows[x], 8), "log_y": _spans(rows[y], 30)}
-    figure = partial(figures.lines, rows, x=x, y=y, by="base", panels=panels, **scales)
+    log_x, log_y = _spans(rows[x], 8), "rmse" in y and _spans(rows[y], 5)
+    figure = partial(
+        figures.lines, rows, x=x, y=y, by="base", panels=panels, log_x=log_x, log_y=log_y
+    )
     return Section(title, text, figure=figure)
 
 

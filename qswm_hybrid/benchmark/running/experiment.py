@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
-from itertools import product
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -95,18 +94,16 @@ class Experiment:
             {spec.name: spec for lineup in self.lineups.values() for spec in lineup}.values()
         )
 
-    @property
+    @cached_property
     def runs(self) -> list[Run]:
-        plain = (
-            self.protocol
-            if self.rates_asked
-            else self.protocol.model_copy(update={"learning_rates": None})
-        )
-        return [
-            Run(task, model, seed, plain if task.searches_itself(model) else self.protocol)
-            for task in self.tasks
-            for model, seed in product(self.lineups[task.name], range(plain.seeds))
-        ]
+        """A fit that searches settings of its own gets no search of learning rates unasked."""
+        plain, runs = self.protocol.model_copy(update={"learning_rates": None}), []
+        for task in self.tasks:
+            for model in self.lineups[task.name]:
+                unasked = self.protocol.learning_rates and not self.rates_asked
+                protocol = plain if unasked and task.searches_itself(model) else self.protocol
+                runs += [Run(task, model, seed, protocol) for seed in range(protocol.seeds)]
+        return runs
 
     @property
     def pairs(self) -> list[tuple[str, str]]:

@@ -1,6 +1,7 @@
 """The map as a picture."""
 
 from functools import partial
+from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -16,13 +17,13 @@ _STYLES: dict[str, dict] = {
     LOSES: {"facecolor": "#f8c9a8"},
     OPEN: {"facecolor": "white", "edgecolor": GREY, "linestyle": ":"},
 }
-_QUIET = {"color": "#4d5568", "fontsize": 8}
+_QUIET: dict[str, Any] = {"color": "#4d5568", "fontsize": 8}
 
 
 def chart(cells: pd.DataFrame) -> Figure:
     """Draw `standings`: tasks down, and across each task's rival and then the families."""
     tasks, families = list(cells["task"].unique()), list(cells["family"].unique())
-    figure = canvas(0.66 * len(tasks) + 0.9, max(10.5, 2.1 * len(families) + 2.8))
+    figure = canvas(0.68 * len(tasks) + 0.9, max(10.5, 2.1 * len(families) + 2.8))
     axes = figure.add_subplot(xlim=(-1.35, len(families)), ylim=(len(tasks) + 0.7, -0.5))
     axes.set_axis_off()
     write = partial(axes.text, ha="center", va="center", color=INK, fontsize=10.5, parse_math=False)
@@ -38,11 +39,15 @@ def chart(cells: pd.DataFrame) -> Figure:
         column, row = families.index(cell.family), tasks.index(cell.task)
         axes.add_patch(Rectangle((column + 0.01, row + 0.03), 0.98, 0.94, **_STYLES[cell.standing]))
         difference, interval = in_numbers(cell)
-        credit = f", by {cell.ingredients}" if cell.ingredients else ""
-        write(column + 0.5, row + 0.24, cell.standing + credit, fontsize=8 if credit else 10.5)
-        write(column + 0.5, row + 0.53, f"{difference}  ({interval})", fontsize=8.5)
-        write(
-            column + 0.5, row + 0.79, f"score {written(cell.score)}, {cell.seeds} seeds", **_QUIET
-        )
+        # A line on the ingredients takes its room from the others.
+        top, spacing = (0.19, 0.22) if cell.ingredients else (0.25, 0.27)
+        lines = [
+            interval,
+            f"score {written(cell.score)}, {cell.seeds} seeds",
+            cell.ingredients and f"by {cell.ingredients}",
+        ]
+        write(column + 0.5, row + top, f"{cell.standing}  {difference}")
+        for place, line in enumerate(lines, 1):
+            write(column + 0.5, row + top + place * spacing, line, **_QUIET)
     write(-1.35, len(tasks) + 0.4, KEY, ha="left", **_QUIET)
     return figure

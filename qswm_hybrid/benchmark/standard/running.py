@@ -66,7 +66,8 @@ def suite(
     own = [] if models is None else listed(models)
     preset = read_preset(quick, tasks, seeds)
     planned = plan(preset, recorded, own, workers=workers, scheduler=scheduler, progress=progress)
-    experiments = [each.experiment for each in (*planned.entries, *planned.sweeps)]
+    experiments = [entry.experiment for entry in planned.entries]
+    experiments += [sweep.experiment for sweep in planned.sweeps]
     for note in planned.notes:
         announce(note, progress)
     untrained, trained = _unasked(begin(experiments, folder)), list[Result]()

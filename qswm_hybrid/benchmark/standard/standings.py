@@ -105,7 +105,7 @@ def in_numbers(cell: Any) -> tuple[str, str]:
     """A cell's difference and its interval, for reading."""
     as_ratio = cell.scale == "ratio"
     mean, low, high = (
-        written(number) if as_ratio else signed(number, digits=2)
+        written(number) if as_ratio else signed(round(number, 4), digits=2)
         for number in (cell.difference, cell.low, cell.high)
     )
     interval = "no interval" if isnan(cell.low) else f"{low} to {high}"
