@@ -97,7 +97,8 @@ def collect_named(source: str, policy: Policy | None = None) -> Trajectories:
     with make_env(base, settings) as env:
         if isinstance(episodes := amounts.get("episodes"), int) and (limit := time_limit(env)):
             amounts.setdefault("steps", max(episodes, 1) * limit)
-        return collect(env, policy=policy, **amounts)
+        data = collect(env, policy=policy, **amounts)
+    return data
 
 
 def _seed(rng: np.random.Generator) -> int:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -91,19 +91,20 @@ def load_data(
     >>> len(load_data("eca:rule=110,episodes=8").observations)
     8
     """
-    options = TableOptions(
-        observations=observations,
-        actions=actions,
-        known=known,
-        rewards=rewards,
-        episode=episode,
-        time=time,
-        categorical=categorical,
-        missing=missing,
-        decimal=decimal,
-        dayfirst=dayfirst,
-        encoding=encoding,
-    )
+    given: dict[str, Any] = {
+        "observations": observations,
+        "actions": actions,
+        "known": known,
+        "rewards": rewards,
+        "episode": episode,
+        "time": time,
+        "categorical": categorical,
+        "missing": missing,
+        "decimal": decimal,
+        "dayfirst": dayfirst,
+        "encoding": encoding,
+    }
+    options = TableOptions(**given)
     task = _TASK.fullmatch(source) if isinstance(source, str) else None
     if policy is not None:
         require_env(task[1] if task else None)

@@ -368,7 +368,9 @@ class Records:
         if "error" in table:
             error = _numbers(table, "error", marks)
             refuse(
-                table["error"], ~error.any(keepdims=True), "is 0, as all are. Leave the column out."
+                table["error"],
+                np.array([not error.any()]),
+                "is 0, as all are. Leave the column out.",
             )
             self.error = np.where(error > 0, error, error[error > 0].min())
             if zeros := (error == 0).sum():

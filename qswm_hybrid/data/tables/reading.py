@@ -313,7 +313,7 @@ def to_trajectories(
     data.notes = (*table.notes, *order.notes, *_gap_notes(order.steps, cuts), *roles.notes)
     if taken is not None:
         last = {each: table[each].iloc[order.rows[bounds[1:] - 1]] for each in taken.names}
-        own = Columns(observations=(), actions=taken.names, categories=taken.categories)
+        own = Columns(observations=(), actions=tuple(taken.names), categories=taken.categories)
         with suppress(QSWMError):  # These lead nowhere in the table, so they may be anything.
             values = in_trained_space(
                 "actions", last, marks, missing, Row(own, None, taken.space)
