@@ -31,8 +31,8 @@ def compare(
     """Train each model on the same data with the same budget, and score it beside the trivial
     predictors.
 
-    Real values also get the rows `ridge`, a ridge regression on lags, and `last season` where they
-    have a season.
+    Real values also get the rows `ridge` and `lifted ridge`, and `last season` where they have a
+    season. Bits and categories get `count table`.
 
     Args:
         data: trajectories, counts, anything that `load_data` reads, or an experiment's .toml file,
@@ -74,7 +74,7 @@ def compare(
     >>> task = "eca:cells=8,episodes=20"
     >>> results = compare(task, ["complex:dim=4"], seeds=1, epochs=1, progress=False)
     >>> list(results["model"].unique())
-    ['complex:dim=4', 'last value', 'constant']
+    ['complex:dim=4', 'last value', 'constant', 'count table']
     """
     options: dict[str, Any] = {
         "models": models,

@@ -82,7 +82,7 @@ def test_data_with_gaps_is_compared_and_pictured(tmp_path):
     assert table.attrs["failures"] == []
     assert (
         table.query("metric == 'nrmse' and horizon == 'free'")["value"].map(math.isfinite).tolist()
-        == [True] * 5
+        == [True] * 6  # the two models, two trivial predictors and two regressions
     )
     assert "Rollouts beside the truth" in (tmp_path / "report.html").read_text()
 
