@@ -31,12 +31,13 @@ import numpy as np
 import torch
 from gymnasium.spaces import Space
 from qiskit import QuantumCircuit
+from qiskit.circuit import Parameter
 from torch import Tensor
 
 from qswm_hybrid.backends.exportable import Exportable, HasBases
 from qswm_hybrid.backends.has_simulator import HasSimulator
 from qswm_hybrid.backends.hybrid.recurrent import MemoryCircuit
-from qswm_hybrid.circuits.program.export import diagram, openqasm, qnode, with_parameters
+from qswm_hybrid.circuits.program.export import diagram, openqasm, qnode
 from qswm_hybrid.circuits.program.gates import Program
 from qswm_hybrid.circuits.program.rewriting import merged
 from qswm_hybrid.circuits.simulators.translation import finite_rows, qiskit_circuit
@@ -65,7 +66,11 @@ class _Compiled(NamedTuple):
     free: list[int] | None
 
     def circuit(self) -> QuantumCircuit:
-        return qiskit_circuit(self.program, with_parameters(self.angles, self.free or ()))
+        """Qiskit binds parameters in the order of their names, so their numbers are padded."""
+        slots = self.free or []
+        digits = len(str(len(slots) - 1))
+        free = {slot: Parameter(f"x{index:0{digits}}") for index, slot in enumerate(slots)}
+        return qiskit_circuit(self.program, [free.get(*each) for each in enumerate(self.angles)])
 
 
 def to_qiskit(

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from qswm_hybrid import kernels
 from qswm_hybrid.backends.base import TaskShape
-from qswm_hybrid.backends.hybrid.base import register_qubits
+from qswm_hybrid.backends.hybrid.base import own_step, register_qubits
 from qswm_hybrid.backends.native.instrument import Measuring
 from qswm_hybrid.backends.sequence import Branches
 from qswm_hybrid.circuits.program.dilation import Block, dephasing, join, on_each
@@ -28,7 +28,7 @@ from qswm_hybrid.circuits.program.step import StepCircuit
 from qswm_hybrid.circuits.simulators.options import is_sampler
 from qswm_hybrid.circuits.user.step import OwnStep
 from qswm_hybrid.kernels.trace.unitary import Unitary
-from qswm_hybrid.networks.layers import require_trainable, require_weights, weights
+from qswm_hybrid.networks.layers import require_trainable, weights
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.settings import checked
 
@@ -133,11 +133,8 @@ class MeasuredCircuit(Measuring):
         self.own_circuits: dict[str, OwnStep] = {}
         self.ansatz: StepCircuit = Probe(qubits, ancillas, depth)
         if step is not None:
-            shape = (depth, ancillas + qubits, 3) if weight_shape is None else weight_shape
-            require_weights(*shape)
-            own = OwnStep(
-                step, qubits, ancillas, shape, (ancillas + qubits) * (task.action_size > 0)
-            )
+            driven = task.action_size > 0
+            own = own_step(step, qubits, ancillas, weight_shape, depth, driven, spare_ancilla=False)
             if not own.decomposes:
                 raise QSWMError(
                     "The step of a measured circuit must decompose into unitary gates, so it can't "
@@ -145,16 +142,12 @@ class MeasuredCircuit(Measuring):
                     "and resets the ancillas."
                 )
             self.ansatz = self.own_circuits["step"] = own
-            self.settings["weight_shape"] = list(shape)
+            self.settings["weight_shape"] = list(own.weight_shape)
         elif weight_shape is not None:
             raise QSWMError("weight_shape is that of your own step, but no step was given.")
         self._shared = torch.Size(self.ansatz.weight_shape).numel()
         self.start = weights(dim, dim, 2, scale=1)
         self.moves = weights(self._shared + self.instruments * self.ansatz.angle_count, scale=1)
-        if step is not None:
-            self._require_gates_on_ancillas()
-
-    def _require_gates_on_ancillas(self) -> None:
         used = {wire for gate in self._segment(self.moves).instructions for wire in gate.wires}
         if idle := set(range(self._bits)) - used:
             raise QSWMError(

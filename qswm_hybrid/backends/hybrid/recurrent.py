@@ -3,8 +3,6 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from functools import reduce
-from operator import add
 from typing import Annotated, Any, cast, get_args
 
 import torch
@@ -106,9 +104,8 @@ class MemoryCircuit(CircuitBackend):
         terms = self.observables.terms
         words = sorted(set().union(*terms))
         rows = dict(zip(words, self.measurement.to_expectations(words).T, strict=True))
-        return torch.stack(
-            [reduce(add, (scale * rows[word] for word, scale in each.items())) for each in terms]
-        )
+        parts = ([scale * rows[word] for word, scale in each.items()] for each in terms)
+        return torch.stack([sum(others, first) for first, *others in parts])
 
     @property
     def small_enough_to_steer(self) -> bool:

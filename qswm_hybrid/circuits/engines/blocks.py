@@ -207,7 +207,14 @@ class Blocks(Engine):
             gates = layout.closing(basis).at(register.new_empty(1, 0))
             ends = self._ends._replace(kept=layout.measured, measured=True)
             self._closings[basis] = sweep_of(gates, self.use.noise, ends)
-        return self.use.sample(self._closings[basis](register))
+        closing = self._closings[basis]
+        if (
+            self._is_memory
+            and register.numel() > _NUMBERS_AT_ONCE
+            and suits_the_kernels([register])
+        ):
+            return self.use.sample(_Fixed.apply(register, closing))
+        return self.use.sample(closing(register))
 
     def density_matrix(self, register: Tensor) -> Tensor:
         return to_density(register)
@@ -226,6 +233,20 @@ def _chosen(table: Sweep, chosen: Tensor) -> Sweep:
         for each in table.blocks
     ]
     return table._replace(blocks=blocks)
+
+
+class _Fixed(torch.autograd.Function):
+    """A sweep without weights, whose result is `_joined`. Its gradient is the same at any state."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, sweep: Sweep) -> Tensor:
+        ctx.sweep, ctx.shape = sweep, rows.shape
+        return sweep(rows)
+
+    @staticmethod
+    @first_order
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return ctx.sweep.gradients(gradient.new_zeros(1).expand(ctx.shape), gradient)[0], None
 
 
 class _Recalled(torch.autograd.Function):

@@ -14,7 +14,7 @@ from torch import Tensor
 from qswm_hybrid.circuits.ansatz.preparation import Amplitudes
 from qswm_hybrid.circuits.engines.base import BoundCircuit, Engine, Use
 from qswm_hybrid.circuits.engines.paulis import Ends, to_density, to_expectations, words
-from qswm_hybrid.circuits.engines.runs import Action, Staged
+from qswm_hybrid.circuits.engines.runs import Staged
 from qswm_hybrid.circuits.program.basis import Basis
 from qswm_hybrid.circuits.program.dilation import amplitude_gates
 from qswm_hybrid.circuits.program.gates import GateList, with_free_angles
@@ -86,7 +86,6 @@ class Mixed(Engine):
         super().__init__(circuit, use)
         self._plan = plan_of(circuit.layout, use.noise)
         self._act = self._plan.stepping.bind(circuit.step, use.often, use.choices)
-        self._readers: dict[Basis | None, Action] = {}
         dim = 2**circuit.layout.step.qubits
         self._fading = circuit.step.new_full(
             self._plan.held.shape, 1 - dim * lift(circuit.step.dtype)
@@ -108,9 +107,8 @@ class Mixed(Engine):
         return self._act(register, angles) * self._fading
 
     def probabilities(self, register: Tensor, basis: Basis | None = None) -> Tensor:
-        if basis not in self._readers:
-            self._readers[basis] = self._plan.closing(basis).bind(self.circuit.step.new_empty(0))
-        return self.use.sample(self._readers[basis](register, register[:, :0]))
+        reader = self._plan.closing(basis).bind(self._fading[:0])
+        return self.use.sample(reader(register, register[:, :0]))
 
     def density_matrix(self, register: Tensor) -> Tensor:
         zeros = register.new_zeros(len(register), 4**self.circuit.layout.step.qubits)

@@ -43,7 +43,6 @@ class _Run:
                 for source, scale in terms:
                     slopes[index, source] += scale
         self._of_weights, self._of_inputs = map(np.copy, np.hsplit(slopes, [gates.weights]))
-        self._fixed = not slopes.any()
         cost = sum(_TERM_COST * len(each.terms.scales) + _STORING_COST * each.rows for each in maps)
         entries = maps[-1].rows * maps[0].columns
         self._dense = entries < min(cost, _MOST_ENTRIES) and not self._of_inputs.any()
@@ -51,19 +50,12 @@ class _Run:
 
     def bind(self, weights: Tensor, often: bool) -> Action:
         shared = _like(self._offsets, weights) + _like(self._of_weights, weights) @ weights
-        if self._dense and (often or self._fixed):
-            matrix = _like(self._fixed_matrix, weights) if self._fixed else self._matrix(shared)
+        if self._dense and often:
+            basis = torch.eye(self._maps[0].columns).to(shared)
+            matrix = apply(self._through, basis, shared.expand(len(basis), -1)).T
             return lambda rows, _: linear(rows, matrix)
         slopes = _like(self._of_inputs, weights)
         return lambda rows, inputs: self._through(rows, linear(inputs, slopes, shared))
-
-    def _matrix(self, angles: Tensor) -> Tensor:
-        basis = torch.eye(self._maps[0].columns, dtype=angles.dtype, device=angles.device)
-        return apply(self._through, basis, angles.expand(len(basis), -1)).T
-
-    @cached_property
-    def _fixed_matrix(self) -> np.ndarray:
-        return self._matrix(torch.from_numpy(self._offsets)).numpy().copy()
 
     @cached_property
     def _tables(self) -> list[Table]:

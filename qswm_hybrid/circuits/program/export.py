@@ -5,7 +5,6 @@ from typing import Any
 
 from pydantic import NonNegativeInt, PositiveInt, SkipValidation
 from qiskit import QuantumCircuit, qasm3
-from qiskit.circuit import Parameter
 
 from qswm_hybrid.circuits.program.gates import Program
 from qswm_hybrid.circuits.simulators.translation import OPERATIONS
@@ -16,17 +15,6 @@ _MOST_DRAWN = 200
 # PennyLane follows every branch of every measurement, and holds a table of all outcomes for each.
 _MOST_BRANCHING = 10
 _MOST_TABULATED = 20
-
-
-def with_parameters(angles: Sequence[float], free: Sequence[int]) -> list[Any]:
-    """With a parameter in each `free` slot.
-
-    Qiskit binds in the order of the names, so their numbers are padded.
-    """
-    result: list[Any] = list(angles)
-    for index, slot in enumerate(free):
-        result[slot] = Parameter(f"x{index:0{len(str(len(free) - 1))}}")
-    return result
 
 
 def openqasm(circuit: QuantumCircuit) -> str:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Mapping
 from functools import cached_property, reduce
-from operator import add
 from typing import Any
 
 import numpy as np
@@ -58,7 +57,7 @@ class Observables:
             chances = probabilities(basis_of(letters))
             table = torch.as_tensor(values, dtype=chances.dtype, device=chances.device)
             parts.append(kernels.linear(chances, table))
-        return reduce(add, parts)
+        return sum(parts[1:], parts[0])
 
     def reading(self) -> dict[str, Any]:
         """How the features follow from the shots, for an export."""

@@ -1,7 +1,6 @@
 """A user's own quantum function in a circuit, checked and read once as the model is built."""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -18,7 +17,7 @@ _REPEATS = 8
 _MOST_CHECKED_WIRES = 8
 
 
-class OwnCircuit(ABC):
+class OwnCircuit:
     """A user's `function`, which queues PennyLane gates on wires 0 to `ancillas + qubits - 1`.
 
     Raises if it doesn't.
@@ -34,7 +33,7 @@ class OwnCircuit(ABC):
         reach: one more than the last wire that it acts on.
     """
 
-    role: str
+    role = "step"
     starts_afresh = False
 
     def __init__(
@@ -86,9 +85,13 @@ class OwnCircuit(ABC):
         self.function(weights, angles)
 
     @property
-    @abstractmethod
     def _usage(self) -> str:
         """What the function must take, for a message."""
+        return (
+            f"step(weights, angles) must take weights of shape {self.weight_shape}, which "
+            f"weight_shape sets, and {self.angle_count} angles, as torch tensors, and keep to "
+            f"{self.wires} wires, which dim and ancillas set"
+        )
 
     @torch.no_grad()
     def witness(self) -> list[float]:
@@ -165,16 +168,6 @@ class OwnStep(OwnCircuit):
     `angles` is a vector for one row of a batch. It has one entry for each wire, linear in the
     action by learned weights, or none without actions.
     """
-
-    role = "step"
-
-    @property
-    def _usage(self) -> str:
-        return (
-            f"step(weights, angles) must take weights of shape {self.weight_shape}, which "
-            f"weight_shape sets, and {self.angle_count} angles, as torch tensors, and keep to "
-            f"{self.wires} wires, which dim and ancillas set"
-        )
 
     @property
     def simulator(self) -> str:
