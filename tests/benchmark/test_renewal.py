@@ -7,7 +7,7 @@ import torch
 from qswm_hybrid import QSWM, compare, load_data
 from qswm_hybrid.benchmark.verdict import verdicts
 from qswm_hybrid.evaluation.ages import tick_chances
-from qswm_hybrid.training.fitters.likelihood import _Blocked
+from qswm_hybrid.training.fitters import likelihood
 
 RUNS = np.array([0.4**ticks * math.sin(ticks * math.pi / 8**0.5) ** 2 for ticks in range(200)])
 RUNS[0] = 1 - RUNS.sum()
@@ -40,7 +40,16 @@ def test_blocks_of_symbols_leave_the_likelihood_and_its_gradient_as_they_are():
     model = QSWM("hmm", dim=5).build_for(data).built
     words = model.words(data)
     found = []
-    for likelihood in (model.likelihood(words), _Blocked(words, 5, 4)):
-        each = likelihood(model.backend.operators())
+    for form in (model.likelihood(words), likelihood._Blocked(words, 5, 4)):
+        each = form(model.backend.operators())
         found.append((each, *torch.autograd.grad(each.sum(), model.backend.moves)))
     torch.testing.assert_close(*found)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("task", "is_pure"), [("clock:", True), ("hmm:states=2,", False)])
+def test_much_data_leaves_only_the_kraus_operators_that_it_needs(task, is_pure, monkeypatch):
+    monkeypatch.setattr(likelihood, "_LONG", 1000)
+    model = QSWM("instrument", dim=2)
+    model.fit(load_data(f"{task}episodes=20,steps=1000"), restarts=2, epochs=2, progress=False)
+    assert (model.backend.process().kraus[:, :, 1:] == 0).all() == is_pure

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
+from qswm_hybrid.backends.native.instrument import Instrument
 from qswm_hybrid.backends.sequence import Operators
 from qswm_hybrid.data import Windows
 from qswm_hybrid.dynamics.filtering import Filter, Likelihood, _alphabet
@@ -29,7 +30,7 @@ _EPOCH = 20  # iterations
 _EPOCHS = 30
 _PATIENCE = 3  # epochs
 _BLOCKS = 256  # the most different blocks that long words are spelled in
-_LONG = 100_000  # symbols
+_LONG = 100_000  # symbols, from which blocks pay and an instrument is tried without spare operators
 
 
 class MaximumLikelihood(Fitter):
@@ -111,7 +112,30 @@ class MaximumLikelihood(Fitter):
         def trial(candidate: Candidate) -> tuple[float, Tensor]:
             return float(_loss(model, whole, starts[candidate.start])), starts[candidate.start]
 
-        return Selection(trial).among(Candidate(start=each) for each in range(len(starts)))[1]
+        best = Selection(trial).among(Candidate(start=each) for each in range(len(starts)))[1]
+        backend = model.backend
+        if whole.symbols < _LONG or not isinstance(backend, Instrument) or not len(random):
+            return best
+        # Spare Kraus operators let a wrong optimum fit as well as the right one, and forecast rare
+        # histories far worse. Much data tells them apart without those, by Akaike's criterion.
+        slope = slope_of(partial(_loss, model, whole))
+        finalists = [best, *(_purified(backend, each) for each in starts)]
+        return min(
+            (descend(slope, each, iterations) for each in finalists),
+            key=lambda each: float(
+                _loss(model, whole, each) * whole.symbols + each.count_nonzero()
+            ),
+        )
+
+
+def _purified(backend: Instrument, weights: Tensor) -> Tensor:
+    """Keep the strongest Kraus operator of each outcome. No gradient revives the others."""
+    start, moves = weights.split([backend.start.numel(), backend.moves.numel()])
+    operators = torch.view_as_complex(moves.view_as(backend.moves).clone()).flatten(-2)
+    _, strengths, shapes = torch.linalg.svd(operators, full_matrices=False)
+    pure = torch.zeros_like(operators)
+    pure[..., 0, :] = strengths[..., :1] * shapes[..., 0, :]
+    return torch.cat([start, torch.view_as_real(pure).flatten()])
 
 
 class _Blocked(Likelihood):
