@@ -118,7 +118,7 @@ class Monomials:
         self.high = high
         self.tables: list[Table] = []
         # A product is the places of its factors in a line that starts with a 1.
-        shorter = [(place,) for place in range(len(low) + 1)]
+        shorter: list[tuple[int, ...]] = [(place,) for place in range(len(low) + 1)]
         for count in range(2, degree + 1):
             longer = sorted(combinations_with_replacement(range(len(low) + 1), count), key=max)
             places = {factors: place for place, factors in enumerate(shorter)}

@@ -47,7 +47,7 @@ def test_blocks_of_symbols_leave_the_likelihood_and_its_gradient_as_they_are():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("task", "is_pure"), [("clock:", True), ("hmm:states=2,", False)])
+@pytest.mark.parametrize(("task", "is_pure"), [("clock:", True), ("hmm:states=4,", False)])
 def test_much_data_leaves_only_the_kraus_operators_that_it_needs(task, is_pure, monkeypatch):
     monkeypatch.setattr(likelihood, "_LONG", 1000)
     model = QSWM("instrument", dim=2)
