@@ -117,7 +117,7 @@ class Ridge(Guessing):
             for degree, changes in self._forms
             if orders[degree]
         ]
-        if not starts:
+        if not starts or (lines.axes is not None and self._forms[0][0] > 1):
             raise UnsuitedError(f"{data.name} has too many values a step to take their products.")
         chosen = starts[0]
         if validation is not None:

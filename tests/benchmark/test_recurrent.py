@@ -30,8 +30,9 @@ def test_a_task_with_a_goal_is_judged_on_it(tmp_path):
     assert goal[models[0]] < 0.5
     assert list(summarise(table))[:2] == ["model", "goal_accuracy"]
     for found in (verdicts(table), verdicts(read_results(tmp_path / "results.csv"))):
-        assert found["metric"].tolist() == ["goal_accuracy"]
-        assert found["difference"].item() > 0.5
+        assert found["metric"].tolist() == ["goal_accuracy"] * 3
+        assert found["baseline"].tolist() == [models[0], "count table", "count table"]
+        assert found["difference"].iloc[0] > 0.5
     assert any("best possible score is 1" in note for note in notes_on(table, task))
     assert "best possible score is 1" in (tmp_path / "report.html").read_text()
 

@@ -132,9 +132,10 @@ def test_products_of_lags_and_actions_give_a_polynomial_system_exactly():
     assert far.abs().max() < 2 * np.abs(values).max()
 
 
-def test_too_many_values_have_no_lifted_ridge():
+@pytest.mark.parametrize("shape", [(40, 31), (20, 100)])
+def test_too_many_values_have_no_lifted_ridge(shape):
     with pytest.raises(QSWMError, match="too many values"):
-        LiftedRidge(record(np.random.default_rng(0).normal(size=(40, 31))))
+        LiftedRidge(record(np.random.default_rng(0).normal(size=shape)))
 
 
 def test_products_of_a_preparation_give_a_spin_chain_exactly_and_average_its_shots():
