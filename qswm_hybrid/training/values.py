@@ -121,7 +121,9 @@ def _value_range(data: Trajectories, rewards: Tensor, discount: float) -> Tensor
 def fit_values(core: WorldModel, windows: Windows, sweeps: int, seed: int) -> None:
     """Fit V(s) = max_a [r + discount (1 - termination) V(s')] to the model's own steps.
 
-    Only the critic changes.
+    Only the critic changes. An output beyond the range of values counts as the bound that it has
+    passed. So V is flat wherever the best return is certain, as for a pole that is safely upright.
+    A plain least-squares fit ripples there, and a planner would steer for the crests.
     """
     signals = core.signals
     if signals is None or signals.critic is None or not sweeps or windows.data.flat_rewards is None:
@@ -144,6 +146,8 @@ def fit_values(core: WorldModel, windows: Windows, sweeps: int, seed: int) -> No
                 1
             ) / unit
         for rows in torch.randint(len(before), (_UPDATES, _BATCH), generator=generator):
-            loss = (signals.critic(before[rows])[:, 0] - targets[rows]).square().mean()
+            output = signals.critic(before[rows])[:, 0]
+            excess = (output - output.clamp(*signals.value_range / unit)).detach()
+            loss = (output - excess - targets[rows]).square().mean()
             optimiser.descend(loss, 0.005 * (1 - sweep / sweeps))
     signals.critic.zero_grad()

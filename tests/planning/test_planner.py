@@ -218,3 +218,14 @@ def test_a_model_as_an_env_must_be_reset_first():
     starts = Trajectories(torch.zeros(1, 6, 1))
     with pytest.raises(QSWMError, match="reset"):
         ModelEnv(QSWM("linear").build_for(starts), starts).step(0)
+
+
+@pytest.mark.slow
+def test_the_value_is_flat_where_the_best_return_is_certain():
+    model = QSWM("classical")
+    model.fit(load_data("gym:CartPole-v1:steps=5000"), effort=0.3, progress=False)
+    safe = 0.3 * torch.randn(200, 4, generator=torch.Generator().manual_seed(0))
+    falling = torch.tensor([[0.0, -2.0, 2.0, 2.5]])  # in standard deviations of the data
+    forever = 1 / (1 - model.architecture.discount)
+    assert model.core.signals.value(safe).detach() == pytest.approx(forever, abs=1e-4)
+    assert model.core.signals.value(falling) < forever / 2
