@@ -1,90 +1,84 @@
-"""Planning in every world with one backend of each family, beside a classical model and two
-references.
+"""Planning in every world with the circuit, beside a classical model and two references.
 
-Run with `OMP_NUM_THREADS=1 python benchmarks/planning.py [WORLD...]`. Each model trains once a
-seed, on 20,000 random steps. Each planner then plays the same 100 episodes with its default search.
-A cell has the mean return with its standard error, the env's own measure of success, the
-counterfactual score at ten steps, and the CPU seconds of the fit.
+Run with `OMP_NUM_THREADS=1 python benchmarks/planning.py [WORLD...]`. Each model trains once for
+each seed, on 20,000 random steps. Each planner then plays the same episodes with its default
+search. A row has the mean score over the seeds, the worst seed's, and the mean gain over random
+actions as a share of the first backend's.
 """
 
 import argparse
 import time
-from itertools import product
-from statistics import stdev
+from statistics import mean
 
+import gymnasium
 import torch
 
-from qswm_hybrid import QSWM, load_data
+from qswm_hybrid import QSWM, Trajectories, load_data
 from qswm_hybrid.circuits.ansatz.recurrent import all_words
 from qswm_hybrid.envs.world import make_env
-from qswm_hybrid.evaluation.interventions import counterfactuals
-from qswm_hybrid.evaluation.metrics import score
-from qswm_hybrid.planning import Episodes, Planner, play
-from qswm_hybrid.planning.episodes import EVALUATION_SEED
+from qswm_hybrid.planning import Planner, play
 from qswm_hybrid.planning.true_dynamics import TruePlanner
-
-EPISODES = 100
-# the observations that a recurrent model sees before the other actions, as many as a default window
-LEAD = 4
-BACKENDS = ("classical", "complex", "pennylane", "channel")
 
 # The circuit for each world. A world that never forgets needs no ancilla, which is much quicker.
 UNITARY, FORGETFUL = {"ancillas": 0}, {"dim": 8}
 WORLDS = {
+    "gym:CartPole-v1": UNITARY,
     "gym:Pendulum-v1": UNITARY,
     "key-door": FORGETFUL,
-    "machine:model=6": FORGETFUL,
-    "qubit": {"dim": 4, "blocks": 4},
-    "gym:CartPole-v1": UNITARY,
-    "particles": UNITARY,
     # An action has few angles, so the register is small, and is read along all axes instead.
     "bell": UNITARY | {"dim": 4, "blocks": 12, "readout": all_words(2)},
-    "registers": FORGETFUL,
     "tic-tac-toe": FORGETFUL,
+    "registers": FORGETFUL,
+    "machine:model=6": FORGETFUL,
+    "qubit": {"dim": 4, "blocks": 4},
+    "particles": UNITARY,
 }
 # For every backend. All else is default.
 SHARED = {"qubit": {"history": 1}}
-# A second backend of a family, where the first falls short.
-FURTHER = {"key-door": ("gru",), "qubit": ("density",)}
 
 
-def summary(played: Episodes) -> str:
-    metrics = played.metrics
-    others = "".join(f", {name} {value:.4f}" for name, value in metrics.items() if name != "return")
-    return f"return {metrics['return']:.3f} ± {stdev(played.returns) / EPISODES**0.5:.3f}{others}"
+def score(planner: Planner | TruePlanner | None, env: gymnasium.Env, episodes: int) -> float:
+    """Return the world's own measure of success if it has one, and otherwise the mean return."""
+    metrics = play(planner, env, episodes=episodes).metrics
+    return metrics.get("final_fidelity", metrics.get("success_rate", metrics["return"]))
 
 
-def main(worlds: list[str], backends: list[str] | None, seeds: int) -> None:
+def trained(world: str, data: Trajectories, backend: str, seed: int, effort: float) -> Planner:
+    settings = SHARED.get(world, {}) | (WORLDS[world] if backend == "pennylane" else {})
+    model = QSWM(backend, seed=seed, **settings)
+    model.fit(data, effort=effort, progress=False)
+    return Planner(model)
+
+
+def main(worlds: list[str], backends: list[str], seeds: int, episodes: int, effort: float) -> None:
     torch.set_num_threads(1)
+    print("world | planner | mean | worst | share of the gain | each seed | CPU seconds a seed")
     for world in worlds:
         data, env = load_data(world), make_env(world)
-        for name, reference in [("random policy", None), ("true dynamics", TruePlanner(env))]:
+        random = score(None, env, episodes)
+        print(f"{world} | random actions | {random:.3f}")
+        print(f"{world} | true dynamics | {score(TruePlanner(env), env, episodes):.3f}")
+        gains = []
+        for backend in backends:
+            start = time.process_time()
+            planners = (trained(world, data, backend, seed, effort) for seed in range(seeds))
+            scores = [score(planner, env, episodes) for planner in planners]
+            seconds = (time.process_time() - start) / seeds
+            gains.append(mean(scores) - random)
+            share = f"{gains[-1] / gains[0]:.3f}" if gains[0] else "none"
+            each = " ".join(f"{value:.3f}" for value in scores)
             print(
-                f"{world} | {name} | {summary(play(reference, env, episodes=EPISODES))}", flush=True
-            )
-        for backend, seed in product(backends or BACKENDS + FURTHER.get(world, ()), range(seeds)):
-            settings = SHARED.get(world, {}) | (WORLDS[world] if backend == "pennylane" else {})
-            model, start = QSWM(backend, seed=seed, **settings), time.process_time()
-            model.fit(data, progress=False)
-            seconds = time.process_time() - start
-            lead = LEAD if model.recurrent else model.history
-            scores = score(
-                model, counterfactuals(env, lead, seed=EVALUATION_SEED), first=True, lead=lead
-            )
-            other = "".join(
-                f", {name} {scores[name]:.4f}"
-                for name in ("accuracy@10", "rmse@10")
-                if name in scores
-            )
-            played = play(Planner(model), env, episodes=EPISODES)
-            print(
-                f"{world} | {backend} | {summary(played)}{other}, fit {seconds:.0f} s", flush=True
+                f"{world} | {backend} | {mean(scores):.3f} | {min(scores):.3f} | {share} | {each} "
+                f"| {seconds:.0f}",
+                flush=True,
             )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("worlds", nargs="*", default=list(WORLDS))
-    parser.add_argument("--backends", nargs="+")
-    parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--backends", nargs="+", default=["classical", "pennylane"])
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--episodes", type=int, default=50)
+    parser.add_argument("--effort", type=float, default=1.0)
     main(**vars(parser.parse_args()))
