@@ -1,16 +1,17 @@
 """The rival on symbols: a smoothed n-gram, as a world model that is scored as any other is."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import product
 from typing import NamedTuple
 
 import torch
+from scipy import sparse
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy, pad
 
 from qswm_hybrid.data import Trajectories
-from qswm_hybrid.data.sites import count_axes
+from qswm_hybrid.data.sites import count_axes, to_sites
 from qswm_hybrid.data.spaces import has_reals
 from qswm_hybrid.dynamics.lattice import neighbours
 from qswm_hybrid.evaluation.lagged import Guess
@@ -20,7 +21,9 @@ from qswm_hybrid.support.errors import QSWMError
 RADII = (0, 1, 2)
 SMOOTHINGS = (0.001, 0.03, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 1000.0)
 _LONGEST, _LONGEST_LOCAL = 16, 2  # steps of a context
-_MOST_VALUES = 2**21  # of the encoded observations that are counted
+_MOST_SYMBOLS = 2**20  # that are counted
+_MOST_VALUES = 2**26  # of those symbols' indicators
+_CHUNK = 2**18  # indicators that are held at once, and that validate
 _GAIN = 1e-4  # nats an entry, which a larger context must gain
 
 
@@ -53,10 +56,13 @@ class _Around(Latest):
 
 
 class _Examples(NamedTuple):
-    """A row for each site and step: its contexts from the shortest up, and what came next."""
+    """A row for each site and step: its contexts from the shortest up, and what came next.
+
+    `values` has the indicators of that observation, and `present` a flag for each of its symbols.
+    """
 
     contexts: Tensor
-    values: Tensor
+    values: sparse.csr_array
     present: Tensor
 
 
@@ -64,38 +70,46 @@ class _Counts(Guess):
     """What followed each context. The state has a guess, the latest code and a line of past steps.
 
     From the mean, each longer context moves the guess a share n / (n + `smoothing`) of the way to
-    the mean of the n observations that followed it.
+    the mean of the n observations that followed it. `entries` gives each indicator its symbol's n.
     """
 
     smoothing = 1.0
 
-    def __init__(self, mean: Tensor, examples: _Examples, discrete: Tensor) -> None:
+    def __init__(
+        self,
+        mean: Tensor,
+        examples: _Examples,
+        discrete: Tensor,
+        entries: Callable[[Tensor], Tensor],
+    ) -> None:
         self.order = examples.contexts.shape[1]
         super().__init__(mean, 1.0, 1 + self.order)
         self.discrete = discrete
+        self.entries = entries
         levels = []
         rows = torch.arange(len(examples.contexts))
         for contexts in examples.contexts.T:
             keys, places, repeats = contexts[rows].unique(return_inverse=True, return_counts=True)
-            empty = mean.new_zeros(len(keys), len(mean))
-            totals = empty.index_add(0, places, examples.values[rows])
-            counts = empty.index_add(0, places, examples.present[rows].double())
-            levels.append((keys, totals / counts.clamp(min=1), counts))
+            members = sparse.csr_array(
+                (torch.ones(len(rows)), (places, rows)), (len(keys), len(contexts))
+            )
+            counts = torch.from_numpy(members @ examples.present.numpy())
+            levels.append((keys, members @ examples.values, counts))
             rows = rows[repeats[places] > 1]  # a longer context would only count the others again
-        keys, means, counts = map(torch.cat, zip(*levels, strict=True))
-        self.keys, places = keys.sort()
-        self.means = means[places]
-        self.counts = counts[places]
+        all_keys, totals, all_counts = zip(*levels, strict=True)
+        self.keys, self.places = torch.cat(all_keys).sort()
+        self.totals = sparse.vstack(totals)
+        self.counts = torch.cat(all_counts)
 
     def guesses(self, contexts: Tensor, smoothing: float | Tensor) -> Iterator[Tensor]:
         """Yield the guess for each row after each longer one of its contexts."""
-        places = torch.searchsorted(self.keys, contexts.T.contiguous()).clamp(
-            max=len(self.keys) - 1
-        )
-        counts = self.counts[places] * (self.keys[places] == contexts.T)[..., None]
+        ranks = torch.searchsorted(self.keys, contexts.T.contiguous()).clamp(max=len(self.keys) - 1)
+        places, is_known = self.places[ranks], self.keys[ranks] == contexts.T
+        counts = self.entries(self.counts[places] * is_known[..., None]).double()
+        totals = torch.from_numpy(self.totals[places.flatten().numpy()].toarray()).view_as(counts)
         guess: Tensor = self.mean
-        for mean, count in zip(self.means[places], counts, strict=True):
-            guess = torch.lerp(guess, mean, count / (count + smoothing))
+        for total, count in zip(totals, counts, strict=True):
+            guess = torch.lerp(guess, total / count.clamp(min=1), count / (count + smoothing))
             yield guess
 
     def observe(self, state: Tensor, evidence: Tensor) -> Tensor:
@@ -115,7 +129,8 @@ class CountTable(Guessing):
     It is fitted as it is made. Validation data chooses the order, up to 16, and the smoothing. For
     a row or a grid of cells it also chooses whether they share one table, of what lies within a
     radius of up to 2. Real-valued actions are ignored. Past one step, and in a gap, the table takes
-    in its likeliest symbol.
+    in its likeliest symbol. It counts the first million symbols at most, and fewer of an alphabet
+    of over 64.
 
     Args:
         train: the trajectories to count, of bits or categories.
@@ -155,8 +170,9 @@ class CountTable(Guessing):
         for axes, radius in views:
             self._look(kept, history, axes, radius)
             mean = self.built.backend.initial(1)[0]
+            discrete = ~self.built.actions.real_entries()
             counts = _Counts(
-                mean, self._examples(kept, _MOST_VALUES), ~self.built.actions.real_entries()
+                mean, self._examples(kept, _MOST_VALUES), discrete, self._codec.entries
             )
             loss = self._tune(counts, self.conformed(held_out or kept))
             if loss < least - _GAIN or least == torch.inf:
@@ -180,25 +196,34 @@ class CountTable(Guessing):
     def _examples(self, data: Trajectories, most: int) -> _Examples:
         """Return all that can be forecast in some data, or in `most` values of its beginnings."""
         lattice = data.flat_observations.shape[1 : 1 + self._axes]
-        steps = max(2, most // (lattice.numel() * self._codec.size))
+        size, symbols = lattice.numel() * self._codec.size, lattice.numel() * self._codec.elements
+        steps = max(2, min(most // size, _MOST_SYMBOLS // symbols))
         if data.lengths.sum() > steps:
             data = data.beginnings(max(1, len(data) * steps // int(data.lengths.sum())), steps)
-        values, present = (
-            each.movedim(0, 1) for each in self._encode(data.flat_observations[None])
-        )
-        marked = torch.cat([values, present], -1).flatten(0, 1)
-        codes = self.built.encoder.evidence(marked, lattice, None).view(len(values), -1)
+        coded, values = [], []
+        for chunk in data.flat_observations.split(max(1, _CHUNK // size)):
+            encoded, flags = (
+                each.movedim(0, 1).flatten(0, 1) for each in self._encode(chunk[None])
+            )
+            coded.append(self.built.encoder.evidence(torch.cat([encoded, flags], 1), lattice, None))
+            values.append(sparse.csr_array(encoded.numpy()))
+        codes = torch.cat(coded).view(-1, lattice.numel())
         codes = codes + _code(self._actions(data)[:, ~self.built.actions.real_entries()], salt=2)
-        times = torch.arange(len(values)) - data.offsets.repeat_interleave(data.lengths)
+        times = torch.arange(len(codes)) - data.offsets.repeat_interleave(data.lengths)
         rows = times.nonzero()[:, 0]
         back = torch.arange(1, 1 + (_LONGEST_LOCAL if lattice else _LONGEST))
         lines = codes[(rows[:, None] - back).clamp(min=0)] * (times[rows, None] >= back)[..., None]
-        parts = _hashed(lines.mT, salt=3), values[rows], present[rows]
-        return _Examples(*(part.flatten(0, 1) for part in parts))
+        present = self._codec.present(to_sites(data.flat_observations[None, rows], self._axes))
+        return _Examples(
+            _hashed(lines.mT, salt=3).flatten(0, 1),
+            sparse.vstack(values)[times.bool().repeat_interleave(lattice.numel()).numpy()],
+            present.movedim(0, 1).flatten(0, 1),
+        )
 
     def _tune(self, counts: _Counts, validation: Trajectories) -> float:
         """Take the order and the smoothing that forecast this data best, and return their loss."""
-        contexts, values, present = self._examples(validation, _MOST_VALUES // 8)
+        contexts, indicators, flags = self._examples(validation, _CHUNK)
+        values, present = torch.from_numpy(indicators.toarray()), counts.entries(flags[None])[0]
         smoothings = torch.tensor(SMOOTHINGS, dtype=torch.float64)[:, None, None]
         least = torch.inf
         for order, guess in enumerate(counts.guesses(contexts, smoothings), 1):

@@ -3,6 +3,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import MultiDiscrete
 
 from qswm_hybrid import QSWMError, Trajectories, load_data
 from qswm_hybrid.evaluation import score
@@ -44,3 +45,21 @@ def test_a_gap_is_bridged_by_the_likeliest_symbol():
 def test_real_values_are_refused():
     with pytest.raises(QSWMError, match="symbols alone"):
         CountTable(load_data("henon:steps=50"))
+
+
+def test_a_large_alphabet_is_counted_on_all_its_data():
+    """Each of 200 symbols has 20 successors, which 10,000 steps would be too few to show."""
+    rng = np.random.default_rng(0)
+    walk = rng.permutation(200)[rng.integers(0, 20, 50_000).cumsum() % 200]
+    train, test = Trajectories(walk[None]).split(0.98)
+    assert score(CountTable(train), test, [1], free=False)["nll"] < np.log(20) + 0.15
+
+
+def test_a_missing_symbol_is_not_counted_and_leaves_the_others_of_its_step():
+    times = np.arange(600)
+    symbols = np.stack([times % 3, times % 2], 1).astype(float)
+    symbols[np.random.default_rng(0).random(600) < 0.3, 1] = np.nan
+    rival = CountTable(Trajectories(symbols[None], observation_space=MultiDiscrete([3, 2])))
+    forecast = rival.predict([[[0, 0], [1, 1], [2, 0]]], probabilities=True)
+    assert forecast[0, 0, 0] > 0.99
+    assert forecast[0, 1, 1] > 0.99
