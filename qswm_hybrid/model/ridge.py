@@ -162,7 +162,8 @@ class PreparedRidge(Guessing):
     the products of 1, x, y or z from each site. Each site and step has a regression on all of them,
     solved in its dual form, where their inner product is that of (1 + weight r . r') over sites.
     Validation data chooses for each step the penalty, the weights, how they fall with distance, and
-    whether shot noise is first filtered out along time.
+    whether shot noise is first filtered out along time. It takes the first 500 episodes, and a
+    value that one of them lacks counts as the mean of that step.
 
     Args:
         train: episodes without actions, of (sites, 3) local expectations.
@@ -220,8 +221,11 @@ class PreparedRidge(Guessing):
         return torch.stack([(1 + own[:, None, None] * overlaps).prod(0) for own in weights])
 
     def _forecast(self, first: Tensor) -> Tensor:
-        kernels = torch.stack([self._kernel(first, *locality) for locality in _LOCALITIES])
-        return (torch.einsum("lsbn,lntsc->btsc", kernels, self._duals) + self._centre).flatten(1)
+        parts = (
+            torch.einsum("sbn,ntsc->btsc", self._kernel(first, *locality), duals)
+            for locality, duals in zip(_LOCALITIES, self._duals, strict=True)
+        )
+        return sum(parts, self._centre).flatten(1)
 
 
 def _denoised(curves: Tensor) -> Tensor:
