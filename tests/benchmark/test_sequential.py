@@ -19,11 +19,14 @@ NOISE = {
 
 
 def rates(noise, lead, rivals=1, trials=TRIALS):
-    """How often a cell ends in each standing. At each look it meets the best of equal rivals."""
+    """How often a cell ends in each standing. At each look it meets the best of equal rivals.
+
+    Without `rivals` it meets one that scores 0 in every seed, as a regression does.
+    """
     standings = Counter()
     for model, *others in NOISE[noise](np.random.default_rng(0), (trials, 1 + rivals, BUDGET)):
         for look in looks(BUDGET):
-            rival = max((other[:look] for other in others), key=np.median)
+            rival = max((other[:look] for other in others), key=np.median, default=0)
             leads = (lead + model[:look] - rival)[:, None]
             standing, _ = decide(leads, MARGIN, look, BUDGET, CELLS)
             if standing != "undecided":
@@ -38,6 +41,13 @@ def test_equal_models_are_rarely_told_apart_and_a_whole_map_rarely_has_a_false_w
     found = rates(noise, 0, rivals, 2 * TRIALS)
     assert found["wins"] + found["loses"] < 0.05
     assert CELLS * found["wins"] <= 0.05
+
+
+@pytest.mark.slow
+def test_a_model_that_is_stuck_in_half_its_runs_has_the_stated_chances_against_a_steady_rival():
+    found = rates("solved or stuck", 0.5, rivals=0)
+    assert found["wins"] == pytest.approx(0.04, abs=0.015)
+    assert found["loses"] == pytest.approx(0.08, abs=0.015)
 
 
 @pytest.mark.parametrize("noise", ["normal", "skewed"])

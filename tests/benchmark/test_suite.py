@@ -105,6 +105,18 @@ def test_errors_are_judged_as_ratios_against_a_regression_too(entry):
     assert (cells["low"] <= cells["high"]).all()
 
 
+def test_beating_a_rival_that_is_worse_than_a_trivial_predictor_is_no_win(entry):
+    rng = np.random.default_rng(0)
+    errors = dict.fromkeys(entry.columns.values(), 0.25) | dict.fromkeys(entry.rivals, 0.5)
+    errors["channel"] = 0.05
+    scores = {model: rng.normal(error, 0.002, 8) for model, error in errors.items()}
+    scores["channel"][0] = 0.5
+    cells = cells_of(entry, "tick_error", scores | {"constant": [0.25] * 8})
+    assert set(cells["rival"]) == {"constant"}
+    assert cells["standing"].tolist() == ["ties", "ties", "wins", "ties", "ties"]
+    assert cells["verdict"]["native"].endswith("It is ahead in 7 of the 8 seeds.")
+
+
 def test_perfect_scores_tie_and_a_lost_run_leaves_only_a_loss(entry):
     scores = {model: [1.0] * 8 for model in (*entry.columns.values(), *entry.rivals)}
     scores["density"][3] = None

@@ -22,8 +22,9 @@ class Outcome(NamedTuple):
     Attributes:
         map: a row for each task and family, with its `standing` against the best classical `rival`
             and both median scores. `difference` has the interval `low` to `high`, and is a ratio
-            where `scale` says so. Then come the `seeds`, how many of them were `lost`, whether the
-            error `wanders`, the `ingredients` that were shown to help, and the `verdict` in words.
+            where `scale` says so. Then come the `seeds`, in how many the model is `ahead`, how many
+            were `lost`, whether the error `wanders`, the `ingredients` that were shown to help, and
+            the `verdict` in words.
         results: every score of every run, as `compare` gives them.
         notes: on the files that weren't found, and the tasks that a model of yours can't take.
     """

@@ -10,7 +10,7 @@ import pandas as pd
 from qswm_hybrid.benchmark.analysis.headlines import MARGINS, Headline, headline, headline_scores
 from qswm_hybrid.benchmark.analysis.sequential import LOSES, OPEN, TIES, WINS, decide
 from qswm_hybrid.benchmark.ingredients import credited
-from qswm_hybrid.benchmark.running.runs import RANDOM_POLICY, REGRESSIONS
+from qswm_hybrid.benchmark.running.runs import RANDOM_POLICY, REGRESSIONS, TRIVIAL
 from qswm_hybrid.benchmark.standard.preset import Entry
 from qswm_hybrid.benchmark.verdict import WANDERING, comparisons, signed
 
@@ -69,14 +69,19 @@ def _cell(
         "low": low,
         "high": high,
         "seeds": look,
+        "ahead": int((sign * differences.mean(1) > 0).sum()),
         "lost": look - lead.seeds,
         "wanders": paired.wanders,
     }
 
 
 def _best_rival(entry: Entry, rows: pd.DataFrame, judged: Headline) -> str:
-    """The classical row with the best median. Choosing it on test data makes a win harder."""
-    medians = headline_scores(rows, judged).median().reindex([*entry.rivals, *REGRESSIONS])
+    """The classical row with the best median. Choosing it on test data makes a win harder.
+
+    The trivial predictors count, since beating a rival that is worse than those shows nothing.
+    """
+    rivals = [*entry.rivals, *REGRESSIONS, *TRIVIAL]
+    medians = headline_scores(rows, judged).median().reindex(rivals)
     return medians.sort_values(ascending=not judged.higher_is_better, kind="stable").index[0]
 
 
@@ -120,6 +125,8 @@ def sentence(cell: Any) -> str:
         words += f" Its {cell.metric} is {written(cell.difference)} times the rival's ({interval})."
     else:
         words += f" Its {cell.metric} differs from the rival's by {difference} ({interval})."
+    if cell.standing in (WINS, LOSES):
+        words += f" It is ahead in {cell.ahead} of the {cell.seeds} seeds."
     if cell.lost:
         words += f" One of the two has no score in {cell.lost} of them."
     return f"{words} There is {WANDERING}." if cell.wanders else words
