@@ -1,6 +1,6 @@
 """Predictive control of three plants, beside the same controller on their true dynamics.
 
-    python benchmarks/control.py [--draw 1] [--plants room] [--backends classical] [--tiny]
+    python benchmarks/control.py [--draw 1] [--plants room] [--backends classical]
 
 Each model is also exported, and onnxruntime repeats its free run in another process. `--python`
 names the interpreter for that, which needs only onnxruntime.
@@ -19,6 +19,7 @@ import numpy as np
 import pandas as pd
 import torch
 from panel_members import saturating, wiener_hammerstein
+from running import parsed
 from scipy import signal
 
 from qswm_hybrid import QSWM, load_data
@@ -29,6 +30,7 @@ HORIZON = 20
 MOVE_PENALTY = 0.1
 ROWS = 2500  # of training
 LEAD = 100  # steps at rest before the loop closes
+LEVELS = 8  # of the reference
 HOLD = 50  # steps of each level of the reference
 PAST = 400  # steps, after which these plants have forgotten an input
 
@@ -135,13 +137,15 @@ def closed_loop(model, plant, reference, limits, *, gain=1.0, knows_the_plant=Fa
     return np.array(true[LEAD + 1 :]), measured[LEAD + 1 :], actions[LEAD - 1 : -1], seconds
 
 
-def control(model: QSWM, plant: Plant, rng: np.random.Generator, levels: int) -> dict[str, float]:
+def control(model: QSWM, plant: Plant, rng: np.random.Generator, tiny: bool) -> dict[str, float]:
+    levels, hold = (2, 3) if tiny else (LEVELS, HOLD)
+
     def at_rest(actions: np.ndarray) -> np.ndarray:
         return plant.respond(np.tile(actions, (PAST, 1)), np.full(PAST, 5.0))[-1]
 
     low, high = np.sort(at_rest(np.array(plant.usual)))
     limits = low + 0.1 * (high - low), high - 0.1 * (high - low)
-    reference = rng.permutation(np.linspace(low, high, levels)).repeat(HOLD)
+    reference = rng.permutation(np.linspace(low, high, levels)).repeat(hold)
     reference = np.pad(reference, (0, HORIZON), "edge")
     runs = [
         closed_loop(model, plant, reference, limits, knows_the_plant=each) for each in (False, True)
@@ -154,9 +158,9 @@ def control(model: QSWM, plant: Plant, rng: np.random.Generator, levels: int) ->
     )
     _, measured, _, seconds = runs[0]
     level = at_rest(np.array([np.dot(plant.usual, [0.3, 0.7])])).item()
-    held = np.full(3 * HOLD + HORIZON, level)
+    held = np.full(3 * hold + HORIZON, level)
     offsets = [
-        closed_loop(model, plant, held, None, gain=gain)[0][-HOLD:].mean() - level
+        closed_loop(model, plant, held, None, gain=gain)[0][-hold:].mean() - level
         for gain in (0.8, 1.2)
     ]
     return {
@@ -188,8 +192,7 @@ def main() -> None:
         "--backends", nargs="+", default=["classical", "complex", "pennylane", "channel"]
     )
     parser.add_argument("--python", default=sys.executable)
-    parser.add_argument("--tiny", action="store_true", help="a brief fit, and two levels")
-    options = parser.parse_args()
+    options = parsed(parser, plants=["room"], backends=["complex"])
     torch.set_num_threads(1)
     for name in options.plants:
         for backend in options.backends:
@@ -197,8 +200,8 @@ def main() -> None:
             plant = PLANTS[name](rng)
             data = record(plant, rng)
             model = QSWM(backend)
-            model.fit(data, effort=0.05 if options.tiny else 1.0, progress=False)
-            scores = control(model, plant, rng, 2 if options.tiny else 8)
+            model.fit(data, effort=0.01 if options.tiny else 1.0, progress=False)
+            scores = control(model, plant, rng, options.tiny)
             scores |= exported(model, data, options.python)
             figures = (f"{key} {value:.3g}" for key, value in scores.items())
             print(name, backend, *figures, sep=" | ", flush=True)

@@ -1,6 +1,6 @@
 """Training for a device: the speed of its noise, forecasts and memories under it, and mitigation.
 
-    python benchmarks/devices.py speed henon memory measured hmms mitigation [--seeds 0 1] [--tiny]
+    python benchmarks/devices.py speed henon memory measured hmms mitigation [--seeds 0 1]
 
 The devices are the snapshots that qiskit-ibm-runtime ships, so nothing is sent anywhere.
 """
@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from qiskit_ibm_runtime.fake_provider import FakeTorino
+from running import BRIEF, parsed
 
 from qswm_hybrid import QSWM, Trajectories, load_data
 
@@ -27,7 +28,7 @@ def seconds(action: Callable[[], Any]) -> float:
 
 def fitted(model: QSWM, data: Trajectories, tiny: bool, **options: Any) -> QSWM:
     """The model after a default fit, whose CPU time is printed."""
-    options = {"epochs": 1} if tiny else options
+    options = BRIEF if tiny else options
     print(f"  fit: {seconds(lambda: model.fit(data, progress=False, **options)):.0f} s", flush=True)
     return model
 
@@ -55,7 +56,7 @@ def next_step_error(model: QSWM, test: Trajectories, count: int) -> float:
 
 def henon(seed: int, tiny: bool) -> None:
     """Fit under Torino's noise and shots on `fused`, and forecast there and on Aer."""
-    train, test = load_data("henon").split(0.8)
+    train, test = load_data("henon" + ":steps=200" * tiny).split(0.8)
     device = {"noise": FakeTorino(), "shots": SHOTS}
     shape = {"history": 2, "horizon": 1} if ARGUMENTS.window else {}
     length = {"epochs": 150} if ARGUMENTS.window else {"effort": ARGUMENTS.effort}
@@ -77,7 +78,7 @@ def memory(seed: int, tiny: bool) -> None:
 
 def measured(seed: int, tiny: bool) -> None:
     """The measured circuit on `peres-mermin`, fitted without noise and scored under it on Aer."""
-    train, test = load_data("peres-mermin").split(0.8)
+    train, test = load_data("peres-mermin" + ":episodes=5,steps=20" * tiny).split(0.8)
     model = fitted(QSWM("pennylane", measured=True, dim=4, seed=seed), train, tiny)
     print(f"  exact: {model.evaluate(test, [1])['nll']:.3f}")
     for noise in (0.001,) if tiny else (0.001, 0.003, 0.01, FakeTorino()):
@@ -87,7 +88,7 @@ def measured(seed: int, tiny: bool) -> None:
 
 def hmms(seed: int, tiny: bool) -> None:
     """The rivals of the measured circuit."""
-    train, test = load_data("peres-mermin").split(0.8)
+    train, test = load_data("peres-mermin" + ":episodes=5,steps=20" * tiny).split(0.8)
     for dim in (4,) if tiny else (4, 16):
         model = fitted(QSWM("hmm", dim=dim, seed=seed), train, tiny)
         print(f"  hmm:dim={dim}: {model.evaluate(test, [1])['nll']:.3f}", flush=True)
@@ -95,7 +96,7 @@ def hmms(seed: int, tiny: bool) -> None:
 
 def mitigation(seed: int, tiny: bool) -> None:
     """A model that was fitted without noise, under each noise with each mitigation."""
-    train, test = load_data("henon").split(0.8)
+    train, test = load_data("henon" + ":steps=200" * tiny).split(0.8)
     model = fitted(
         QSWM("pennylane", dim=4, history=2, horizon=1, seed=seed), train, tiny, epochs=150
     )
@@ -125,8 +126,7 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--window", action="store_true", help="fit a window model to henon")
     parser.add_argument("--effort", type=float, default=1.0, help="of the other fit to henon")
-    parser.add_argument("--tiny", action="store_true")
-    ARGUMENTS = parser.parse_args()
+    ARGUMENTS = parsed(parser)
     torch.set_num_threads(1)
     for name in ARGUMENTS.parts:
         for seed in ARGUMENTS.seeds:

@@ -10,7 +10,7 @@
     python benchmarks/driven.py dynamiqs      and beside SciPy with dynamiqs under jax.jit
     python benchmarks/driven.py grape         design's time beside qutip-qtrl
 
-`--trials 1` is a tiny setting. Times are CPU seconds, without compilation.
+Times are CPU seconds, without compilation.
 """
 
 import argparse
@@ -28,6 +28,7 @@ os.environ.update(
 
 import numpy as np
 import pandas as pd
+from running import has_peer, parsed
 from scipy import linalg, optimize
 
 from qswm_hybrid import load_data
@@ -49,6 +50,7 @@ SHEET: dict[str, Any] = {"drives": Transmon.DRIVES, "levels": 3, "guess": Transm
 BOUNDS: Any = {"I": 0.6, "Q": 0.6}
 PAIR = {"I0": "0.5 XI", "Q0": "0.5 YI", "I1": "0.5 IX", "Q1": "0.5 IY"}
 IDEAL_ENDS = dict.fromkeys(FLIPS, 0.0)
+NO_SEARCH: dict[str, Any] = {"hidden_levels": 1, "extras": "none"}  # for a tiny run
 
 
 def timed(function: Callable[..., Any], *given: Any, **options: Any) -> tuple[Any, float]:
@@ -127,13 +129,15 @@ def experiment(kind: str, rng: np.random.Generator) -> tuple[pd.DataFrame, dict[
     return pd.concat(tables, ignore_index=True), terms | {"T1": t1, "T2": t2, "gain of detuning": 1}
 
 
-def everyday(trials: int) -> Iterator[dict[str, Any]]:
+def everyday(trials: int, tiny: bool) -> Iterator[dict[str, Any]]:
     kinds = ("T1", "Ramsey", "Rabi", "chevron", "conditional Ramsey", "cross resonance")
     for trial in range(trials or 200):
         kind = kinds[trial % len(kinds)]
         table, truth = experiment(kind, np.random.default_rng(trial))
         drives = {"detuning": "0.5 Z"} if kind == "chevron" else {}
-        system, seconds = timed(System.fit, Records(table), drives=drives)
+        system, seconds = timed(
+            System.fit, Records(table), drives=drives, **NO_SEARCH if tiny else {}
+        )
         tables = (
             system.terms().rename(columns={"term": "quantity"}),
             system.decays(),
@@ -155,22 +159,27 @@ def everyday(trials: int) -> Iterator[dict[str, Any]]:
         }
 
 
-def aquila(folder: Path) -> Iterator[dict[str, Any]]:
+def aquila(folder: Path, tiny: bool) -> Iterator[dict[str, Any]]:
     train, test = (
         load_data(folder / f"aquila_{part}.csv", pulses=folder / "aquila_pulses.csv")
         for part in ("train", "test")
     )
-    system, seconds = timed(System.fit, train, drives={"omega": "0.5 X", "detuning": "0.5 Z"})
+    if tiny:
+        train, test = (rows.select(rows.duration.argsort()[:20]) for rows in (train, test))
+    drives = {"omega": "0.5 X", "detuning": "0.5 Z"}
+    system, seconds = timed(System.fit, train, drives=drives, **NO_SEARCH if tiny else {})
     yield system.evaluate(test) | {"seconds": seconds, "extras": " ".join(system.structure.extras)}
 
 
-def gates(trials: int) -> Iterator[dict[str, Any]]:
+def gates(trials: int, tiny: bool) -> Iterator[dict[str, Any]]:
     for number in range(trials or 10):
         device = Transmon.random(number)
-        system, seconds = timed(
-            System.fit, load_data(f"transmon:device={number},seed={number}"), **SHEET
+        rows = load_data(f"transmon:device={number},seed={number}" + ",pulses=20,longest=8" * tiny)
+        system, seconds = timed(System.fit, rows, **SHEET, **NO_SEARCH if tiny else {})
+        pulse, best = (
+            each.design("X(pi)", 12, BOUNDS, knots=3 if tiny else None)
+            for each in (system, true_system(device))
         )
-        pulse, best = (each.design("X(pi)", 12, BOUNDS) for each in (system, true_system(device)))
         found, least = device.infidelity(pulse.table), device.infidelity(best.table)
         facts = {"infidelity": found, "on_truth": least, "ratio": found / least, "seconds": seconds}
         yield facts | {
@@ -196,13 +205,15 @@ def playing(system: System) -> Callable[[pd.DataFrame], np.ndarray]:
     return play
 
 
-def pairs(trials: int) -> Iterator[dict[str, Any]]:
+def pairs(trials: int, tiny: bool) -> Iterator[dict[str, Any]]:
     """Two qubits with a fixed ZZ, and 200 pulses of 500 shots whose outcomes are counted."""
     ideal = transfer(conjugation(CNOT), [2, 2]).toarray()
+    count, longest, duration, corners = (20, 6, 2, 3) if tiny else (200, 44, 24, None)
     for number in range(trials or 10):
         rng = np.random.default_rng(number)
         halves = [
-            random_pulses(200, 2 * number + qubit).pulses.knots.values() for qubit in range(2)
+            random_pulses(count, 2 * number + qubit, longest).pulses.knots.values()
+            for qubit in range(2)
         ]
         knots = [
             pd.DataFrame(
@@ -213,7 +224,7 @@ def pairs(trials: int) -> Iterator[dict[str, Any]]:
         ]
         pulses = pd.concat(knots, ignore_index=True)
         rows = pd.DataFrame(
-            product(["00"], range(200), ["00", "01", "10", "11"]),
+            product(["00"], range(count), ["00", "01", "10", "11"]),
             columns=["prepare", "pulse", "outcome"],
         )
         values = {
@@ -227,8 +238,17 @@ def pairs(trials: int) -> Iterator[dict[str, Any]]:
         chances = truth.expectations(Records(rows, pulses=pulses)).numpy().reshape(-1, 4)
         counts = rng.multinomial(500, chances / chances.sum(1, keepdims=True)).ravel()
         records = Records(rows.assign(count=counts), pulses=pulses)
-        system, seconds = timed(System.fit, records, drives=PAIR, guess={"ZZ": 0.05}, extras="none")
-        designs = [each.design("CNOT", 24, dict.fromkeys(PAIR, 0.6)) for each in (system, truth)]
+        system, seconds = timed(
+            System.fit,
+            records,
+            drives=PAIR,
+            guess={"ZZ": 0.05},
+            **NO_SEARCH if tiny else {"extras": "none"},
+        )
+        designs = [
+            each.design("CNOT", duration, dict.fromkeys(PAIR, 0.6), knots=corners)
+            for each in (system, truth)
+        ]
         found, least = (
             0.8 * (1 - np.vdot(ideal, playing(truth)(each.table)) / 16) for each in designs
         )
@@ -242,13 +262,15 @@ def pairs(trials: int) -> Iterator[dict[str, Any]]:
         }
 
 
-def spsa(number: int, length: int, gain: float, nudge: float, shots: int = 2_000_000) -> float:
+def spsa(
+    number: int, length: int, gain: float, nudge: float, steps: int, shots: int = 2_000_000
+) -> float:
     """The true infidelity that SPSA reaches from a design on the data sheet.
 
     It raises the survival of a random state through `length` gates with exact turns about Z between
     them, which magnifies the errors as randomised benchmarking does.
     """
-    device, rng, steps = Transmon.random(number), np.random.default_rng(number), 200
+    device, rng = Transmon.random(number), np.random.default_rng(number)
     sheet = stated(random_pulses(9), Transmon.DATA_SHEET, **SHEET, noise="none")
     table, play = sheet.design("X(pi)", 12, BOUNDS).table, playing(true_system(device))
     frames = [np.diag(1j ** (turn * np.arange(3))) for turn in range(4)]
@@ -277,36 +299,41 @@ def spsa(number: int, length: int, gain: float, nudge: float, shots: int = 2_000
     return device.infidelity(pd.DataFrame(np.mean(visited[steps // 2 :], 0), columns=table.columns))
 
 
-def tuning(trials: int) -> Iterator[dict[str, Any]]:
+def tuning(trials: int, tiny: bool) -> Iterator[dict[str, Any]]:
     """SPSA's settings are the best of a grid on a device that isn't scored."""
-    grid = list(product((1, 10, 40), (0.05, 0.2), (0.01, 0.03)))[: 2 if trials == 1 else None]
-    best = min(grid, key=lambda settings: spsa(100, *settings))
+    grid = list(product((1, 10, 40), (0.05, 0.2), (0.01, 0.03)))[: 1 if tiny else None]
+    steps = 4 if tiny else 200
+    best = min(grid, key=lambda settings: spsa(100, *settings, steps))
     for number in range(trials or 10):
-        yield {"infidelity": spsa(number, *best), "settings": str(best)}
+        yield {"infidelity": spsa(number, *best, steps), "settings": str(best)}
 
 
-def suggest(trials: int) -> Iterator[dict[str, Any]]:
+def suggest(trials: int, tiny: bool) -> Iterator[dict[str, Any]]:
     """A pilot of 40 pulses and 60 of 1,000 candidates, beside 300 random pulses."""
+    pilot, added, candidates, many, longest = (
+        (20, 2, 10, 30, 8) if tiny else (40, 60, 1000, 300, 44)
+    )
     for number in range(trials or 10):
-        device, pool = Transmon.random(number), random_pulses(1040, number)
-        fit = partial(System.fit, **SHEET, extras="filter+crosstalk")
+        device, pool = Transmon.random(number), random_pulses(pilot + candidates, number, longest)
+        fit = partial(System.fit, **SHEET, **NO_SEARCH if tiny else {"extras": "filter+crosstalk"})
         measured = device.measure(pool, seed=number)
-        chosen = (
-            40 + fit(measured.select(range(40))).suggest(pool.select(range(40, 1040)), 60).index
-        )
+        others = pool.select(range(pilot, len(pool)))
+        chosen = pilot + fit(measured.select(range(pilot))).suggest(others, added).index
         errors = [
             np.concatenate([system.terms()["error"], system.drives()["error"]])
             for system in (
-                fit(measured.select(rows)) for rows in ([*range(40), *chosen], range(300))
+                fit(measured.select(rows)) for rows in ([*range(pilot), *chosen], range(many))
             )
         ]
         ratios = errors[0] / errors[1]
         yield {"error_ratio": np.exp(np.log(ratios).mean()), "worst_parameter": ratios.max()}
 
 
-def beside(make: Callable[[Records], tuple[Any, Any]], trials: int) -> Iterator[dict[str, Any]]:
+def beside(
+    make: Callable[[Records], tuple[Any, Any]], trials: int, tiny: bool
+) -> Iterator[dict[str, Any]]:
     """Fits of Z, the anharmonicity and two gains to 40 pulses, all from the data sheet."""
-    rows = random_pulses(40, longest=20)
+    rows = random_pulses(10, longest=8) if tiny else random_pulses(40, longest=20)
     truth = {"Z": 0.01, "anharmonicity": -1.35, "gain of I": 1.04, "gain of Q": 0.97}
     means = stated(rows, truth, **SHEET, noise="none").expectations(rows).numpy()
     predict, jacobian = make(rows)
@@ -396,18 +423,23 @@ def with_dynamiqs(rows: Records) -> tuple[Any, Any]:
     )
 
 
-def grape(trials: int) -> Iterator[dict[str, Any]]:
+def grape(trials: int, tiny: bool) -> Iterator[dict[str, Any]]:
     """A CNOT without noise, on 24 slots or between 25 knots. GRAPE stops at our infidelity."""
     import qutip
-    from qutip_qtrl import pulseoptim
 
+    with_peer = has_peer("qutip_qtrl", "pip install qutip-qtrl", tiny)
     knots = pd.DataFrame({"time": [0, 24]} | dict.fromkeys(PAIR, 0.6))
     rows = Records(pd.DataFrame({"prepare": ["00"], "observable": "ZZ"}), pulses=knots)
     system = stated(rows, {"ZZ": 0.05}, drives=PAIR, noise="none")
     drift, _, drives = system.to_qutip()
     system.design("CNOT", 24, knots=3)
     for seed in range(trials or 5):
-        pulse, ours = timed(system.design, "CNOT", 24, seed=seed)
+        pulse, ours = timed(system.design, "CNOT", 24, knots=3 if tiny else None, seed=seed)
+        if not with_peer:
+            yield {"ours": ours, "infidelity": pulse.infidelity}
+            continue
+        from qutip_qtrl import pulseoptim
+
         np.random.seed(seed)
         found, theirs = timed(
             pulseoptim.optimize_pulse_unitary,
@@ -429,18 +461,16 @@ def grape(trials: int) -> Iterator[dict[str, Any]]:
 def main() -> None:
     checks = {each.__name__: each for each in (everyday, gates, pairs, tuning, suggest, grape)}
     checks |= {"qutip": partial(beside, with_qutip), "dynamiqs": partial(beside, with_dynamiqs)}
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("check", choices=[*checks, "aquila"])
     parser.add_argument("folder", nargs="?", type=Path, default=Path())
     parser.add_argument("--trials", type=int, default=0)
-    options, rows = parser.parse_args(), []
+    options, rows = parsed(parser, trials=1), []
     true_system(Transmon()).expectations(random_pulses(1))  # loads the kernel
     for row in (
-        aquila(options.folder)
+        aquila(options.folder, options.tiny)
         if options.check == "aquila"
-        else checks[options.check](options.trials)
+        else checks[options.check](options.trials, options.tiny)
     ):
         rows.append(row)
         print(

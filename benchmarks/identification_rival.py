@@ -17,7 +17,6 @@ import io
 import os
 import sys
 import time
-from importlib.util import find_spec
 from itertools import cycle, product
 from pathlib import Path
 
@@ -25,6 +24,7 @@ import numpy as np
 import torch
 from panel import errors
 from panel_members import Member, recorded
+from running import has_peer, parsed
 
 from qswm_hybrid import QSWM, Trajectories
 
@@ -118,36 +118,36 @@ def rival(fit, member: Member, seed: int, *settings) -> tuple[float, float, str]
     return float(np.mean(misses**2)) ** 0.5, seconds, f"order={model.nx}, penalty={model.rho_th}"
 
 
-def main(data: Path, peer: Path, members: list[str], seeds: list[int], effort: float) -> None:
+def main(
+    data: Path, peer: Path, members: list[str], seeds: list[int], effort: float, tiny: bool
+) -> None:
     sys.path.append(str(peer))
-    if find_spec("jax_sysid") is None:
-        sys.exit(f"jax-sysid is missing. Run `pip install --target {peer} jax-sysid`.")
-    if hasattr(os, "sched_setaffinity"):  # before JAX counts the cores
+    with_peer = has_peer("jax_sysid", f"pip install --target {peer} jax-sysid", tiny)
+    if with_peer and hasattr(os, "sched_setaffinity"):  # before JAX counts the cores
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     torch.set_num_threads(1)
     epochs = round(1000 * effort)
     print("member | seed | model | rmse | s | settings")
     for name, seed in product(members, seeds):
         member, model = recorded(name, data), QSWM("pennylane", seed=seed)
+        member = member.shortened() if tiny else member
         start = time.process_time()
         log = model.fit(member.train, effort=effort, progress=False)
         seconds = time.process_time() - start
-        fits = {
-            "pennylane": (errors(model, member)[0][0], seconds, next(iter(log.race))),
-            "jax-sysid, README": rival(documented, member, seed, epochs),
-            "jax-sysid, search": rival(searched, member, seed, epochs, seconds),
-        }
+        fits = {"pennylane": (errors(model, member)[0][0], seconds, next(iter(log.race)))}
+        if with_peer:
+            fits["jax-sysid, README"] = rival(documented, member, seed, epochs)
+            fits["jax-sysid, search"] = rival(searched, member, seed, epochs, seconds)
         for label, (error, spent, chosen) in fits.items():
             print(name, seed, label, f"{error:.3g}", f"{spent:.0f}", chosen, sep=" | ", flush=True)
 
 
 if __name__ == "__main__":
-    formatter = argparse.RawDescriptionHelpFormatter
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=formatter)
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--peer", type=Path, required=True)
+    parser.add_argument("--peer", type=Path, default=Path("peer"))
     both = ["silverbox", "tanks"]
     parser.add_argument("--members", nargs="+", choices=both, default=both)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1])
     parser.add_argument("--effort", type=float, default=1.0)
-    main(**vars(parser.parse_args()))
+    main(**vars(parsed(parser, members=["tanks"], seeds=[0], effort=0.01)))

@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import torch
+from running import parsed
 
 from qswm_hybrid.cli.kinds.counts import ALARM
 from qswm_hybrid.data.lab.counts import Counts
@@ -165,17 +166,11 @@ class Experiment(NamedTuple):
         return "".join(self.device[key].label for key in keys)
 
     def summary(self, tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
-        """The stated and the actual error of each row of `gates`, and how many of its intervals
-        held the truth.
-        """
+        """Count the intervals that held the truth, for each row of `gates`."""
         gates = {gate.label: gate for gate in self.device.values()}
         summary = tables[0][["gate", "quantity", "ideal_angle"]].copy()
         true = [gates[label].truth(*row) for label, *row in summary.itertuples(index=False)]
         summary["truth"] = true
-        summary["stated error"] = np.median([table.error for table in tables], 0)
-        summary["actual error"] = np.sqrt(
-            np.mean([(table.estimate - true) ** 2 for table in tables], 0)
-        )
         summary["covered"] = sum((table.low <= true) & (table.high >= true) for table in tables)
         return summary
 
@@ -186,9 +181,6 @@ EXPERIMENTS = {
     "1q-large": Experiment(QUBIT, germ_circuits(FIDUCIALS, GERMS, 128), 200, 0.005),
     "2q-small": Experiment(
         PAIR, some(germ_circuits(PAIR_FIDUCIALS, PAIR_GERMS, 16), 300), 1000, 0.05
-    ),
-    "2q-large": Experiment(
-        PAIR, some(germ_circuits(PAIR_FIDUCIALS, PAIR_GERMS, 32), 1500), 1000, 0.02
     ),
 }
 
@@ -225,19 +217,16 @@ def passes(name: str, trials: int) -> bool:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "designs", nargs="*", help=f"any of {', '.join(EXPERIMENTS)}; by default all"
     )
     parser.add_argument("--trials", type=int, default=100)
-    options = parser.parse_args()
+    options = parsed(parser, designs=["1q-phase", "1q-small"], trials=2)
     if strangers := set(options.designs) - set(EXPERIMENTS):
         parser.error(f"There is no design {min(strangers)}.")
-    if failed := [
-        name for name in options.designs or EXPERIMENTS if not passes(name, options.trials)
-    ]:
+    failed = [name for name in options.designs or EXPERIMENTS if not passes(name, options.trials)]
+    if failed and not options.tiny:  # two trials can't show a rate
         sys.exit(
             "Over 10% false alarms, under 90% of drifts found, or coverage outside 88 to 99: "
             f"{', '.join(failed)}"

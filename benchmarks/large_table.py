@@ -6,21 +6,20 @@ updates run, so each fit is stopped after five seconds, as by Ctrl-C, which incl
 The times are the least of three, in CPU seconds.
 """
 
-import multiprocessing
+import argparse
 import resource
 import signal
-import sys
 import tempfile
 import time
 import timeit
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
+from running import in_child, parsed
 from scipy.signal import lfilter
 
 from qswm_hybrid import QSWM, load_data
@@ -45,7 +44,7 @@ def peak() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024  # Linux counts in KiB
 
 
-def measure(small: Path, path: Path, dated: bool, history: int) -> str:
+def measure(small: Path, path: Path, dated: bool, history: int, tiny: bool) -> str:
     torch.set_num_threads(1)
     columns = {"observations": ["level"], "actions": ["pump", "mode"] if dated else ["pump"]}
     QSWM(history=history).fit(load_data(small, **columns), epochs=1, progress=False)
@@ -53,7 +52,7 @@ def measure(small: Path, path: Path, dated: bool, history: int) -> str:
     data = load_data(path, **columns)
     loaded = peak() - before
     signal.signal(signal.SIGVTALRM, signal.default_int_handler)
-    signal.setitimer(signal.ITIMER_VIRTUAL, 5)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.2 if tiny else 5)
     with suppress(KeyboardInterrupt):
         QSWM(history=history).fit(data, progress=False)
     signal.setitimer(signal.ITIMER_VIRTUAL, 0)
@@ -63,26 +62,24 @@ def measure(small: Path, path: Path, dated: bool, history: int) -> str:
     return f"{ours:.2f} | {ratio:.1f} | {loaded:.0f} | {trained:.0f}"
 
 
-def main(rows: int = 1_000_000) -> None:
+def main(rows: int, tiny: bool) -> None:
     print(
         "rows | columns | file, MiB | history | load, CPU s | times pandas.read_csv | "
         "peak loaded, MiB | peak trained, MiB"
     )
     cases = [(rows, False, 8), (rows, False, 128), (rows, True, 8), (10 * rows, False, 8)]
-    spawn = multiprocessing.get_context("spawn")
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as child,
-    ):
+    with tempfile.TemporaryDirectory() as folder:
         small, path = Path(folder, "small.csv"), Path(folder, "large.csv")
         for count, dated, history in cases:
-            write(small, 2000, dated)
-            child.submit(write, path, count, dated).result()
-            found = child.submit(measure, small, path, dated, history).result()
+            write(small, min(rows, 2000), dated)
+            in_child(write, path, count, dated, fork=tiny)
+            found = in_child(measure, small, path, dated, history, tiny, fork=tiny)
             columns = "dates, numbers, labels" if dated else "numbers"
             size = path.stat().st_size / 2**20
             print(f"{count:,} | {columns} | {size:.0f} | {history} | {found}", flush=True)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="?", type=int, default=1_000_000)
+    main(**vars(parsed(parser, rows=500)))

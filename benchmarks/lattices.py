@@ -7,10 +7,11 @@ of those densities.
     OMP_NUM_THREADS=1 python benchmarks/lattices.py [SEED]
 """
 
-import sys
+import argparse
 import time
 
 import torch
+from running import BRIEF, parsed
 
 from qswm_hybrid import QSWM, load_data
 
@@ -19,6 +20,10 @@ WORLDS = {
     f"eca:rule={rule},cells=33": f"eca:rule={rule},cells=257,steps=1001" for rule in (30, 90, 110)
 }
 WORLDS["life:size=16"] = "life:size=64,steps=101"
+TINY_WORLDS = {
+    "eca:rule=30,cells=5,episodes=10": "eca:rule=30,cells=9,steps=4",
+    "life:size=4,episodes=10": "life:size=6,steps=4",
+}
 
 
 def show(
@@ -37,10 +42,10 @@ def show(
     )
 
 
-def main(seed: int = 0) -> None:
+def main(seed: int, tiny: bool) -> None:
     torch.set_num_threads(1)
     print("trained on | model | exact rollouts | wrong cells | parameters | fit, CPU s")
-    for small, large in WORLDS.items():
+    for small, large in (TINY_WORLDS if tiny else WORLDS).items():
         train = load_data(f"{small},seed={seed}")
         tests = [
             load_data(f"{large},episodes=1,density={tenths / 10},seed={1000 + tenths}")
@@ -50,7 +55,7 @@ def main(seed: int = 0) -> None:
         first, future = truth[:, :1], truth[:, 1:]
         for backend in BACKENDS:
             model, start = QSWM(backend, radius=1, seed=seed), time.process_time()
-            model.fit(train, progress=False)
+            model.fit(train, progress=False, **BRIEF if tiny else {})
             costs = f"{model.parameter_count:,} | {time.process_time() - start:.1f}"
             show(small, backend, model.rollout(first, future.shape[1]), future, costs)
         show(small, "no change", first, future)
@@ -58,4 +63,6 @@ def main(seed: int = 0) -> None:
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("seed", nargs="?", type=int, default=0)
+    main(**vars(parsed(parser)))

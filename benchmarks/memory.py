@@ -14,6 +14,7 @@ import time
 from itertools import product
 
 import torch
+from running import BRIEF, parsed
 
 from qswm_hybrid import QSWM, load_data
 from qswm_hybrid.benchmark.running.specs import ModelSpec
@@ -21,7 +22,6 @@ from qswm_hybrid.benchmark.running.specs import ModelSpec
 _QUANTUM = ("density:dim=4", "pennylane:dim=2", "channel:dim=4")
 _DEPHASED = tuple(f"{model},dephased=true,recurrent=true" for model in _QUANTUM)
 _MEASURED = "pennylane:measured=true,dim=4"
-_FAMILIES = ("density:recurrent=true", "pennylane:recurrent=true", "channel:recurrent=true")
 _SOLIDS = ("icosahedron", "cube", "tetrahedron")
 GROUPS = [f"permutations:group={_SOLIDS[draw % 3]},model={draw}" for draw in range(10)]
 # For each task, its score and its models.
@@ -35,7 +35,6 @@ TASKS = {
         (*_QUANTUM, *_DEPHASED, "gru:dim=64", "lstm:dim=64", "bilinear:dim=16"),
     ),
     "groups": ("goal_accuracy", ("pennylane:dim=2,recurrent=true",)),
-    "machine": ("accuracy@10", ("complex", "pennylane", "channel")),
     "peres-mermin": (
         "nll",
         (
@@ -48,21 +47,26 @@ TASKS = {
             "channel:dim=4,history=4",
         ),
     ),
-    "oscillator": ("rmse@20", _FAMILIES),
-    "oscillator:missing=0.3": ("rmse@20", _FAMILIES),
+}
+TINY_KEYS = {
+    "recall": "episodes=10",
+    "permutations": "episodes=10,moves=4,test_moves=8",
+    "peres-mermin": "episodes=5,steps=20",
 }
 
 
-def row(task: str, metric: str, model: str, seeds: int, effort: float) -> str:
-    train, test = load_data(task).split(0.8)
-    horizon = int(metric.partition("@")[2] or 1)
+def row(task: str, metric: str, model: str, seeds: int, effort: float, tiny: bool) -> str:
+    name, _, keys = task.partition(":")
+    train, test = load_data(
+        f"{name}:{keys}{',' if keys else ''}{TINY_KEYS[name]}" if tiny else task
+    ).split(0.8)
     scores, seconds = [], []
     for seed in range(seeds):
         fitted = QSWM(**ModelSpec.parse(model, {}).settings, seed=seed)
         start = time.process_time()
-        fitted.fit(train, effort=effort, progress=False)
+        fitted.fit(train, progress=False, **BRIEF if tiny else {"effort": effort})
         seconds.append(time.process_time() - start)
-        scores.append(fitted.evaluate(test, [horizon])[metric])
+        scores.append(fitted.evaluate(test, [1])[metric])
     listed = ", ".join(f"{score:.3f}" for score in scores)
     return (
         f"| `{task}` | `{model}` | {listed} | {fitted.parameter_count:,} | "
@@ -76,13 +80,13 @@ def main() -> None:
     parser.add_argument("models", nargs="*")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--effort", type=float, default=1)
-    given = parser.parse_args()
+    given = parsed(parser, seeds=1)
     torch.set_num_threads(1)
     print("| task | model | score by seed | parameters | fit, s |")
     for task in [given.task] if given.task else TASKS:
         metric, models = TASKS[task]
         for data, model in product(GROUPS if task == "groups" else [task], given.models or models):
-            print(row(data, metric, model, given.seeds, given.effort), flush=True)
+            print(row(data, metric, model, given.seeds, given.effort, given.tiny), flush=True)
 
 
 if __name__ == "__main__":

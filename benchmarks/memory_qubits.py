@@ -1,8 +1,9 @@
 """What a recurrent circuit costs and scores, by the qubits of its memory.
 
-Run with `OMP_NUM_THREADS=1 python benchmarks/memory_qubits.py [QUBITS...] [--epochs N]`, or for a
-quick look with `2 --epochs 1`. Each size has a process of its own, so that its peak memory is its
-own. It trains once on `recall`, and then times the loss and gradient of 32 episodes, with the
+Run with `OMP_NUM_THREADS=1 python benchmarks/memory_qubits.py [QUBITS...] [--epochs N]`. Each size
+has a process of its own, so that its peak memory is its own.
+
+It trains once on `recall`, and then times the loss and gradient of 32 episodes, with the
 built-in step and with `StronglyEntanglingLayers` on the memory and one ancilla. Two columns are
 ratios of those CPU times: to the memory of one qubit fewer, and to the built-in step.
 """
@@ -10,10 +11,10 @@ ratios of those CPU times: to the memory of one qubit fewer, and to the built-in
 import argparse
 import resource
 import time
-from multiprocessing import get_context
 
 import pennylane as qml
 import torch
+from running import in_child, parsed
 
 from qswm_hybrid import QSWM, load_data
 from qswm_hybrid.data import Batch
@@ -62,15 +63,14 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("qubits", nargs="*", type=int, default=range(1, 9))
     parser.add_argument("--epochs", type=int, default=10, help="0 times the updates alone")
-    arguments = parser.parse_args()
+    arguments = parsed(parser, qubits=[1, 2], epochs=1)
     print(
         "| qubits | features | weights | goal accuracy | fit, s | update, ms | over a qubit fewer "
         "| own step, ms | over the built-in step | GB |"
     )
     updates = {}
     for size in arguments.qubits:
-        with get_context("fork").Pool(1) as pool:
-            columns, usual, other, peak = pool.apply(measure, (size, arguments.epochs))
+        columns, usual, other, peak = in_child(measure, size, arguments.epochs, fork=True)
         updates[size] = usual
         growth = f"{usual / updates[size - 1]:.1f}" if size - 1 in updates else ""
         print(

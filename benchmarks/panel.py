@@ -20,6 +20,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from panel_members import RECORDED, SIMULATED, Member, recorded, simulated
+from running import parsed
 
 from qswm_hybrid import QSWM
 from qswm_hybrid.evaluation import score
@@ -57,11 +58,12 @@ def typical(values: np.ndarray) -> float:
     return float(np.exp(np.log(values).mean()))
 
 
-def main(data, members_, models, seeds, draws, tune, effort) -> None:
+def main(data, members_, models, seeds, draws, tune, effort, tiny) -> None:
     torch.set_num_threads(1)
     ratios = {model: [] for model in models}
     print("member | rows | model | seed | rmse | one step | / ridge | / noise | coverage | s | won")
     for name, member in members(members_, draws, data, tune):
+        member = member.shortened() if tiny else member
         rival = errors(Ridge(member.train, min(member.lead, 50)), member)[0]
         for backend, seed in product(models, seeds):
             model = QSWM(backend, seed=seed)
@@ -86,8 +88,7 @@ def main(data, members_, models, seeds, draws, tune, effort) -> None:
 
 
 if __name__ == "__main__":
-    formatter = argparse.RawDescriptionHelpFormatter
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=formatter)
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path)
     everything = [*SIMULATED, *RECORDED]
     parser.add_argument("--members", dest="members_", nargs="+", choices=everything)
@@ -96,6 +97,6 @@ if __name__ == "__main__":
     parser.add_argument("--draws", nargs="+", type=int, default=[100])
     parser.add_argument("--effort", type=float, default=1.0)
     parser.add_argument("--tune", action="store_true")
-    options = parser.parse_args()
+    options = parsed(parser, members_=["saturating"], models=["classical"], effort=0.01)
     options.members_ = options.members_ or (everything if options.data else list(SIMULATED))
     main(**vars(options))

@@ -32,6 +32,11 @@ class Member(NamedTuple):
     lead: int
     noise: np.ndarray | float = 0.0
 
+    def shortened(self) -> "Member":
+        """Return the first rows of each part, for a tiny run."""
+        train, test = self.train.beginnings(1, 200), self.test.beginnings(1, 260)
+        return Member(train, test, min(self.lead, 200), self.noise)
+
 
 def episode(outputs, inputs=None) -> Trajectories:
     columns = [each for each in (outputs, inputs) if each is not None]

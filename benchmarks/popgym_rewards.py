@@ -14,6 +14,7 @@ from itertools import product
 import torch
 from popgym.envs.repeat_first import RepeatFirstEasy
 from popgym.envs.repeat_previous import RepeatPreviousEasy
+from running import parsed
 
 from qswm_hybrid import QSWM, Trajectories
 from qswm_hybrid.envs.collect import collect
@@ -36,12 +37,13 @@ def main(
     seeds: int,
     steps: int,
     epochs: int | None,
+    tiny: bool,
 ) -> None:
     torch.set_num_threads(1)
     print("env | backend | kind | seed | reward_rmse | ratio to the mean's | fit, s")
     for env in envs:
         train = collect(ENVS[env](), steps=steps)
-        test = collect(ENVS[env](), steps=TEST_STEPS, seed=EVALUATION_SEED)
+        test = collect(ENVS[env](), steps=steps if tiny else TEST_STEPS, seed=EVALUATION_SEED)
         trivial = error_of_the_mean(train, test)
         print(f"{env} | mean reward | | | {trivial:.5f} | 1.000 |", flush=True)
         for backend, kind, seed in product(backends, kinds, range(seeds)):
@@ -65,4 +67,4 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--steps", type=int, default=20_000, help="of random play to train on")
     parser.add_argument("--epochs", type=int)
-    main(**vars(parser.parse_args()))
+    main(**vars(parsed(parser, steps=300, epochs=1)))

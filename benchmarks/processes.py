@@ -16,6 +16,7 @@ states. A cell is the mean error in the chance of a tick over some ages.
     OMP_NUM_THREADS=1 python benchmarks/processes.py renewal [SEEDS] [EPISODES] [FIRST_SEED]
 """
 
+import argparse
 import math
 import sys
 import time
@@ -23,6 +24,7 @@ import time
 import pandas as pd
 import torch
 from hmmlearn.hmm import CategoricalHMM
+from running import BRIEF, parsed
 
 from qswm_hybrid import QSWM, Trajectories, load_data
 from qswm_hybrid.benchmark.running.specs import ModelSpec
@@ -57,7 +59,9 @@ def peer(states: int, train: Trajectories, test: Trajectories, restarts: int) ->
     return score(max(fits, key=lambda fit: fit.score(*known)).score(*held_out), test)
 
 
-def main(seeds: int = 20, restarts: int = 5, qubit: str = "instrument:dim=2") -> None:
+def main(
+    seeds: int = 20, restarts: int = 5, qubit: str = "instrument:dim=2", *, tiny: bool
+) -> None:
     torch.set_num_threads(1)
     print(
         "process | within 0.002 | worst gap | slowest fit, CPU s | true | qubit | hmmlearn with "
@@ -66,10 +70,12 @@ def main(seeds: int = 20, restarts: int = 5, qubit: str = "instrument:dim=2") ->
     for task in ("clock", "four-symbol", "six-symbol"):
         gaps, seconds = [], []
         for seed in reversed(range(seeds)):
-            train, test = load_data(f"{task}:seed={seed}").split(2 / 3)
+            train, test = load_data(f"{task}:seed={seed}" + ",episodes=6,steps=50" * tiny).split(
+                2 / 3
+            )
             model = QSWM(**ModelSpec.parse(qubit, {}).settings, seed=seed)
             start = time.process_time()
-            model.fit(train, progress=False)
+            model.fit(train, progress=False, **BRIEF if tiny else {})
             seconds.append(time.process_time() - start)
             true, learned = (
                 score(each.log_likelihood(test), test)
@@ -90,26 +96,29 @@ def main(seeds: int = 20, restarts: int = 5, qubit: str = "instrument:dim=2") ->
         )
 
 
-def validated(candidates: list[str], train: Trajectories, seed: int) -> tuple[str, QSWM]:
+def validated(
+    candidates: list[str], train: Trajectories, seed: int, tiny: bool
+) -> tuple[str, QSWM]:
     models, losses = {}, {}
     for name in candidates:
         spec = ModelSpec.parse(name, {})
         models[name] = QSWM(**spec.settings, seed=seed)
-        losses[name] = models[name].fit(train, progress=False, **spec.training).best_loss
+        training = spec.training | (BRIEF if tiny else {})
+        losses[name] = models[name].fit(train, progress=False, **training).best_loss
     best = min(losses, key=losses.__getitem__)
     return best, models[best]
 
 
-def renewal(seeds: int = 5, episodes: int = 1000, first_seed: int = 0) -> None:
+def renewal(seeds: int = 5, episodes: int = 1000, first_seed: int = 0, *, tiny: bool) -> None:
     torch.set_num_threads(1)
     rows = []
     for seed in range(first_seed, first_seed + seeds):
-        train = load_data(f"renewal:episodes={episodes},steps=1000,seed={seed}")
+        train = load_data(f"renewal:episodes={episodes},steps={100 if tiny else 1000},seed={seed}")
         true_model = QSWM.from_process(train.truth)
         for name in (*CLOCKS, "count table", "constant"):
             start = time.process_time()
             if name in CLOCKS:
-                chosen, model = validated(CLOCKS[name], train, seed)
+                chosen, model = validated(CLOCKS[name], train, seed, tiny)
             else:
                 chosen, model = "", (Constant if name == "constant" else CountTable)(train, 1)
             row = {"model": name, "seed": seed, "chosen": chosen}
@@ -127,7 +136,11 @@ def renewal(seeds: int = 5, episodes: int = 1000, first_seed: int = 0) -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["renewal"]:
-        renewal(*map(int, sys.argv[2:]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", help="as in the two commands above")
+    options = parsed(parser)
+    words, tiny = options.words, options.tiny
+    if words[:1] == ["renewal"]:
+        renewal(*map(int, words[1:] or (1, 10) * tiny), tiny=tiny)
     else:
-        main(*map(int, sys.argv[1:3]), *sys.argv[3:])
+        main(*map(int, words[:2] or (1, 1) * tiny), *words[2:], tiny=tiny)

@@ -1,20 +1,12 @@
-"""All simulators side by side, from 4 to 14 qubits, in CPU time on one thread.
+"""The fused simulator beside PennyLane and TensorCircuit-NG under `jax.jit`, from 4 to 10 qubits.
 
-    jit       forward and backward at batch 128, beside PennyLane and TensorCircuit-NG under
-              `jax.jit`, up to 10 qubits. It needs the `peers` extra, and most of its time goes
-              into their compiling.
-    plain     the same beside uncompiled `default.qubit`
-    noise     the same under noise
-    aer       inference with 1,024 shots on Aer, called directly and through `pennylane-qiskit`
+    OMP_NUM_THREADS=1 python benchmarks/simulators.py [QUBITS ...] [--unrolled 6]
 
-A peer that runs rows one by one is timed on four. Where they would need gigabytes, the plain QNode
-and noisy default.mixed take a part of the batch. Those times are scaled up to 128 rows.
-
-    OMP_NUM_THREADS=1 python benchmarks/simulators.py [QUBITS ...] [--tables jit plain noise aer]
+A cell is the CPU time on one thread of a step at batch 128, forward and backward. The script needs
+the `peers` extra, and most of its time goes into their compiling.
 """
 
 import argparse
-import resource
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -24,6 +16,7 @@ from typing import Any
 import numpy as np
 import pennylane as qml
 import torch
+from running import has_peer, parsed
 from torch import Tensor
 
 from qswm_hybrid import kernels
@@ -33,8 +26,6 @@ from qswm_hybrid.circuits.ansatz.window import pairs
 
 BATCH = 128
 TASK = TaskShape(observation_size=1, action_size=2)
-MOST_MIXED_QUBITS = 6
-MOST_JITTED_QUBITS = 10
 
 Work = Callable[[], Any]
 Blocks = list[tuple[Callable[..., None], Any]]
@@ -120,9 +111,9 @@ def interleaved(works: Sequence[Work], rounds: int = 5) -> list[float]:
     return [1e3 * min(own) for own in times]
 
 
-def batch(backend: Circuit, rows: int = BATCH) -> tuple[Tensor, Tensor]:
-    evidence = torch.randn(rows, backend.evidence_size, requires_grad=True)
-    return evidence, torch.randn(rows, TASK.action_size)
+def batch(backend: Circuit) -> tuple[Tensor, Tensor]:
+    evidence = torch.randn(BATCH, backend.evidence_size, requires_grad=True)
+    return evidence, torch.randn(BATCH, TASK.action_size)
 
 
 def features(backend: Circuit, evidence: Tensor, action: Tensor, whole: bool) -> Tensor:
@@ -144,31 +135,6 @@ def training(backend: Circuit, evidence: Tensor, action: Tensor, whole: bool) ->
     )
 
 
-def through(backend: Circuit, rows: int = BATCH, train: bool = True) -> float:
-    """Milliseconds for a whole batch, method by method."""
-    given = batch(backend, rows)
-    work = (
-        training(backend, *given, False)
-        if train
-        else partial(torch.no_grad()(features), backend, *given, False)
-    )
-    return interleaved([work], rounds=3)[0] * BATCH / rows
-
-
-def plain_qnode(ansatz: Callable[..., Blocks], backend: Circuit, rows: int) -> Work:
-    """The same circuit as one QNode, without this library."""
-    wires, (evidence, action) = backend.ansatz.wires, batch(backend, rows)
-
-    @qml.qnode(qml.device("default.qubit", wires=wires), diff_method="backprop")
-    def node() -> object:
-        queue(ansatz(wires, evidence.T, backend.weights, (action @ backend.action_weights).T))
-        return qml.probs()
-
-    return lambda: torch.autograd.grad(
-        (backend.dim * node() - 1).square().mean(), [evidence, *backend.parameters()]
-    )
-
-
 def heading(*names: str) -> None:
     print(f"\n| qubits | {' | '.join(names)} |\n" + "| --- " * (1 + len(names)) + "|")
 
@@ -178,116 +144,66 @@ def line(size: int, *values: float) -> None:
     print(f"| {size} | {' | '.join(cells)} |", flush=True)
 
 
-def jit_table(ansatz: Callable[..., Blocks], sizes: list[int], unrolled: int) -> None:
-    """Each peer scans over layers, or is written out whole if that is quicker, up to `unrolled`
-    qubits.
+def beside_peers(
+    ansatz: Callable[..., Blocks],
+    size: int,
+    unrolled: bool,
+    given: Sequence[Tensor],
+    ours: list[Work],
+) -> list[float]:
+    """Return one row's cells. A peer must first give the same gradient as fused.
 
-    It must first give the same gradient as fused.
+    Each scans over layers. If `unrolled`, it is also written out, and the quicker form counts.
     """
     import jitted
 
-    peers = ["PennyLane (ms)", "TensorCircuit-NG (ms)"]
-    heading("fused (ms)", "by methods (ms)", *peers, "faster peer / fused", "its compiling (s)")
-    for size in (size for size in sizes if size <= MOST_JITTED_QUBITS):
-        backend = build(ansatz, size)
-        evidence, action = batch(backend)
-        ours = [training(backend, evidence, action, whole) for whole in (True, False)]
-        arrays = [
-            each.detach().numpy()
-            for each in (evidence, backend.weights, backend.action_weights, action)
-        ]
-        theirs, compiling = [], []
-        forms = [True, False] if size <= unrolled else [True]
-        for peer, scanned in product((jitted.pennylane, jitted.tensorcircuit), forms):
-            start = time.process_time()
-            theirs.append(jitted.compiled(jitted.gradient(peer, ansatz, size, scanned), arrays))
-            compiling.append(time.process_time() - start)
-            for found, expected in zip(theirs[-1]()[1], ours[0](), strict=True):
-                np.testing.assert_allclose(
-                    found, expected, atol=1e-4 * float(expected.abs().max()) + 1e-5
-                )
-        whole, methods, *times = interleaved([*ours, *theirs])
-        line(
-            size,
-            whole,
-            methods,
-            *np.reshape(times, (2, -1)).min(1),
-            min(times) / whole,
-            compiling[np.argmin(times)],
-        )
+    arrays = [each.detach().numpy() for each in given]
+    theirs, compiling = [], []
+    forms = [True, False] if unrolled else [True]
+    for peer, scanned in product((jitted.pennylane, jitted.tensorcircuit), forms):
+        start = time.process_time()
+        theirs.append(jitted.compiled(jitted.gradient(peer, ansatz, size, scanned), arrays))
+        compiling.append(time.process_time() - start)
+        for found, expected in zip(theirs[-1]()[1], ours[0](), strict=True):
+            np.testing.assert_allclose(
+                found, expected, atol=1e-4 * float(expected.abs().max()) + 1e-5
+            )
+    whole, methods, *times = interleaved([*ours, *theirs])
+    by_peer = np.reshape(times, (2, -1)).min(1)
+    return [whole, methods, *by_peer, min(times) / whole, compiling[np.argmin(times)]]
 
 
-def plain_table(ansatz: Callable[..., Blocks], sizes: list[int]) -> None:
-    heading(
-        "fused (ms)",
-        "by methods (ms)",
-        "default.qubit (ms)",
-        "default.qubit / fused",
-        "first call (s)",
-    )
-    for size in sizes:
-        backend, rows = build(ansatz, size), min(BATCH, 2**18 >> size)
-        ours = [training(backend, *batch(backend), whole) for whole in (True, False)]
-        first = seconds(ours[0])
-        whole, methods, plain = interleaved([*ours, plain_qnode(ansatz, backend, rows)], rounds=3)
-        line(size, whole, methods, plain * BATCH / rows, plain * BATCH / rows / whole, first)
-
-
-def noise_table(sizes: list[int]) -> None:
-    heading("fused, with noise (ms)", "default.mixed", "ratio")
-    for size in (size for size in sizes if size <= MOST_MIXED_QUBITS):
-        circuit = build(built_in, size)
-        fused = through(circuit.on("fused", noise=0.01))
-        mixed = through(circuit.on("default.mixed", noise=0.01), min(BATCH, 2**17 >> 2 * size))
-        line(size, fused, mixed, mixed / fused)
-
-
-def aer_table(sizes: list[int]) -> None:
-    heading("Aer, direct (ms)", "Aer, plugin", "plugin / direct")
-    for size in sizes:
-        circuit = build(built_in, size)
-        direct = through(circuit.on("qiskit.aer", shots=1024), train=False)
-        plugin = through(
-            circuit.on(qml.device("qiskit.aer", wires=size), shots=1024), rows=4, train=False
-        )
-        line(size, direct, plugin, plugin / direct)
-
-
-def main(sizes: list[int], tables: list[str], unrolled: int) -> None:
+def main(sizes: list[int], unrolled: int, tiny: bool) -> None:
+    with_peers = has_peer("tensorcircuit", "pip install '.[peers]'", tiny)
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    tiny = torch.ones(1, 1, requires_grad=True)
-    loading = seconds(lambda: kernels.apply(torch.tanh, tiny).backward())
-    print(f"Compiling the kernels, or loading them: {loading:.1f} s")
-    widest = build(built_in, max(sizes))
-    for whole in (True, False):
-        training(widest, *batch(widest), whole)()
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    print(f"Peak memory of the process, with fused at {max(sizes)} qubits: {peak:.2f} GiB")
-    noiseless = {"plain": plain_table, "jit": partial(jit_table, unrolled=unrolled)}
-    for (name, table), ansatz in product(noiseless.items(), (built_in, controlled)):
-        if name in tables:
-            print(f"\n{ansatz.__doc__}")
-            table(ansatz, sizes)
-    if "noise" in tables:
-        noise_table(sizes)
-    if "aer" in tables:
-        aer_table(sizes)
+    for ansatz in (built_in, controlled):
+        print(f"\n{ansatz.__doc__}")
+        peers = [
+            "PennyLane (ms)",
+            "TensorCircuit-NG (ms)",
+            "faster peer / fused",
+            "its compiling (s)",
+        ]
+        heading("fused (ms)", "by methods (ms)", *peers * with_peers)
+        for size in sizes:
+            backend = build(ansatz, size)
+            evidence, action = batch(backend)
+            ours = [training(backend, evidence, action, whole) for whole in (True, False)]
+            if with_peers:
+                given = evidence, backend.weights, backend.action_weights, action
+                line(size, *beside_peers(ansatz, size, size <= unrolled, given, ours))
+            else:
+                line(size, *interleaved(ours, rounds=1))
 
 
 if __name__ == "__main__":
-    TABLES = ["plain", "jit", "noise", "aer"]
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument(
-        "sizes", nargs="*", type=int, default=[4, 6, 8, 10, 12, 14], metavar="QUBITS"
-    )
-    parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sizes", nargs="*", type=int, default=[4, 6, 8, 10], metavar="QUBITS")
     parser.add_argument(
         "--unrolled",
         type=int,
         default=10,
         help="the most qubits at which peers are also written out",
     )
-    main(**vars(parser.parse_args()))
+    main(**vars(parsed(parser, sizes=[3], unrolled=0)))

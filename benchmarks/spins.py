@@ -1,26 +1,29 @@
-"""Physical models and classical ones on a 4-spin Ising chain, 20 steps from unseen product states.
+"""Physical and classical models on a damped 4-spin Ising chain, 20 steps from unseen states.
 
-All learn from the same 500 episodes and are scored on 200 others. The steady state is QuTiP's: with
-damping that of the master equation, and without it each episode's own average over all time, which
-no constant guess could match.
+All learn from the same 500 episodes and are scored on 200 others. The lifted ridge is given what
+the physical models are: that an episode starts in the product state of its first observation, and
+the order of the sites. The steady state is that of the master equation, by QuTiP.
 
     OMP_NUM_THREADS=1 python benchmarks/spins.py [SEEDS]
 """
 
-import sys
+import argparse
 import time
 from itertools import pairwise
 
-import numpy as np
 import pandas as pd
 import qutip
 import torch
+from running import BRIEF, parsed
 
 from qswm_hybrid import QSWM, Trajectories, load_data
+from qswm_hybrid.evaluation import score
+from qswm_hybrid.evaluation.forecaster import Forecaster
+from qswm_hybrid.model.ridge import PreparedRidge
 from qswm_hybrid.quantum.distances import fidelity, measurement_divergence, trace_distance
 from qswm_hybrid.quantum.spins import local_expectations
 
-STEPS = 20
+STEPS, DAMPING = 20, 0.05
 METRICS = ("fidelity", "trace_distance", "expectation_error", "divergence")
 FROM_START = {"history": 1, "horizon": STEPS}
 MODELS = {  # the settings of QSWM, and those of fit
@@ -36,30 +39,21 @@ MODELS = {  # the settings of QSWM, and those of fit
 }
 
 
-def steady_state(start: torch.Tensor, damping: float) -> torch.Tensor:
+def steady_state(start: torch.Tensor) -> torch.Tensor:
     def each(operator: qutip.Qobj) -> list[qutip.Qobj]:
         return [qutip.expand_operator(operator, [2] * 4, site) for site in range(4)]
 
     hamiltonian = -sum(left * right for left, right in pairwise(each(qutip.sigmaz()))) - sum(
         each(qutip.sigmax())
     )
-    if damping:
-        return torch.tensor(
-            qutip.steadystate(hamiltonian, each(damping**0.5 * qutip.destroy(2))).full()
-        ).expand_as(start)
-    energies, basis = map(torch.from_numpy, np.linalg.eigh(hamiltonian.full()))
-    return (
-        basis
-        @ (basis.mH @ start @ basis * ((energies[:, None] - energies).abs() < 1e-9))
-        @ basis.mH
-    )
+    jumps = each(DAMPING**0.5 * qutip.destroy(2))
+    return torch.tensor(qutip.steadystate(hamiltonian, jumps).full()).expand_as(start)
 
 
-def guesses(test: Trajectories, damping: float) -> list[dict]:
+def guesses(test: Trajectories) -> list[dict]:
     start, end = (next(test.true_states.run(torch.arange(len(test)), step)) for step in (0, STEPS))
-    start = start if damping else start[:, :, None] * start[:, None].conj()
     rows = []
-    for name, rho in {"no change": start, "steady state": steady_state(start, damping)}.items():
+    for name, rho in {"no change": start, "steady state": steady_state(start)}.items():
         means = local_expectations(rho), local_expectations(end)
         scores = (
             fidelity(rho, end),
@@ -74,29 +68,35 @@ def guesses(test: Trajectories, damping: float) -> list[dict]:
     return rows
 
 
-def trained(name: str, seed: int, train: Trajectories, test: Trajectories) -> dict:
+def scored(name: str, model: Forecaster, test: Trajectories, seconds: float) -> dict:
+    scores = score(model, test, [STEPS], first=True)
+    row = {"model": name} | {metric: scores.get(f"{metric}@{STEPS}") for metric in METRICS}
+    return row | {"CPU s": seconds}
+
+
+def trained(name: str, seed: int, train: Trajectories, test: Trajectories, tiny: bool) -> dict:
     settings, training = MODELS[name]
     model, start = QSWM(**settings, seed=seed), time.process_time()
-    model.fit(train, from_start=True, progress=False, **training)
-    costs = {"parameters": model.parameter_count, "CPU s": time.process_time() - start}
-    scores = model.evaluate(test, [STEPS], first=True)
-    return {"model": name} | {metric: scores.get(f"{metric}@{STEPS}") for metric in METRICS} | costs
+    model.fit(train, from_start=True, progress=False, **BRIEF if tiny else training)
+    row = scored(name, model, test, time.process_time() - start)
+    return row | {"parameters": model.parameter_count}
 
 
-def main(seeds: int = 2) -> None:
+def main(seeds: int, tiny: bool) -> None:
     torch.set_num_threads(1)
-    for damping in (0, 0.05):
-        train = load_data(f"ising:damping={damping}")
-        test = load_data(f"ising:damping={damping},episodes=200,seed=1")
-        names = [name for name in MODELS if damping or "kraus" not in name]
-        rows = [
-            trained(name, seed, train, test) for name in names for seed in range(seeds)
-        ] + guesses(test, damping)
-        runs = pd.DataFrame(rows).groupby("model", sort=False)
-        table = runs.mean().assign(worst_fidelity=runs["fidelity"].min())
-        print(f"damping={damping}, at step {STEPS}, mean of {seeds} seed(s)")
-        print(table.to_string(float_format="{:.5g}".format, na_rep="-"), flush=True)
+    train = load_data(f"ising:damping={DAMPING},episodes={10 if tiny else 500}")
+    test = load_data(f"ising:damping={DAMPING},episodes={2 if tiny else 200},seed=1")
+    rows = [trained(name, seed, train, test, tiny) for name in MODELS for seed in range(seeds)]
+    start = time.process_time()
+    ridge = PreparedRidge(train)
+    rows += [scored("lifted ridge", ridge, test, time.process_time() - start), *guesses(test)]
+    runs = pd.DataFrame(rows).groupby("model", sort=False)
+    table = runs.mean().assign(worst_fidelity=runs["fidelity"].min())
+    print(f"damping={DAMPING}, at step {STEPS}, mean of {seeds} seed(s)")
+    print(table.to_string(float_format="{:.5g}".format, na_rep="-"), flush=True)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("seeds", nargs="?", type=int, default=2)
+    main(**vars(parsed(parser, seeds=1)))

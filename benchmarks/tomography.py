@@ -2,7 +2,7 @@
 their ratio.
 
 Run with `python benchmarks/tomography.py FILE...`; docs/counts.md says where the five public files
-are.
+are. A tiny run takes only the shortest circuits of each.
 
 pyGSTi runs its iterative GST from the ideal gates in the CPTPLND parameterisation: chi-squared on
 circuits of doubling length, then the likelihood. Reading, building its model, gauge optimisation
@@ -13,12 +13,10 @@ lower bound and its deviance the best that it had.
 import argparse
 import contextlib
 import math
-import multiprocessing
 import os
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,6 +25,7 @@ os.environ.update(
 )
 
 import numpy as np
+from running import in_child, parsed
 from scipy.special import xlogy
 
 from qswm_hybrid.data import Counts
@@ -109,12 +108,11 @@ def pygsti_problem(data: Counts, simulator: str) -> tuple[Any, Any, list[Any]]:
     return model, dataset, circuits
 
 
-def theirs(path: Path, cap: float, simulator: str) -> Fit:
+def theirs(name: str, data: Counts, cap: float, simulator: str) -> Fit:
     from pygsti.algorithms.core import iterative_gst_generator
     from pygsti.optimize import SimplerLMOptimizer
     from pygsti.protocols import GSTObjFnBuilders
 
-    data = read_counts(path)
     model, dataset, circuits = pygsti_problem(data, simulator)
     scorer = model.copy()
 
@@ -149,7 +147,7 @@ def theirs(path: Path, cap: float, simulator: str) -> Fit:
     # as pyGSTi's GateSetTomography protocol sets it
     optimizer = Watched(first_fditer=int(simulator == "matrix"))
     with contextlib.redirect_stdout(sys.stderr):
-        watch = Watch(f"{path.name}, {simulator} simulator", score, cap)
+        watch = Watch(f"{name}, {simulator} simulator", score, cap)
         try:
             *_, (fitted, *_) = iterative_gst_generator(
                 dataset,
@@ -167,29 +165,27 @@ def theirs(path: Path, cap: float, simulator: str) -> Fit:
         )
 
 
-def their_best(path: Path, cap: float) -> Fit:
+def their_best(name: str, data: Counts, cap: float, tiny: bool) -> Fit:
     """The faster of pyGSTi's two simulators.
 
     For two qubits, the matrix one's derivatives take gigabytes.
     """
     fits: list[Fit] = []
-    for simulator in ("matrix", "map") if read_counts(path).qubits == 1 else ("map",):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
-            fits.append(child.submit(theirs, path, cap, simulator).result())
+    for simulator in ("matrix", "map") if data.qubits == 1 else ("map",):
+        fits.append(in_child(theirs, name, data, cap, simulator, fork=tiny))
         cap = min(cap, fits[-1].seconds)
     return min(fits, key=lambda fit: (fit.capped, fit.deviance if fit.capped else fit.seconds))
 
 
-def infidelities(path: Path) -> None:
+def infidelities(name: str, data: Counts) -> None:
     """Print each gate's infidelity beside that of pyGSTi's fit after its standard gauge
     optimisation.
     """
     import pygsti
 
-    data = read_counts(path)
     target, *_ = pygsti_problem(data, "matrix")
     fitted = target.copy()
-    fitted.from_vector(theirs(path, math.inf, "matrix").parameters)
+    fitted.from_vector(theirs(name, data, math.inf, "matrix").parameters)
     for model in (fitted, target):
         model.set_all_parameterizations("full TP")
     for stage in pygsti.protocols.GSTGaugeOptSuite("stdgaugeopt").to_dictionary(fitted)[
@@ -201,33 +197,34 @@ def infidelities(path: Path) -> None:
     ):
         peer = pygsti.tools.entanglement_infidelity(fitted[key].to_dense(), target[key].to_dense())
         print(
-            f"{path.name}, {row.gate}: qswm {row.infidelity:.3e} ({row.low:.3e} to "
+            f"{name}, {row.gate}: qswm {row.infidelity:.3e} ({row.low:.3e} to "
             f"{row.high:.3e}); pyGSTi {peer:.3e}"
         )
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="+", type=Path)
     parser.add_argument("--cap", type=float, default=3600, help="pyGSTi's CPU seconds for a file")
     parser.add_argument("--only", choices=["qswm", "pygsti"], help="run one side")
     parser.add_argument(
         "--infidelities", action="store_true", help="compare the gates' infidelities instead"
     )
-    options = parser.parse_args()
+    options = parsed(parser)
+    files = [(path.name, read_counts(path)) for path in options.files]
+    if options.tiny:
+        files = [(name, data.select(data.lengths.argsort()[:40].tolist())) for name, data in files]
     if options.infidelities:
-        for path in options.files:
-            infidelities(path)
+        for name, data in files:
+            infidelities(name, data)
         return
     if options.only != "pygsti":
         # imports are counted for neither side
         ours(Counts(["{}", "Gx", "GxGx"], [[9, 1], [5, 5], [1, 9]]))
-    for path in options.files:
-        fits = {} if options.only == "pygsti" else {"qswm": ours(read_counts(path))}
+    for name, data in files:
+        fits = {} if options.only == "pygsti" else {"qswm": ours(data)}
         if options.only != "qswm":
-            fits["pyGSTi"] = their_best(path, options.cap)
+            fits["pyGSTi"] = their_best(name, data, options.cap, options.tiny)
         parts = [
             f"{who} {fit.deviance:.2f} in {'over ' * fit.capped}{fit.seconds:.1f} s"
             for who, fit in fits.items()
@@ -235,7 +232,7 @@ def main() -> None:
         if len(fits) == 2:
             peer = fits["pyGSTi"]
             parts.append(f"ratio {'over ' * peer.capped}{peer.seconds / fits['qswm'].seconds:.1f}")
-        print(f"{path.name}: {'; '.join(parts)}", flush=True)
+        print(f"{name}: {'; '.join(parts)}", flush=True)
 
 
 if __name__ == "__main__":

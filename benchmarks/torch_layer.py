@@ -7,6 +7,7 @@ backpropagation. A layer gives measurements and no state, so the peer has one fo
 Times are CPU time on one thread. The two take turns; the least counts.
 """
 
+import argparse
 import copy
 import math
 import time
@@ -15,6 +16,7 @@ from functools import partial
 
 import pennylane as qml
 import torch
+from running import parsed
 from torch import Tensor, nn
 
 from qswm_hybrid import QSWM, load_data
@@ -96,14 +98,14 @@ def seconds(work: Callable[[], None]) -> float:
     return time.process_time() - start
 
 
-def main() -> None:
+def main(tiny: bool) -> None:
     torch.set_num_threads(1)
     torch.manual_seed(0)
     data = load_data("ball:size=16,episodes=20")
     print(
         "| qubits | steps ahead | `TorchLayer` (ms) | `QSWM` (ms) | ratio |\n" + "| --- " * 5 + "|"
     )
-    for qubits, horizon in CASES:
+    for qubits, horizon in [(2, 2)] if tiny else CASES:
         parts = {
             "encoder": make_encoder,
             "decoder": make_decoder,
@@ -129,7 +131,7 @@ def main() -> None:
         # the caches.
         rounds = [
             [min(seconds(each), seconds(each)) for each in updates]
-            for _ in range(ROUNDS // horizon + 2)
+            for _ in range(1 if tiny else ROUNDS // horizon + 2)
         ]
         theirs, ours = (1000 * min(times) for times in zip(*rounds, strict=True))
         print(
@@ -139,4 +141,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(parsed(argparse.ArgumentParser(description=__doc__)).tiny)
