@@ -7,7 +7,7 @@ from gymnasium.spaces import Box, Space
 
 from qswm_hybrid.data import spaces
 from qswm_hybrid.data.tables.templates import Columns, listed
-from qswm_hybrid.data.tables.time.calendars import spelled
+from qswm_hybrid.data.tables.time.timeline import spelled
 
 _LISTED = 20  # columns of one role
 _LABELS = 6

@@ -26,7 +26,7 @@ from qswm_hybrid.data.spaces import parts as parts_of
 from qswm_hybrid.data.splits import first_part
 from qswm_hybrid.data.summary import summary
 from qswm_hybrid.data.tables.templates import Columns
-from qswm_hybrid.data.tables.time.calendars import Timeline
+from qswm_hybrid.data.tables.time.timeline import Timeline
 from qswm_hybrid.data.tensors import as_tensor, has_mask, mask_of, unmasked
 from qswm_hybrid.data.true_states import TrueStates
 from qswm_hybrid.quantum.processes import Process

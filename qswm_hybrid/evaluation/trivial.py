@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from qswm_hybrid.data import Trajectories, Windows
-from qswm_hybrid.data.profile import find_season
+from qswm_hybrid.data.seasons import find_season
 from qswm_hybrid.data.sites import on_lattice, to_sites
 from qswm_hybrid.data.spaces import has_reals
 from qswm_hybrid.data.validation import hold_out

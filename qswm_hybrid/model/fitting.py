@@ -1,34 +1,33 @@
-"""The course of one `fit` on trajectories: build, split, search, train, calibrate and report."""
+"""The course of one `fit` on trajectories: build, split, search, train and calibrate."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import get_args
 
 from torch import Tensor
 
 from qswm_hybrid.data import Trajectories, Windows
 from qswm_hybrid.data.profile import Profile
-from qswm_hybrid.data.spaces import packed_names
 from qswm_hybrid.data.tables.time.steps import require_step
 from qswm_hybrid.data.validation import hold_out
 from qswm_hybrid.data.wild import without_wild_values
 from qswm_hybrid.dynamics.rest import UnsteerableError
 from qswm_hybrid.dynamics.world_model import WorldModel
-from qswm_hybrid.evaluation.labels import Role, refused_labels
 from qswm_hybrid.model.architecture import Architecture, Recipe
 from qswm_hybrid.model.forecaster import FittedForecaster
 from qswm_hybrid.model.kinds import for_search, kind_for
 from qswm_hybrid.model.kinds.base import CHOSEN
-from qswm_hybrid.model.ridge import Ridge
+from qswm_hybrid.model.notes import (
+    beside_the_ridge,
+    notes_on,
+)
 from qswm_hybrid.support.errors import QSWMError, unknown
 from qswm_hybrid.support.memory import within_memory
 from qswm_hybrid.support.migration import late_defaults
 from qswm_hybrid.training.calibration import calibrate_errors, warmed_split
 from qswm_hybrid.training.fitters import FITTERS, Fitter
-from qswm_hybrid.training.judging import judged, warm_up
 from qswm_hybrid.training.loop import Training, TrainingLog
 from qswm_hybrid.training.noisy import prune, rehearse
 from qswm_hybrid.training.resumption import Resumption
@@ -37,10 +36,6 @@ from qswm_hybrid.training.selection import Candidate
 from qswm_hybrid.training.values import fit_values
 
 _FEWEST_RECALIBRATED = 100  # rows; a further fit on fewer keeps the earlier intervals
-_MOST_LISTED = 10  # constants, in a note
-_RIVAL_HORIZON = 50
-_CLEARLY = 1.1  # times the error of the ridge regression
-_EXACT = 1e-3  # standard deviations of the data
 
 Validation = float | Trajectories | None
 
@@ -132,9 +127,9 @@ class Fit:
         fit_values(winner.model, cut(winner.model)[0], self.settings.sweeps, fitter.seed)
         if self.resumption is not None:
             self.resumption.discard()
-        winner.log.notes += [*notes, *_notes_on(built[winner.model], winner.log)]
+        winner.log.notes += [*notes, *notes_on(built[winner.model], winner.log)]
         if rebuild is not None and Profile.of(kept).is_series:
-            winner.log.notes += _beside_the_ridge(
+            winner.log.notes += beside_the_ridge(
                 winner.model, train.data, held_out_for(winner.model)
             )
         return winner.log
@@ -266,46 +261,3 @@ def _sizing(data: Trajectories, validation: Validation) -> Trajectories:
     except QSWMError:  # the split for the built model says how much data that needs
         return data
     return data if data.has_gaps and not kept.has_gaps else kept
-
-
-def _notes_on(model: FittedForecaster, log: TrainingLog) -> Iterator[str]:
-    """Yield the inputs that never varied, what won the search, and whether nothing was learned."""
-    for role, space in zip(
-        get_args(Role), (model.observation_space, model.action_space), strict=True
-    ):
-        codec = getattr(model.core, role)
-        names = [] if space is None else packed_names(getattr(model.columns, role, ()), space)
-        refused = refused_labels(codec, role)
-        constants: dict[str, list[str]] = {}
-        for index, value in codec.constants().items():
-            name = repr(names[index]) if len(names) == codec.elements else f"element {index}"
-            outcome = "are refused" if index in refused else "have no effect"
-            constants.setdefault(outcome, []).append(f"{name} = {value:g}")
-        for outcome, found in constants.items():
-            listed = ", ".join(found[:_MOST_LISTED])
-            if others := found[_MOST_LISTED:]:
-                listed += f" and {len(others)} more"
-            yield (
-                f"These {role} never varied in training, so other values of them {outcome}: "
-                f"{listed}."
-            )
-    if len(log.race) > 1:
-        winner = next(iter(log.race))
-        yield f"Of {len(log.race)} starts, the best on held-out rows had {winner}."
-    if log.best_epoch < 0:
-        yield "No epoch did better than the starting weights, so those were kept."
-
-
-def _beside_the_ridge(
-    model: WorldModel, train: Trajectories, validation: Trajectories | None
-) -> Iterator[str]:
-    """Yield a note if a ridge regression forecasts the validation data clearly better."""
-    if validation is None:
-        return
-    ridge = Ridge(train, warm_up(model, train, validation)).built  # so both have the same targets
-    own, rival = (judged(each, train, validation, _RIVAL_HORIZON) for each in (model, ridge))
-    if own > max(_CLEARLY * rival, _EXACT):
-        yield (
-            "A ridge regression on lags is better: on the validation data this model has "
-            f"{own / rival:.2g} times its error. qswm_hybrid.model.Ridge is that regression."
-        )

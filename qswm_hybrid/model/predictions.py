@@ -12,8 +12,8 @@ from torch import Tensor
 from qswm_hybrid.data import Trajectories
 from qswm_hybrid.data.packing import leaves, nested
 from qswm_hybrid.data.spaces import has_reals, packed_names, parts
-from qswm_hybrid.data.tables.time.calendars import spelled
 from qswm_hybrid.data.tables.time.steps import require_step
+from qswm_hybrid.data.tables.time.timeline import spelled
 from qswm_hybrid.model import QSWM
 from qswm_hybrid.model.forecast_request import ForecastRequest
 from qswm_hybrid.support.errors import QSWMError

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from qswm_hybrid.data import Trajectories, Windows
-from qswm_hybrid.data.profile import find_season
+from qswm_hybrid.data.seasons import find_season
 from qswm_hybrid.data.sites import on_lattice, to_sites
 from qswm_hybrid.data.spaces import has_reals
 from qswm_hybrid.evaluation.lagged import Autoregression, FromFirst, Monomials

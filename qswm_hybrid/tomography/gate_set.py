@@ -9,9 +9,10 @@ import torch
 from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor
 
-from qswm_hybrid.data.lab.circuits import parse_circuits, renumbered, used_symbols
+from qswm_hybrid.data.lab.circuits import parse_circuits
 from qswm_hybrid.data.lab.counts import MAX_QUBITS, Counts, outcomes_of
 from qswm_hybrid.data.lab.ideal import Ideal, ideal_gates
+from qswm_hybrid.data.lab.words import renumbered, used_symbols
 from qswm_hybrid.estimation.intervals import Z95, Estimate, covering
 from qswm_hybrid.estimation.physical_model import PhysicalModel
 from qswm_hybrid.estimation.stages import Restarts, Stop

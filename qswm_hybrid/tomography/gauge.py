@@ -8,7 +8,7 @@ from scipy import linalg, optimize
 from qswm_hybrid.quantum.paulis import pauli_basis
 from qswm_hybrid.support.settings import Settings
 from qswm_hybrid.tomography.design import Operators
-from qswm_hybrid.tomography.kinds import Kraus
+from qswm_hybrid.tomography.parts import Kraus
 
 # Of the preparation and the measurement, against the gates. It is low as their errors are usually
 # the larger.

@@ -10,7 +10,7 @@ from scipy import linalg, optimize
 
 from qswm_hybrid.estimation.intervals import Z95, Estimate
 from qswm_hybrid.estimation.parts import Part
-from qswm_hybrid.tomography.kinds import Kraus
+from qswm_hybrid.tomography.parts import Kraus
 from qswm_hybrid.tomography.stages import CountStage
 
 

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from qswm_hybrid.data import Windows
 from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.support.errors import QSWMError
-from qswm_hybrid.training.descent import polish
 from qswm_hybrid.training.fitters import Fitter, GradientDescent
 from qswm_hybrid.training.judging import judged, rollout_error
 from qswm_hybrid.training.loop import DivergedError, Monitor, TrainingLog, snapshot
+from qswm_hybrid.training.polish import polish
 from qswm_hybrid.training.selection import Candidate, Selection, is_wide
 
 _CERTAIN = 0.01  # nats a symbol

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from pygsti.circuits.circuitparser.slowcircuitparser import parse_circuit as pygsti_parse
 
 from qswm_hybrid import QSWMError
-from qswm_hybrid.data.lab.circuits import MAX_NESTING, fingerprint, parse_circuit
+from qswm_hybrid.data.lab.circuits import MAX_NESTING, parse_circuit
+from qswm_hybrid.data.lab.words import fingerprint
 from qswm_hybrid.quantum.products import Repeat
 
 GATES = ["Gx", "Gypi2:0", "Gxx:0:1", "Gz;0.5:Q1", "[Gx:0Gy:1]", "[]", "{idle}"]

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from qswm_hybrid import QSWM, QSWMError, Trajectories, load_data
-from qswm_hybrid.data.profile import find_season
+from qswm_hybrid.data.seasons import find_season
 from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.evaluation import score
 from qswm_hybrid.training.fitters import readout

@@ -5,7 +5,7 @@ import torch
 from qswm_hybrid.estimation.parts import Stochastic
 from qswm_hybrid.quantum.products import Repeat
 from qswm_hybrid.tomography.design import CircuitDesign, Operators
-from qswm_hybrid.tomography.kinds import Kraus, Mixture
+from qswm_hybrid.tomography.parts import Kraus, Mixture
 from qswm_hybrid.tomography.stages import information
 
 WORDS = [

@@ -13,7 +13,7 @@ from qswm_hybrid.benchmark.analysis.scores import ASKED, PERSISTENCE
 from qswm_hybrid.benchmark.running.runs import STRETCH, Task
 from qswm_hybrid.benchmark.running.specs import Protocol
 from qswm_hybrid.data import Trajectories
-from qswm_hybrid.data.profile import find_season
+from qswm_hybrid.data.seasons import find_season
 from qswm_hybrid.data.spaces import has_reals
 from qswm_hybrid.envs.symbolic.processes import Renewal
 from qswm_hybrid.evaluation import Constant, score

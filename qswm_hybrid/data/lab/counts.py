@@ -9,8 +9,9 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from qswm_hybrid.data.lab.circuits import Circuits, fingerprint, renumbered, used_symbols
+from qswm_hybrid.data.lab.circuits import Circuits
 from qswm_hybrid.data.lab.qiskit_counts import texts_and_counts
+from qswm_hybrid.data.lab.words import fingerprint, renumbered, used_symbols
 from qswm_hybrid.data.splits import first_part
 from qswm_hybrid.support.errors import QSWMError
 

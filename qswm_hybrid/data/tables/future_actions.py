@@ -5,13 +5,14 @@ import pandas as pd
 import torch
 
 from qswm_hybrid.data import spaces
+from qswm_hybrid.data.tables.elements import in_trained_space
 from qswm_hybrid.data.tables.episodes import Order
 from qswm_hybrid.data.tables.files.grid import Table
-from qswm_hybrid.data.tables.reading import in_trained_space, order_of
+from qswm_hybrid.data.tables.reading import order_of
 from qswm_hybrid.data.tables.roles import Roles, assign_roles
 from qswm_hybrid.data.tables.templates import TableOptions, Template
-from qswm_hybrid.data.tables.time.calendars import spelled
 from qswm_hybrid.data.tables.time.steps import require_spacing
+from qswm_hybrid.data.tables.time.timeline import spelled
 from qswm_hybrid.data.tables.values import decimal_marks, is_missing, refuse
 from qswm_hybrid.data.trajectories import Trajectories
 from qswm_hybrid.support.errors import QSWMError

@@ -10,17 +10,16 @@ from qswm_hybrid.data.tables import series as splitting
 from qswm_hybrid.data.tables.episodes import past_midnight
 from qswm_hybrid.data.tables.files.grid import HEAD_ROWS, Table, fold, is_empty
 from qswm_hybrid.data.tables.templates import ROLES, Columns, Names, TableOptions, Template, listed
+from qswm_hybrid.data.tables.time.counters import counts_rows, may_count_rows
+from qswm_hybrid.data.tables.time.date_parts import direction_of
 from qswm_hybrid.data.tables.time.dates import clock_period, holds_clock_times, holds_dates
-from qswm_hybrid.data.tables.time.times import (
-    counts_rows,
-    direction_of,
+from qswm_hybrid.data.tables.time.search import (
     find_time,
-    may_count_rows,
-    read_time,
     refuse_times_across,
     refuse_unread_time,
     sounds_like_time,
 )
+from qswm_hybrid.data.tables.time.times import read_time
 from qswm_hybrid.data.tables.values import holds_text, numbers_in, refuse_slips
 from qswm_hybrid.support.errors import QSWMError
 

@@ -10,14 +10,9 @@ import pandas as pd
 from qswm_hybrid.data.tables.episodes import neighbours
 from qswm_hybrid.data.tables.files.grid import HEAD_ROWS, Table, fold
 from qswm_hybrid.data.tables.time.calendars import elapsed
-from qswm_hybrid.data.tables.time.times import (
-    counts_rows,
-    direction_of,
-    may_count_rows,
-    names_a_time,
-    ranks_in,
-    sounds_like_time,
-)
+from qswm_hybrid.data.tables.time.counters import counts_rows, may_count_rows, ranks_in
+from qswm_hybrid.data.tables.time.date_parts import direction_of
+from qswm_hybrid.data.tables.time.search import names_a_time, sounds_like_time
 from qswm_hybrid.data.tables.values import holds_text, is_missing, numbers_in, to_codes
 from qswm_hybrid.support.errors import QSWMError
 

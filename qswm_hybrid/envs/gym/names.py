@@ -13,7 +13,8 @@ from pydantic import PositiveInt
 from qswm_hybrid.envs import ENVS
 from qswm_hybrid.envs.gym.base import WorldEnv
 from qswm_hybrid.envs.gym.copies import same_env
-from qswm_hybrid.envs.gym.rules import TWINS, Adjusted, is_plain, time_limit, world_of, wrappers
+from qswm_hybrid.envs.gym.rules import is_plain, time_limit, world_of, wrappers
+from qswm_hybrid.envs.gym.twins import TWINS, Adjusted
 from qswm_hybrid.support.errors import QSWMError, unknown
 from qswm_hybrid.support.settings import Settings, parse_settings
 

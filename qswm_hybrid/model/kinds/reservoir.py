@@ -9,7 +9,7 @@ from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.model.architecture import Architecture, Recipe
 from qswm_hybrid.model.kinds import recurrent
 from qswm_hybrid.model.kinds.base import Kind, Rule, task_for
-from qswm_hybrid.model.kinds.networks import TRANSFORMS, baseline_for, open_transforms
+from qswm_hybrid.model.kinds.transforms import TRANSFORMS, baseline_for, open_transforms
 from qswm_hybrid.networks.choice import codec_for
 from qswm_hybrid.networks.layers import require_weights
 from qswm_hybrid.support.errors import QSWMError

@@ -12,7 +12,7 @@ from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.model.architecture import Architecture, Recipe
 from qswm_hybrid.model.kinds import recurrent
 from qswm_hybrid.model.kinds.base import Kind, Rule
-from qswm_hybrid.model.kinds.networks import TRANSFORMS, baseline_for, open_transforms
+from qswm_hybrid.model.kinds.transforms import TRANSFORMS, baseline_for, open_transforms
 from qswm_hybrid.networks.choice import codec_for
 from qswm_hybrid.networks.layers import is_rebuilding
 from qswm_hybrid.support.errors import QSWMError

@@ -17,7 +17,8 @@ import pandas as pd
 import pyarrow as pa
 
 from qswm_hybrid.data.tables.files.assembly import assemble
-from qswm_hybrid.data.tables.files.delimited import read_delimited, require_modest
+from qswm_hybrid.data.tables.files.compressed import require_modest
+from qswm_hybrid.data.tables.files.delimited import read_delimited
 from qswm_hybrid.data.tables.files.grid import (
     HEAD_ROWS,
     TOO_LARGE,
