@@ -70,7 +70,8 @@ class _Compiled(NamedTuple):
         slots = self.free or []
         digits = len(str(len(slots) - 1))
         free = {slot: Parameter(f"x{index:0{digits}}") for index, slot in enumerate(slots)}
-        return qiskit_circuit(self.program, [free.get(*each) for each in enumerate(self.angles)])
+        angles = [free.get(slot, angle) for slot, angle in enumerate(self.angles)]
+        return qiskit_circuit(self.program, angles)
 
 
 def to_qiskit(

@@ -90,7 +90,7 @@ def compare(
         renamed = {name.removeprefix("test_"): columns for name, columns in test_data.items()}
         local = any_radius(settings.get("models"), {"radius": settings.get("radius")}, {})
         like = template_of(train, local=local)
-        needed = {"observations"} | roles.keys() & {"actions", "known"}
+        needed = {"observations"} | (roles.keys() & {"actions", "known"})
         if same_file(data, source) and like and like.columns and needed - renamed.keys():
             raise QSWMError(
                 "The test data is in the training file, so name its columns: --test-observations, "

@@ -69,7 +69,6 @@ def export(
 
 
 def _last_episode(model: "QSWM", source: str, reading: dict[str, Any]) -> tuple[Any, Any]:
-
     from qswm_hybrid.data import Trajectories
 
     data = load(source, like=model, **reading)

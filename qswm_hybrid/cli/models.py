@@ -111,7 +111,6 @@ def predict(
     """Print as CSV the forecast of each series, the outcome probabilities of circuits, or the means
     of records.
     """
-
     saved = load_model(model, device, **simulation)
     ahead = given(horizon=horizon, future_actions=future_actions)
     commands = commands_for(cast("Fitted", saved.fitted).learns_from)

@@ -38,7 +38,7 @@ def _steps(
     return step_words(matrices, trace, start, words)
 
 
-def _alphabet(operators: Operators) -> Tensor:
+def alphabet_of(operators: Operators) -> Tensor:
     """A matrix for each symbol.
 
     After each instrument's outcomes comes a missing one, which is their sum.
@@ -64,7 +64,7 @@ class Likelihood:
             _require_room(self.symbols, self.size)
 
     def __call__(self, operators: Operators) -> Tensor:
-        matrices, start = _alphabet(operators), operators.start.unsqueeze(-2)
+        matrices, start = alphabet_of(operators), operators.start.unsqueeze(-2)
         if self.products is not None:
             scaled, log_scale = self.products(matrices)
             return ((scaled @ start[..., None])[..., 0] @ operators.trace).clamp(
@@ -147,7 +147,7 @@ class Filter(WorldModel):
     def carried(self, history: Tensor, past_actions: Tensor) -> Tensor:
         operators = self.backend.operators()
         words = self._words(history, past_actions).unbind()
-        states, _ = _steps(_alphabet(operators), operators.trace, operators.start, words)
+        states, _ = _steps(alphabet_of(operators), operators.trace, operators.start, words)
         return nn.functional.pad(
             states.unflatten(0, history.shape[:2]), (0, self.observations.size)
         )

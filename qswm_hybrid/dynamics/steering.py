@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from typing import Any, cast
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -207,16 +206,12 @@ class _Registered(Steered):
         return self.backend.readout(state)
 
 
-_TWINS: WeakKeyDictionary[Steered, Steered] = WeakKeyDictionary()  # each keeps its traced step
-
-
 def on_a_register(model: Steered, belief: Belief) -> tuple[Steered, Belief]:
     """Return the model that shares these weights and whose state is x itself, and its belief.
 
     It gives the network's derivatives at little cost.
     """
     order = model.encoder.order
-    if model not in _TWINS:
-        parts = model.observations, model.actions, _Register(order), model.encoder, model.head
-        _TWINS[model] = _Registered(*parts, baseline=model.baseline, mode=model.mode)
-    return _TWINS[model], replace(belief, state=belief.recent[:, :order])
+    parts = model.observations, model.actions, _Register(order), model.encoder, model.head
+    twin = _Registered(*parts, baseline=model.baseline, mode=model.mode)
+    return twin, replace(belief, state=belief.recent[:, :order])

@@ -223,9 +223,8 @@ class WorldModel(Parts):
         noise = None
         if feedback == "drawn":  # a draw tells the model as much as an observation does
             unseen = self.ahead(belief.unseen, taken.new_ones(taken.shape[:2], dtype=torch.bool))
-            noise = self.observations.noise(unseen[:, :-1], self.observations.size, generator).to(
-                taken
-            )
+            codec = self.observations
+            noise = codec.noise(unseen[:, :-1], codec.size, generator).to(taken)
         ahead = unseen[:, :-1]
         if feedback == "nothing":
             decode = (decode and self.decodes_as_it_goes) or self.baseline is not None

@@ -25,9 +25,8 @@ class Steady:
     def __init__(self, structure: Structure, block: Block, plan: Plan, read: np.ndarray) -> None:
         self.structure, self.block, self.plan = structure, block, plan
         size, lengths = len(block.codes), np.array([len(word) for word in plan.words])[plan.word]
-        by_state = 48 * (len(set(plan.prepared)) + read.max() + 1) * structure.size + 100 * len(
-            read
-        )
+        vectors = len(set(plan.prepared)) + read.max() + 1  # the first states and the effects
+        by_state = 48 * vectors * structure.size + 100 * len(read)
         held = 64 * len(block.active) * size**2 + size * (by_state + 30 * lengths.sum())
         require_memory(held, "This fit", "Use fewer rows, qubits or terms.")
         self.lead = structure.timing(np.arange(structure.size)).lead  # its entry, if there is one

@@ -24,10 +24,10 @@ from qswm_hybrid.lindblad.fitting import Fit
 from qswm_hybrid.lindblad.known import Known
 from qswm_hybrid.lindblad.operators import Matrix
 from qswm_hybrid.lindblad.plan import Plan, time_unit
-from qswm_hybrid.lindblad.rivals import uncertainty
 from qswm_hybrid.lindblad.stages import EXACT, Measured
 from qswm_hybrid.lindblad.structure import Structure
 from qswm_hybrid.lindblad.suggestion import most_telling
+from qswm_hybrid.lindblad.uncertainty import uncertainty
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.settings import Settings
 

@@ -27,13 +27,12 @@ class Shares:
     def __init__(self, plan: Tensor, low: np.ndarray, high: np.ndarray) -> None:
         self.plan, self.free = plan, np.tile(high > low, len(plan))
         self.low, self.high = np.tile([low, high], len(plan))[:, self.free]
-        self.start = (plan.flatten().double().numpy()[self.free] - self.low) / (
-            self.high - self.low
-        )
+        self.entries = plan.flatten().double().numpy()
+        self.start = (self.entries[self.free] - self.low) / (self.high - self.low)
 
     def plans(self, shares: np.ndarray) -> Tensor:
         """Return the plan for each row of shares."""
-        plans = np.tile(self.plan.flatten().double().numpy(), (len(shares), 1))
+        plans = np.tile(self.entries, (len(shares), 1))
         plans[:, self.free] = np.minimum(self.low + shares * (self.high - self.low), self.high)
         return torch.from_numpy(plans).reshape(-1, *self.plan.shape).to(self.plan.dtype)
 

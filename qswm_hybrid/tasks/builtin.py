@@ -13,7 +13,6 @@ from qswm_hybrid.envs.gym.names import keys_of
 from qswm_hybrid.envs.life import life
 from qswm_hybrid.envs.physics import series, spins
 from qswm_hybrid.envs.physics.ball import ball
-from qswm_hybrid.envs.physics.series import oscillator
 from qswm_hybrid.envs.ramsey import ramsey
 from qswm_hybrid.envs.symbolic import memory, processes
 from qswm_hybrid.envs.transmon import transmon
@@ -77,7 +76,7 @@ TASKS = {
         memory.peres_mermin, "Two qubits under nine measurements (episodes, steps, seed)"
     ),
     "oscillator": Task(
-        oscillator,
+        series.oscillator,
         "A driven Duffing oscillator (stiffening, noise, missing, episodes, steps, seed)",
     ),
     "henon": Task(series.henon, "Hénon's chaotic map (a, b, noise, steps, seed)"),

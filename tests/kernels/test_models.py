@@ -49,7 +49,7 @@ def test_a_hook_takes_effect():
 
 
 @pytest.mark.parametrize("backend", ["classical", "channel"])
-def test_weights_that_were_frozen_in_the_trace_learn_once_they_are_thawed(backend):
+def test_weights_that_were_frozen_learn_once_they_are_thawed(backend):
     model, batch = built(backend)
     for learns in (False, True, False):
         model.backend.requires_grad_(learns)

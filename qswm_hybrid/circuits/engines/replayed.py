@@ -50,7 +50,8 @@ class Replayed(Engine):
         return torch.cat(tables)[torch.cat(groups).argsort()]
 
     def density_matrix(self, register: Recipe) -> Tensor:
-        from qswm_hybrid.circuits.engines.blocks import Ends, sweep_of, to_density
+        from qswm_hybrid.circuits.engines.blocks import sweep_of
+        from qswm_hybrid.circuits.engines.paulis import Ends, to_density
 
         if self.use.noise is None:
             raise QSWMError(

@@ -31,14 +31,16 @@ class Fused(Simulator):
     def check(self, program: Program) -> None:
         """Under a device's noise, `program` chooses the qubits."""
         if self.transpiles:
-            from qswm_hybrid.circuits.simulators.chip_noise import Chip, ChipNoise, errors_of
+            from qswm_hybrid.circuits.simulators.chip import Chip
+            from qswm_hybrid.circuits.simulators.chip_noise import ChipNoise, errors_of
 
             self._chip = Chip(self.noise, program)
             errors_of(self._chip).require_touching(self._chip.circuit(program))
             self._gate_noise = ChipNoise(self._chip, program.ancillas)
 
     def run(self, program: Program, angles: Tensor) -> Tensor:
-        from qswm_hybrid.circuits.engines.blocks import Ends, sweep_of
+        from qswm_hybrid.circuits.engines.blocks import sweep_of
+        from qswm_hybrid.circuits.engines.paulis import Ends
 
         noise = self._gate_noise.amplified(program.folds)
         ends, tables = Ends(program.wires, (), program.measured, measured=True), []

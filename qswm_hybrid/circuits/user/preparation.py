@@ -100,7 +100,8 @@ class OwnPreparation(OwnEmbedding):
     def _simulated(self, evidence: Tensor) -> Tensor:
         import pennylane as qml
 
-        from qswm_hybrid.circuits.user.lowering import broadcastable, record_batch
+        from qswm_hybrid.circuits.user.lowering import broadcastable
+        from qswm_hybrid.circuits.user.tracing import record_batch
 
         traces = record_batch(self, evidence.new_empty(0), evidence.cpu(), broadcastable)
         tapes = [qml.tape.QuantumScript(gates, [qml.state()]) for gates in traces]

@@ -101,7 +101,8 @@ class OwnCircuit:
         """
         import pennylane as qml
 
-        from qswm_hybrid.circuits.user.lowering import broadcastable, expanded, for_mixed, record
+        from qswm_hybrid.circuits.user.lowering import broadcastable, for_mixed
+        from qswm_hybrid.circuits.user.tracing import expanded, record
 
         count = math.prod(self.weight_shape)
         places = torch.arange(1.0, 1 + count + self.angle_count, dtype=torch.float64)

@@ -13,7 +13,7 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from qswm_hybrid.backends.native.instrument import Instrument
 from qswm_hybrid.backends.sequence import Operators
 from qswm_hybrid.data import Windows
-from qswm_hybrid.dynamics.filtering import Filter, Likelihood, _alphabet
+from qswm_hybrid.dynamics.filtering import Filter, Likelihood, alphabet_of
 from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.training.descent import descend, slope_of
@@ -151,7 +151,7 @@ class _Blocked(Likelihood):
         self.symbols = sum(map(len, words))
 
     def __call__(self, operators: Operators) -> Tensor:
-        letters = _alphabet(operators)
+        letters = alphabet_of(operators)
         identity = torch.eye(self.size).to(letters).expand_as(letters[..., :1, :, :])
         factors = torch.cat([letters, identity], -3)[..., self.blocks, :, :].unbind(-3)
         products = reduce(lambda earlier, later: later @ earlier, factors)
