@@ -102,9 +102,11 @@ class Fit:
             is_few = fitter.trained and train.data.lengths.sum() < _FEWEST_RECALIBRATED
             is_current = core.intervals_hold and core.measured_under.numel()
             if not is_current or (log.best_epoch >= 0 and not is_few):
-                built[core].trust_actions()
-                parts = train.data, held_out_for(core)
-                calibrate_errors(core, *parts, steps, fitter.seed, log.cross_validated)
+                measured = held_out_for(core)
+                built[core].trust_actions(measured)
+                calibrate_errors(
+                    core, train.data, measured, steps, fitter.seed, log.cross_validated
+                )
             self.result = built[core]
 
         train, checked = cut(model.core)

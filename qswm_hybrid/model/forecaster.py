@@ -141,10 +141,12 @@ class FittedForecaster(Forecaster):
             self.columns = data.columns
             self.calibrated = True
 
-    def trust_actions(self) -> None:
-        """Let intervals count all of `action_range` as known."""
-        if self.action_range is not None:
-            ends = np.stack([self.action_range.low, self.action_range.high])
+    def trust_actions(self, held_out: Trajectories | None = None) -> None:
+        """Let intervals count `action_range` as known, and the data that they are measured on."""
+        if (known := self.action_range) is not None:
+            if held_out is not None:
+                known = covering(cast(Tensor, held_out.flat_actions), known)
+            ends = np.stack([known.low, known.high])
             self.core.actions.cover(torch.from_numpy(ends))
 
     def evaluate(self, data: Any, **options: Any) -> dict[str, float]:

@@ -279,3 +279,16 @@ def test_a_given_history_asks_for_a_window_unless_steering_is_asked_for(steered,
     model = QSWM("classical", history=1, steered=steered)
     model.fit(plant(100, 0), effort=0.01, progress=False)
     assert (model.forecaster.kind.name, model.history) == (kind, 1)
+
+
+def test_inputs_that_only_the_validation_rows_reach_leave_the_intervals_narrow():
+    rng = np.random.default_rng(0)
+    inputs = np.linspace(3, -3, 600) + 0.3 * rng.normal(size=600)
+    inputs[-50:] -= 2
+    outputs = signal.lfilter([0, 0.5], [1, -0.5], inputs) + 0.05 * rng.normal(size=600)
+    data = Trajectories(outputs[None, :, None], inputs[None, :-1, None])
+    model = QSWM("classical")
+    model.fit(data, effort=0.1, progress=False)
+    history, actions = data.observations[:, -40:-10], data.actions[:, -39:]
+    low, high = model.quantiles(history, [0.025, 0.975], 1, actions[:, 29:30], actions[:, :29])
+    assert high - low < 0.6  # three times the width that the noise alone needs
