@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo quick test notebooks lint docs gallery install
+.PHONY: demo quick test benchmarks notebooks lint docs gallery install
 
 demo: .venv/runtime
 	$(BIN)/qswm suite --quick
@@ -12,6 +12,9 @@ quick: install
 
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto
+
+benchmarks: install
+	OMP_NUM_THREADS=1 $(BIN)/pytest benchmarks
 
 notebooks: install
 	printf '%s\n' notebooks/*.ipynb | OMP_NUM_THREADS=1 xargs -n 1 -P 2 $(BIN)/jupyter execute --timeout=180

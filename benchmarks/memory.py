@@ -14,7 +14,7 @@ import time
 from itertools import product
 
 import torch
-from running import BRIEF, parsed
+from running import BRIEF, parsed, with_keys
 
 from qswm_hybrid import QSWM, load_data
 from qswm_hybrid.benchmark.running.specs import ModelSpec
@@ -56,10 +56,8 @@ TINY_KEYS = {
 
 
 def row(task: str, metric: str, model: str, seeds: int, effort: float, tiny: bool) -> str:
-    name, _, keys = task.partition(":")
-    train, test = load_data(
-        f"{name}:{keys}{',' if keys else ''}{TINY_KEYS[name]}" if tiny else task
-    ).split(0.8)
+    source = with_keys(task, TINY_KEYS[task.partition(":")[0]]) if tiny else task
+    train, test = load_data(source).split(0.8)
     scores, seconds = [], []
     for seed in range(seeds):
         fitted = QSWM(**ModelSpec.parse(model, {}).settings, seed=seed)

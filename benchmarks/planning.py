@@ -12,6 +12,7 @@ from statistics import mean
 
 import gymnasium
 import torch
+from running import BRIEF, parsed, with_keys
 
 from qswm_hybrid import QSWM, Trajectories, load_data
 from qswm_hybrid.circuits.ansatz.recurrent import all_words
@@ -43,25 +44,29 @@ def score(planner: Planner | TruePlanner | None, env: gymnasium.Env, episodes: i
     return metrics.get("final_fidelity", metrics.get("success_rate", metrics["return"]))
 
 
-def trained(world: str, data: Trajectories, backend: str, seed: int, effort: float) -> Planner:
+def trained(world: str, data: Trajectories, backend: str, seed: int, training: dict) -> Planner:
     settings = SHARED.get(world, {}) | (WORLDS[world] if backend == "pennylane" else {})
     model = QSWM(backend, seed=seed, **settings)
-    model.fit(data, effort=effort, progress=False)
+    model.fit(data, progress=False, **training)
     return Planner(model)
 
 
-def main(worlds: list[str], backends: list[str], seeds: int, episodes: int, effort: float) -> None:
+def main(
+    worlds: list[str], backends: list[str], seeds: int, episodes: int, effort: float, tiny: bool
+) -> None:
+    training = BRIEF if tiny else {"effort": effort}
     torch.set_num_threads(1)
     print("world | planner | mean | worst | share of the gain | each seed | CPU seconds a seed")
     for world in worlds:
-        data, env = load_data(world), make_env(world)
+        env = make_env(world)
+        data = load_data(with_keys(world, "steps=200") if tiny else world)
         random = score(None, env, episodes)
         print(f"{world} | random actions | {random:.3f}")
         print(f"{world} | true dynamics | {score(TruePlanner(env), env, episodes):.3f}")
         gains = []
         for backend in backends:
             start = time.process_time()
-            planners = (trained(world, data, backend, seed, effort) for seed in range(seeds))
+            planners = (trained(world, data, backend, seed, training) for seed in range(seeds))
             scores = [score(planner, env, episodes) for planner in planners]
             seconds = (time.process_time() - start) / seeds
             gains.append(mean(scores) - random)
@@ -81,4 +86,4 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--episodes", type=int, default=50)
     parser.add_argument("--effort", type=float, default=1.0)
-    main(**vars(parser.parse_args()))
+    main(**vars(parsed(parser, worlds=["key-door", "bell"], seeds=1, episodes=1)))

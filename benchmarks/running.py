@@ -23,6 +23,11 @@ def parsed(parser: argparse.ArgumentParser, **tiny_defaults: Any) -> argparse.Na
     return parser.parse_args()
 
 
+def with_keys(task: str, keys: str) -> str:
+    """Return the name of a task with further keys."""
+    return task + ("," if "=" in task else ":") + keys
+
+
 def has_peer(module: str, remedy: str, tiny: bool) -> bool:
     """Return whether a peer is installed. Only a tiny run goes on without it."""
     if find_spec(module):
