@@ -8,6 +8,7 @@ import pytest
 
 from qswm_hybrid import compare, load_data
 from qswm_hybrid.benchmark.analysis.summary import summarise
+from qswm_hybrid.benchmark.report.experiment import verdict_sentences
 from qswm_hybrid.benchmark.report.names import ShortNames
 from qswm_hybrid.benchmark.results import COLUMNS
 from qswm_hybrid.support.spreadsheet import to_csv
@@ -73,3 +74,21 @@ def test_a_model_is_named_in_full_only_once():
     names = ShortNames([{"model": row} for row in rows])
     assert [result["model"] for result in names.results] == list(rows.values())
     assert names.key == "The model channel has dim=4, epochs=48. The model gru has hidden=(8, 8)."
+
+
+def test_a_verdict_says_what_its_score_measures():
+    found = pd.DataFrame(
+        {"task": "t", "metric": "nrmse@10", "model": "a", "baseline": ["b", "c"]}
+    ).assign(verdict=["better", "equal within 0.1"])
+    assert verdict_sentences(found) == [
+        "By error 10 steps ahead (nrmse@10), a is better than b. It is about equal to c."
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("steered", [None, False])
+def test_a_comparison_of_steered_models_says_that_it_tests_no_step(steered):
+    models = [{"backend": "classical", "steered": steered}]
+    table = compare("oscillator:steps=200", models, seeds=1, effort=0.01, progress=False)
+    (notes,) = table.attrs["notes"].values()
+    assert any("says nothing of a quantum step" in note for note in notes) == (steered is None)

@@ -23,10 +23,26 @@ _VERDICT = 'Under "Differences", each task has the size and the interval of thes
 _CLAUSES = (
     ("better", "is better than"),
     ("worse", "is worse than"),
-    ("equal", "is equal, within the margin, to"),
+    ("equal", "is about equal to"),
     ("no difference shown", "was not shown to differ from"),
     ("no verdict", "has no verdict against"),
 )
+_METRICS = {
+    "accuracy": "accuracy",
+    "nll": "surprise at the truth",
+    "nrmse": "error",
+    "rmse": "error",
+}
+
+
+def _in_words(score: str) -> str:
+    """Say what a score such as nrmse@10 measures."""
+    metric, _, horizon = score.partition("@")
+    if metric not in _METRICS:
+        return score
+    reach = {"": "", "free": " over a free run"}.get(horizon, f" {horizon} steps ahead")
+    words = _METRICS[metric] + reach
+    return words if words == score else f"{words} ({score})"
 
 
 def verdict_sentences(found: pd.DataFrame) -> list[str]:
@@ -38,7 +54,8 @@ def verdict_sentences(found: pd.DataFrame) -> list[str]:
             words: baselines[own["verdict"].str.startswith(start)] for start, words in _CLAUSES
         }
         clauses = [f"{words} {_and(list(rows))}" for words, rows in named.items() if len(rows)]
-        sentences.append(f"By {metric}{f' on {task}' * several}, {model} {'. It '.join(clauses)}.")
+        opening = f"By {_in_words(metric)}{f' on {task}' * several}"
+        sentences.append(f"{opening}, {model} {'. It '.join(clauses)}.")
     return sentences
 
 

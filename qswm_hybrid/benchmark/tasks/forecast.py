@@ -34,6 +34,7 @@ from qswm_hybrid.evaluation.metrics import column_names
 from qswm_hybrid.evaluation.probes import linear_probe
 from qswm_hybrid.model import QSWM
 from qswm_hybrid.model.architecture import Architecture, Recipe
+from qswm_hybrid.model.kinds import for_search
 from qswm_hybrid.model.kinds.direct import whole_episode
 from qswm_hybrid.support.errors import QSWMError, unknown
 from qswm_hybrid.support.settings import require_known
@@ -52,9 +53,11 @@ class ForecastTask(ForecastScoring):
 
     Attributes:
         redrawn: the built-in task that each seed draws anew, and its keys that take that seed.
+        is_steered: whether any model's fit looks for a steered model.
     """
 
     redrawn: tuple[str, Sequence[str]] | None = None
+    is_steered: bool = False
 
     holds = "trajectories"
     has_learning_rates = True
@@ -91,6 +94,12 @@ class ForecastTask(ForecastScoring):
             notes.append(
                 f"The training data has a season of {self.season} steps, which {LAST_SEASON} "
                 "looks back by."
+            )
+        if self.is_steered:
+            notes.append(
+                "The default fit of a series is steered: a network does the work, and the backend "
+                "only holds its state. A verdict between such models says nothing of a quantum "
+                "step. To train each backend's own step, give steered=false."
             )
         if count := coinciding(self.train, self.test):
             notes.append(
@@ -228,7 +237,13 @@ class ForecastTask(ForecastScoring):
         }
         axes = min(model.lattice_axes for model in models) if len(shapes) > 1 else 0
         seasons = [int(spec.settings.get("season") or 0) for spec in lineup]
-        task = replace(self, given_season=max(seasons) or None)
+        profile = Profile.of(self.train)
+        is_steered = any(
+            for_search(model.recipe, model.given, profile).steered
+            and not Training(**spec.training).is_plain
+            for spec, model in zip(lineup, models, strict=True)
+        )
+        task = replace(self, given_season=max(seasons) or None, is_steered=is_steered)
         lead = max(1 if from_start else task._season_lead(), *(model.history for model in models))
         return replace(task, lead=lead, lattice_axes=axes, from_start=bool(from_start))
 
