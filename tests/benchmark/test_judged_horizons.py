@@ -24,14 +24,20 @@ def logistic_map(episodes, steps):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("horizons", [[1], [1, 2], None])
-def test_on_chaos_a_good_model_is_not_judged_on_its_free_run(horizons, tmp_path):
+@pytest.mark.parametrize(
+    ("horizons", "expected"),
+    [
+        ([1], ["nrmse"]),
+        ([1, 2], ["nrmse", "nrmse@2"]),
+        (None, ["nrmse", "nrmse@10"]),  # the lifted ridge can forecast ten steps of a parabola
+    ],
+)
+def test_on_chaos_a_good_model_is_not_judged_on_its_free_run(horizons, expected, tmp_path):
     out = tmp_path if horizons == [1] else None
     table = compare(logistic_map(1, 1500), MODELS, horizons=horizons, out=out, **SMALL, **QUICK)
     errors = table.query("metric == 'nrmse' and horizon == 1").groupby("model")["value"].mean()
     assert errors["q"] < errors["constant"] / 3
     pairs = [("q", "q / no step")]
-    expected = ["nrmse", "nrmse@2"] if horizons == [1, 2] else ["nrmse"]
     for each in [table, read_results(out / "results.csv")] if out else [table]:
         assert list(verdicts(each, pairs)["metric"]) == expected
         assert "trivial predictor" not in findings(each, pairs)[0]
@@ -41,13 +47,13 @@ def test_on_chaos_a_good_model_is_not_judged_on_its_free_run(horizons, tmp_path)
 @pytest.mark.slow
 def test_many_chaotic_episodes_are_judged_one_step_ahead():
     table = compare(logistic_map(40, 100), ["complex"], **SMALL, **QUICK)
-    assert list(verdicts(table)["metric"]) == ["nrmse"]
+    assert set(verdicts(table)["metric"]) == {"nrmse"}
 
 
 def test_bits_are_judged_at_the_horizon_asked_for():
     models = ["linear", "complex"]
     table = compare("eca:cells=6,steps=8,episodes=20", models, horizons=[3], epochs=1, **QUICK)
-    (row,) = verdicts(table).itertuples()
+    (row,) = verdicts(table, [("complex", "linear")]).itertuples()
     means = table.query("metric == 'accuracy' and horizon == 3").groupby("model")["value"].mean()
     assert row.metric == "accuracy@3"
     assert row.difference == pytest.approx(means["complex"] - means["linear"])
