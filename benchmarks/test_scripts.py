@@ -11,10 +11,19 @@ import pytest
 
 FOLDER = Path(__file__).parent
 NOT_SCRIPTS = {"jitted.py", "panel_members.py", "running.py", "test_scripts.py"}
+NOT_SCRIPTS |= {path.name for path in FOLDER.glob("challenger_*.py")}
 PEERS = {"driven.py dynamiqs": "dynamiqs", "popgym_rewards.py": "popgym"}
 NUMBER = r"-?\d[\d,.]*(?:e[-+]\d+)?"
 # Each command, and pieces of what it prints. DATA is the folder of recorded data, and # a number.
 RUNS = {
+    "challengers.py": [
+        "peres-mermin | merged hmm | # states | nll | # | #",
+        "renewal | run-length recurrence | order # | tick_error | # | #",
+        "Ising chain | lifted generator | # of 264 rates | nrmse@free | # | #",
+        "transmon | Bloch equations | 8 parameters | rmse | # | #",
+        "transmon | corrected Bloch equations | 16 parameters | rmse | # | #",
+        "transmon | coupled modes | 11 parameters | rmse | # | #",
+    ],
     "control.py": ["room | complex | cost ratio #", "ONNX error #"],
     "decisions.py": ["complex | # | # | # | # | #", "channel | # | # | # | # | #"],
     "devices.py speed": ["fused # s, Aer # s"],
