@@ -17,27 +17,24 @@ MODELS = [{"backend": "complex", "name": "q"}, {"backend": "linear", "name": "q 
 
 
 def logistic_map(episodes, steps):
-    values = [np.random.default_rng(0).uniform(0.1, 0.9, episodes)]
+    """The readings are noisy, as the lifted ridge forecasts exact ones for ten steps."""
+    rng = np.random.default_rng(0)
+    values = [rng.uniform(0.1, 0.9, episodes)]
     for _ in range(steps - 1):
         values.append(3.99 * values[-1] * (1 - values[-1]))
-    return Trajectories(np.stack(values, 1)[..., None])
+    readings = np.stack(values, 1) + 0.01 * rng.normal(size=(episodes, steps))
+    return Trajectories(readings[..., None])
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("horizons", "expected"),
-    [
-        ([1], ["nrmse"]),
-        ([1, 2], ["nrmse", "nrmse@2"]),
-        (None, ["nrmse", "nrmse@10"]),  # the lifted ridge can forecast ten steps of a parabola
-    ],
-)
-def test_on_chaos_a_good_model_is_not_judged_on_its_free_run(horizons, expected, tmp_path):
+@pytest.mark.parametrize("horizons", [[1], [1, 2], None])
+def test_on_chaos_a_good_model_is_not_judged_on_its_free_run(horizons, tmp_path):
     out = tmp_path if horizons == [1] else None
     table = compare(logistic_map(1, 1500), MODELS, horizons=horizons, out=out, **SMALL, **QUICK)
     errors = table.query("metric == 'nrmse' and horizon == 1").groupby("model")["value"].mean()
     assert errors["q"] < errors["constant"] / 3
     pairs = [("q", "q / no step")]
+    expected = ["nrmse", "nrmse@2"] if horizons == [1, 2] else ["nrmse"]
     for each in [table, read_results(out / "results.csv")] if out else [table]:
         assert list(verdicts(each, pairs)["metric"]) == expected
         assert "trivial predictor" not in findings(each, pairs)[0]

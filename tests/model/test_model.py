@@ -114,7 +114,7 @@ def test_validation_data_reaches_neither_the_weights_nor_the_scaling():
     assert all(
         torch.equal(weights[0][name], weights[1][name])
         for name in weights[0]
-        if "variance" not in name
+        if not name.endswith(("variance", "trained_range"))  # which only the intervals use
     )
 
 
