@@ -1,7 +1,7 @@
 """Fitted value iteration inside a trained model, so that a planner can see past its horizon."""
 
 from collections.abc import Callable
-from typing import cast
+from typing import NamedTuple, cast
 
 import torch
 from gymnasium.spaces import Discrete
@@ -19,6 +19,29 @@ _UPDATES = 25
 _BATCH = 256
 _DEPTH = 15  # as far as a planner looks by default
 _STEPS = 2**17
+
+
+class Start(NamedTuple):
+    """Beliefs to imagine from, with the recorded actions that followed them.
+
+    `features` are those of their own states, where the heads can read a state that has not been
+    stepped yet.
+    """
+
+    belief: Belief
+    batch: Batch
+    features: Tensor | None = None
+
+
+class Transitions(NamedTuple):
+    """The situations of some states, and for each state and action the one after it, reward and
+    termination.
+    """
+
+    before: Tensor
+    after: Tensor
+    reward: Tensor
+    termination: Tensor
 
 
 def _chooser(data: Trajectories, generator: torch.Generator) -> Callable[[int], Tensor]:
@@ -41,18 +64,15 @@ def situation(core: WorldModel, features: Tensor) -> Tensor:
     return core.signals.situation(core.observations.feedback(core.head(features)), features)
 
 
-def _starts(
-    core: WorldModel, windows: Windows, generator: torch.Generator
-) -> list[tuple[Belief, Batch, Tensor | None]]:
-    """Beliefs from all over the recorded episodes, what followed each, and its state's features.
+def _starts(core: WorldModel, windows: Windows, generator: torch.Generator) -> list[Start]:
+    """Beliefs from all over the recorded episodes.
 
-    One that remembers has seen its episode from the beginning. There are features only where the
-    heads can read a state that has not been stepped yet.
+    One that remembers has seen its episode from the beginning.
     """
     if core.encoder.remembers:
         everywhere = Windows(windows.data, 1, min(windows.horizon, _DEPTH) + 1)
         return [
-            (belief, batch, None)
+            Start(belief, batch)
             for _, batch, belief in beliefs(core, everywhere, _STATES // 2, _STEPS)
         ]
     latent = core.feedback() == "nothing"
@@ -62,34 +82,33 @@ def _starts(
         core.weight.device
     )
     belief = core.settle(core.start(batch.history, batch.past_actions, batch.known))
-    return [(belief, batch, core.features(core.state(belief)) if latent else None)]
+    return [Start(belief, batch, core.features(core.state(belief)) if latent else None)]
 
 
 def _branched(
     core: WorldModel, belief: Belief, features: Tensor, rows: Tensor, choices: Tensor
-) -> list[Tensor]:
-    """One step from some rows of a belief, with each of their `choices` (rows, choices, ...).
-
-    Return each row's situation and, for each choice, the next one, the reward and the termination.
+) -> Transitions:
+    """One step from some rows of a belief, with each of their `choices` of action, (rows, choices,
+    ...).
     """
     episodes = rows.repeat_interleave(choices.shape[1])
     rollout = core.imagine(belief, choices.flatten(0, 1)[:, None], episodes=episodes)
     results = (situation(core, rollout.features), *rollout.outcome)
     after = (part[:, 0].unflatten(0, choices.shape[:2]) for part in results)
-    return [situation(core, features[rows]), *after]
+    return Transitions(situation(core, features[rows]), *after)
 
 
 @torch.no_grad()
 def _transitions(
     core: WorldModel, windows: Windows, generator: torch.Generator
-) -> list[list[Tensor]]:
+) -> list[Transitions]:
     """The model's steps from states that lie all along imagined rollouts, as those that a planner
     values do.
     """
     device = core.weight.device
     choose = _chooser(windows.data, generator)
     starts = _starts(core, windows, generator)
-    share = _STATES / sum(int(batch.mask.sum()) for _, batch, _ in starts)
+    share = _STATES / sum(int(start.batch.mask.sum()) for start in starts)
     found = []
     for belief, batch, features in starts:
         for action, running in zip(batch.actions.split(1, 1), batch.mask.T, strict=True):
