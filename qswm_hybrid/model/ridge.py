@@ -111,19 +111,25 @@ class Ridge(Guessing):
             return judged(core, data, validation or data, _HORIZON), None
 
         starts = [
-            Candidate({"lags": orders[degree][:4][-1], "penalty": USUAL_PENALTY}).changed(
-                degree=degree, changes=changes
+            Candidate(
+                {
+                    "lags": orders[degree][:4][-1],
+                    "penalty": USUAL_PENALTY,
+                    "degree": degree,
+                    "changes": changes,
+                }
             )
             for degree, changes in self._forms
             if orders[degree]
         ]
-        if not starts or (lines.axes is not None and self._forms[0][0] > 1):
+        least_degree = min(orders)
+        if not starts or (lines.axes is not None and least_degree > 1):
             raise UnsuitedError(f"{data.name} has too many values a step to take their products.")
         chosen = starts[0]
         if validation is not None:
             # The first few forecasts of a precise system would outweigh all the others.
             if len(validation) == 1:
-                warm_up = min(orders[self._forms[0][0]][-1], int(validation.lengths[0]) // 4)
+                warm_up = min(orders[least_degree][-1], int(validation.lengths[0]) // 4)
                 core.encoder.history = max(self.history, warm_up)
             selection = Selection(trial)
             ends = []
