@@ -98,3 +98,17 @@ def test_series_may_be_mixed_in_any_order_or_end_early():
     assert load_data(mixed, episode="who").lengths.tolist() == [20, 20]
     early = TURNS.assign(who=list("ab" * 17 + "a" * 6))
     assert load_data(early, episode="who").lengths.tolist() == [23, 17]
+
+
+@pytest.mark.parametrize("labels", [["a", "b", "a."], [1, 2, 11]])
+def test_a_mistyped_label_does_not_join_the_rows_around_it(labels):
+    first, second, mistyped = labels
+    runs = WHOLE.assign(episode=[first] * 3 + [mistyped] + [first] * 2 + [second] * 6)
+    with pytest.raises(QSWMError, match=r"Row 4 is the only one of its series.*time=''"):
+        load_data(runs, episode="episode")
+    assert sorted(load_data(runs, episode="episode", time="").lengths.tolist()) == [1, 5, 6]
+
+
+def test_a_series_of_one_row_may_stand_between_two_others():
+    runs = WHOLE.assign(episode=list("aaaaabcccccc"))
+    assert load_data(runs).lengths.tolist() == [5, 1, 6]

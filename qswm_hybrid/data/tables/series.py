@@ -173,6 +173,14 @@ def refuse_dropped_rows(table: Table, series: np.ndarray, marks: set[str]) -> No
             "missing values. If not, reset the index, or give time='' to take the rows as "
             "neighbours."
         )
+    is_alone = np.bincount(series)[series] == 1
+    if (strays := (after - before == 2) & is_alone[before + 1]).any():
+        stray = table.rows[before[strays.argmax()] + 1]
+        raise QSWMError(
+            f"Row {stray} is the only one of its series, and stands between two rows of another, "
+            "so its label may be mistyped. If so, correct it. If not, give time='' to take the "
+            "rows around it as neighbours."
+        )
     late = after - before > series.max() + 1
     if late.any() and _take_turns(series):
         first, second = table.rows[before[late.argmax()]], table.rows[after[late.argmax()]]
