@@ -168,8 +168,8 @@ class PreparedRidge(Guessing):
     the products of 1, x, y or z from each site. Each site and step has a regression on all of them,
     solved in its dual form, where their inner product is that of (1 + weight r . r') over sites.
     Validation data chooses for each step the penalty, the weights, how they fall with distance, and
-    whether shot noise is first filtered out along time. It takes the first 500 episodes, and a
-    value that one of them lacks counts as the mean of that step.
+    whether shot noise is first filtered out along time. It takes the first 500 episodes. Where some
+    of them lack a value, the others weigh that much more, so that forecasts don't shrink.
 
     Args:
         train: episodes without actions, of (sites, 3) local expectations.
@@ -189,7 +189,8 @@ class PreparedRidge(Guessing):
         self._prepared, targets = self._episodes(kept, steps)
         checked, wanted = self._episodes(held_out or kept, steps)
         self._centre = targets.nanmean(0).nan_to_num()
-        targets = (targets - self._centre).nan_to_num()
+        present = targets.isfinite().double().mean(0)
+        targets = ((targets - self._centre) / present).nan_to_num().to(targets)
         variants = targets, _denoised(targets)
         self._duals = targets.new_zeros(len(_LOCALITIES), *targets.shape)
         least = targets.new_full((steps,), torch.inf)

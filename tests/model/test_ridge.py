@@ -144,3 +144,14 @@ def test_products_of_a_preparation_give_a_spin_chain_exactly_and_average_its_sho
     assert score(PreparedRidge(load_data(chain)), test, [1])["rmse@free"] < 1e-6
     noisy = PreparedRidge(load_data(f"{chain},shots=400"))
     assert score(noisy, test, [1])["rmse@free"] < 0.6 / 400**0.5
+
+
+def test_gaps_in_a_spin_chain_do_not_shrink_its_forecasts():
+    train, test = load_data("ising:sites=2,damping=0.05,steps=6,episodes=300").split(0.8)
+    values = train.observations.clone()
+    later = values[:, 1:]
+    later[torch.from_numpy(np.random.default_rng(0).random(later.shape) < 0.4)] = torch.nan
+    rival = PreparedRidge(Trajectories(values, observation_space=train.observation_space))
+    forecast = rival.rollout(test.observations[:, :1], horizon=5)
+    slope = np.polyfit(test.observations[:, 1:6].flatten(), forecast.flatten(), 1)[0]
+    assert slope == pytest.approx(1, abs=0.15)  # Means in the gaps would leave 0.6.
