@@ -173,7 +173,7 @@ class Fit:
         ):
             given = given.completed(**late)
             usual = FittedForecaster.build(self.recipe, given, profile, self.like)
-        is_open = self.like.is_cpu and not (is_plain or self.settings.shapes_updates)
+        is_open = self.like.is_cpu and self.settings.allows_steering and not is_plain
         if is_open and (searched := for_search(self.recipe, given, profile)) != given:
             with suppress(UnsteerableError):  # a state that is too small is trained instead
                 usual = FittedForecaster.build(self.recipe, searched, profile, self.like)

@@ -73,6 +73,11 @@ class Training(Settings):
     fitter: str | None = None
 
     @property
+    def allows_steering(self) -> bool:
+        """Whether these settings leave `fit` free to choose a steered model."""
+        return not (self.is_plain or self.shapes_updates)
+
+    @property
     def shapes_updates(self) -> bool:
         """Whether any setting of gradient descent differs from its default."""
         own = {

@@ -2,28 +2,23 @@
 
 import hashlib
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import combinations, product
+from itertools import product
 from typing import Any, Self, cast
 
-from qswm_hybrid.backends import BACKENDS
 from qswm_hybrid.benchmark.running.runs import (
-    COUNT_TABLE,
     LAST_SEASON,
-    LIFTED_RIDGE,
-    RIDGE,
     Result,
     Run,
 )
-from qswm_hybrid.benchmark.running.specs import Models, ModelSpec, Protocol, with_values
+from qswm_hybrid.benchmark.running.specs import ModelSpec, Protocol, with_values
 from qswm_hybrid.benchmark.tasks.conditions import applies, gate_counts, rescored, under
-from qswm_hybrid.benchmark.tasks.controls import controls_for
 from qswm_hybrid.benchmark.tasks.example import pictured
+from qswm_hybrid.benchmark.tasks.lineup import ForecastLineup
 from qswm_hybrid.benchmark.tasks.overlap import coinciding
 from qswm_hybrid.benchmark.tasks.rivals import untrained_forecasters
-from qswm_hybrid.benchmark.tasks.scoring import ForecastScoring
 from qswm_hybrid.benchmark.tasks.search import best_fit, warm_up
 from qswm_hybrid.data import Trajectories, Windows
 from qswm_hybrid.data.images import is_image
@@ -33,22 +28,14 @@ from qswm_hybrid.evaluation.forecaster import Forecaster
 from qswm_hybrid.evaluation.metrics import column_names
 from qswm_hybrid.evaluation.probes import linear_probe
 from qswm_hybrid.model import QSWM
-from qswm_hybrid.model.architecture import Architecture, Recipe
 from qswm_hybrid.model.kinds import for_search
-from qswm_hybrid.model.kinds.direct import whole_episode
-from qswm_hybrid.support.errors import QSWMError, unknown
-from qswm_hybrid.support.settings import require_known
+from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.tasks.loading import load_data
 from qswm_hybrid.training.loop import Training
 
-DEFAULT_MODELS = ("classical", "complex", "density", "pennylane", "channel")
-PHYSICAL_MODELS: Models = ("classical:physical=false", "pennylane", "channel", "mps")
-GOAL_MODELS = ("gru", "lstm", "bilinear", "complex", "pennylane", "channel")
-MEMORY_DIMS = {"instrument": (2, 4), "hmm": (2, 4, 8)}
-
 
 @dataclass(frozen=True)
-class ForecastTask(ForecastScoring):
+class ForecastTask(ForecastLineup):
     """Trajectories to train on and trajectories to forecast.
 
     Attributes:
@@ -146,68 +133,6 @@ class ForecastTask(ForecastScoring):
             rollout = model.imagine(model.start(batch.history, batch.past_actions), batch.actions)
         return pictured(self.train.observation_space, rollout.values[0].cpu()).flatten(1).tolist()
 
-    def default_models(self, settled: Collection[str]) -> Models:
-        """Where the true model is known, the question is how much memory it takes to match it."""
-        if self.test.goal is not None:
-            return GOAL_MODELS
-        if self.test.truth is None:
-            return PHYSICAL_MODELS if "physical" in settled else DEFAULT_MODELS
-        return [
-            {"backend": name, "sweep": {} if "dim" in settled else {"dim": dims}}
-            for name, dims in MEMORY_DIMS.items()
-        ]
-
-    def resolved(self, model: ModelSpec, backends: Mapping[str, type]) -> ModelSpec:
-        backend = source = model.settings["backend"]
-        if isinstance(backend, str):
-            if backend not in (names := [*BACKENDS, *backends]):
-                raise unknown("backend", backend, names)
-            kind = _kind(model)
-            recipe = Recipe(backends.get(backend, backend), dict(model.settings))
-            source = recipe.source(physical=kind.physical, recurrent=bool(kind.recurrent))
-            backend = backends.get(backend, backend)
-        also = ["backend", "name", "sweep", *Architecture.model_fields, *Training.model_fields]
-        also += ["measured"]  # which chooses the class, as `recurrent` does
-        given = [key for key, value in model.settings.items() if value is not None]
-        require_known(given, source if isinstance(source, type) else None, also=also)
-        return replace(model, settings=model.settings | {"backend": backend})
-
-    def lineup(self, models: Sequence[ModelSpec], controls: bool) -> tuple[ModelSpec, ...]:
-        if any(_kind(model).physical for model in models):
-            models = [
-                model if _kind(model).physical else _from_start(model, self.train)
-                for model in models
-            ]
-        rows = []
-        for model in models:
-            spec = replace(model, settings=model.settings | _memory(model, self.train))
-            twins = controls_for(dict(spec.settings), self.train) if controls else {}
-            rows += [spec, *(spec.control(label, settings) for label, settings in twins.items())]
-        return tuple(rows)
-
-    def pairs(self, models: Sequence[ModelSpec]) -> list[tuple[str, str]]:
-        """A quantum model meets its controls, and the classical ones with its swept values.
-
-        Where the listed models are all of one kind, they meet each other instead of the classical
-        ones. Each that isn't classical also meets the ridge regressions or the count table.
-        """
-        listed = [spec for spec in models if not spec.control_of]
-        classical = [spec for spec in listed if spec.family == "classical"]
-        others = [spec for spec in listed if spec.family != "classical"]
-        among_themselves = [(b, a) for a, b in combinations(listed, 2)]
-        candidates = list(product(others, classical)) or among_themselves
-        alike = [
-            (a, b)
-            for a, b in candidates
-            if all(b.swept.get(key, x) == x for key, x in a.swept.items())
-        ]
-        controls = [(spec.control_of, spec.name) for spec in models if spec.control_of]
-        solved = (
-            (RIDGE, LIFTED_RIDGE) if has_reals(self.train.observation_space) else (COUNT_TABLE,)
-        )
-        simple = list(product((spec.name for spec in others), solved))
-        return [(a.name, b.name) for a, b in alike or candidates] + simple + controls
-
     def prepared(self, lineup: Sequence[ModelSpec], protocol: Protocol) -> Self:
         if (
             len(protocol.learning_rates or ()) > 1
@@ -240,7 +165,7 @@ class ForecastTask(ForecastScoring):
         profile = Profile.of(self.train)
         is_steered = any(
             for_search(model.recipe, model.given, profile).steered
-            and not Training(**spec.training).is_plain
+            and Training(**spec.training).allows_steering
             for spec, model in zip(lineup, models, strict=True)
         )
         task = replace(self, given_season=max(seasons) or None, is_steered=is_steered)
@@ -312,26 +237,3 @@ class ForecastTask(ForecastScoring):
             name: {"scores": self.scores(each, protocol), "rollout": self._rollout(each)}
             for name, each in untrained_forecasters(self, protocol).items()
         }
-
-
-def _from_start(model: ModelSpec, train: Trajectories) -> ModelSpec:
-    """Beside a physical model, another is scored on whole episodes from their start, so it trains
-    on those too.
-    """
-    settings = {"history": 1, "horizon": whole_episode(Profile.of(train))} | model.settings
-    return replace(model, settings=settings, training={"from_start": True} | model.training)
-
-
-def _memory(model: ModelSpec, train: Trajectories) -> dict[str, Any]:
-    """What all the training data makes of a model's memory, so that no split for validation changes
-    it.
-    """
-    architecture = QSWM(**model.settings).build_for(train).architecture
-    return architecture.model_dump(include={"recurrent", "history", "gaps"}, exclude_none=True)
-
-
-def _kind(model: ModelSpec) -> Architecture:
-    """The two settings that choose a backend's class, which may have come as text."""
-    return Architecture(
-        physical=model.settings.get("physical") or False, recurrent=model.settings.get("recurrent")
-    )
