@@ -203,7 +203,7 @@ class PreparedRidge(Guessing):
                 duals = torch.einsum("snk,sktc->ntsc", axes, along / damped[..., None, None])
                 misses = torch.einsum("sbn,ntsc->btsc", across, duals) + self._centre - wanted
                 losses = misses.square().nansum((0, 2, 3))
-                better = losses < least
+                better = losses <= least  # so an unchecked step keeps the strongest penalty
                 least = least.minimum(losses)
                 self._duals[:, :, better] = 0
                 self._duals[place][:, better] = duals[:, better]

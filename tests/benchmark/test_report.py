@@ -86,9 +86,12 @@ def test_a_verdict_says_what_its_score_measures():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("settings", [{}, {"steered": False}, {"batch_size": 16}])
+@pytest.mark.parametrize(
+    "settings", [{}, {"steered": False}, {"batch_size": 16}, {"steered": True, "batch_size": 16}]
+)
 def test_a_comparison_of_steered_models_says_that_it_tests_no_step(settings):
     models = [{"backend": "classical"} | settings]
     table = compare("oscillator:steps=200", models, seeds=1, effort=0.01, progress=False)
     (notes,) = table.attrs["notes"].values()
-    assert any("says nothing of a quantum step" in note for note in notes) == (not settings)
+    is_steered = settings.get("steered", not settings)
+    assert any("says nothing of a quantum step" in note for note in notes) == is_steered

@@ -277,3 +277,9 @@ def test_a_mistake_costs_no_training(given, message, monkeypatch):
 def test_a_bad_choice_is_refused(given, message):
     with pytest.raises(QSWMError, match=message):
         suite(**given)
+
+
+def test_of_rivals_with_equal_medians_the_one_that_is_never_stuck_counts(entry):
+    scores = {model: [1.0] * 8 for model in (*entry.columns.values(), "count table")}
+    cells = cells_of(entry, "goal_accuracy", scores | {"bilinear:dim=16": [0.02, *[1.0] * 7]})
+    assert set(cells["rival"]) == {"count table"}

@@ -155,3 +155,14 @@ def test_gaps_in_a_spin_chain_do_not_shrink_its_forecasts():
     forecast = rival.rollout(test.observations[:, :1], horizon=5)
     slope = np.polyfit(test.observations[:, 1:6].flatten(), forecast.flatten(), 1)[0]
     assert slope == pytest.approx(1, abs=0.15)  # Means in the gaps would leave 0.6.
+
+
+def test_late_steps_that_few_episodes_reach_keep_forecasts_within_the_bloch_ball():
+    train, test = load_data("ising:sites=3,damping=0.05,steps=8,episodes=250").split(0.8)
+    episodes = [each if k < 5 else each[:4] for k, each in enumerate(train.observations)]
+    uneven = Trajectories(episodes, observation_space=train.observation_space)
+    checked = Trajectories(test.observations[:, :4], observation_space=train.observation_space)
+    forecast = PreparedRidge(uneven, validation=checked).rollout(
+        test.observations[:, :1], horizon=7
+    )
+    assert forecast[:, 3:].abs().max() < 1.2

@@ -30,7 +30,8 @@ def chart(cells: pd.DataFrame) -> Figure:
     for column, family in enumerate(families):
         write(column + 0.5, -0.25, family, weight="bold")
     write(-0.35, -0.25, "best classical", weight="bold")
-    for row, cell in enumerate(cells.drop_duplicates("task").itertuples()):
+    with_most_seeds = cells.loc[cells.groupby("task", sort=False)["seeds"].idxmax()]
+    for row, cell in enumerate(with_most_seeds.itertuples()):
         write(-1.35, row + 0.36, cell.task, ha="left", weight="bold")
         write(-1.35, row + 0.66, cell.metric, ha="left", **_QUIET)
         write(-0.35, row + 0.36, cell.rival.partition(":")[0])

@@ -76,13 +76,14 @@ def _cell(
 
 
 def _best_rival(entry: Entry, rows: pd.DataFrame, judged: Headline) -> str:
-    """The classical row with the best median. Choosing it on test data makes a win harder.
+    """The classical row with the best median, and of equal ones that with the best mean.
 
-    The trivial predictors count, since beating a rival that is worse than those shows nothing.
+    Choosing it on test data makes a win harder. The trivial predictors count, since beating a rival
+    that is worse than those shows nothing.
     """
     rivals = [*entry.rivals, *REGRESSIONS, *TRIVIAL]
-    medians = headline_scores(rows, judged).median().reindex(rivals)
-    return medians.sort_values(ascending=not judged.higher_is_better, kind="stable").index[0]
+    centres = headline_scores(rows, judged).reindex(columns=rivals).agg(["median", "mean"]).T
+    return centres.sort_values(["median", "mean"], ascending=not judged.higher_is_better).index[0]
 
 
 def standings(entries: Sequence[Entry], table: pd.DataFrame) -> pd.DataFrame:

@@ -164,8 +164,11 @@ class ForecastTask(ForecastLineup):
         seasons = [int(spec.settings.get("season") or 0) for spec in lineup]
         profile = Profile.of(self.train)
         is_steered = any(
-            for_search(model.recipe, model.given, profile).steered
-            and Training(**spec.training).allows_steering
+            model.given.steered
+            or (
+                for_search(model.recipe, model.given, profile).steered
+                and Training(**spec.training).allows_steering
+            )
             for spec, model in zip(lineup, models, strict=True)
         )
         task = replace(self, given_season=max(seasons) or None, is_steered=is_steered)
