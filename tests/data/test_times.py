@@ -305,3 +305,10 @@ def test_an_hour_beside_daily_rows_is_a_value():
         {"date": DAYS, "h": np.random.default_rng(0).integers(24, size=ROWS), "y": Y}
     )
     assert load_data(frame).columns.observations == ("h", "y")
+
+
+def test_batches_on_successive_days_are_series_of_their_own():
+    days = [pd.date_range(f"2024-03-{day} 08:00", periods=30, freq="10min") for day in (11, 12, 13)]
+    frame = pd.DataFrame({"Batch": np.repeat(["B1", "B2", "B3"], 30), "time": np.concatenate(days)})
+    data = load_data(frame.assign(level=np.sin(np.arange(90))))
+    assert data.lengths.tolist() == [30, 30, 30]

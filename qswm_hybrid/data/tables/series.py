@@ -18,7 +18,9 @@ from qswm_hybrid.support.errors import QSWMError
 
 USUAL_NAMES = ("episode", "episode_id")
 SERIES_WORD = re.compile(
-    r"(?<![a-z])(episode|run|trial|id|series|subject|session|experiment|traj(ectory)?)(?![a-z])"
+    "(?<![a-z])"
+    "(episode|run|trial|batch|id|series|subject|session|experiment|traj(ectory)?)"
+    "(?![a-z])"
 )
 _MOST_PAIRED = 8  # columns of which every two are tried together
 
