@@ -181,8 +181,8 @@ class FittedForecaster(Forecaster):
         if unsaved := getattr(backend, "unsaved", ()):
             raise QSWMError(
                 "A saved file holds no code or objects, so it can't hold this model's "
-                f"{' and '.join(unsaved)}. Save model.on('fused') where that runs it, or else keep "
-                "model.state_dict()."
+                f"{' and '.join(unsaved)}. Save model.on('fused') where that runs it, and give "
+                "the rest to `on` again after loading. Or else keep model.state_dict()."
             )
         own = dict(getattr(backend, "settings", {}))
         reserved = {name: own.pop(name) for name in _RESERVED if name in own}

@@ -19,7 +19,7 @@ _EXACT = 1e-3  # standard deviations of the data
 
 
 def notes_on(model: FittedForecaster, log: TrainingLog) -> Iterator[str]:
-    """Yield the inputs that never varied, what won the search, and whether nothing was learned."""
+    """Yield the inputs without effect, what won the search, and whether nothing was learned."""
     for role, space in zip(
         get_args(Role), (model.observation_space, model.action_space), strict=True
     ):
@@ -39,6 +39,12 @@ def notes_on(model: FittedForecaster, log: TrainingLog) -> Iterator[str]:
                 f"These {role} never varied in training, so other values of them {outcome}: "
                 f"{listed}."
             )
+    step = getattr(model.core.backend, "own_circuits", {}).get("step")
+    if step is not None and step.ignores_angles():
+        yield (
+            "step(weights, angles) ignores its angles, so the actions that a forecast is given "
+            "don't reach the circuit's step."
+        )
     if len(log.race) > 1:
         winner = next(iter(log.race))
         yield f"Of {len(log.race)} starts, the best on held-out rows had {winner}."

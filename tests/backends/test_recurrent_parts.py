@@ -321,3 +321,10 @@ def test_a_default_fit_of_a_series_trains_a_circuit_that_is_own_or_wide(options)
     model = QSWM("pennylane", recurrent=True, **options)
     model.fit(series, effort=0.01, progress=False)
     assert model.backend.weights.requires_grad
+
+
+@pytest.mark.parametrize("gain", [0, 1])
+def test_a_window_model_says_if_its_step_ignores_the_actions(gain):
+    model = QSWM("pennylane", dim=4, history=1, step=lambda w, angles: layers(w, gain * angles))
+    log = model.fit(load_data("oscillator:steps=80"), epochs=1, progress=False)
+    assert any("ignores its angles" in note for note in log.notes) == (gain == 0)
