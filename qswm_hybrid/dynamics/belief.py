@@ -59,6 +59,7 @@ class Belief:
         action: (episodes, ...), the last one, where a controller could need it.
         disturbance: (episodes, size), a running mean of the standardised errors one step ahead,
             likewise.
+        lengths: (rows,), in place of `length` where the rows are of different times.
     """
 
     state: Any
@@ -72,6 +73,7 @@ class Belief:
     settled: bool = False
     action: Tensor | None = None
     disturbance: Tensor | None = None
+    lengths: Tensor | None = None
 
     def __len__(self) -> int:
         """The number of episodes."""

@@ -136,17 +136,18 @@ class Parts(Measured):
             for _, codec in self.observations.real_parts()
         )
 
-    def doubt(self, actions: Tensor) -> Tensor | None:
-        """Return the error to expect of inputs that training never reached, if any is there.
+    def doubt(self, actions: Tensor, ahead: Tensor, lengths: Tensor | None) -> Tensor | None:
+        """Return the error to expect beyond the usual one, if any: (rows, time, 1 or size).
 
-        An encoded action that lies one standard deviation outside the trained range may move every
-        later observation by one of its own.
+        Here it is that of inputs which training never reached. An encoded action that lies one
+        standard deviation outside the trained range may move every later observation by one of its
+        own. `lengths` are the observations that each row's forecast starts from.
         """
         parts = self.actions.real_parts() if any(self.observations.real_parts()) else ()
         excess = [codec.excess(actions.detach()[..., entries]) for entries, codec in parts]
         if not any(each.any() for each in excess):
             return None
-        return torch.stack(excess).amax(0).cummax(1).values
+        return torch.stack(excess).amax(0).cummax(1).values[..., None]
 
     def situations(self, features: Tensor, outputs: Tensor, ahead: Tensor) -> Tensor:
         """Describe each forecast by all that the distribution of its error may depend on.

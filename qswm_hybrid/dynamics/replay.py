@@ -3,6 +3,7 @@ values.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -78,7 +79,9 @@ def _from_a_table(
     order, sizes = torch.cat(found).argsort(), [len(indices) for indices in groups]
     parts = (torch.cat(each)[order].split(sizes) for each in (tables, gaps))
     for indices, carried, unseen in zip(groups, *parts, strict=True):
-        yield indices, windows[indices].to(device), model.holding(opening, carried, unseen)
+        belief = model.holding(opening, carried, unseen)
+        lengths = windows.times[indices].to(device) + 1
+        yield indices, windows[indices].to(device), replace(belief, lengths=lengths)
 
 
 def _time_by_time(model: WorldModel, windows: Windows, groups: list[Tensor]) -> Believed:

@@ -30,6 +30,7 @@ class Rollout:
             draws.
         views: what was asked of the state after some of the steps, which count from 1.
         end: where `imagine` stopped, to imagine on from with the same feedback.
+        lengths: (rows,), the observations that the rollout starts from.
     """
 
     model: Parts
@@ -41,6 +42,7 @@ class Rollout:
     noise: Tensor | None = None
     views: dict[int, Tensor] = field(default_factory=dict)
     end: Belief | None = None
+    lengths: Tensor | None = None
 
     @cached_property
     def outputs(self) -> Tensor:
@@ -59,8 +61,8 @@ class Rollout:
 
     @cached_property
     def doubt(self) -> Tensor | None:
-        """The further error of each step, where the actions have left their trained range."""
-        return None if self.lattice else self.model.doubt(self.taken)
+        """The further error of each step, after unfamiliar actions or a short history."""
+        return None if self.lattice else self.model.doubt(self.taken, self.ahead, self.lengths)
 
     @cached_property
     def usual(self) -> Distribution:
@@ -97,7 +99,7 @@ class Rollout:
                 -1,
             )
             outputs = outputs.clone()
-            outputs[..., codec.real_entries()] += self.doubt[..., None] * draws.to(outputs)
+            outputs[..., codec.real_entries()] += self.doubt * draws.to(outputs)
         return self.model.observations.point(self._distribution(outputs))
 
     def only(self, steps: list[int]) -> "Rollout":

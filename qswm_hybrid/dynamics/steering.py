@@ -13,7 +13,9 @@ from qswm_hybrid.dynamics.encoders import Encoder, Mode
 from qswm_hybrid.dynamics.rest import SETTLING, Rest, controlled, driven
 from qswm_hybrid.dynamics.world_model import Feedback, WorldModel
 from qswm_hybrid.kernels import linear
+from qswm_hybrid.networks.codecs import NEVER_SEEN
 from qswm_hybrid.networks.layers import perceptron, require_weights
+from qswm_hybrid.networks.reals import Reals
 from qswm_hybrid.networks.spread import Measured
 from qswm_hybrid.support.errors import QSWMError
 
@@ -140,6 +142,16 @@ class Steered(WorldModel):
         """The filter must fill its `lags`, and then settle. That may take half of an episode."""
         settled = self.lags + min(FORGETTING, length // 5)
         return max(self.encoder.history, min(settled, length // 2))
+
+    def doubt(self, actions: Tensor, ahead: Tensor, lengths: Tensor | None) -> Tensor | None:
+        """A filter that hasn't settled errs more too."""
+        of_inputs, codec = super().doubt(actions, ahead, lengths), cast(Reals, self.observations)
+        if lengths is None or not codec.unsettled.numel():
+            return of_inputs
+        if not (is_short := lengths < self.warm_up(NEVER_SEEN)).any():
+            return of_inputs
+        of_haste = codec.haste(lengths, ahead) * is_short[:, None, None]
+        return of_haste if of_inputs is None else of_haste.hypot(of_inputs)
 
     def filter_radius(self) -> Tensor:
         """Return the spectral radius of the linear part, while it observes.

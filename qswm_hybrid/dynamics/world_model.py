@@ -161,6 +161,7 @@ class WorldModel(Parts):
             unseen=belief.unseen[rows],
             action=None if belief.action is None else belief.action[episodes],
             disturbance=None if belief.disturbance is None else belief.disturbance[episodes],
+            lengths=None if belief.lengths is None else belief.lengths[rows],
         )
 
     def state(self, belief: Belief) -> Any:
@@ -235,7 +236,12 @@ class WorldModel(Parts):
             run = loop.imagine(taken, noise, ahead if by_state else None)
         features, outputs = run.kept["features"], run.kept.get("outputs")
         end = replace(run.end, unseen=unseen[:, -1], settled=feedback == "nothing")
-        return Rollout(self, features, taken, ahead, belief.lattice, outputs, noise, run.views, end)
+        lengths = belief.lengths
+        if lengths is None:
+            lengths = torch.full_like(belief.unseen, belief.length)
+        return Rollout(
+            self, features, taken, ahead, belief.lattice, outputs, noise, run.views, end, lengths
+        )
 
     def draw_path(self, belief: Belief, actions: Tensor, generator: torch.Generator) -> Tensor:
         """Random observations, of which the model takes in each before it draws the next."""

@@ -18,7 +18,6 @@ from qswm_hybrid.dynamics.belief import Belief, read_belief
 from qswm_hybrid.dynamics.disturbance import MEMORY, can_track, with_disturbance
 from qswm_hybrid.dynamics.encoders import Mode
 from qswm_hybrid.dynamics.linearisation import StateSpace, linearised, obstacle_to_linearising
-from qswm_hybrid.dynamics.steering import FORGETTING
 from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.evaluation.checks import AXES, InputChecks
 from qswm_hybrid.evaluation.gradients import requires_grad, stacked
@@ -166,7 +165,7 @@ class Forecaster(InputChecks):
             rollout = model.imagine(belief, future, self.feedback(mode))
             if not probabilities:
                 return self._like_history(rollout.values, belief)
-            self._require_intervals(belief)
+            model.require_intervals()
             return self._parameters_of(rollout.forecast, belief.dtype)
 
     def predict(
@@ -209,7 +208,7 @@ class Forecaster(InputChecks):
         generator = torch.Generator().manual_seed(seed)
         with self.inference(history, actions, past_actions) as model:
             belief, future = self.request(history, horizon, actions, past_actions)
-            self._require_intervals(belief)
+            model.require_intervals()
             feedback = self.feedback(mode)
             if mode == "latent" or not model.encoder.listens:
                 path = model.imagine(belief, future, feedback).draw(generator)
@@ -250,7 +249,7 @@ class Forecaster(InputChecks):
             if not has_reals(cast(Space, self.observation_space)):
                 raise QSWMError("Symbols have no quantiles. Use rollout(..., probabilities=True).")
             belief, future = self.request(history, horizon, actions, past_actions)
-            self._require_intervals(belief)
+            model.require_intervals()
             require_room(model, len(belief.recent), imagined=future.shape[1], levels=len(wanted))
             forecast = model.imagine(belief, future, self.feedback(mode)).forecast
             values = torch.cat(
@@ -277,18 +276,6 @@ class Forecaster(InputChecks):
     def encode_latent(self, history: Any, past_actions: Any = None) -> Tensor:
         """Return the real features of the state before the step: (episodes, *lattice, features)."""
         return self._of_state(self.built.features, history, past_actions)
-
-    def _require_intervals(self, belief: Belief) -> None:
-        """Refuse a distribution that doesn't allow for the errors that this forecast will have."""
-        self.built.require_intervals()
-        delay = self.built.encoder.delay
-        # Training starts some forecasts from the shortest history, which covers a shorter delay.
-        if delay >= self.built.encoder.history and belief.length < delay + FORGETTING:
-            raise QSWMError(
-                f"The model has a dead time of {delay} steps, so its state hasn't settled after "
-                f"{belief.length} observations, and its intervals wouldn't hold. Give a history of "
-                f"{delay + FORGETTING} or more."
-            )
 
     def _of_state(self, view: Callable[[Any], Tensor], history: Any, past_actions: Any) -> Tensor:
         with self.inference(history, past_actions) as model:

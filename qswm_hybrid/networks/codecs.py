@@ -144,7 +144,7 @@ class Codec(nn.Module, ABC):
         return outputs + noise
 
     def blurred(self, distribution: Distribution, doubt: Tensor) -> Distribution:
-        """Add to each real value an error of `doubt`, (batch, time), times its spread."""
+        """Add to each real value an error of `doubt`, (batch, time, 1 or size), in its spreads."""
         return distribution
 
     def index(self, values: Tensor) -> Tensor:

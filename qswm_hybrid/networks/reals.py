@@ -43,6 +43,8 @@ class Reals(Codec, Measured):
             size).
         trained_range: (2, size), the least and the greatest encoded value in training; or (0,
             size).
+        unsettled: (doublings, steps, size), the further error of forecasts from only 1, 2, 4, ...
+            observations; or (0, 0, size) for a model that needs no warm-up.
         errors_by_state: what turns a Gaussian of that variance into a mixture that depends on the
             situation.
     """
@@ -52,7 +54,8 @@ class Reals(Codec, Measured):
     growth: Tensor
     level_power: Tensor
     trained_range: Tensor
-    measured = ("variance", "growth", "level_power", "trained_range")
+    unsettled: Tensor
+    measured = ("variance", "growth", "level_power", "trained_range", "unsettled")
     heeds_constants = False
 
     def __init__(self, shape: tuple[int, ...], horizon: int = 1) -> None:
@@ -65,8 +68,9 @@ class Reals(Codec, Measured):
         self.register_buffer("scaling", unit.view(torch.int64) if self.size else unit.long())
         self.horizon = horizon
         self.register_buffer("variance", torch.ones(horizon, self.size))
-        for name in self.measured[1:]:
+        for name in self.measured[1:-1]:
             self.register_buffer(name, torch.zeros(0, self.size))
+        self.register_buffer("unsettled", torch.zeros(0, 0, self.size))
         self.errors_by_state = Spread()
 
     def real_parts(self) -> Iterator[tuple[slice, "Reals"]]:
@@ -118,6 +122,12 @@ class Reals(Codec, Measured):
         outside = torch.maximum(low - encoded, encoded - high) - _MARGIN * (high - low)
         return outside.amax(-1).clamp(min=0)
 
+    def haste(self, lengths: Tensor, ahead: Tensor) -> Tensor:
+        """Return the further error of forecasts that start from so few observations."""
+        doublings, steps, _ = self.unsettled.shape
+        doubling = lengths.log2().long().clamp(max=doublings - 1)
+        return self.unsettled[doubling[:, None], ahead.clamp(max=steps - 1)]
+
     def level(self, outputs: Tensor, power: Tensor | None = None) -> Tensor:
         """Return the factor by which the level of each forecast scales its error."""
         power = self.level_power if power is None else power
@@ -128,7 +138,7 @@ class Reals(Codec, Measured):
         return relative.clamp(min=_LOWEST_LEVEL) ** power[0]
 
     def blurred(self, distribution: Distribution, doubt: Tensor) -> Distribution:
-        extra = self._elements(doubt[..., None] * self.moments[1])
+        extra = self._elements(doubt * self.moments[1])
         mixture = Mixture.of(distribution)
         scales = mixture.scales.hypot(extra[..., None])
         return Mixture(mixture.loc, mixture.weights, mixture.offsets, scales)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from qswm_hybrid.data import Trajectories
+from qswm_hybrid.data import Trajectories, Windows
 from qswm_hybrid.data.sites import to_sites
 from qswm_hybrid.data.validation import hold_out
 from qswm_hybrid.dynamics.physical import Expectations
@@ -26,6 +26,7 @@ REACH = 64  # steps ahead at which errors are measured; past them a power law ta
 MOST_ELEMENTS = 64  # whose errors may depend on the state
 _VALUES = 2**21
 _WINDOWS = 4096
+_HASTY_WINDOWS = 256
 _FEWEST_STEPS = 2**16
 _HIDDEN = 16
 _BATCH = 512
@@ -69,6 +70,28 @@ def _errors(core: WorldModel, data: Trajectories, lead: int, steps: int) -> Erro
         inputs = inputs[..., : 0 if codec.size > 16 * MOST_ELEMENTS else None]
         found.append(Errors(rollout.ahead, inputs, misses, rollout.outputs).rows(kept))
     return Errors(*map(torch.cat, zip(*found, strict=True)))
+
+
+def _unsettled(core: WorldModel, data: Trajectories, lead: int, steps: int) -> Tensor:
+    """Return the further error of forecasts from 1, 2, 4, ... observations, over that from `lead`.
+
+    It takes about so many steps of rollouts, from places all over the data.
+    """
+    codec, reach = core.observations, min(REACH, int(data.lengths.max()) - lead)
+    windows = Windows(data, lead, reach).with_targets()
+    lengths = [2**doubling for doubling in range((lead - 1).bit_length())]
+    count = min(len(windows), _HASTY_WINDOWS, max(8, steps // (reach * len(lengths))))
+    batch = windows[torch.linspace(0, len(windows) - 1, count).long()].to(core.weight.device)
+    counted = codec.present(batch.targets) & batch.mask[..., None]
+
+    def variance(length: int) -> Tensor:
+        start = lead - length
+        belief = core.start(batch.history[:, start:], batch.past_actions[:, start:])
+        outputs = core.imagine(belief, batch.actions).outputs
+        return codec.errors(outputs, batch.targets).where(counted, torch.nan).nanmean(0)
+
+    hasty = torch.stack([variance(length) for length in lengths])
+    return (hasty - variance(lead)).nan_to_num().clamp(0, 1e12).sqrt()
 
 
 def _variances(errors: Errors) -> Tensor:
@@ -303,6 +326,8 @@ def calibrate_errors(
         )
         if errors is not None and len(errors.ahead):
             _measure(codec, errors, held_out, rows, updates, generator, folds[:, entries])
+    if lead > core.encoder.history:
+        core.observations.unsettled = _unsettled(core, data, lead, allowance)
     core.errors_were_measured(core.backend)
 
 

@@ -260,9 +260,23 @@ def test_a_dead_time_leaves_the_intervals_as_wide_as_the_noise(delay):
         deviations = model.rollout(*asked, probabilities=True)[..., 1]
         assert deviations.numpy() == pytest.approx(0.022, rel=0.3)
         model.calibrate(test)
-    short = delay + 10 * (delay >= 8)
-    with pytest.raises(QSWMError, match="dead time" if delay >= 8 else "at least 8"):
-        model.sample(asked[0][:, :short], *asked[1:3], asked[3][:, : short - 1])
+
+
+@pytest.mark.parametrize("delay", [0, 12])
+def test_intervals_hold_from_a_history_that_is_too_short_for_the_filter(delay, tmp_path):
+    model, test = QSWM("classical"), plant(2000, 1, delay=delay)
+    model.fit(plant(600, 0, delay=delay), effort=0.1, progress=False)
+    model.save(tmp_path / "model.qswm")
+    model = QSWM.load(tmp_path / "model.qswm")
+    seen, taken = (each[0, 80:1980].view(50, 38, 1) for each in (test.observations, test.actions))
+    for length in (model.history, model.history + 1, 11):
+        future, past = taken[:, length - 1 : length + 7], taken[:, : length - 1]
+        low, high = model.quantiles(seen[:, :length], [0.025, 0.975], 8, future, past)
+        truth = seen[:, length : length + 8]
+        assert ((low < truth) & (truth < high)).float().mean() > 0.88
+    scores = model.evaluate(Trajectories(seen, taken[:, :-1]), [1])
+    assert scores["coverage"] > 0.9
+    assert scores["nll"] < 0.5 * np.log(2 * np.pi * np.e * test.observations.var().item())
 
 
 @pytest.mark.parametrize("backend", ["classical", "complex", "channel"])
