@@ -328,3 +328,12 @@ def test_a_window_model_says_if_its_step_ignores_the_actions(gain):
     model = QSWM("pennylane", dim=4, history=1, step=lambda w, angles: layers(w, gain * angles))
     log = model.fit(load_data("oscillator:steps=80"), epochs=1, progress=False)
     assert any("ignores its angles" in note for note in log.notes) == (gain == 0)
+
+
+def test_a_step_that_fails_with_and_without_an_ancilla_gives_both_reasons():
+    def step(weights, angles):
+        qml.AngleEmbedding(angles, wires=range(2))
+        qml.BasicEntanglerLayers(weights[0, 0], wires=range(2))
+
+    with pytest.raises(QSWMError, match=r"length 2 or less.*Without it.*Weights tensor"):
+        QSWM("pennylane", dim=4, history=1, step=step).build_for(load_data("oscillator:steps=80"))

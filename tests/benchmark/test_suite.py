@@ -283,3 +283,10 @@ def test_of_rivals_with_equal_medians_the_one_that_is_never_stuck_counts(entry):
     scores = {model: [1.0] * 8 for model in (*entry.columns.values(), "count table")}
     cells = cells_of(entry, "goal_accuracy", scores | {"bilinear:dim=16": [0.02, *[1.0] * 7]})
     assert set(cells["rival"]) == {"count table"}
+
+
+def test_a_model_that_has_networks_and_always_a_step_keeps_a_control_that_shows_them():
+    preset = read_preset(tasks=["peres-mermin"])
+    preset["tasks"]["peres-mermin"]["task"] = "peres-mermin:episodes=10"
+    names = [row.name for row in plan(preset, None, ["qrnn"]).entries[0].experiment.models]
+    assert [name for name in names if "frozen" in name] == ["qrnn / frozen step"]

@@ -263,6 +263,9 @@ def own_step(
     except QSWMError as error:
         try:
             return with_ancillas(0)
-        except QSWMError:
-            raise error from error.__cause__
+        except QSWMError as without:
+            if str(without) == str(error):
+                raise
+            both = f"With the default ancilla, {error} Without it, {without}"
+            raise QSWMError(both) from error.__cause__
     return step if step.reach == step.wires else with_ancillas(0)

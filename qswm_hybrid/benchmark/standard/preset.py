@@ -166,6 +166,16 @@ def _described(
     return shared | own | {"tasks": [source]}
 
 
+def _is_needed(row: ModelSpec, rows: Sequence[ModelSpec]) -> bool:
+    """Whether the map uses this row. Of the controls, it uses those that credit an ingredient."""
+    if not row.control_of:
+        return True
+    label = row.name.rpartition(CONTROL)[2]
+    if label == "frozen step":  # it shows that a model without `no step` has networks
+        return all(each.name != f"{row.control_of}{CONTROL}{NO_STEP}" for each in rows)
+    return row.control_of != NOISY and label in _CONTROLS
+
+
 def _entry(
     name: str,
     task: dict[str, Any],
@@ -187,12 +197,8 @@ def _entry(
             families[_name(model)] = model
         except QSWMError as error:
             notes.append(f"{_name(model)} can't take {name}. {error}")
-    lineup = tuple(
-        row
-        for row in experiment.lineups[name]
-        if not row.control_of
-        or (row.control_of != NOISY and row.name.rpartition(CONTROL)[2] in _CONTROLS)
-    )
+    rows = experiment.lineups[name]
+    lineup = tuple(row for row in rows if _is_needed(row, rows))
     columns = {family: _name(model) for family, model in families.items()}
     experiment = replace(experiment, lineups={name: lineup})
     return Entry(name, task["about"], experiment, columns, [*map(_name, task["rivals"])], notes)
