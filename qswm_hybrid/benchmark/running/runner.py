@@ -3,6 +3,7 @@
 import os
 import pickle
 import threading
+import warnings
 from collections import deque
 from collections.abc import Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -68,6 +69,8 @@ def _worker() -> ProcessPoolExecutor:
     Unlike multiprocessing, loky doesn't import the caller's script again, which therefore needs no
     `__main__` guard.
     """
+    # loky replaces a worker whose memory has grown, and warns of that though no run is lost.
+    warnings.filterwarnings("ignore", "A worker stopped while", module="joblib")
     return ProcessPoolExecutor(1, env=_ONE_THREAD, initializer=_end_with, initargs=(os.getpid(),))
 
 
