@@ -312,3 +312,10 @@ def test_batches_on_successive_days_are_series_of_their_own():
     frame = pd.DataFrame({"Batch": np.repeat(["B1", "B2", "B3"], 30), "time": np.concatenate(days)})
     data = load_data(frame.assign(level=np.sin(np.arange(90))))
     assert data.lengths.tolist() == [30, 30, 30]
+
+
+def test_the_size_of_a_batch_tells_no_series_apart():
+    frame = pd.DataFrame(
+        {"level": np.sin(np.arange(80)), "batch_size": np.repeat([1, 2, 1, 3], 20)}
+    )
+    assert load_data(frame, observations=["level"]).lengths.tolist() == [80]

@@ -18,9 +18,8 @@ from qswm_hybrid.support.errors import QSWMError
 
 USUAL_NAMES = ("episode", "episode_id")
 SERIES_WORD = re.compile(
-    "(?<![a-z])"
-    "(episode|run|trial|batch|id|series|subject|session|experiment|traj(ectory)?)"
-    "(?![a-z])"
+    r"(?<![a-z])(episode|run|trial|id|series|subject|session|experiment|traj(ectory)?)(?![a-z])"
+    r"|^batch.?(no|nr|number)?\W*$"  # but not a batch's size or temperature
 )
 _MOST_PAIRED = 8  # columns of which every two are tried together
 
