@@ -18,7 +18,7 @@ from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.files import require_writable, write_atomically
 
 _KEY = "qswm_hybrid.belief"
-_TENSORS = ("recent", "levels", "unseen", "action", "disturbance")
+_TENSORS = ("recent", "levels", "unseen", "informed", "action", "disturbance")
 
 
 class Origin(NamedTuple):
@@ -50,6 +50,7 @@ class Belief:
             one, width is 0.
         unseen: (rows,), the steps since an observation last told the model anything; `NEVER_SEEN`
             or more if none has.
+        informed: (rows,), the observations so far that had any value.
         length: the observations so far.
         lattice: the shape of the lattice, or () where the whole observation is one site.
         dtype: that of the observations, which forecasts come back in.
@@ -59,13 +60,13 @@ class Belief:
         action: (episodes, ...), the last one, where a controller could need it.
         disturbance: (episodes, size), a running mean of the standardised errors one step ahead,
             likewise.
-        lengths: (rows,), in place of `length` where the rows are of different times.
     """
 
     state: Any
     recent: Tensor
     levels: Tensor
     unseen: Tensor
+    informed: Tensor
     length: int
     lattice: torch.Size
     dtype: torch.dtype
@@ -73,7 +74,6 @@ class Belief:
     settled: bool = False
     action: Tensor | None = None
     disturbance: Tensor | None = None
-    lengths: Tensor | None = None
 
     def __len__(self) -> int:
         """The number of episodes."""

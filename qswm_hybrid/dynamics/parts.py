@@ -136,12 +136,12 @@ class Parts(Measured):
             for _, codec in self.observations.real_parts()
         )
 
-    def doubt(self, actions: Tensor, ahead: Tensor, lengths: Tensor | None) -> Tensor | None:
+    def doubt(self, actions: Tensor, ahead: Tensor, informed: Tensor | None) -> Tensor | None:
         """Return the error to expect beyond the usual one, if any: (rows, time, 1 or size).
 
         Here it is that of inputs which training never reached. An encoded action that lies one
         standard deviation outside the trained range may move every later observation by one of its
-        own. `lengths` are the observations that each row's forecast starts from.
+        own. `informed` counts the observations that each row's forecast starts from.
         """
         parts = self.actions.real_parts() if any(self.observations.real_parts()) else ()
         excess = [codec.excess(actions.detach()[..., entries]) for entries, codec in parts]

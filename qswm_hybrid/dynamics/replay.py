@@ -64,7 +64,7 @@ def _from_a_table(
     episodes, times = windows.episodes[chosen], windows.times[chosen]
     needed = torch.zeros_like(windows.data.lengths).scatter_reduce(0, episodes, times + 1, "amax")
     waiting = needed.argsort(descending=True)[: int(needed.count_nonzero())]
-    tables, gaps, found = [], [], []
+    tables, gaps, counts, found = [], [], [], []
     while len(waiting):
         length = int(needed[waiting[0]])
         some, waiting = waiting.tensor_split([max(1, _STEPS_AT_ONCE // length)])
@@ -75,13 +75,13 @@ def _from_a_table(
         unseen = model.ahead(model.unseen_at_first(present[:, 0]), present[:, 1:].any(-1))
         tables.append(model.carried(seen, taken)[rows[mine], times[mine]])
         gaps.append(unseen[rows[mine], times[mine]])
+        counts.append(present.any(-1).cumsum(1)[rows[mine], times[mine]])
         found.append(mine)
     order, sizes = torch.cat(found).argsort(), [len(indices) for indices in groups]
-    parts = (torch.cat(each)[order].split(sizes) for each in (tables, gaps))
-    for indices, carried, unseen in zip(groups, *parts, strict=True):
-        belief = model.holding(opening, carried, unseen)
-        lengths = windows.times[indices].to(device) + 1
-        yield indices, windows[indices].to(device), replace(belief, lengths=lengths)
+    parts = (torch.cat(each)[order].split(sizes) for each in (tables, gaps, counts))
+    for indices, carried, unseen, informed in zip(groups, *parts, strict=True):
+        belief = replace(model.holding(opening, carried, unseen), informed=informed)
+        yield indices, windows[indices].to(device), belief
 
 
 def _time_by_time(model: WorldModel, windows: Windows, groups: list[Tensor]) -> Believed:

@@ -30,7 +30,6 @@ class Rollout:
             draws.
         views: what was asked of the state after some of the steps, which count from 1.
         end: where `imagine` stopped, to imagine on from with the same feedback.
-        lengths: (rows,), the observations that the rollout starts from.
     """
 
     model: Parts
@@ -42,7 +41,6 @@ class Rollout:
     noise: Tensor | None = None
     views: dict[int, Tensor] = field(default_factory=dict)
     end: Belief | None = None
-    lengths: Tensor | None = None
 
     @cached_property
     def outputs(self) -> Tensor:
@@ -62,7 +60,8 @@ class Rollout:
     @cached_property
     def doubt(self) -> Tensor | None:
         """The further error of each step, after unfamiliar actions or a short history."""
-        return None if self.lattice else self.model.doubt(self.taken, self.ahead, self.lengths)
+        informed = None if self.end is None else self.end.informed
+        return None if self.lattice else self.model.doubt(self.taken, self.ahead, informed)
 
     @cached_property
     def usual(self) -> Distribution:

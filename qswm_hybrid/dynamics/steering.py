@@ -15,7 +15,6 @@ from qswm_hybrid.dynamics.world_model import Feedback, WorldModel
 from qswm_hybrid.kernels import linear
 from qswm_hybrid.networks.codecs import NEVER_SEEN
 from qswm_hybrid.networks.layers import perceptron, require_weights
-from qswm_hybrid.networks.reals import Reals
 from qswm_hybrid.networks.spread import Measured
 from qswm_hybrid.support.errors import QSWMError
 
@@ -143,14 +142,21 @@ class Steered(WorldModel):
         settled = self.lags + min(FORGETTING, length // 5)
         return max(self.encoder.history, min(settled, length // 2))
 
-    def doubt(self, actions: Tensor, ahead: Tensor, lengths: Tensor | None) -> Tensor | None:
+    def doubt(self, actions: Tensor, ahead: Tensor, informed: Tensor | None) -> Tensor | None:
         """A filter that hasn't settled errs more too."""
-        of_inputs, codec = super().doubt(actions, ahead, lengths), cast(Reals, self.observations)
-        if lengths is None or not codec.unsettled.numel():
+        of_inputs = super().doubt(actions, ahead, informed)
+        tables = [codec.unsettled for _, codec in self.observations.real_parts()]
+        if informed is None or not tables[0].numel():
             return of_inputs
-        if not (is_short := lengths < self.warm_up(NEVER_SEEN)).any():
+        if not (is_short := informed < self.warm_up(NEVER_SEEN)).any():
             return of_inputs
-        of_haste = codec.haste(lengths, ahead) * is_short[:, None, None]
+        table = torch.cat(tables, -1)
+        lengths = informed.new_tensor(self.short_histories(len(table)))
+        nearest = (torch.bucketize(informed, lengths, right=True) - 1).clamp(min=0)
+        # A drawn observation resets `ahead`, but tells nothing of the true state.
+        steps = ahead[:, :1] + torch.arange(ahead.shape[1], device=ahead.device)
+        of_haste = table[nearest[:, None], steps.clamp(max=table.shape[1] - 1)]
+        of_haste = of_haste * is_short[:, None, None]
         return of_haste if of_inputs is None else of_haste.hypot(of_inputs)
 
     def filter_radius(self) -> Tensor:

@@ -73,7 +73,8 @@ class WorldModel(Parts):
         state, recent = self.encoder.open(self.backend, first)
         unseen = self.unseen_at_first(present)
         lattice = history.shape[2 : 2 + self.encoder.lattice_axes]
-        return Belief(state, recent, levels, unseen, 1, lattice, history.dtype, Origin.of(self))
+        informed, origin = present.any(-1).long(), Origin.of(self)
+        return Belief(state, recent, levels, unseen, informed, 1, lattice, history.dtype, origin)
 
     @staticmethod
     def unseen_at_first(present: Tensor) -> Tensor:
@@ -100,7 +101,8 @@ class WorldModel(Parts):
         if not self.encoder.remembers:  # a window may have no value left in it
             unseen = unseen.masked_fill(unseen >= self.encoder.history, NEVER_SEEN)
         length = belief.length + seen.shape[1]
-        return replace(belief, unseen=unseen, length=length, settled=False)
+        informed = belief.informed + present.any(-1).sum(1)
+        return replace(belief, unseen=unseen, informed=informed, length=length, settled=False)
 
     def errors(self, belief: Belief, actions: Tensor, observations: Tensor) -> Tensor:
         """Return each real observation less its forecast from all before it, standardised.
@@ -159,9 +161,9 @@ class WorldModel(Parts):
             recent=belief.recent[rows],
             levels=belief.levels[rows],
             unseen=belief.unseen[rows],
+            informed=belief.informed[rows],
             action=None if belief.action is None else belief.action[episodes],
             disturbance=None if belief.disturbance is None else belief.disturbance[episodes],
-            lengths=None if belief.lengths is None else belief.lengths[rows],
         )
 
     def state(self, belief: Belief) -> Any:
@@ -236,12 +238,7 @@ class WorldModel(Parts):
             run = loop.imagine(taken, noise, ahead if by_state else None)
         features, outputs = run.kept["features"], run.kept.get("outputs")
         end = replace(run.end, unseen=unseen[:, -1], settled=feedback == "nothing")
-        lengths = belief.lengths
-        if lengths is None:
-            lengths = torch.full_like(belief.unseen, belief.length)
-        return Rollout(
-            self, features, taken, ahead, belief.lattice, outputs, noise, run.views, end, lengths
-        )
+        return Rollout(self, features, taken, ahead, belief.lattice, outputs, noise, run.views, end)
 
     def draw_path(self, belief: Belief, actions: Tensor, generator: torch.Generator) -> Tensor:
         """Random observations, of which the model takes in each before it draws the next."""
@@ -322,6 +319,10 @@ class WorldModel(Parts):
     def warm_up(self, length: int) -> int:
         """Return how many of an episode's `length` observations come before the usual errors."""
         return self.encoder.history
+
+    def short_histories(self, count: int) -> list[int]:
+        """Return the lengths at which errors before the end of the warm-up are measured."""
+        return [1, *(self.encoder.history + 2**doubling - 1 for doubling in range(count - 1))]
 
     @property
     def lead(self) -> int:

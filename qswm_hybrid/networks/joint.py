@@ -146,8 +146,9 @@ class Joint(Codec):
         )
 
     def blurred(self, distribution: Distribution, doubt: Tensor) -> Product:
-        pairs = zip(self.codecs, cast(Product, distribution).factors, strict=True)
-        return Product(self.parts, [codec.blurred(factor, doubt) for codec, factor in pairs])
+        doubts = self._encodings(doubt.expand(-1, -1, self.size))
+        pairs = zip(doubts, cast(Product, distribution).factors, strict=True)
+        return Product(self.parts, [codec.blurred(factor, own) for (codec, own), factor in pairs])
 
     def index(self, values: Tensor) -> Tensor:
         return _side_by_side(codec.index(own) for codec, own in self._values(values))

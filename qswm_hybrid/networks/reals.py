@@ -43,8 +43,8 @@ class Reals(Codec, Measured):
             size).
         trained_range: (2, size), the least and the greatest encoded value in training; or (0,
             size).
-        unsettled: (doublings, steps, size), the further error of forecasts from only 1, 2, 4, ...
-            observations; or (0, 0, size) for a model that needs no warm-up.
+        unsettled: (lengths, steps, size), the further error of forecasts from the model's
+            `short_histories`; or (0, 0, size) for a model that needs no warm-up.
         errors_by_state: what turns a Gaussian of that variance into a mixture that depends on the
             situation.
     """
@@ -121,12 +121,6 @@ class Reals(Codec, Measured):
         low, high = self.trained_range
         outside = torch.maximum(low - encoded, encoded - high) - _MARGIN * (high - low)
         return outside.amax(-1).clamp(min=0)
-
-    def haste(self, lengths: Tensor, ahead: Tensor) -> Tensor:
-        """Return the further error of forecasts that start from so few observations."""
-        doublings, steps, _ = self.unsettled.shape
-        doubling = lengths.log2().long().clamp(max=doublings - 1)
-        return self.unsettled[doubling[:, None], ahead.clamp(max=steps - 1)]
 
     def level(self, outputs: Tensor, power: Tensor | None = None) -> Tensor:
         """Return the factor by which the level of each forecast scales its error."""

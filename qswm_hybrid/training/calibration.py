@@ -73,13 +73,13 @@ def _errors(core: WorldModel, data: Trajectories, lead: int, steps: int) -> Erro
 
 
 def _unsettled(core: WorldModel, data: Trajectories, lead: int, steps: int) -> Tensor:
-    """Return the further error of forecasts from 1, 2, 4, ... observations, over that from `lead`.
+    """Return the further error of forecasts from `short_histories`, over that from `lead`.
 
     It takes about so many steps of rollouts, from places all over the data.
     """
     codec, reach = core.observations, min(REACH, int(data.lengths.max()) - lead)
     windows = Windows(data, lead, reach).with_targets()
-    lengths = [2**doubling for doubling in range((lead - 1).bit_length())]
+    lengths = core.short_histories(1 + (lead - core.encoder.history).bit_length())
     count = min(len(windows), _HASTY_WINDOWS, max(8, steps // (reach * len(lengths))))
     batch = windows[torch.linspace(0, len(windows) - 1, count).long()].to(core.weight.device)
     counted = codec.present(batch.targets) & batch.mask[..., None]
@@ -327,7 +327,9 @@ def calibrate_errors(
         if errors is not None and len(errors.ahead):
             _measure(codec, errors, held_out, rows, updates, generator, folds[:, entries])
     if lead > core.encoder.history:
-        core.observations.unsettled = _unsettled(core, data, lead, allowance)
+        unsettled = _unsettled(core, data, lead, allowance)
+        for entries, codec in parts:
+            codec.unsettled = unsettled[..., entries].clone()
     core.errors_were_measured(core.backend)
 
 

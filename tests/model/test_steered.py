@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from gymnasium.spaces import Box, Dict
 from scipy import signal
 
 from qswm_hybrid import QSWM, QSWMError, Trajectories, load_data
@@ -274,9 +275,30 @@ def test_intervals_hold_from_a_history_that_is_too_short_for_the_filter(delay, t
         low, high = model.quantiles(seen[:, :length], [0.025, 0.975], 8, future, past)
         truth = seen[:, length : length + 8]
         assert ((low < truth) & (truth < high)).float().mean() > 0.88
+    asked = seen[:, :8], 30, taken[:, 7:37], taken[:, :7]
+    misses = model.sample(*asked, seed=0) - seen[:, 8:]
+    assert misses[:, -1].std() < 0.1  # The plant has forgotten its start by then.
     scores = model.evaluate(Trajectories(seen, taken[:, :-1]), [1])
     assert scores["coverage"] > 0.9
     assert scores["nll"] < 0.5 * np.log(2 * np.pi * np.e * test.observations.var().item())
+
+
+def test_each_part_of_a_dict_has_wider_intervals_after_blank_rows(tmp_path):
+    data, box = plant(400, 0), Box(-np.inf, np.inf, (1,))
+    parts = {"a": data.observations, "b": 10 * data.observations.roll(1, 1)}
+    model = QSWM("classical")
+    model.fit(Trajectories(parts, data.actions, observation_space=Dict(a=box, b=box)), effort=0.05)
+    model.save(tmp_path / "model.qswm")
+    model = QSWM.load(tmp_path / "model.qswm")
+    widths = []
+    for blank in (0, 58):
+        history = {name: each[:, 100:160].clone() for name, each in parts.items()}
+        for each in history.values():
+            each[:, :blank] = torch.nan
+        actions = data.actions[:, 159:160], data.actions[:, 100:159]
+        found = model.quantiles(history, [0.025, 0.975], 1, *actions)
+        widths.append(torch.cat([found[name].diff(dim=0).flatten() for name in parts]))
+    assert (widths[1] > 2 * widths[0]).all()
 
 
 @pytest.mark.parametrize("backend", ["classical", "complex", "channel"])
