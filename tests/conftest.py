@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -5,6 +6,8 @@ import pytest
 import torch
 from hypothesis import settings
 
+# By default Python would search the libraries' millions of objects for cycles every few seconds.
+gc.set_threshold(100_000)
 torch.set_num_threads(1)
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
