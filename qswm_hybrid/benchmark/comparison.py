@@ -69,7 +69,7 @@ def compare(
         One row a score, with the columns task, model, seed, metric, horizon and value.
         A run that fails has the one metric `failed`, and its message is in `attrs["failures"]`.
         If all fail, `QSWMError` is raised. `attrs["pairs"]` has the (model, baseline) names that
-        the verdicts are about, and `attrs["notes"]` has what to know about each task's data.
+        the verdicts are about, and `attrs["notes"]` has what to know about each task and its fits.
 
     >>> task = "eca:cells=8,episodes=20"
     >>> results = compare(task, ["complex:dim=4"], seeds=1, epochs=1, progress=False)

@@ -41,7 +41,7 @@ class Results(pd.DataFrame):
 
 def notes_on(table: pd.DataFrame, task: str) -> list[str]:
     """What a reader must know of one task's scores: that it is trivial, and what `compare` noted of
-    its data.
+    its data and its fits.
     """
     mark = trivial_mark(table[table["task"] == task])
     return [*filter(None, [mark]), *table.attrs.get("notes", {}).get(task, ())]
@@ -80,10 +80,11 @@ def tabulate(results: Iterable[Result], pairs: Pairs | None = None) -> pd.DataFr
     `horizon` is a number of steps, "free", or None; a failed run is one row, `failed` = 1.
 
     `pairs`, kept in `attrs["pairs"]`, are the (model, baseline) names that the table's verdicts
-    compare.
+    compare. `attrs["notes"]` has the notes of each task's runs, each of them once.
     """
-    rows = []
+    rows, notes = [], {}
     for result in results:
+        notes.setdefault(result["task"], {}).update(dict.fromkeys(result["notes"]))
         scores = {FAILED: 1.0} if result["error"] else result["scores"]
         values = {metric_and_horizon(name): value for name, value in scores.items()}
         rows += [
@@ -91,6 +92,7 @@ def tabulate(results: Iterable[Result], pairs: Pairs | None = None) -> pd.DataFr
             for key, value in values.items()
         ]
     table = _typed(rows)
+    table.attrs["notes"] = {task: list(own) for task, own in notes.items()}
     if pairs is not None:
         table.attrs["pairs"] = list(pairs)
     return table

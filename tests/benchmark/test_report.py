@@ -87,11 +87,19 @@ def test_a_verdict_says_what_its_score_measures():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "settings", [{}, {"steered": False}, {"batch_size": 16}, {"steered": True, "batch_size": 16}]
+    ("settings", "is_steered"),
+    [
+        ({}, True),
+        ({"steered": False}, False),
+        ({"batch_size": 16}, False),
+        ({"steered": True, "batch_size": 16}, True),
+        ({"learning_rates": [0.02]}, False),
+        ({"validation": 0}, False),
+    ],
 )
-def test_a_comparison_of_steered_models_says_that_it_tests_no_step(settings):
-    models = [{"backend": "classical"} | settings]
-    table = compare("oscillator:steps=200", models, seeds=1, effort=0.01, progress=False)
+def test_a_comparison_of_steered_models_says_that_it_tests_no_step(settings, is_steered):
+    table = compare(
+        "oscillator:steps=200", ["classical"], seeds=1, effort=0.01, progress=False, **settings
+    )
     (notes,) = table.attrs["notes"].values()
-    is_steered = settings.get("steered", not settings)
     assert any("says nothing of a quantum step" in note for note in notes) == is_steered

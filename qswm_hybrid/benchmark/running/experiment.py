@@ -177,7 +177,11 @@ def conclude(
         raise QSWMError("Every run failed. {model}: {error}".format(**trained[0]))
     table = tabulate(trained + untrained, pairs)
     table.attrs["failures"] = failures(trained)
-    table.attrs["notes"] = {task.name: task.notes for each in experiments for task in each.tasks}
+    table.attrs["notes"] = {
+        task.name: [*task.notes, *table.attrs["notes"].get(task.name, ())]
+        for each in experiments
+        for task in each.tasks
+    }
     if out is not None:
         write_atomically(out / RESULTS, to_csv(table))
     return table

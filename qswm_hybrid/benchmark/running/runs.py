@@ -33,7 +33,8 @@ class Result(TypedDict):
     """What is kept of a forecaster, in JSON's types: its scores and its rollout of the task's
     example, or an error.
 
-    `curves` has the "train" and "validation" loss of each epoch.
+    `curves` has the "train" and "validation" loss of each epoch. `notes` has what a reader of the
+    scores must know about the model that was fitted.
     """
 
     task: str
@@ -43,6 +44,7 @@ class Result(TypedDict):
     scores: dict[str, float]
     rollout: list[list[float]] | None
     curves: dict[str, list[float]] | None
+    notes: list[str]
     error: str | None
 
 
@@ -131,7 +133,7 @@ class Task(ABC):
 
     def result(self, model: str, seed: int, family: str | None = None, **fields: Any) -> Result:
         """A result on this task, empty but for `fields`."""
-        empty: Any = {"scores": {}, "rollout": None, "curves": None, "error": None}
+        empty: Any = {"scores": {}, "rollout": None, "curves": None, "notes": [], "error": None}
         return {"task": self.name, "model": model, "seed": seed, "family": family} | empty | fields
 
 

@@ -22,16 +22,20 @@ from qswm_hybrid.benchmark.tasks.rivals import untrained_forecasters
 from qswm_hybrid.benchmark.tasks.search import best_fit, warm_up
 from qswm_hybrid.data import Trajectories, Windows
 from qswm_hybrid.data.images import is_image
-from qswm_hybrid.data.profile import Profile
 from qswm_hybrid.data.spaces import has_reals
 from qswm_hybrid.evaluation.forecaster import Forecaster
 from qswm_hybrid.evaluation.metrics import column_names
 from qswm_hybrid.evaluation.probes import linear_probe
 from qswm_hybrid.model import QSWM
-from qswm_hybrid.model.kinds import for_search
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.tasks.loading import load_data
 from qswm_hybrid.training.loop import Training
+
+_STEERED = (
+    "The default fit of a series is steered: a network does the work, and the backend only holds "
+    "its state. A verdict between such models says nothing of a quantum step. To train each "
+    "backend's own step, give steered=false."
+)
 
 
 @dataclass(frozen=True)
@@ -40,11 +44,9 @@ class ForecastTask(ForecastLineup):
 
     Attributes:
         redrawn: the built-in task that each seed draws anew, and its keys that take that seed.
-        is_steered: whether any model's fit looks for a steered model.
     """
 
     redrawn: tuple[str, Sequence[str]] | None = None
-    is_steered: bool = False
 
     holds = "trajectories"
     has_learning_rates = True
@@ -81,12 +83,6 @@ class ForecastTask(ForecastLineup):
             notes.append(
                 f"The training data has a season of {self.season} steps, which {LAST_SEASON} "
                 "looks back by."
-            )
-        if self.is_steered:
-            notes.append(
-                "The default fit of a series is steered: a network does the work, and the backend "
-                "only holds its state. A verdict between such models says nothing of a quantum "
-                "step. To train each backend's own step, give steered=false."
             )
         if count := coinciding(self.train, self.test):
             notes.append(
@@ -162,16 +158,7 @@ class ForecastTask(ForecastLineup):
         }
         axes = min(model.lattice_axes for model in models) if len(shapes) > 1 else 0
         seasons = [int(spec.settings.get("season") or 0) for spec in lineup]
-        profile = Profile.of(self.train)
-        is_steered = any(
-            model.given.steered
-            or (
-                for_search(model.recipe, model.given, profile).steered
-                and Training(**spec.training).allows_steering
-            )
-            for spec, model in zip(lineup, models, strict=True)
-        )
-        task = replace(self, given_season=max(seasons) or None, is_steered=is_steered)
+        task = replace(self, given_season=max(seasons) or None)
         lead = max(1 if from_start else task._season_lead(), *(model.history for model in models))
         return replace(task, lead=lead, lattice_axes=axes, from_start=bool(from_start))
 
@@ -222,7 +209,10 @@ class ForecastTask(ForecastLineup):
             test, windows = self.test_for(model.history), run.model.training.get("windows")
             scores |= linear_probe(model, self.train, test, seed=run.seed, windows=windows)
         curves = {"train": log.train_loss, "validation": log.validation_loss}
-        result = run.result(scores=scores | costs, rollout=self._rollout(model), curves=curves)
+        notes = [_STEERED] if model.forecaster.architecture.steered else []
+        result = run.result(
+            scores=scores | costs, rollout=self._rollout(model), curves=curves, notes=notes
+        )
         return [result, *rescored(model, self, run)]
 
     def untrained(self, protocol: Protocol) -> list[Result]:

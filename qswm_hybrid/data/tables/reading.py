@@ -94,17 +94,22 @@ def _timeline(roles: Roles, order: Order, starts: np.ndarray, absent: np.ndarray
     return Timeline(series, pd.Index(times, copy=False), order.calendar)
 
 
-def _gap_notes(steps: np.ndarray, cuts: np.ndarray) -> list[str]:
-    long = steps > MAX_GAP + 1
-    absent = (steps - 1)[(steps > 1) & ~long & ~cuts].sum()
+def _gap_notes(table: Table, order: Order, cuts: np.ndarray) -> list[str]:
+    long = order.steps > MAX_GAP + 1
+    absent = np.where(long | cuts, 0, order.steps - 1).clip(0)
     counts = {
         "{} absent row(s) are steps whose values are missing.": absent,
-        f"{{}} gap(s) of more than {MAX_GAP} steps each start a new episode.": long.sum(),
+        f"{{}} gap(s) of more than {MAX_GAP} steps each start a new episode.": long,
         "An input or a reward is missing at {} place(s), and a new episode starts at each.": (
             cuts & ~long
-        ).sum(),
+        ),
     }
-    return [note.format(count) for note, count in counts.items() if count]
+    return [
+        f"{note.format(count.sum())} The first is after row "
+        f"{table.rows[order.rows[count.astype(bool).argmax()]]}."
+        for note, count in counts.items()
+        if count.any()
+    ]
 
 
 def to_trajectories(
@@ -183,7 +188,7 @@ def to_trajectories(
         name=name,
     )
     data.timeline = _timeline(roles, order, bounds[:-1], absent)
-    data.notes = (*table.notes, *order.notes, *_gap_notes(order.steps, cuts), *roles.notes)
+    data.notes = (*table.notes, *order.notes, *_gap_notes(table, order, cuts), *roles.notes)
     if taken is not None:
         last = {each: table[each].iloc[order.rows[bounds[1:] - 1]] for each in taken.names}
         own = Columns(observations=(), actions=tuple(taken.names), categories=taken.categories)
