@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from qswm_hybrid import Trajectories, compare
+from qswm_hybrid.benchmark.analysis.summary import summarise
 from qswm_hybrid.benchmark.analysis.trivial import trivial_mark
 from qswm_hybrid.benchmark.ingredients import findings
 from qswm_hybrid.benchmark.results import read_results
@@ -54,3 +55,10 @@ def test_bits_are_judged_at_the_horizon_asked_for():
     means = table.query("metric == 'accuracy' and horizon == 3").groupby("model")["value"].mean()
     assert row.metric == "accuracy@3"
     assert row.difference == pytest.approx(means["complex"] - means["linear"])
+
+
+def test_the_summary_shows_every_score_that_has_a_verdict():
+    table = compare("oscillator:steps=1500", ["linear"], epochs=1, **QUICK)
+    judged = set(verdicts(table, [("linear", "constant")])["metric"])
+    assert "nrmse@10" in judged
+    assert judged <= set(summarise(table))
