@@ -82,7 +82,8 @@ def tabulate(results: Iterable[Result], pairs: Pairs | None = None) -> pd.DataFr
     `pairs`, kept in `attrs["pairs"]`, are the (model, baseline) names that the table's verdicts
     compare. `attrs["notes"]` has the notes of each task's runs, each of them once.
     """
-    rows, notes = [], {}
+    rows = []
+    notes: dict[str, dict[str, None]] = {}
     for result in results:
         notes.setdefault(result["task"], {}).update(dict.fromkeys(result["notes"]))
         scores = {FAILED: 1.0} if result["error"] else result["scores"]

@@ -1,5 +1,6 @@
 """The parts of a world model, and what they compute within one step."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -7,8 +8,9 @@ from torch import Tensor, nn
 
 from qswm_hybrid.backends.base import Backend, conditions_of
 from qswm_hybrid.dynamics.baseline import Baseline
+from qswm_hybrid.dynamics.belief import Belief
 from qswm_hybrid.dynamics.encoders import Encoder, Mode
-from qswm_hybrid.networks.codecs import Codec
+from qswm_hybrid.networks.codecs import NEVER_SEEN, Codec
 from qswm_hybrid.networks.signals import Signals
 from qswm_hybrid.networks.spread import Measured, situation
 from qswm_hybrid.support.errors import QSWMError
@@ -136,18 +138,29 @@ class Parts(Measured):
             for _, codec in self.observations.real_parts()
         )
 
-    def doubt(self, actions: Tensor, ahead: Tensor, informed: Tensor | None) -> Tensor | None:
-        """Return the error to expect beyond the usual one, if any: (rows, time, 1 or size).
+    def doubts(self, actions: Tensor, ahead: Tensor, belief: Belief | None) -> Iterator[Tensor]:
+        """Yield each error to expect beyond the usual one, as (rows, time, 1 or size).
 
-        Here it is that of inputs which training never reached. An encoded action that lies one
-        standard deviation outside the trained range may move every later observation by one of its
-        own. `informed` counts the observations that each row's forecast starts from.
+        One is that of inputs which training never reached. An encoded action that lies one standard
+        deviation outside the trained range may move every later observation by one of its own.
+        Another is that of a season with gaps. `belief` tells of the history, where it is known.
         """
         parts = self.actions.real_parts() if any(self.observations.real_parts()) else ()
         excess = [codec.excess(actions.detach()[..., entries]) for entries, codec in parts]
-        if not any(each.any() for each in excess):
-            return None
-        return torch.stack(excess).amax(0).cummax(1).values[..., None]
+        if any(each.any() for each in excess):
+            yield torch.stack(excess).amax(0).cummax(1).values[..., None]
+        if belief is not None and self.baseline and self.baseline.season and belief.earlier.any():
+            yield self._of_stand_ins(self.baseline.stand_ins(belief.earlier, ahead.shape[1]))
+
+    def _of_stand_ins(self, unseen: Tensor) -> Tensor:
+        """Return the error of levels that were forecast so many steps ahead, or else observed.
+
+        One that rests on no value is as far off as two unrelated values are apart.
+        """
+        ahead = (unseen - 1).clamp(min=0)
+        parts = [codec.deviation(ahead) for _, codec in self.observations.real_parts()]
+        errors = torch.cat(parts, -1).where(unseen[..., None] < NEVER_SEEN, 2**0.5)
+        return errors * (unseen > 0)[..., None]
 
     def situations(self, features: Tensor, outputs: Tensor, ahead: Tensor) -> Tensor:
         """Describe each forecast by all that the distribution of its error may depend on.

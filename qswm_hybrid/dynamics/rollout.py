@@ -1,7 +1,7 @@
 """What a model imagined, and all that is read from it."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
 
 import torch
 from torch import Tensor
@@ -59,9 +59,9 @@ class Rollout:
 
     @cached_property
     def doubt(self) -> Tensor | None:
-        """The further error of each step, after unfamiliar actions or a short history."""
-        informed = None if self.end is None else self.end.informed
-        return None if self.lattice else self.model.doubt(self.taken, self.ahead, informed)
+        """The further error of each step, which is all of the model's `doubts` together."""
+        doubts = [] if self.lattice else list(self.model.doubts(self.taken, self.ahead, self.end))
+        return reduce(torch.hypot, doubts) if doubts else None
 
     @cached_property
     def usual(self) -> Distribution:

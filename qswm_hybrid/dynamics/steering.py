@@ -1,5 +1,6 @@
 """A model whose network sees its own errors and its state's readout, and steers that state."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, cast
 
@@ -142,22 +143,22 @@ class Steered(WorldModel):
         settled = self.lags + min(FORGETTING, length // 5)
         return max(self.encoder.history, min(settled, length // 2))
 
-    def doubt(self, actions: Tensor, ahead: Tensor, informed: Tensor | None) -> Tensor | None:
+    def doubts(self, actions: Tensor, ahead: Tensor, belief: Belief | None) -> Iterator[Tensor]:
         """A filter that hasn't settled errs more too."""
-        of_inputs = super().doubt(actions, ahead, informed)
+        yield from super().doubts(actions, ahead, belief)
         tables = [codec.unsettled for _, codec in self.observations.real_parts()]
-        if informed is None or not tables[0].numel():
-            return of_inputs
+        if belief is None or not tables[0].numel():
+            return
+        informed = belief.informed
         if not (is_short := informed < self.warm_up(NEVER_SEEN)).any():
-            return of_inputs
+            return
         table = torch.cat(tables, -1)
         lengths = informed.new_tensor(self.short_histories(len(table)))
         nearest = (torch.bucketize(informed, lengths, right=True) - 1).clamp(min=0)
         # A drawn observation resets `ahead`, but tells nothing of the true state.
         steps = ahead[:, :1] + torch.arange(ahead.shape[1], device=ahead.device)
         of_haste = table[nearest[:, None], steps.clamp(max=table.shape[1] - 1)]
-        of_haste = of_haste * is_short[:, None, None]
-        return of_haste if of_inputs is None else of_haste.hypot(of_inputs)
+        yield of_haste * is_short[:, None, None]
 
     def filter_radius(self) -> Tensor:
         """Return the spectral radius of the linear part, while it observes.

@@ -73,8 +73,13 @@ class WorldModel(Parts):
         state, recent = self.encoder.open(self.backend, first)
         unseen = self.unseen_at_first(present)
         lattice = history.shape[2 : 2 + self.encoder.lattice_axes]
-        informed, origin = present.any(-1).long(), Origin.of(self)
-        return Belief(state, recent, levels, unseen, informed, 1, lattice, history.dtype, origin)
+        seen = unseen, present.any(-1).long(), self.earlier(unseen[:, None])[:, 0]
+        return Belief(state, recent, levels, *seen, 1, lattice, history.dtype, Origin.of(self))
+
+    def earlier(self, unseen: Tensor) -> Tensor:
+        """Return a belief's `earlier` at each time of episodes, from their `unseen` at each."""
+        lags = self.baseline.lags if self.baseline else 0
+        return nn.functional.pad(unseen, (lags, 0), value=NEVER_SEEN).unfold(1, lags, 1)[:, 1:]
 
     @staticmethod
     def unseen_at_first(present: Tensor) -> Tensor:
@@ -97,12 +102,16 @@ class WorldModel(Parts):
             levels, departures = self._departures(belief.levels, seen)
             recent = self.encoder.push(belief.recent, departures.flatten(1), taken.flatten(1))
             belief = replace(belief, recent=recent, levels=levels)
-        unseen = self.ahead(belief.unseen, present.any(-1))[:, -1]
+        unseen = self.ahead(belief.unseen, present.any(-1))[:, 1:]
+        earlier = torch.cat([belief.earlier, unseen], 1)[:, seen.shape[1] :]
+        unseen = unseen[:, -1]
         if not self.encoder.remembers:  # a window may have no value left in it
             unseen = unseen.masked_fill(unseen >= self.encoder.history, NEVER_SEEN)
         length = belief.length + seen.shape[1]
         informed = belief.informed + present.any(-1).sum(1)
-        return replace(belief, unseen=unseen, informed=informed, length=length, settled=False)
+        return replace(
+            belief, unseen=unseen, informed=informed, earlier=earlier, length=length, settled=False
+        )
 
     def errors(self, belief: Belief, actions: Tensor, observations: Tensor) -> Tensor:
         """Return each real observation less its forecast from all before it, standardised.
@@ -162,6 +171,7 @@ class WorldModel(Parts):
             levels=belief.levels[rows],
             unseen=belief.unseen[rows],
             informed=belief.informed[rows],
+            earlier=belief.earlier[rows],
             action=None if belief.action is None else belief.action[episodes],
             disturbance=None if belief.disturbance is None else belief.disturbance[episodes],
         )

@@ -44,8 +44,9 @@ def _forecast_columns(table: pd.DataFrame) -> dict[str, str]:
     metric, present = main_metric(table), set(table["metric"].unique())
     horizons = set(table.loc[table["metric"] == metric, "horizon"])
     longest = max(horizons - {"free"}, default=1)
-    judged = max({each.horizon for each in judged_on(table)} & (horizons - {"free"}), default=1)
-    further = [f"{metric}@{each}" for each in (judged, longest, "free") if each in horizons - {1}]
+    judged = [each.horizon for each in judged_on(table) if each.horizon != "free"]
+    shown = (*judged[-1:], longest, "free")
+    further = [f"{metric}@{each}" for each in shown if each in horizons - {1}]
     columns = _among({GOAL: ".4f"}, present)
     # Four decimals would print an error in small units as zero.
     columns |= dict.fromkeys([metric, *further], ".4f" if metric == "accuracy" else "#.3g")
