@@ -72,16 +72,6 @@ class Baseline(nn.Module):
             expected = expected + self._ago(levels, 1) - self._ago(levels, self.season + 1)
         return expected * self.real
 
-    def stand_ins(self, earlier: Tensor, steps: int) -> Tensor:
-        """Return the worst of a belief's `earlier` that each of the coming steps looks back to.
-
-        A gap at the end of the history counts as 0, since the forecast's own distance covers it.
-        """
-        places = torch.arange(self.lags, device=earlier.device)
-        earlier = earlier * (places < self.lags - earlier[:, -1:])
-        looked = earlier[:, self.changes + torch.arange(steps) % (self.season or 1)]
-        return looked.maximum(earlier[:, :1]) if self.changes else looked
-
     def departure(self, levels: Tensor, value: Tensor) -> Tensor:
         """The next observation as the encoder sees it."""
         return (value - self.expected(levels)) * self.scale.reciprocal()

@@ -18,7 +18,7 @@ from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.files import require_writable, write_atomically
 
 _KEY = "qswm_hybrid.belief"
-_TENSORS = ("recent", "levels", "unseen", "informed", "earlier", "action", "disturbance")
+_TENSORS = ("recent", "levels", "unseen", "informed", "ages", "action", "disturbance")
 
 
 class Origin(NamedTuple):
@@ -51,14 +51,14 @@ class Belief:
         unseen: (rows,), the steps since an observation last told the model anything; `NEVER_SEEN`
             or more if none has.
         informed: (rows,), the observations so far that had any value.
-        earlier: (rows, lags), what `unseen` was at each of the `levels`. So it is 0 for one that
-            was observed, and otherwise says from how far ahead its stand-in was forecast.
         length: the observations so far.
         lattice: the shape of the lattice, or () where the whole observation is one site.
         dtype: that of the observations, which forecasts come back in.
         origin: whose belief it is.
         settled: whether `state` has taken in `recent` after all, so that it can be stepped as it
             is.
+        ages: (rows, elements, lags), the steps for which each element had been missing, at the
+            times of the `levels` or else now. It is None while no value has been missing.
         action: (episodes, ...), the last one, where a controller could need it.
         disturbance: (episodes, size), a running mean of the standardised errors one step ahead,
             likewise.
@@ -69,12 +69,12 @@ class Belief:
     levels: Tensor
     unseen: Tensor
     informed: Tensor
-    earlier: Tensor
     length: int
     lattice: torch.Size
     dtype: torch.dtype
     origin: Origin
     settled: bool = False
+    ages: Tensor | None = None
     action: Tensor | None = None
     disturbance: Tensor | None = None
 

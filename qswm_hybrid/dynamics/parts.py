@@ -10,7 +10,8 @@ from qswm_hybrid.backends.base import Backend, conditions_of
 from qswm_hybrid.dynamics.baseline import Baseline
 from qswm_hybrid.dynamics.belief import Belief
 from qswm_hybrid.dynamics.encoders import Encoder, Mode
-from qswm_hybrid.networks.codecs import NEVER_SEEN, Codec
+from qswm_hybrid.dynamics.gaps import doubt_of_gaps
+from qswm_hybrid.networks.codecs import Codec
 from qswm_hybrid.networks.signals import Signals
 from qswm_hybrid.networks.spread import Measured, situation
 from qswm_hybrid.support.errors import QSWMError
@@ -143,24 +144,16 @@ class Parts(Measured):
 
         One is that of inputs which training never reached. An encoded action that lies one standard
         deviation outside the trained range may move every later observation by one of its own.
-        Another is that of a season with gaps. `belief` tells of the history, where it is known.
+        Another is that of missing values. `belief` tells of the history, where it is known.
         """
-        parts = self.actions.real_parts() if any(self.observations.real_parts()) else ()
+        if not any(self.observations.real_parts()):
+            return
+        parts = self.actions.real_parts()
         excess = [codec.excess(actions.detach()[..., entries]) for entries, codec in parts]
         if any(each.any() for each in excess):
             yield torch.stack(excess).amax(0).cummax(1).values[..., None]
-        if belief is not None and self.baseline and self.baseline.season and belief.earlier.any():
-            yield self._of_stand_ins(self.baseline.stand_ins(belief.earlier, ahead.shape[1]))
-
-    def _of_stand_ins(self, unseen: Tensor) -> Tensor:
-        """Return the error of levels that were forecast so many steps ahead, or else observed.
-
-        One that rests on no value is as far off as two unrelated values are apart.
-        """
-        ahead = (unseen - 1).clamp(min=0)
-        parts = [codec.deviation(ahead) for _, codec in self.observations.real_parts()]
-        errors = torch.cat(parts, -1).where(unseen[..., None] < NEVER_SEEN, 2**0.5)
-        return errors * (unseen > 0)[..., None]
+        if belief is not None and belief.ages is not None:
+            yield doubt_of_gaps(self.observations, self.baseline, belief.ages, ahead)
 
     def situations(self, features: Tensor, outputs: Tensor, ahead: Tensor) -> Tensor:
         """Describe each forecast by all that the distribution of its error may depend on.

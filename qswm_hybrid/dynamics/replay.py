@@ -64,7 +64,7 @@ def _from_a_table(
     episodes, times = windows.episodes[chosen], windows.times[chosen]
     needed = torch.zeros_like(windows.data.lengths).scatter_reduce(0, episodes, times + 1, "amax")
     waiting = needed.argsort(descending=True)[: int(needed.count_nonzero())]
-    tables, found = [], []
+    tables, found, has_gaps = [], [], windows.data.has_gaps
     while len(waiting):
         length = int(needed[waiting[0]])
         some, waiting = waiting.tensor_split([max(1, _STEPS_AT_ONCE // length)])
@@ -73,16 +73,15 @@ def _from_a_table(
         mine = (rows >= 0).nonzero()[:, 0]
         present = model.observations.present(seen)
         unseen = model.ahead(model.unseen_at_first(present[:, 0]), present[:, 1:].any(-1))
-        informed = present.any(-1).cumsum(1)
-        table = model.carried(seen, taken), unseen, informed, model.earlier(unseen)
+        table = [model.carried(seen, taken), unseen, present.any(-1).cumsum(1)]
+        table += [model.ages(present)] if has_gaps else []
         tables.append([each[rows[mine], times[mine]] for each in table])
         found.append(mine)
     order, sizes = torch.cat(found).argsort(), [len(indices) for indices in groups]
     parts = (torch.cat(each)[order].split(sizes) for each in zip(*tables, strict=True))
-    for indices, carried, unseen, informed, earlier in zip(groups, *parts, strict=True):
-        belief = replace(
-            model.holding(opening, carried, unseen), informed=informed, earlier=earlier
-        )
+    for indices, carried, unseen, informed, *ages in zip(groups, *parts, strict=True):
+        belief = model.holding(opening, carried, unseen)
+        belief = replace(belief, informed=informed, ages=ages[0] if has_gaps else None)
         yield indices, windows[indices].to(device), belief
 
 

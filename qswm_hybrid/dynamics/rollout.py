@@ -97,8 +97,8 @@ class Rollout:
                 ],
                 -1,
             )
-            outputs = outputs.clone()
-            outputs[..., codec.real_entries()] += self.doubt * draws.to(outputs)
+            outputs, real = outputs.clone(), codec.real_entries()
+            outputs[..., real] += (self.doubt.expand_as(outputs)[..., real] * draws).to(outputs)
         return self.model.observations.point(self._distribution(outputs))
 
     def only(self, steps: list[int]) -> "Rollout":

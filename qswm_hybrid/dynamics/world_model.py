@@ -73,13 +73,21 @@ class WorldModel(Parts):
         state, recent = self.encoder.open(self.backend, first)
         unseen = self.unseen_at_first(present)
         lattice = history.shape[2 : 2 + self.encoder.lattice_axes]
-        seen = unseen, present.any(-1).long(), self.earlier(unseen[:, None])[:, 0]
-        return Belief(state, recent, levels, *seen, 1, lattice, history.dtype, Origin.of(self))
+        informed, origin = present.any(-1).long(), Origin.of(self)
+        belief = Belief(state, recent, levels, unseen, informed, 1, lattice, history.dtype, origin)
+        return replace(belief, ages=None if present.all() else self.ages(present[:, None])[:, 0])
 
-    def earlier(self, unseen: Tensor) -> Tensor:
-        """Return a belief's `earlier` at each time of episodes, from their `unseen` at each."""
-        lags = self.baseline.lags if self.baseline else 0
-        return nn.functional.pad(unseen, (lags, 0), value=NEVER_SEEN).unfold(1, lags, 1)[:, 1:]
+    def ages(self, present: Tensor, before: Tensor | None = None) -> Tensor:
+        """Return a belief's `ages` after each of some observations, (rows, time, elements, lags).
+
+        `present` is (rows, time, elements). Without the ages `before`, these open an episode.
+        """
+        if before is None:
+            before = torch.where(present[:, 0, :, None], 0, NEVER_SEEN)
+        lags = self.baseline.lags if self.baseline else 1
+        later = self.ahead(before[..., -1], present.mT)[..., 1:]
+        ages = torch.cat([before.expand(-1, -1, lags)[..., 1:], later], -1)
+        return ages.unfold(-1, lags, 1).transpose(1, 2)
 
     @staticmethod
     def unseen_at_first(present: Tensor) -> Tensor:
@@ -102,16 +110,23 @@ class WorldModel(Parts):
             levels, departures = self._departures(belief.levels, seen)
             recent = self.encoder.push(belief.recent, departures.flatten(1), taken.flatten(1))
             belief = replace(belief, recent=recent, levels=levels)
-        unseen = self.ahead(belief.unseen, present.any(-1))[:, 1:]
-        earlier = torch.cat([belief.earlier, unseen], 1)[:, seen.shape[1] :]
-        unseen = unseen[:, -1]
-        if not self.encoder.remembers:  # a window may have no value left in it
-            unseen = unseen.masked_fill(unseen >= self.encoder.history, NEVER_SEEN)
-        length = belief.length + seen.shape[1]
-        informed = belief.informed + present.any(-1).sum(1)
+        unseen = self._within_reach(self.ahead(belief.unseen, present.any(-1))[:, -1])
+        ages = belief.ages
+        if ages is None and not present.all():
+            ages = unseen.new_zeros(len(present), present.shape[-1], 1)
         return replace(
-            belief, unseen=unseen, informed=informed, earlier=earlier, length=length, settled=False
+            belief,
+            unseen=unseen,
+            informed=belief.informed + present.any(-1).sum(1),
+            ages=None if ages is None else self._within_reach(self.ages(present, ages)[:, -1]),
+            length=belief.length + seen.shape[1],
+            settled=False,
         )
+
+    def _within_reach(self, ages: Tensor) -> Tensor:
+        """Count a value that has left the window as never seen."""
+        reach = NEVER_SEEN if self.encoder.remembers else self.encoder.history
+        return ages.masked_fill(ages >= reach, NEVER_SEEN)
 
     def errors(self, belief: Belief, actions: Tensor, observations: Tensor) -> Tensor:
         """Return each real observation less its forecast from all before it, standardised.
@@ -171,7 +186,7 @@ class WorldModel(Parts):
             levels=belief.levels[rows],
             unseen=belief.unseen[rows],
             informed=belief.informed[rows],
-            earlier=belief.earlier[rows],
+            ages=None if belief.ages is None else belief.ages[rows],
             action=None if belief.action is None else belief.action[episodes],
             disturbance=None if belief.disturbance is None else belief.disturbance[episodes],
         )
@@ -317,12 +332,12 @@ class WorldModel(Parts):
         return self.observations.entries(~present).to(seen.dtype)
 
     def ahead(self, unseen: Tensor, informed: Tensor) -> Tensor:
-        """`unseen` before each step and after the last, (rows, time + 1), given which steps end in
+        """`unseen` before each step and after the last, (..., time + 1), given which steps end in
         an observation.
         """
-        times = torch.arange(informed.shape[1] + 1, device=informed.device)
+        times = torch.arange(informed.shape[-1] + 1, device=informed.device)
         informed = nn.functional.pad(informed & self.encoder.listens, (1, 0))
-        return times - torch.where(informed, times, -unseen[:, None]).cummax(1).values
+        return times - torch.where(informed, times, -unseen[..., None]).cummax(-1).values
 
     # Training
 

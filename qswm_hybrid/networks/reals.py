@@ -217,11 +217,16 @@ class Reals(Codec, Measured):
         """The usual size of a standardised error at these distances, with a last axis for the
         elements.
         """
-        variance = self.variance[ahead.clamp(max=len(self.variance) - 1)]
+        return self.deviation_of_each(ahead[..., None])
+
+    def deviation_of_each(self, ahead: Tensor) -> Tensor:
+        """Return the `deviation` where the last axis of `ahead` has each element's own distance."""
+        elements = torch.arange(self.size, device=ahead.device)
+        variance = self.variance[ahead.clamp(max=len(self.variance) - 1), elements]
         if len(self.growth):
-            beyond = ((ahead[..., None] + 1) / len(self.variance)).clamp(min=1)
+            beyond = ((ahead + 1) / len(self.variance)).clamp(min=1)
             variance = variance * beyond ** self.growth[0]
-        variance = torch.where(ahead[..., None] >= NEVER_SEEN, self.variance.amax(0), variance)
+        variance = torch.where(ahead >= NEVER_SEEN, self.variance.amax(0), variance)
         return variance.clamp(min=1e-12).sqrt()
 
     def perturbation(self, uniform: Tensor, ahead: Tensor) -> Tensor:

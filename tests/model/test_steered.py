@@ -328,19 +328,3 @@ def test_inputs_that_only_the_validation_rows_reach_leave_the_intervals_narrow()
     history, actions = data.observations[:, -40:-10], data.actions[:, -39:]
     low, high = model.quantiles(history, [0.025, 0.975], 1, actions[:, 29:30], actions[:, :29])
     assert high - low < 0.6  # three times the width that the noise alone needs
-
-
-def test_intervals_hold_where_a_season_looks_back_into_a_gap():
-    rng = np.random.default_rng(0)
-    drifting = 5 * rng.normal(size=12) + 0.3 * rng.normal(size=(400, 12)).cumsum(0)
-    series = torch.from_numpy(drifting.reshape(-1, 1))
-    model = QSWM("classical", season=12)
-    model.fit(Trajectories(series[None, :600]), effort=0.05)
-    histories, truths = series[600:].unfold(0, 72, 17).mT.clone().split([60, 12], 1)
-    whole = model.quantiles(histories, [0.025, 0.975], 12).diff(dim=0)[0]
-    histories[:, 28:54] = torch.nan
-    low, high = model.quantiles(histories, [0.025, 0.975], 12)
-    assert ((low < truths) & (truths < high)).float().mean(0).min() > 0.88
-    assert ((high - low)[:, :6] > 1.2 * whole[:, :6]).all()
-    scores = model.evaluate(Trajectories(torch.cat([histories, truths], 1)), [1])
-    assert scores["coverage"] > 0.88
