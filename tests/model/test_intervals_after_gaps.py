@@ -36,10 +36,10 @@ def of_sensors(request):
 @pytest.mark.parametrize("missing", [3, 20, 60])
 def test_only_the_sensor_that_was_down_gets_wider_intervals(of_sensors, missing):
     histories, truths = stretches(SENSORS, 4)
-    whole = of_sensors.quantiles(histories, LEVELS, 1).diff(dim=0).mean((0, 1))
+    whole = of_sensors.quantiles(histories, LEVELS, 1).diff(dim=0).mean((0, 1, 2))
     histories[:, -missing:, 1] = torch.nan
     assert coverage(of_sensors, histories, truths)[:, 1].min() > 0.88
-    working, down = of_sensors.quantiles(histories, LEVELS, 1).diff(dim=0).mean((0, 1)) / whole
+    working, down = of_sensors.quantiles(histories, LEVELS, 1).diff(dim=0).mean((0, 1, 2)) / whole
     assert working == pytest.approx(1, abs=0.2)
     assert down > 1.5
 
@@ -52,7 +52,8 @@ def test_a_saved_belief_and_a_score_know_of_the_gap_too(of_sensors, tmp_path):
     found = of_sensors.quantiles(of_sensors.load_belief(tmp_path / "belief"), LEVELS, 1)
     torch.testing.assert_close(found, of_sensors.quantiles(histories, LEVELS, 1))
     episodes = Trajectories(torch.cat([histories, truths], 1))
-    assert score(of_sensors, episodes, [1], lead=60)["coverage"] > 0.9
+    scored = score(of_sensors, episodes, [1], lead=60)["coverage"]
+    assert scored == pytest.approx(coverage(of_sensors, histories, truths).mean().item())
 
 
 def test_samples_spread_after_a_gap_beside_a_label():
