@@ -10,24 +10,29 @@ from qswm_hybrid.networks.codecs import NEVER_SEEN, Codec
 _UNRELATED = 2**0.5
 
 
-def doubt_of_gaps(codec: Codec, baseline: Baseline | None, ages: Tensor, ahead: Tensor) -> Tensor:
-    """Return the further error of each entry, (rows, time, size), from a belief's `ages`.
+def doubt_of_gaps(
+    codec: Codec, baseline: Baseline | None, ages: Tensor, outputs: Tensor, ahead: Tensor
+) -> Tensor:
+    """Return the further error of each of a rollout's `outputs`, from its belief's `ages`.
 
     An element that has been missing is forecast from as far back as its own last value. The other
     elements may tell more of it, so this errs on the wide side.
     """
     ages = codec.entries(ages.mT)
     steps = torch.arange(ahead.shape[1], device=ahead.device)
-    doubt = torch.zeros(*ahead.shape, codec.size, dtype=torch.float64, device=ahead.device)
+    doubt = torch.zeros_like(outputs)
     for entries, part in codec.real_parts():
         usual = part.deviation(ahead[:, :1] + steps).square()
-        own = part.deviation_of_each(ages[:, -1:, entries] + steps[:, None]).square()
+        distance = ages[:, -1:, entries] + steps[:, None]
+        own = part.deviation_of_each(distance).square()
+        # Without any value, the error is at least the spread of the data, which is 1 here.
+        own = own.where(distance < NEVER_SEEN, own.clamp(min=1))
         variance = (own - usual).clamp(min=0)
         if baseline is not None and baseline.season:
             back = _looked_back(ages[..., entries], steps % baseline.season, baseline.changes)
             stand_in = part.deviation_of_each((back - 1).clamp(min=0))
             variance += (stand_in.where(back < NEVER_SEEN, _UNRELATED) * (back > 0)).square()
-        doubt[..., entries] = variance.sqrt()
+        doubt[..., entries] = variance.sqrt() * part.level(outputs[..., entries])
     return doubt
 
 
@@ -38,5 +43,7 @@ def _looked_back(ages: Tensor, phases: Tensor, changes: bool) -> Tensor:
     """
     lags = ages.shape[1]
     ages = ages * (torch.arange(lags, device=ages.device)[:, None] < lags - ages[:, -1:])
-    back = ages[:, changes + phases]
-    return back.maximum(ages[:, :1]) if changes else back
+    if not changes:
+        return ages[:, phases]
+    # Every step then also looks back to the oldest level, which is a season before the last row.
+    return ages[:, 1 + phases].maximum(ages[:, :1])

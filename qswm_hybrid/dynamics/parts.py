@@ -139,7 +139,9 @@ class Parts(Measured):
             for _, codec in self.observations.real_parts()
         )
 
-    def doubts(self, actions: Tensor, ahead: Tensor, belief: Belief | None) -> Iterator[Tensor]:
+    def doubts(
+        self, actions: Tensor, outputs: Tensor, ahead: Tensor, belief: Belief | None
+    ) -> Iterator[Tensor]:
         """Yield each error to expect beyond the usual one, as (rows, time, 1 or size).
 
         One is that of inputs which training never reached. An encoded action that lies one standard
@@ -153,7 +155,7 @@ class Parts(Measured):
         if any(each.any() for each in excess):
             yield torch.stack(excess).amax(0).cummax(1).values[..., None]
         if belief is not None and belief.ages is not None:
-            yield doubt_of_gaps(self.observations, self.baseline, belief.ages, ahead)
+            yield doubt_of_gaps(self.observations, self.baseline, belief.ages, outputs, ahead)
 
     def situations(self, features: Tensor, outputs: Tensor, ahead: Tensor) -> Tensor:
         """Describe each forecast by all that the distribution of its error may depend on.

@@ -29,7 +29,9 @@ class Rollout:
         noise: what is added to the outputs to draw an observation, in a rollout that observes its
             draws.
         views: what was asked of the state after some of the steps, which count from 1.
-        end: where `imagine` stopped, to imagine on from with the same feedback.
+        end: where `imagine` stopped, to imagine on from with the same feedback. Its `informed` and
+            `ages` stay those of the history.
+        generator: what drew the `noise`.
     """
 
     model: Parts
@@ -41,6 +43,7 @@ class Rollout:
     noise: Tensor | None = None
     views: dict[int, Tensor] = field(default_factory=dict)
     end: Belief | None = None
+    generator: torch.Generator | None = None
 
     @cached_property
     def outputs(self) -> Tensor:
@@ -60,7 +63,9 @@ class Rollout:
     @cached_property
     def doubt(self) -> Tensor | None:
         """The further error of each step, which is all of the model's `doubts` together."""
-        doubts = [] if self.lattice else list(self.model.doubts(self.taken, self.ahead, self.end))
+        if self.lattice:
+            return None
+        doubts = list(self.model.doubts(self.taken, self.outputs, self.ahead, self.end))
         return reduce(torch.hypot, doubts) if doubts else None
 
     @cached_property
@@ -77,28 +82,20 @@ class Rollout:
         return (
             self.model.observations.point(self.usual)
             if self.noise is None
-            else self._drawn(self.noise)
+            else self._drawn(self.noise, self.generator)
         )
 
     def draw(self, generator: torch.Generator) -> Tensor:
         """A random observation from each step's forecast, independently of the other steps."""
-        return self._drawn(
-            self.model.observations.noise(self.ahead, self.outputs.shape[-1], generator)
-        )
+        noise = self.model.observations.noise(self.ahead, self.outputs.shape[-1], generator)
+        return self._drawn(noise, generator)
 
-    def _drawn(self, noise: Tensor) -> Tensor:
+    def _drawn(self, noise: Tensor, generator: torch.Generator | None) -> Tensor:
         outputs = self.model.drawn(self.features, self.outputs, self.ahead, noise)
         if self.doubt is not None:  # a wrong model errs the same way all along a path
-            codec = self.model.observations
-            draws = torch.cat(
-                [
-                    noise[:, :1, entries] / each.deviation(self.ahead[:, :1])
-                    for entries, each in codec.real_parts()
-                ],
-                -1,
-            )
-            outputs, real = outputs.clone(), codec.real_entries()
-            outputs[..., real] += (self.doubt.expand_as(outputs)[..., real] * draws).to(outputs)
+            draws = torch.randn(outputs[:, :1].shape, generator=generator)
+            draws = draws * self.model.observations.real_entries()
+            outputs = outputs + self.doubt.to(outputs) * draws.to(outputs)
         return self.model.observations.point(self._distribution(outputs))
 
     def only(self, steps: list[int]) -> "Rollout":

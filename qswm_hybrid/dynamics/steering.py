@@ -143,9 +143,11 @@ class Steered(WorldModel):
         settled = self.lags + min(FORGETTING, length // 5)
         return max(self.encoder.history, min(settled, length // 2))
 
-    def doubts(self, actions: Tensor, ahead: Tensor, belief: Belief | None) -> Iterator[Tensor]:
+    def doubts(
+        self, actions: Tensor, outputs: Tensor, ahead: Tensor, belief: Belief | None
+    ) -> Iterator[Tensor]:
         """A filter that hasn't settled errs more too."""
-        yield from super().doubts(actions, ahead, belief)
+        yield from super().doubts(actions, outputs, ahead, belief)
         tables = [codec.unsettled for _, codec in self.observations.real_parts()]
         if belief is None or not tables[0].numel():
             return

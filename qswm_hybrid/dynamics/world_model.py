@@ -61,6 +61,8 @@ class WorldModel(Parts):
             seen = seen * known[..., None]
             taken = taken * known[:, :-1, None]
         belief = self._opened(history, seen[:, 0], present[:, 0])
+        if self._lacks(present[:, 0]):
+            belief = replace(belief, ages=self.ages(present[:, :1])[:, 0])
         return self._observed(belief, taken, seen[:, 1:], present[:, 1:])
 
     def _opened(self, history: Tensor, first: Tensor, present: Tensor) -> Belief:
@@ -74,8 +76,11 @@ class WorldModel(Parts):
         unseen = self.unseen_at_first(present)
         lattice = history.shape[2 : 2 + self.encoder.lattice_axes]
         informed, origin = present.any(-1).long(), Origin.of(self)
-        belief = Belief(state, recent, levels, unseen, informed, 1, lattice, history.dtype, origin)
-        return replace(belief, ages=None if present.all() else self.ages(present[:, None])[:, 0])
+        return Belief(state, recent, levels, unseen, informed, 1, lattice, history.dtype, origin)
+
+    def _lacks(self, present: Tensor) -> bool:
+        """Whether a value is missing. A model without gaps never looks, so it can be traced."""
+        return self.encoder.takes_gaps and not present.all()
 
     def ages(self, present: Tensor, before: Tensor | None = None) -> Tensor:
         """Return a belief's `ages` after each of some observations, (rows, time, elements, lags).
@@ -112,7 +117,7 @@ class WorldModel(Parts):
             belief = replace(belief, recent=recent, levels=levels)
         unseen = self._within_reach(self.ahead(belief.unseen, present.any(-1))[:, -1])
         ages = belief.ages
-        if ages is None and not present.all():
+        if ages is None and self._lacks(present):
             ages = unseen.new_zeros(len(present), present.shape[-1], 1)
         return replace(
             belief,
@@ -263,7 +268,8 @@ class WorldModel(Parts):
             run = loop.imagine(taken, noise, ahead if by_state else None)
         features, outputs = run.kept["features"], run.kept.get("outputs")
         end = replace(run.end, unseen=unseen[:, -1], settled=feedback == "nothing")
-        return Rollout(self, features, taken, ahead, belief.lattice, outputs, noise, run.views, end)
+        found = belief.lattice, outputs, noise, run.views, end, generator
+        return Rollout(self, features, taken, ahead, *found)
 
     def draw_path(self, belief: Belief, actions: Tensor, generator: torch.Generator) -> Tensor:
         """Random observations, of which the model takes in each before it draws the next."""

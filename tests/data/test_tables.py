@@ -372,7 +372,7 @@ def test_an_episode_ends_where_an_action_is_missing(read):
     assert listed(data.observations) == [[1, 2], [3, 4], [5, 6]]
     assert listed(data.actions) == [[5], [7], [9]]
     assert "missing at 2 place(s)" in repr(data)
-    assert "The first is after row 3." in repr(data)
+    assert "The first break is after row 3." in repr(data)
 
 
 def test_repr_says_what_was_read(read):

@@ -65,7 +65,26 @@ def test_samples_spread_after_a_gap_beside_a_label():
     whole = model.sample(history, 1, seed=0)["level"].std()
     history["level"][:, -20:] = torch.nan
     assert model.sample(history, 1, seed=0)["level"].std() > 1.5 * whole
-    assert model.quantiles(history, LEVELS, 1)["level"].diff(dim=0).min() > 1.5 * 3.92 * whole
+
+
+def test_samples_after_a_gap_spread_as_the_quantiles_say(of_sensors):
+    histories = SENSORS[None, 600:660].repeat(4000, 1, 1)
+    histories[:, -1, 1] = torch.nan
+    drawn = of_sensors.sample(histories, 1, seed=0).quantile(torch.tensor(LEVELS).double(), 0)
+    stated = of_sensors.quantiles(histories[:1], LEVELS, 1)[:, 0]
+    torch.testing.assert_close(drawn.diff(dim=0), stated.diff(dim=0), rtol=0.07, atol=0)
+
+
+def test_intervals_after_a_gap_follow_the_level():
+    series = (0.25 * SENSORS).exp()
+    model = QSWM("classical")
+    model.fit(Trajectories(series[None, :600]), effort=0.05)
+    histories, _ = stretches(series, 1)
+    whole = model.quantiles(histories[:, :50], LEVELS, 11)[:, :, -1, 1].diff(dim=0)
+    histories[:, 50:, 1] = torch.nan
+    found = model.quantiles(histories, LEVELS, 1)[:, :, 0, 1].diff(dim=0)
+    assert whole.max() > 5 * whole.min()
+    assert (found / whole).log().abs().median() < 0.2
 
 
 def test_intervals_hold_where_a_season_looks_back_into_a_gap():

@@ -45,7 +45,7 @@ def _forecast_columns(table: pd.DataFrame) -> dict[str, str]:
     horizons = set(table.loc[table["metric"] == metric, "horizon"])
     longest = max(horizons - {"free"}, default=1)
     judged = [each.horizon for each in judged_on(table) if each.horizon != "free"]
-    shown = (*judged[-1:], longest, "free")
+    shown = (*judged, longest, "free")
     further = [f"{metric}@{each}" for each in shown if each in horizons - {1}]
     columns = _among({GOAL: ".4f"}, present)
     # Four decimals would print an error in small units as zero.

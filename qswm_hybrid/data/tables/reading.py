@@ -105,7 +105,7 @@ def _gap_notes(table: Table, order: Order, cuts: np.ndarray) -> list[str]:
         ),
     }
     return [
-        f"{note.format(count.sum())} The first is after row "
+        f"{note.format(count.sum())} The first break is after row "
         f"{table.rows[order.rows[count.astype(bool).argmax()]]}."
         for note, count in counts.items()
         if count.any()
