@@ -156,7 +156,9 @@ LAYOUT = {
     "episode": Setting(str, "COLUMN", "The columns that tell series apart; '' for none."),
     "time": Setting(str, "COLUMN", "The columns that give the time; '' for file order."),
     "missing": Setting(
-        list[str], "MARK", "The file's own mark for a missing value, such as -999; '' for none."
+        list[str],
+        "MARK",
+        "A mark for a missing value, such as -999; '' for none. Repeat it for several.",
     ),
     "decimal": Setting(str, "MARK", "The decimal mark, . or , where it is ambiguous."),
     "dayfirst": Setting(

@@ -1,6 +1,7 @@
 """Finding the few values of a series that are far from all their neighbours."""
 
 import copy
+from collections import defaultdict
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,7 @@ _FEWEST_ROWS = 100
 
 
 def without_wild_values(data: Trajectories) -> tuple[Trajectories, list[str]]:
-    """Return the data with each wild value missing, and a note that names their rows.
+    """Return the data with each wild value missing, and a note that says where they were.
 
     A jump is a value's distance from the median of its neighbours. One that is many times larger
     than all but a few others is wild, unless an action just before it was as unusual.
@@ -24,25 +25,46 @@ def without_wild_values(data: Trajectories) -> tuple[Trajectories, list[str]]:
     >>> values = torch.sin(torch.arange(300.0))
     >>> values[70] = 90
     >>> without_wild_values(Trajectories(values[None]))[1]
-    ['A value far from all its neighbours was left out as missing: 90 in row 71.']
+    ['A value far from all its neighbours was left out as missing: 90 at step 71.']
     """
     values = data.flat_observations
     if not is_real(data.observation_space) or len(values) < _FEWEST_ROWS:
         return data, []
     episodes = np.repeat(np.arange(len(data)), data.lengths.numpy())
-    wild = _far_out(values, episodes)
+    wild = _far_out_among_present(values.reshape(len(values), -1), episodes)
     if wild.any() and data.flat_actions is not None:
         kicked = _far_out(data.actions_by_row(), episodes, least=0).any(1)
         wild &= ~np.convolve(kicked, np.ones(_NEIGHBOURS))[: len(wild), None].astype(bool)
     if not wild.any():
         return data, []
     mask = torch.from_numpy(wild).view_as(values)
-    rows = (wild.nonzero()[0] + 1).tolist()
-    places = [f"{value:g} in row {row}" for value, row in zip(values[mask], rows, strict=True)]
     cleaned = copy.copy(data)
     cleaned.flat_observations = values.double().masked_fill(mask, torch.nan)
-    listed = ", ".join(places[:10])
+    listed = ", ".join(_described(data, *place) for place in np.argwhere(wild)[:10])
     return cleaned, [f"A value far from all its neighbours was left out as missing: {listed}."]
+
+
+def _described(data: Trajectories, step: int, element: int) -> str:
+    """Name a value by its column and its time, or else by its step among all, counted from 1."""
+    values = data.flat_observations[step].flatten()
+    names = data.columns.observations if data.columns else ()
+    column = f" in {names[element]!r}" if len(names) == len(values) else ""
+    times = data.timeline.times if data.timeline else None
+    when = f"step {step + 1}" if times is None else f"time {times[step]}"
+    return f"{values[element]:g}{column} at {when}"
+
+
+def _far_out_among_present(values: torch.Tensor, episodes: np.ndarray) -> np.ndarray:
+    """Return `_far_out` where a value's neighbours are the nearest ones that aren't missing."""
+    present = ~values.isnan().cpu().numpy()
+    alike = defaultdict(list)
+    for column, rows in enumerate(present.T):
+        alike[rows.tobytes()].append(column)
+    wild = np.zeros_like(present)
+    for columns in alike.values():
+        if len(rows := present[:, columns[0]].nonzero()[0]) >= _FEWEST_ROWS:
+            wild[rows[:, None], columns] = _far_out(values[:, columns][rows], episodes[rows])
+    return wild
 
 
 def _far_out(values: torch.Tensor, episodes: np.ndarray, least: float = 1e-300) -> np.ndarray:

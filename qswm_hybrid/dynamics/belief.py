@@ -18,7 +18,7 @@ from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.support.files import require_writable, write_atomically
 
 _KEY = "qswm_hybrid.belief"
-_TENSORS = ("recent", "levels", "unseen", "informed", "ages", "action", "disturbance")
+_TENSORS = ("recent", "levels", "unseen", "informed", "absence", "ages", "action", "disturbance")
 
 
 class Origin(NamedTuple):
@@ -50,15 +50,17 @@ class Belief:
             one, width is 0.
         unseen: (rows,), the steps since an observation last told the model anything; `NEVER_SEEN`
             or more if none has.
-        informed: (rows,), the observations so far that had any value.
+        informed: (rows, 1 or elements), the steps so far, or for an element those since it came
+            back from a long gap.
         length: the observations so far.
         lattice: the shape of the lattice, or () where the whole observation is one site.
         dtype: that of the observations, which forecasts come back in.
         origin: whose belief it is.
         settled: whether `state` has taken in `recent` after all, so that it can be stepped as it
             is.
+        absence: (rows, elements), the length of that gap; `NEVER_SEEN` or more for the start.
         ages: (rows, elements, lags), the steps for which each element had been missing, at the
-            times of the `levels` or else now. It is None while no value has been missing.
+            times of the `levels` or else now. It and `absence` are None while nothing was missing.
         action: (episodes, ...), the last one, where a controller could need it.
         disturbance: (episodes, size), a running mean of the standardised errors one step ahead,
             likewise.
@@ -74,6 +76,7 @@ class Belief:
     dtype: torch.dtype
     origin: Origin
     settled: bool = False
+    absence: Tensor | None = None
     ages: Tensor | None = None
     action: Tensor | None = None
     disturbance: Tensor | None = None

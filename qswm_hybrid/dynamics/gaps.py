@@ -6,6 +6,7 @@ from torch import Tensor
 from qswm_hybrid.dynamics.baseline import Baseline
 from qswm_hybrid.networks.codecs import NEVER_SEEN, Codec
 
+FORGETTING = 20  # observations, in which a filter forgets its start
 # In standard deviations, how far apart two unrelated values are.
 _UNRELATED = 2**0.5
 

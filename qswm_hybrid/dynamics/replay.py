@@ -73,15 +73,16 @@ def _from_a_table(
         mine = (rows >= 0).nonzero()[:, 0]
         present = model.observations.present(seen)
         unseen = model.ahead(model.unseen_at_first(present[:, 0]), present[:, 1:].any(-1))
-        table = [model.carried(seen, taken), unseen, present.any(-1).cumsum(1)]
-        table.append(model.ages(present) if has_gaps else present[..., :0])
+        table = [model.carried(seen, taken), unseen, *(model.gaps(present) if has_gaps else ())]
         tables.append([each[rows[mine], times[mine]] for each in table])
         found.append(mine)
     order, sizes = torch.cat(found).argsort(), [len(indices) for indices in groups]
     parts = (torch.cat(each)[order].split(sizes) for each in zip(*tables, strict=True))
-    for indices, carried, unseen, informed, ages in zip(groups, *parts, strict=True):
+    for indices, carried, unseen, *gaps in zip(groups, *parts, strict=True):
         belief = model.holding(opening, carried, unseen)
-        belief = replace(belief, informed=informed, ages=ages if has_gaps else None)
+        whole = windows.times[indices, None].to(device) + 1, None, None
+        informed, absence, ages = gaps or whole
+        belief = replace(belief, informed=informed, absence=absence, ages=ages)
         yield indices, windows[indices].to(device), belief
 
 

@@ -11,6 +11,7 @@ from qswm_hybrid.backends.base import Backend
 from qswm_hybrid.backends.rows import TensorBackend
 from qswm_hybrid.dynamics.belief import Belief
 from qswm_hybrid.dynamics.encoders import Encoder, Mode
+from qswm_hybrid.dynamics.gaps import FORGETTING
 from qswm_hybrid.dynamics.rest import SETTLING, Rest, controlled, driven
 from qswm_hybrid.dynamics.world_model import Feedback, WorldModel
 from qswm_hybrid.kernels import linear
@@ -20,7 +21,6 @@ from qswm_hybrid.networks.spread import Measured
 from qswm_hybrid.support.errors import QSWMError
 
 _GAIN = 1e-7
-FORGETTING = 20  # observations, in which a filter forgets its start
 
 
 class Steering(Encoder, Measured):
@@ -159,8 +159,19 @@ class Steered(WorldModel):
         nearest = (torch.bucketize(informed, lengths, right=True) - 1).clamp(min=0)
         # A drawn observation resets `ahead`, but tells nothing of the true state.
         steps = ahead[:, :1] + torch.arange(ahead.shape[1], device=ahead.device)
-        of_haste = table[nearest[:, None], steps.clamp(max=table.shape[1] - 1)]
-        yield of_haste * is_short[:, None, None]
+        steps = steps.clamp(max=table.shape[1] - 1)[..., None]
+        elements = torch.arange(table.shape[2], device=ahead.device)
+        of_haste = table[nearest[:, None], steps, elements] * is_short[:, None]
+        if belief.absence is not None:  # A filter that is back errs no more than in its gap.
+            absence = belief.absence[:, None]
+            in_gap = [
+                codec.deviation_of_each(absence[..., entries] + steps)
+                for entries, codec in self.observations.real_parts()
+            ]
+            of_haste = of_haste.where(
+                absence >= NEVER_SEEN, of_haste.minimum(torch.cat(in_gap, -1))
+            )
+        yield of_haste
 
     def filter_radius(self) -> Tensor:
         """Return the spectral radius of the linear part, while it observes.

@@ -13,6 +13,7 @@ from qswm_hybrid.data.windows import Stretches
 from qswm_hybrid.dynamics.belief import Belief, Origin
 from qswm_hybrid.dynamics.consistency import compares, inconsistency, landmarks
 from qswm_hybrid.dynamics.encoders import Mode
+from qswm_hybrid.dynamics.gaps import FORGETTING
 from qswm_hybrid.dynamics.loop import Kept, Loop, Watch
 from qswm_hybrid.dynamics.parts import Parts
 from qswm_hybrid.dynamics.rollout import Rollout
@@ -62,7 +63,7 @@ class WorldModel(Parts):
             taken = taken * known[:, :-1, None]
         belief = self._opened(history, seen[:, 0], present[:, 0])
         if self._lacks(present[:, 0]):
-            belief = replace(belief, ages=self.ages(present[:, :1])[:, 0])
+            belief = self._with_gaps(belief, self.gaps(present[:, :1]))
         return self._observed(belief, taken, seen[:, 1:], present[:, 1:])
 
     def _opened(self, history: Tensor, first: Tensor, present: Tensor) -> Belief:
@@ -75,24 +76,39 @@ class WorldModel(Parts):
         state, recent = self.encoder.open(self.backend, first)
         unseen = self.unseen_at_first(present)
         lattice = history.shape[2 : 2 + self.encoder.lattice_axes]
-        informed, origin = present.any(-1).long(), Origin.of(self)
+        informed, origin = unseen.new_ones(len(unseen), 1), Origin.of(self)
         return Belief(state, recent, levels, unseen, informed, 1, lattice, history.dtype, origin)
 
     def _lacks(self, present: Tensor) -> bool:
         """Whether a value is missing. A model without gaps never looks, so it can be traced."""
         return self.encoder.takes_gaps and not present.all()
 
-    def ages(self, present: Tensor, before: Tensor | None = None) -> Tensor:
-        """Return a belief's `ages` after each of some observations, (rows, time, elements, lags).
+    def gaps(self, present: Tensor, belief: Belief | None = None) -> list[Tensor]:
+        """Return a belief's `informed`, `absence` and `ages` after each of some observations.
 
-        `present` is (rows, time, elements). Without the ages `before`, these open an episode.
+        `present` is (rows, time, elements), and the results have time as axis 1 too. Without a
+        `belief` before the observations, they open an episode.
         """
-        if before is None:
-            before = torch.where(present[:, 0, :, None], 0, NEVER_SEEN)
+        present = present.mT
+        ages = torch.where(present[..., :1], 0, NEVER_SEEN)
+        informed, absence = ages.new_zeros(1), torch.full_like(ages[..., 0], NEVER_SEEN)
+        if belief is not None:
+            informed = belief.informed
+            absence = absence if belief.absence is None else belief.absence
+            ages = torch.zeros_like(ages) if belief.ages is None else belief.ages
+        later = self.ahead(ages[..., -1], present)
+        came_back = present & (later[..., :-1] > FORGETTING)
+        informed = 1 + self.ahead(informed - 1, came_back)[..., 1:]
+        last_return = (came_back * torch.arange(1, later.shape[-1], device=later.device)).cummax(-1)
+        absence = torch.cat([absence[..., None], later], -1).gather(-1, last_return.values)
         lags = self.baseline.lags if self.baseline else 1
-        later = self.ahead(before[..., -1], present.mT)[..., 1:]
-        ages = torch.cat([before.expand(-1, -1, lags)[..., 1:], later], -1)
-        return ages.unfold(-1, lags, 1).transpose(1, 2)
+        ages = torch.cat([ages.expand(-1, -1, lags)[..., 1:], later[..., 1:]], -1)
+        return [each.transpose(1, 2) for each in (informed, absence, ages.unfold(-1, lags, 1))]
+
+    def _with_gaps(self, belief: Belief, gaps: list[Tensor]) -> Belief:
+        """Return the belief with the last of these `gaps`."""
+        informed, absence, ages = (each[:, -1].clone() for each in gaps)
+        return replace(belief, informed=informed, absence=absence, ages=self._within_reach(ages))
 
     @staticmethod
     def unseen_at_first(present: Tensor) -> Tensor:
@@ -116,17 +132,11 @@ class WorldModel(Parts):
             recent = self.encoder.push(belief.recent, departures.flatten(1), taken.flatten(1))
             belief = replace(belief, recent=recent, levels=levels)
         unseen = self._within_reach(self.ahead(belief.unseen, present.any(-1))[:, -1])
-        ages = belief.ages
-        if ages is None and self._lacks(present):
-            ages = unseen.new_zeros(len(present), present.shape[-1], 1)
-        return replace(
-            belief,
-            unseen=unseen,
-            informed=belief.informed + present.any(-1).sum(1),
-            ages=None if ages is None else self._within_reach(self.ages(present, ages)[:, -1]),
-            length=belief.length + seen.shape[1],
-            settled=False,
-        )
+        if belief.ages is not None or self._lacks(present):
+            belief = self._with_gaps(belief, self.gaps(present, belief))
+        else:
+            belief = replace(belief, informed=belief.informed + seen.shape[1])
+        return replace(belief, unseen=unseen, length=belief.length + seen.shape[1], settled=False)
 
     def _within_reach(self, ages: Tensor) -> Tensor:
         """Count a value that has left the window as never seen."""
@@ -191,6 +201,7 @@ class WorldModel(Parts):
             levels=belief.levels[rows],
             unseen=belief.unseen[rows],
             informed=belief.informed[rows],
+            absence=None if belief.absence is None else belief.absence[rows],
             ages=None if belief.ages is None else belief.ages[rows],
             action=None if belief.action is None else belief.action[episodes],
             disturbance=None if belief.disturbance is None else belief.disturbance[episodes],

@@ -74,9 +74,10 @@ def forecast_table(model: QSWM, request: ForecastRequest) -> pd.DataFrame:
     data, horizon, size = request.past, request.horizon, model.history
     if data.lengths.min() < size:
         raise QSWMError(
-            f"The model forecasts from {size} observations, and episode "
+            f"The model forecasts from {size} observations, and series "
             f"{request.labels[int(data.lengths.argmin())]} of {data.name} has "
-            f"{int(data.lengths.min())}."
+            f"{int(data.lengths.min())} since its start or its last break. Give more rows, or fill "
+            "in the rows and inputs that are missing."
         )
     require_step(model.columns, data)
     # the label, the step, the time and the intervals

@@ -14,6 +14,7 @@ from qswm_hybrid.data import Trajectories, Windows
 from qswm_hybrid.data.sites import to_sites
 from qswm_hybrid.data.validation import hold_out
 from qswm_hybrid.dynamics.physical import Expectations
+from qswm_hybrid.dynamics.steering import Steered
 from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.networks.mixtures import Mixture
 from qswm_hybrid.networks.optimiser import Optimiser
@@ -326,7 +327,7 @@ def calibrate_errors(
         )
         if errors is not None and len(errors.ahead):
             _measure(codec, errors, held_out, rows, updates, generator, folds[:, entries])
-    if lead > core.encoder.history:
+    if isinstance(core, Steered) and lead > 1:
         unsettled = _unsettled(core, data, lead, allowance)
         for entries, codec in parts:
             codec.unsettled = unsettled[..., entries].clone()

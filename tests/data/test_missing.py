@@ -4,12 +4,14 @@ import itertools
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from gymnasium.spaces import Discrete, MultiBinary, MultiDiscrete
 
 from qswm_hybrid import QSWM, QSWMError, Trajectories, load_data
 from qswm_hybrid.data import Columns, Windows
+from qswm_hybrid.data.wild import without_wild_values
 from qswm_hybrid.evaluation import Constant, LastValue, score
 from qswm_hybrid.networks.reals import Reals
 from qswm_hybrid.networks.symbols import Bits, Categories
@@ -187,3 +189,16 @@ def test_a_gap_in_the_observations_leaves_its_reward_in_the_window():
     assert any(
         weight.grad is not None and weight.grad.any() for weight in model.built.signals.parameters()
     )
+
+
+def test_a_wild_value_of_a_seldom_logged_column_is_named_by_its_time():
+    table = pd.DataFrame({"time": 2 * np.arange(800), "temp": np.sin(np.arange(800) / 9)})
+    table["lab"] = np.cos(np.arange(800) / 30)
+    table.loc[table.index % 4 > 0, "lab"] = np.nan
+    table.loc[400, "lab"] = 70
+    table["dead"] = np.nan
+    data = load_data(table.drop([10, 11])[::-1])
+    assert "Not used: dead." in data.notes
+    cleaned, (note,) = without_wild_values(data)
+    assert "70 in 'lab' at time 800." in note
+    assert cleaned.flat_observations.nan_to_num().max() <= 1

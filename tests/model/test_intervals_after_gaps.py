@@ -96,3 +96,14 @@ def test_intervals_hold_where_a_season_looks_back_into_a_gap():
     histories, truths = stretches(series, 12)
     histories[:, 28:54] = torch.nan
     assert coverage(model, histories, truths).min() > 0.88
+
+
+def test_intervals_hold_for_a_sensor_that_has_just_come_back():
+    time = torch.arange(len(SENSORS), dtype=torch.float64)
+    waves = torch.stack([(0.3 * time).sin(), (0.47 * time).sin()], 1)
+    series = waves + 0.05 * torch.from_numpy(NOISE)
+    model = QSWM("classical", order=4, changes=False)
+    model.fit(Trajectories(series[None, :600]), effort=0.05)
+    histories, truths = stretches(series, 4)
+    histories[:, :-2, 1] = torch.nan
+    assert coverage(model, histories, truths)[:, 1].min() > 0.88

@@ -221,7 +221,7 @@ def test_one_wild_value_changes_neither_forecasts_nor_widths():
         each.fit(data, effort=0.1, progress=False)
         for each, data in zip(models, (clean, wild), strict=True)
     ]
-    assert "900 in row 334" in logs[1].notes[0]
+    assert "900 at step 334" in logs[1].notes[0]
     for metric in ("rmse", "crps"):
         first, second = (each.evaluate(test, [1])[metric] for each in models)
         assert second == pytest.approx(first, rel=0.15)

@@ -40,6 +40,7 @@ from qswm_hybrid.support.errors import QSWMError
 
 MAX_FILLING = 10  # steps for each row, once absent rows are filled in
 _ALWAYS_FILLED = 10_000  # steps
+_FEWEST_WHOLE = 0.4  # of the steps, with their inputs; fewer leave only scraps of episodes
 
 
 def _episodes(values: np.ndarray, space: Space, lengths: np.ndarray) -> Values:
@@ -100,7 +101,7 @@ def _gap_notes(table: Table, order: Order, cuts: np.ndarray) -> list[str]:
     counts = {
         "{} absent row(s) are steps whose values are missing.": absent,
         f"{{}} gap(s) of more than {MAX_GAP} steps each start a new episode.": long,
-        "An input or a reward is missing at {} place(s), and a new episode starts at each.": (
+        "An input, a reward or its row is missing at {} place(s), and each starts an episode.": (
             cuts & ~long
         ),
     }
@@ -164,11 +165,11 @@ def to_trajectories(
         whole &= ~np.isnan(values).any(1)
     cuts = (order.steps > 0) & bool(between)
     cuts[links] = ~whole
-    if links.any() and not whole.any():
+    if links.any() and whole.mean() <= (_FEWEST_WHOLE if like is None else 0):
         raise QSWMError(
-            "Every step lacks a value in one of "
+            f"{(~whole).sum():,} of {len(whole):,} steps lack a value in one of "
             f"{', '.join([*columns.actions, *listed(columns.rewards)])}. Fill them in, or leave "
-            "out the column that has none."
+            "out that column. If it was logged only on change, repeat each value up to the next."
         )
     bounds, absent = _lay_out(order.steps, cuts)
     lengths = np.diff(bounds + absent.searchsorted(bounds))

@@ -8,6 +8,7 @@ import pandas as pd
 
 from qswm_hybrid.data.tables import series as splitting
 from qswm_hybrid.data.tables.episodes import past_midnight
+from qswm_hybrid.data.tables.files.assembly import is_unnamed
 from qswm_hybrid.data.tables.files.grid import HEAD_ROWS, Table, fold, is_empty
 from qswm_hybrid.data.tables.templates import ROLES, Columns, Names, TableOptions, Template, listed
 from qswm_hybrid.data.tables.time.counters import counts_rows, may_count_rows
@@ -62,8 +63,8 @@ class _Casting:
         return [self.table[name] for name in self.roles.get(role, ())]
 
     @property
-    def spare(self) -> list[pd.Series]:
-        """The columns that have values and no role."""
+    def unused(self) -> list[pd.Series]:
+        """The columns without a role, but for those with neither a name nor values."""
         taken = {
             self.table[name].name
             for names in self.roles.values()
@@ -73,8 +74,13 @@ class _Casting:
         return [
             column
             for column in self.table.columns
-            if column.name not in taken and not is_empty(column).all()
+            if column.name not in taken and not (is_unnamed(column) and is_empty(column).all())
         ]
+
+    @property
+    def spare(self) -> list[pd.Series]:
+        """The columns that have values and no role."""
+        return [column for column in self.unused if not is_empty(column).all()]
 
     @property
     def candidates(self) -> list[pd.Series]:
@@ -230,7 +236,7 @@ def assign_roles(
     if not casting.roles.get("observations"):
         casting.find_observations()
     casting.require_distinct()
-    if unused := [column.name for column in casting.spare]:
+    if unused := [column.name for column in casting.unused]:
         more = f" and {len(unused) - _LISTED} more" if unused[_LISTED:] else ""
         casting.notes.append(f"Not used: {', '.join(unused[:_LISTED])}{more}.")
     known = casting.roles.get("known", ())

@@ -12,7 +12,8 @@ from torch.nn.utils import parameters_to_vector
 
 from qswm_hybrid.data import Windows
 from qswm_hybrid.data.profile import Profile
-from qswm_hybrid.dynamics.steering import FORGETTING, Steered
+from qswm_hybrid.dynamics.gaps import FORGETTING
+from qswm_hybrid.dynamics.steering import Steered
 from qswm_hybrid.dynamics.world_model import WorldModel
 from qswm_hybrid.support.errors import QSWMError
 from qswm_hybrid.training.fitters.base import Fitter
