@@ -10,6 +10,7 @@ from torch import Tensor
 
 from qswm_hybrid.data import Batch, Windows
 from qswm_hybrid.dynamics.belief import Belief
+from qswm_hybrid.dynamics.gaps import gaps_after
 from qswm_hybrid.dynamics.world_model import WorldModel
 
 _STEPS_AT_ONCE = 2**17
@@ -73,7 +74,8 @@ def _from_a_table(
         mine = (rows >= 0).nonzero()[:, 0]
         present = model.observations.present(seen)
         unseen = model.ahead(model.unseen_at_first(present[:, 0]), present[:, 1:].any(-1))
-        table = [model.carried(seen, taken), unseen, *(model.gaps(present) if has_gaps else ())]
+        table = [model.carried(seen, taken), unseen]
+        table += gaps_after(present, model.baseline) if has_gaps else []
         tables.append([each[rows[mine], times[mine]] for each in table])
         found.append(mine)
     order, sizes = torch.cat(found).argsort(), [len(indices) for indices in groups]

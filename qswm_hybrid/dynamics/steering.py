@@ -168,9 +168,8 @@ class Steered(WorldModel):
                 codec.deviation_of_each(absence[..., entries] + steps)
                 for entries, codec in self.observations.real_parts()
             ]
-            of_haste = of_haste.where(
-                absence >= NEVER_SEEN, of_haste.minimum(torch.cat(in_gap, -1))
-            )
+            most = torch.cat(in_gap, -1).masked_fill(absence >= NEVER_SEEN, torch.inf)
+            of_haste = of_haste.minimum(most)
         yield of_haste
 
     def filter_radius(self) -> Tensor:

@@ -13,7 +13,7 @@ from qswm_hybrid.data.windows import Stretches
 from qswm_hybrid.dynamics.belief import Belief, Origin
 from qswm_hybrid.dynamics.consistency import compares, inconsistency, landmarks
 from qswm_hybrid.dynamics.encoders import Mode
-from qswm_hybrid.dynamics.gaps import FORGETTING
+from qswm_hybrid.dynamics.gaps import gaps_after, steps_since
 from qswm_hybrid.dynamics.loop import Kept, Loop, Watch
 from qswm_hybrid.dynamics.parts import Parts
 from qswm_hybrid.dynamics.rollout import Rollout
@@ -63,7 +63,7 @@ class WorldModel(Parts):
             taken = taken * known[:, :-1, None]
         belief = self._opened(history, seen[:, 0], present[:, 0])
         if self._lacks(present[:, 0]):
-            belief = self._with_gaps(belief, self.gaps(present[:, :1]))
+            belief = self._with_gaps(belief, present[:, :1], None)
         return self._observed(belief, taken, seen[:, 1:], present[:, 1:])
 
     def _opened(self, history: Tensor, first: Tensor, present: Tensor) -> Belief:
@@ -83,30 +83,9 @@ class WorldModel(Parts):
         """Whether a value is missing. A model without gaps never looks, so it can be traced."""
         return self.encoder.takes_gaps and not present.all()
 
-    def gaps(self, present: Tensor, belief: Belief | None = None) -> list[Tensor]:
-        """Return a belief's `informed`, `absence` and `ages` after each of some observations.
-
-        `present` is (rows, time, elements), and the results have time as axis 1 too. Without a
-        `belief` before the observations, they open an episode.
-        """
-        present = present.mT
-        ages = torch.where(present[..., :1], 0, NEVER_SEEN)
-        informed, absence = ages.new_zeros(1), torch.full_like(ages[..., 0], NEVER_SEEN)
-        if belief is not None:
-            informed = belief.informed
-            absence = absence if belief.absence is None else belief.absence
-            ages = torch.zeros_like(ages) if belief.ages is None else belief.ages
-        later = self.ahead(ages[..., -1], present)
-        came_back = present & (later[..., :-1] > FORGETTING)
-        informed = 1 + self.ahead(informed - 1, came_back)[..., 1:]
-        last_return = (came_back * torch.arange(1, later.shape[-1], device=later.device)).cummax(-1)
-        absence = torch.cat([absence[..., None], later], -1).gather(-1, last_return.values)
-        lags = self.baseline.lags if self.baseline else 1
-        ages = torch.cat([ages.expand(-1, -1, lags)[..., 1:], later[..., 1:]], -1)
-        return [each.transpose(1, 2) for each in (informed, absence, ages.unfold(-1, lags, 1))]
-
-    def _with_gaps(self, belief: Belief, gaps: list[Tensor]) -> Belief:
-        """Return the belief with the last of these `gaps`."""
+    def _with_gaps(self, belief: Belief, present: Tensor, before: Belief | None) -> Belief:
+        """Return the belief with what `gaps_after` gives for the last of some observations."""
+        gaps = gaps_after(present, self.baseline, before)
         informed, absence, ages = (each[:, -1].clone() for each in gaps)
         return replace(belief, informed=informed, absence=absence, ages=self._within_reach(ages))
 
@@ -133,7 +112,7 @@ class WorldModel(Parts):
             belief = replace(belief, recent=recent, levels=levels)
         unseen = self._within_reach(self.ahead(belief.unseen, present.any(-1))[:, -1])
         if belief.ages is not None or self._lacks(present):
-            belief = self._with_gaps(belief, self.gaps(present, belief))
+            belief = self._with_gaps(belief, present, belief)
         else:
             belief = replace(belief, informed=belief.informed + seen.shape[1])
         return replace(belief, unseen=unseen, length=belief.length + seen.shape[1], settled=False)
@@ -349,12 +328,10 @@ class WorldModel(Parts):
         return self.observations.entries(~present).to(seen.dtype)
 
     def ahead(self, unseen: Tensor, informed: Tensor) -> Tensor:
-        """`unseen` before each step and after the last, (..., time + 1), given which steps end in
+        """`unseen` before each step and after the last, (rows, time + 1), given which steps end in
         an observation.
         """
-        times = torch.arange(informed.shape[-1] + 1, device=informed.device)
-        informed = nn.functional.pad(informed & self.encoder.listens, (1, 0))
-        return times - torch.where(informed, times, -unseen[..., None]).cummax(-1).values
+        return steps_since(unseen, informed & self.encoder.listens)
 
     # Training
 
