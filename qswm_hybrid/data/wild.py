@@ -31,7 +31,8 @@ def without_wild_values(data: Trajectories) -> tuple[Trajectories, list[str]]:
     if not is_real(data.observation_space) or len(values) < _FEWEST_ROWS:
         return data, []
     episodes = np.repeat(np.arange(len(data)), data.lengths.numpy())
-    wild = _far_out_among_present(values.reshape(len(values), -1), episodes)
+    far_out = _far_out_among_present if data.has_gaps else _far_out
+    wild = far_out(values.reshape(len(values), -1), episodes)
     if wild.any() and data.flat_actions is not None:
         kicked = _far_out(data.actions_by_row(), episodes, least=0).any(1)
         wild &= ~np.convolve(kicked, np.ones(_NEIGHBOURS))[: len(wild), None].astype(bool)

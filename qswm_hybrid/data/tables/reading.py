@@ -97,19 +97,19 @@ def _timeline(roles: Roles, order: Order, starts: np.ndarray, absent: np.ndarray
 
 def _gap_notes(table: Table, order: Order, cuts: np.ndarray) -> list[str]:
     long = order.steps > MAX_GAP + 1
-    absent = np.where(long | cuts, 0, order.steps - 1).clip(0)
-    counts = {
-        "{} absent row(s) are steps whose values are missing.": absent,
-        f"{{}} gap(s) of more than {MAX_GAP} steps each start a new episode.": long,
-        "An input, a reward or its row is missing at {} place(s), and each starts an episode.": (
-            cuts & ~long
-        ),
+    short = (order.steps > 1) & ~long & ~cuts
+    lacking = cuts & ~long
+    absent = (order.steps[short] - 1).sum()
+    notes = {
+        f"{absent} absent row(s) are steps whose values are missing.": short,
+        f"{long.sum()} gap(s) of more than {MAX_GAP} steps each start a new episode.": long,
+        f"An input, a reward or its row is missing at {lacking.sum()} place(s), and each starts an "
+        "episode.": lacking,
     }
     return [
-        f"{note.format(count.sum())} The first break is after row "
-        f"{table.rows[order.rows[count.astype(bool).argmax()]]}."
-        for note, count in counts.items()
-        if count.any()
+        f"{note} The first break is after row {table.rows[order.rows[places.argmax()]]}."
+        for note, places in notes.items()
+        if places.any()
     ]
 
 
