@@ -155,7 +155,9 @@ class Parts(Measured):
         if any(each.any() for each in excess):
             yield torch.stack(excess).amax(0).cummax(1).values[..., None]
         if belief is not None and belief.ages is not None:
-            yield doubt_of_gaps(self.observations, self.baseline, belief.ages, outputs, ahead)
+            yield doubt_of_gaps(
+                self.observations, self.baseline, belief.ages, outputs.detach(), ahead
+            )
 
     def situations(self, features: Tensor, outputs: Tensor, ahead: Tensor) -> Tensor:
         """Describe each forecast by all that the distribution of its error may depend on.

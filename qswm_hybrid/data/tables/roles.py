@@ -8,7 +8,6 @@ import pandas as pd
 
 from qswm_hybrid.data.tables import series as splitting
 from qswm_hybrid.data.tables.episodes import past_midnight
-from qswm_hybrid.data.tables.files.assembly import is_unnamed
 from qswm_hybrid.data.tables.files.grid import HEAD_ROWS, Table, fold, is_empty
 from qswm_hybrid.data.tables.templates import ROLES, Columns, Names, TableOptions, Template, listed
 from qswm_hybrid.data.tables.time.counters import counts_rows, may_count_rows
@@ -64,18 +63,14 @@ class _Casting:
 
     @property
     def unused(self) -> list[pd.Series]:
-        """The columns without a role, but for those with neither a name nor values."""
+        """The columns that have no role."""
         taken = {
             self.table[name].name
             for names in self.roles.values()
             for name in names
             if name in self.table
         }
-        return [
-            column
-            for column in self.table.columns
-            if column.name not in taken and not (is_unnamed(column) and is_empty(column).all())
-        ]
+        return [column for column in self.table.columns if column.name not in taken]
 
     @property
     def spare(self) -> list[pd.Series]:

@@ -56,8 +56,7 @@ def _holds_times(index: pd.Series) -> bool:
     )
 
 
-def is_unnamed(column: pd.Series) -> bool:
-    """Whether the file gave a column no name."""
+def _is_unnamed(column: pd.Series) -> bool:
     return re.fullmatch(r"(Unnamed: \d+(\.\d+)?)?", column.name) is not None
 
 
@@ -79,12 +78,12 @@ def assemble(columns: list[pd.Series], holes_are: Holes, notes: Sequence[str] = 
             f"From row {rows[-footer]} on there are only totals or remarks, which are left out."
         )
         columns = [column.iloc[:-footer] for column in columns]
-    named = [column for column in columns if not is_unnamed(column)]
+    named = [column for column in columns if not _is_unnamed(column)]
     if not named:
         raise QSWMError("No column has a name. Put a row of column names above the data.")
     # pandas writes an index under an empty name, and once more each time that the file is read and
     # saved.
-    indices = [column for column in takewhile(is_unnamed, columns) if not is_empty(column).all()]
+    indices = [column for column in takewhile(_is_unnamed, columns) if not is_empty(column).all()]
     if (times := next(filter(_holds_times, indices), None)) is not None:
         named.insert(0, times.rename("index" if "time" in Table(named) else "time"))
     elif indices and pd.to_numeric(indices[0].iloc[:HEAD_ROWS], errors="coerce").diff().lt(0).any():
@@ -93,7 +92,7 @@ def assemble(columns: list[pd.Series], holes_are: Holes, notes: Sequence[str] = 
             "rows."
         )
     if count := sum(
-        is_unnamed(each) and not is_empty(each).all() for each in dropwhile(is_unnamed, columns)
+        _is_unnamed(each) and not is_empty(each).all() for each in dropwhile(_is_unnamed, columns)
     ):
         notes.append(f"{count} column(s) have values and no name, and are left out.")
     return Table(named, holes, holes_are, indices[-1] if indices else None, tuple(notes))
