@@ -20,6 +20,7 @@ def opening(controls, seeds=5, name="q", noise=0.002, constant=0.5):
             "model": model,
             "seed": seed,
             "scores": {"accuracy": value, "bce": 1},
+            "notes": [],
             "error": None,
         }
         for model, mean in means.items()

@@ -185,7 +185,14 @@ def test_a_lead_that_comes_from_some_stretches_alone_is_not_shown(stretches, ver
         return parts | {"nrmse@free": np.sqrt(np.mean(np.square(errors)))}
 
     runs = [
-        {"task": "t", "model": model, "seed": seed, "scores": scores(errors), "error": None}
+        {
+            "task": "t",
+            "model": model,
+            "seed": seed,
+            "scores": scores(errors),
+            "notes": [],
+            "error": None,
+        }
         for seed in range(3)
         for model, errors in {"a": np.ones(8), "b": np.add(stretches, seed / 1000)}.items()
     ]

@@ -23,7 +23,7 @@ def free_run_scores(errors):
 
 def verdict(first, second):
     records = [
-        {"task": "t", "model": model, "seed": seed, "scores": scores, "error": None}
+        {"task": "t", "model": model, "seed": seed, "scores": scores, "notes": [], "error": None}
         for model, scores in {"a": free_run_scores(first), "b": free_run_scores(second)}.items()
         for seed in range(3)
     ]
