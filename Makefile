@@ -8,10 +8,10 @@ demo: .venv/runtime
 	$(BIN)/qswm suite --quick
 
 quick: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --dist worksteal -m "not slow"
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto -m "not slow"
 
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto
 
 benchmarks: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest benchmarks

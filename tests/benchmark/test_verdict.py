@@ -24,6 +24,7 @@ def records(kind, task="t", **models):
             "model": model,
             "seed": seed,
             "scores": TYPES[kind](x or 0),
+            "notes": [],
             "error": "no" * (x is None),
         }
         for model, values in models.items()
