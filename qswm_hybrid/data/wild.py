@@ -32,7 +32,7 @@ def without_wild_values(data: Trajectories) -> tuple[Trajectories, list[str]]:
         return data, []
     episodes = np.repeat(np.arange(len(data)), data.lengths.numpy())
     far_out = _far_out_among_present if data.has_gaps else _far_out
-    wild = far_out(values.reshape(len(values), -1), episodes)
+    wild = far_out(values, episodes)
     if wild.any() and data.flat_actions is not None:
         kicked = _far_out(data.actions_by_row(), episodes, least=0).any(1)
         wild &= ~np.convolve(kicked, np.ones(_NEIGHBOURS))[: len(wild), None].astype(bool)
@@ -57,6 +57,7 @@ def _described(data: Trajectories, step: int, element: int) -> str:
 
 def _far_out_among_present(values: torch.Tensor, episodes: np.ndarray) -> np.ndarray:
     """Return `_far_out` where a value's neighbours are the nearest ones that aren't missing."""
+    values = values.reshape(len(values), -1)
     present = ~values.isnan().cpu().numpy()
     alike = defaultdict(list)
     for column, rows in enumerate(present.T):

@@ -82,9 +82,11 @@ def _from_a_table(
     parts = (torch.cat(each)[order].split(sizes) for each in zip(*tables, strict=True))
     for indices, carried, unseen, *gaps in zip(groups, *parts, strict=True):
         belief = model.holding(opening, carried, unseen)
-        whole = windows.times[indices, None].to(device) + 1, None, None
-        informed, absence, ages = gaps or whole
-        belief = replace(belief, informed=informed, absence=absence, ages=ages)
+        if has_gaps:
+            informed, absence, ages = gaps
+            belief = replace(belief, informed=informed, absence=absence, ages=ages)
+        else:
+            belief = replace(belief, informed=windows.times[indices, None].to(device) + 1)
         yield indices, windows[indices].to(device), belief
 
 

@@ -119,8 +119,9 @@ class WorldModel(Parts):
 
     def _within_reach(self, ages: Tensor) -> Tensor:
         """Count a value that has left the window as never seen."""
-        reach = NEVER_SEEN if self.encoder.remembers else self.encoder.history
-        return ages.masked_fill(ages >= reach, NEVER_SEEN)
+        if self.encoder.remembers:
+            return ages
+        return ages.masked_fill(ages >= self.encoder.history, NEVER_SEEN)
 
     def errors(self, belief: Belief, actions: Tensor, observations: Tensor) -> Tensor:
         """Return each real observation less its forecast from all before it, standardised.
@@ -258,8 +259,9 @@ class WorldModel(Parts):
             run = loop.imagine(taken, noise, ahead if by_state else None)
         features, outputs = run.kept["features"], run.kept.get("outputs")
         end = replace(run.end, unseen=unseen[:, -1], settled=feedback == "nothing")
-        found = belief.lattice, outputs, noise, run.views, end, generator
-        return Rollout(self, features, taken, ahead, *found)
+        return Rollout(
+            self, features, taken, ahead, belief.lattice, outputs, noise, run.views, end, generator
+        )
 
     def draw_path(self, belief: Belief, actions: Tensor, generator: torch.Generator) -> Tensor:
         """Random observations, of which the model takes in each before it draws the next."""
